@@ -1,0 +1,1 @@
+"""Kernel Workbench: edit, compile, check and time CUDA kernels for PyTorch."""

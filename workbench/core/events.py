@@ -1,0 +1,27 @@
+"""What a front end hears while a job runs."""
+
+from collections.abc import Callable
+
+from workbench.core.record import Record
+from workbench.core.result import Result
+
+
+class Stage(Record, tag=True):
+    text: str  # "Compiling device code"
+    fraction: float | None = None  # 0 to 1, where it is known
+
+
+class Log(Record, tag=True):
+    """Output of the compilers and the candidate, in chunks that need not end a line."""
+
+    text: str
+
+
+class Interim(Record, tag=True):
+    """The result so far: a benchmark's first timings, while a slow baseline still compiles."""
+
+    result: Result
+
+
+Event = Stage | Log | Interim
+OnEvent = Callable[[Event], None]

@@ -1,0 +1,67 @@
+"""The numbers behind a verdict. A value that is not finite is `null` in JSON."""
+
+from workbench.core.record import Record
+from workbench.core.request import Precision, Randomness
+
+
+class Element(Record):
+    index: tuple[int, ...]
+    reference: float
+    candidate: float
+    error: float
+    over_bound: float  # error divided by the bound; above 1 fails
+    unwritten: bool = False
+
+
+class Histogram(Record):
+    """Counts of error over bound. Bin i holds `edges[i]` to `edges[i + 1]`; the end bins also hold what lies beyond."""
+
+    edges: tuple[float, ...]
+    counts: tuple[int, ...]
+
+
+class OutputReport(Record):
+    """One output of the trial that is shown: the first that failed, or else the closest to failing."""
+
+    name: str  # "output", "output[1]", "output['loss']"
+    shape: tuple[int, ...]
+    dtype: str
+    max_error: float  # the candidate's worst absolute error against the truth
+    reference_error: float  # the same for the reference in its own type
+    over_bound: float  # the worst error divided by its bound; above 1 fails
+    wrong: int  # elements over the bound, NaN and unwritten ones included
+    not_finite: int  # NaN or infinite where the truth is not
+    unwritten: int
+    worst: tuple[Element, ...]  # worst first
+    histogram: Histogram
+    pattern: str | None = None  # one sentence, when the wrong elements follow a clear pattern
+
+
+class Trial(Record):
+    name: str  # "plain inputs", "signed inputs", ...
+    seed: int
+    passed: bool
+    over_bound: float
+
+
+class AllcloseVerdict(Record):
+    """KernelBench's verdict: `allclose` against the reference in its own type, on the problem's own inputs."""
+
+    passed: bool
+    atol: float
+    rtol: float
+    disagreement: str | None = None  # one sentence, when it differs from ours
+
+
+class CheckReport(Record):
+    token: str  # names these outputs in a `TileQuery`
+    precision: Precision
+    tightest: Precision | None  # the tightest precision that the candidate meets; None if none, or if it cannot be told
+    truth: str  # the type that the truth was computed in: "float64", or a fallback
+    random: Randomness
+    trials: tuple[Trial, ...]
+    shown_trial: int  # the index in `trials` that `outputs` and the heatmap describe
+    outputs: tuple[OutputReport, ...]
+    allclose: AllcloseVerdict | None
+    seconds: float = 0.0
+    peak_memory_bytes: int | None = None

@@ -1,0 +1,56 @@
+"""What a front end asks for."""
+
+import hashlib
+from typing import Literal
+
+from workbench.core.record import Record
+
+Action = Literal["compile", "check", "bench", "shapes", "sanitize", "lint"]
+Precision = Literal["fp32", "tf32", "half"]
+Randomness = Literal["same", "statistical"]
+SanitizerTool = Literal["memcheck", "racecheck", "synccheck", "initcheck"]
+
+SANITIZER_TOOLS: tuple[SanitizerTool, ...] = ("memcheck", "racecheck", "synccheck", "initcheck")
+DEFAULT_TIMEOUT_S = 600.0
+
+
+class Source(Record):
+    """A file as text, with "\\n" line ends. `name` is what diagnostics call it; the worker never opens it."""
+
+    name: str
+    text: str
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.text.encode("utf-8", "surrogatepass")).hexdigest()
+
+
+class CheckSettings(Record):
+    precision: Precision = "tf32"
+    random: Randomness = "same"
+    seed: int = 0
+    # KernelBench's verdict, which is shown beside ours, uses these two.
+    atol: float = 1e-4
+    rtol: float = 1e-4
+
+
+class Request(Record):
+    """One job. "lint" compiles the device code that the text alone shows, and never executes the candidate."""
+
+    action: Action
+    candidate: Source
+    problem: Source | None = None
+    # Sources and headers that the candidate uses, named relative to its folder.
+    local_files: tuple[Source, ...] = ()
+    device: str = "auto"  # "auto", "cpu" or "cuda:N"
+    size: str = "auto"  # "full", a preset such as "small", or "auto": full on a GPU, the small preset on a CPU
+    overrides: dict[str, str] = {}  # noqa: RUF012 - the problem's constants, as Python literals; msgspec copies it
+    arch: str | None = None  # "sm_90"; by default the device's
+    timeout_s: float = DEFAULT_TIMEOUT_S
+    stock_build: bool = False
+    check: CheckSettings = CheckSettings()
+    # bench: torch.compile modes to time beside eager. None means ("default",) on a GPU and none on a CPU.
+    compile_modes: tuple[str, ...] | None = None
+    # shapes: constants to vary besides the batch and spatial sizes.
+    vary: tuple[str, ...] = ()
+    sanitizer_tools: tuple[SanitizerTool, ...] = SANITIZER_TOOLS

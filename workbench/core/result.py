@@ -1,0 +1,94 @@
+"""What a job found. `Result` is the object that `--json` prints."""
+
+from typing import Literal
+
+from workbench.core.record import Record
+from workbench.core.report import CheckReport
+from workbench.core.request import Action
+
+Status = Literal["ok", "compile_error", "incorrect", "runtime_error", "crashed", "timeout", "cancelled", "not_checked"]
+Severity = Literal["error", "warning", "note"]
+BuildKind = Literal["cached", "device", "host", "full", "stock"]
+
+
+class Diagnostic(Record):
+    """A message on a place in a user's file. Lines and columns count from 1, in characters."""
+
+    severity: Severity
+    file: str  # the `name` of the candidate, the problem or a local file
+    line: int
+    column: int
+    message: str
+    hint: str | None = None
+    tool: str = "python"  # "nvcc", "ptxas", "g++", "linker", "python", or a sanitizer tool
+    end_column: int | None = None  # one past the last character to underline, on the same line
+
+
+class Finding(Record):
+    """Something about the run as a whole. One of severity "error" fails the candidate."""
+
+    code: str
+    message: str
+    severity: Severity = "warning"
+
+
+class Build(Record):
+    kind: BuildKind
+    seconds: float
+    name: str = ""
+    note: str | None = None  # why this build took the stock way, in a line
+
+
+class KernelResources(Record):
+    """What ptxas gave one kernel, placed on the kernel's first line."""
+
+    name: str
+    file: str
+    line: int
+    arch: str
+    registers: int
+    shared_bytes: int
+    spill_bytes: int
+    stack_bytes: int
+
+
+class Timing(Record):
+    """The time of one forward pass. `low_ms` to `high_ms` is the 95% interval of the median."""
+
+    name: str  # "candidate", "eager", "compile" or "compile <mode>"
+    median_ms: float
+    low_ms: float
+    high_ms: float
+    samples_ms: tuple[float, ...] = ()
+    peak_memory_bytes: int | None = None
+
+
+class ShapeCase(Record):
+    """One size or memory layout that Check Shapes tried."""
+
+    label: str
+    sizes: dict[str, int]
+    outcome: Literal["ok", "incorrect", "unsupported", "runtime_error", "skipped"]
+    detail: str = ""
+
+
+class Result(Record):
+    status: Status
+    summary: str
+    action: Action = "check"
+    source_hash: str = ""  # `Source.digest` of the candidate that was judged
+    diagnostics: tuple[Diagnostic, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    builds: tuple[Build, ...] = ()
+    kernels: tuple[KernelResources, ...] = ()
+    timings: tuple[Timing, ...] = ()  # with status "incorrect", the times of a wrong kernel
+    check: CheckReport | None = None
+    shapes: tuple[ShapeCase, ...] = ()
+    device: str = ""
+    device_name: str = ""
+    size: str = ""
+    elapsed_s: float = 0.0
+
+    @property
+    def exit_code(self) -> int:
+        return {"ok": 0, "not_checked": 2}.get(self.status, 1)
