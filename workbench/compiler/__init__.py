@@ -1,0 +1,1 @@
+"""Builds the extensions that a candidate asks for. docs/performance.md explains how."""

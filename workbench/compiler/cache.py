@@ -1,0 +1,231 @@
+"""Folders of build products, named by a hash of all that went into them.
+
+An entry is filled in a scratch folder and appears by one rename, so it is whole or absent. Whoever uses a folder
+holds a shared flock on it, and whoever deletes one needs the exclusive lock. The kernel drops both with the process.
+"""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import shutil
+import tempfile
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from workbench import paths
+from workbench.core.environment import CacheUsage
+
+LIMIT_VARIABLE = "KERNEL_WORKBENCH_CACHE_MB"
+_DEFAULT_LIMIT_MB = 8000
+_SIZES = "sizes.json"
+
+
+def key(*parts: object) -> str:
+    encoded = msgspec.msgpack.encode(parts, enc_hook=os.fsencode)
+    return hashlib.sha256(encoded).hexdigest()[:32]
+
+
+def _folder(name: str) -> Path:
+    return paths.cache_dir() / "builds-v1" / name
+
+
+def _children(name: str) -> list[Path]:
+    try:
+        return list(_folder(name).iterdir())
+    except OSError:
+        return []
+
+
+def _lock(folder: Path, mode: int) -> int | None:
+    """Return a descriptor that holds the lock; None if the folder is gone, or held against a non-blocking mode."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    with contextlib.suppress(BlockingIOError, FileNotFoundError):
+        fcntl.flock(descriptor, mode)
+        if os.path.samestat(os.fstat(descriptor), folder.stat()):
+            return descriptor
+    os.close(descriptor)
+    return None
+
+
+def _discard(folder: Path) -> None:
+    """Take a folder from under its name at once, so that nobody sees it half deleted."""
+    doomed = _folder("scratch") / uuid.uuid4().hex
+    try:
+        folder.rename(doomed)
+    except OSError:
+        doomed = folder  # a full disk may have no room even for the new name
+    shutil.rmtree(doomed, ignore_errors=True)
+
+
+def _remove_unless_used(folder: Path) -> bool:
+    descriptor = _lock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    if descriptor is None:
+        return False
+    _discard(folder)
+    os.close(descriptor)
+    return True
+
+
+def _sizes(folder: Path) -> dict[str, int]:
+    return {file.name: file.stat().st_size for file in os.scandir(folder) if file.name != _SIZES}
+
+
+def _is_whole(entry: Path) -> bool:
+    """A power cut can leave a renamed folder with short files, and users delete files by hand."""
+    try:
+        return bool(msgspec.json.decode((entry / _SIZES).read_bytes()) == _sizes(entry))
+    except (OSError, msgspec.DecodeError):
+        return False
+
+
+class Lease:
+    """One build's use of the cache. Whatever it hands out stays in place until it closes."""
+
+    def __init__(self) -> None:
+        self._descriptors: list[int] = []
+        self._scratches: list[Path] = []
+        self._added_bytes = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        while self._scratches:
+            shutil.rmtree(self._scratches.pop(), ignore_errors=True)
+        if self._added_bytes:
+            _trim_when_grown(self._added_bytes)
+            self._added_bytes = 0
+        while self._descriptors:
+            os.close(self._descriptors.pop())
+
+    def scratch(self) -> Path:
+        _folder("scratch").mkdir(parents=True, exist_ok=True)
+        while True:
+            folder = Path(tempfile.mkdtemp(dir=_folder("scratch")))
+            # Another process may sweep the folder away before it is locked.
+            if (descriptor := _lock(folder, fcntl.LOCK_SH)) is not None:
+                self._descriptors.append(descriptor)
+                self._scratches.append(folder)
+                return folder
+
+    def find(self, name: str) -> Path | None:
+        entry = _folder("entries") / name
+        descriptor = _lock(entry, fcntl.LOCK_SH)
+        if descriptor is None:
+            return None
+        self._descriptors.append(descriptor)
+        if not _is_whole(entry):
+            _discard(entry)
+            return None
+        with contextlib.suppress(OSError):
+            os.utime(entry)
+        return entry
+
+    def store(self, name: str, files: dict[str, Path | bytes]) -> Path:
+        """Make an entry of these contents, moving the files named. If another process was first, its entry stands."""
+        staged = self.scratch()
+        for file_name, content in files.items():
+            if isinstance(content, bytes):
+                (staged / file_name).write_bytes(content)
+            else:
+                content.rename(staged / file_name)
+        sizes = _sizes(staged)
+        (staged / _SIZES).write_bytes(msgspec.json.encode(sizes))
+        self._added_bytes += sum(sizes.values())
+        entry = _folder("entries") / name
+        entry.parent.mkdir(exist_ok=True)
+        try:
+            staged.rename(entry)
+        except OSError:
+            return self.find(name) or staged
+        return entry
+
+    def obtain(
+        self, name: str, make: Callable[[Path], dict[str, Path | bytes]], stop: threading.Event | None = None
+    ) -> Path:
+        """Find a costly entry, or make it in the scratch folder given to `make`, while others who want it wait."""
+        if entry := self.find(name):
+            return entry
+        with _turn(name, stop or threading.Event()):
+            return self.find(name) or self.store(name, make(self.scratch()))
+
+
+@contextlib.contextmanager
+def _turn(name: str, stop: threading.Event) -> Iterator[None]:
+    folder = _folder("scratch") / f"making-{name}"
+    while True:
+        folder.mkdir(parents=True, exist_ok=True)
+        if (descriptor := _lock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)) is not None:
+            break
+        if stop.wait(0.05):
+            raise InterruptedError
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            folder.rmdir()
+        os.close(descriptor)
+
+
+def _limit_bytes() -> int:
+    value = os.environ.get(LIMIT_VARIABLE, "")
+    return (int(value) if value.isdecimal() else _DEFAULT_LIMIT_MB) * 1_000_000
+
+
+def _entries_oldest_first() -> list[tuple[float, int, Path]]:
+    found = []
+    for entry in _children("entries"):
+        with contextlib.suppress(OSError):
+            found.append((entry.stat().st_mtime, sum(_sizes(entry).values()), entry))
+    return sorted(found)
+
+
+def _trim_when_grown(added_bytes: int) -> None:
+    """Measuring thousands of entries would slow every edit, so it waits for a hundredth of the limit to be added."""
+    growth = _folder("growth")
+    with contextlib.suppress(OSError, ValueError):
+        added_bytes += int(growth.read_text())
+    due = added_bytes * 100 >= _limit_bytes()
+    with contextlib.suppress(OSError):
+        growth.write_text("0" if due else str(added_bytes))
+    sweep()
+    if due:
+        _trim(_limit_bytes() * 99 // 100)
+
+
+def sweep() -> None:
+    """Delete the scratch folders of builds that were killed."""
+    for folder in _children("scratch"):
+        _remove_unless_used(folder)
+
+
+def _trim(size_bytes: int) -> None:
+    entries = _entries_oldest_first()
+    excess = sum(size for _, size, _ in entries) - size_bytes
+    for _, size, entry in entries:
+        if excess > 0 and _remove_unless_used(entry):
+            excess -= size
+
+
+def usage() -> CacheUsage:
+    entries = _entries_oldest_first()
+    return CacheUsage(str(_folder("")), len(entries), sum(size for _, size, _ in entries), _limit_bytes())
+
+
+def clear() -> None:
+    """Delete everything that no running build is using."""
+    sweep()
+    for entry in _children("entries"):
+        _remove_unless_used(entry)

@@ -1,0 +1,21 @@
+"""The ways a build ends without a library."""
+
+
+class BuildFailed(RuntimeError):
+    """The user's sources do not build. A RuntimeError, as from stock load_inline, so the same handlers catch it."""
+
+
+class ToolMissing(RuntimeError):
+    """This machine cannot build: a tool is absent, or the disk is full. The sources were not judged."""
+
+
+class Rejected(Exception):
+    """A tool found a fault that is surely in the user's sources."""
+
+    def __init__(self, log: str) -> None:
+        super().__init__(log)
+        self.log = log
+
+
+class Unsplittable(Exception):
+    """The fast build cannot vouch for these sources. The message says why, in a line, and the stock build decides."""

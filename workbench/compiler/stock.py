@@ -1,0 +1,91 @@
+"""The stock build: torch's own load_inline or load, in a scratch folder, stopped short of loading."""
+
+import os
+import re
+import shlex
+import threading
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from torch.utils import cpp_extension
+
+from workbench.compiler import flags, libraries, toolchain
+from workbench.compiler.errors import Rejected
+from workbench.compiler.job import Job, Product
+from workbench.core.events import Stage
+
+ORIGINALS: dict[str, Any] = {"load_inline": cpp_extension.load_inline, "load": cpp_extension.load}
+
+_STATUS = "@step "
+_patching = threading.Lock()
+
+
+def _arguments(job: Job, folder: Path) -> dict[str, Any]:
+    recipe = job.recipe
+    # torch adds its own lines to the lists that it is given.
+    given = {name: list(value) if isinstance(value, list) else value for name, value in recipe.arguments.items()}
+    cflags = [flags.NO_UNIQUE_SYMBOLS]
+    if recipe.cuda:
+        cflags += flags.spare_includes()
+    if recipe.build_directory and recipe.units:
+        cflags += ["-iquote", str(recipe.build_directory)]
+    # nvcc hands these to a shell of its own.
+    cuda_cflags = ["-Xptxas", "-v", *(f"-Xcompiler={shlex.quote(flag)}" for flag in cflags)]
+    cuda_cflags += ["-lineinfo"] * job.line_info
+    if recipe.cuda and not flags.names_own_arch(recipe):
+        # Given outright, because torch leaves them out when any flag, even a path, holds the word "arch".
+        cuda_cflags += cpp_extension._get_cuda_arch_flags()
+    ldflags = [*recipe.rooted(recipe.ldflags), *libraries.link_flags(recipe, folder, job.tools)]
+    if recipe.function == "load":
+        given["sources"] = [str(source.path) for source in recipe.sources]
+    else:
+        given["use_pch"] = False  # it writes into torch's own folder
+    return given | {
+        "name": job.module_name,
+        "extra_cflags": [shlex.quote(flag) for flag in (*recipe.rooted(recipe.cflags), *cflags)],
+        "extra_cuda_cflags": [shlex.quote(flag) for flag in (*recipe.rooted(recipe.cuda_cflags), *cuda_cflags)],
+        "extra_ldflags": [shlex.quote(flag) for flag in ldflags],
+        "extra_include_paths": [str(path) for path in recipe.include_dirs],
+        "build_directory": str(folder),
+        "verbose": False,
+    }
+
+
+def _write_build_files(job: Job, folder: Path) -> None:
+    environment = {
+        "PATH": os.pathsep.join([os.environ.get("PATH", os.defpath), str(toolchain.ninja().parent)]),
+        flags.ARCH_VARIABLE: job.architectures,
+    }
+    replaced = {
+        "CUDA_HOME": str(toolchain.cuda_home()) if job.recipe.cuda else None,
+        "JIT_EXTENSION_VERSIONER": type(cpp_extension.JIT_EXTENSION_VERSIONER)(),
+        "_run_ninja_build": lambda *args, **kwargs: None,
+        "_import_module_from_library": lambda *args, **kwargs: None,
+    }
+    with _patching, mock.patch.dict(os.environ, environment), mock.patch.multiple(cpp_extension, **replaced):
+        ORIGINALS[job.recipe.function](**_arguments(job, folder))
+
+
+def build(job: Job, note: str | None) -> Product:
+    job.on_event(Stage("Building the stock way"))
+    folder = job.lease.scratch()
+    _write_build_files(job, folder)
+    said: list[str] = []
+    command_follows = False
+
+    def keep_tool_output(line: str) -> None:
+        nonlocal command_follows
+        is_command, command_follows = command_follows, line.startswith("FAILED: ")
+        if progress := re.match(rf"{_STATUS}(\d+)/(\d+)", line):
+            job.on_event(Stage("Building the stock way", int(progress[1]) / int(progress[2])))
+        elif not (is_command or command_follows or line.startswith("ninja: build stopped")):
+            said.append(job.tidy(line.replace(f"{folder}/", "")))
+            if job.on_line:
+                job.on_line(said[-1])
+
+    jobs = os.environ.get("MAX_JOBS", "")
+    command = [str(toolchain.ninja()), *(["-j", jobs] if jobs.isdecimal() else [])]
+    if not job.tools.run(command, folder, keep_tool_output, {"NINJA_STATUS": f"{_STATUS}%f/%t "}).ok:
+        raise Rejected("".join(said))
+    return Product(folder / f"{job.module_name}.so", "".join(said), "stock", note)
