@@ -22,6 +22,12 @@ def offset_of(lines: Lines, place: Place, message: str = "") -> int:
         index = _from_bytes(line, place.column) if place.echo is None else _from_display(line, place.column)
     else:
         index = len(line) - len(line.lstrip())
+    if "'#' is not followed by a macro parameter" in message:  # reported on some token before it
+        stray = re.compile(r"#\s*pragma\b").search(lines.text, start)
+        if stray and any(
+            first <= start and stray.end() <= last for first, last in cxx_text.macro_definitions(lines.text)
+        ):
+            return stray.start()
     # Host code that nvcc has rewritten keeps its lines but not its columns.
     named = re.match(r"""'(\w+)' was not declared|identifier "(\w+)" is undefined""", message)
     if named and (found := [t.start for t in cxx_text.tokens(line) if t.text == (named[1] or named[2])]):

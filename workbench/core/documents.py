@@ -27,7 +27,7 @@ class DocumentError(Exception):
     """A file cannot be read or saved. The message is for the user."""
 
 
-class Document(Record):
+class Document(Record, frozen=True):
     source: Source
     encoding: str = "utf-8"  # pass it back to `write`
     newline: str = "\n"

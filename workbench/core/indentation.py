@@ -1,50 +1,17 @@
 """Recognises a file whose indentation was collapsed, and restores it."""
 
 import itertools
-import re
-from collections.abc import Iterator
-from typing import NamedTuple
 
-_TOKEN = re.compile(
-    r"""(?P<comment>\#[^\n]*)
-    |(?P<string>\"\"\"(?:\\.|[^\\])*?(?:\"\"\"|\Z)|'''(?:\\.|[^\\])*?(?:'''|\Z)
-        |"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')
-    |(?P<other>\\\n|[^\#"'\n()\[\]{}\\]+|.)""",
-    re.VERBOSE | re.DOTALL,
-)
+from workbench.core.logical_lines import statements
+from workbench.core.nesting import nest
+from workbench.core.record import Record
+
+_LEVEL = "    "
 
 
-class Statement(NamedTuple):
-    """A logical line."""
-
-    line: int  # counted from 0
-    continued: tuple[int, ...]  # its other lines, except those that begin inside a string
-    indent: str
-    code: str  # without comments, and with strings emptied
-
-    @property
-    def opens(self) -> bool:
-        return self.code.endswith(":")
-
-
-def statements(text: str) -> Iterator[Statement]:
-    line = first = depth = 0
-    code: list[str] = []
-    continued: list[int] = []
-    for token in _TOKEN.finditer(text + "\n"):
-        piece = token[0]
-        line += piece.count("\n")
-        if piece == "\n" and not depth:
-            if (joined := "".join(code)).strip():
-                indent = joined[: len(joined) - len(joined.lstrip())]
-                yield Statement(first, tuple(continued), indent, joined.strip())
-            first, code, continued = line, [], []
-        elif piece in ("\n", "\\\n"):
-            continued.append(line)
-            code.append(" ")
-        elif token.lastgroup != "comment":
-            depth = max(0, depth + (piece in "([{") - (piece in ")]}"))
-            code.append('""' if token.lastgroup == "string" else piece)
+class Repair(Record, frozen=True):
+    text: str  # has the same lines as before; only white space at their starts differs, and never inside a string
+    guessed_lines: tuple[int, ...]  # counted from 1: another depth would be valid Python too
 
 
 def looks_flattened(text: str) -> bool:
@@ -56,3 +23,27 @@ def looks_flattened(text: str) -> bool:
         return unindented > 1
     # One forgotten indent in a file that has a single level is a slip; a level of one space is not a style.
     return len(indents) == 1 and unindented > (0 if indents == {" "} else 1)
+
+
+def repair(text: str) -> Repair:
+    """Indent by four spaces a level. A text that does not look flattened comes back as it is."""
+    if not looks_flattened(text):
+        return Repair(text, ())
+    lines, found = text.split("\n"), list(statements(text))
+    guessed, done = [], 0
+    for statement, (depth, guess) in zip(found, nest(found, lines), strict=True):
+        for number in range(done, statement.line):  # comments and blank lines go with what follows
+            if lines[number][:1].isspace() or not statement.indent:
+                lines[number] = _indented(lines[number], depth)
+        lines[statement.line] = _indented(lines[statement.line], depth)
+        for number in statement.continued:
+            if number < len(lines):
+                lines[number] = _indented(lines[number], depth + (lines[number].lstrip()[:1] not in (")", "]", "}")))
+        if guess:
+            guessed.append(statement.line + 1)
+        done = statement.last_line + 1
+    return Repair("\n".join(lines), tuple(guessed))
+
+
+def _indented(line: str, depth: int) -> str:
+    return _LEVEL * depth + line.lstrip() if line.strip() else ""

@@ -159,5 +159,5 @@ def _flag(build: BuildMap, text: str) -> tuple[Position, int] | None:
 def _standard_flag(build: BuildMap) -> tuple[Position, int, str] | None:
     for year in (17, 14, 11):
         if found := build.flag(f"-std=c++{year}") or build.flag(f"--std=c++{year}"):
-            return *found, f"This torch's headers refuse -std=c++{year}. Remove the flag: torch sets the standard."
+            return *found, f"This torch's headers refuse -std=c++{year}. Remove the flag, or make it -std=c++20."
     return None

@@ -3,7 +3,7 @@
 import re
 
 from workbench.core.indentation import looks_flattened
-from workbench.core.python_text import Lines, compile_quietly
+from workbench.core.python_text import Lines, compile_quietly, parse_or_none
 from workbench.core.request import Source
 from workbench.core.result import Diagnostic
 
@@ -140,6 +140,12 @@ def _explain(source: Source, error: SyntaxError) -> Diagnostic:
     text = lines.line(line)
     column = min(max(error.offset or 1, 1), len(text) + 1)
     end = min(error.end_offset or 0, len(text) + 1) if error.end_lineno == line else 0
+    if parse_or_none(source.text):  # the parser counts characters, but the later stages count bytes
+        column, end = (
+            len(text.encode()[: max(at - 1, 0)].decode(errors="ignore")) + 1
+            for at in (error.offset or 1, error.end_offset or 1)
+        )
+        end = end if error.end_lineno == line else 0
     message = f"{type(error).__name__}: {error.msg}"
     hint = next((hint for pattern, hint in _SYNTAX_HINTS if re.search(pattern, error.msg)), None)
     if looks_flattened(source.text):

@@ -27,7 +27,7 @@ class Position(NamedTuple):
 
 
 class SourceMap:
-    def __init__(self, candidate: Source, local_files: tuple[Source, ...]) -> None:
+    def __init__(self, candidate: Source, local_files: tuple[Source, ...], arch: str | None = None) -> None:
         self.candidate = candidate
         self._sources = (candidate, *local_files)
         self._lines = [Lines(source.text) for source in self._sources]
@@ -38,7 +38,7 @@ class SourceMap:
             for file, base in zip(local_files, self._bases[1:], strict=False)
         }
         self.tree = parse_or_none(candidate.text) or ast.Module([], [])
-        self.calls = builder_calls(self.tree, self.lines, candidate.name, self.files)
+        self.calls = builder_calls(self.tree, self.lines, candidate.name, self.files, arch)
 
     def position(self, origin: int) -> Position:
         index = bisect.bisect_right(self._bases, origin) - 1

@@ -10,13 +10,13 @@ from workbench.core.evaluator.program import Call
 from workbench.core.evaluator.values import UNKNOWN, is_known
 from workbench.core.record import Record
 from workbench.core.request import Source
-from workbench.core.source_map import source_map
+from workbench.core.source_map import SourceMap
 
 # They change nothing that the compilers see, so they need not be known.
 _IGNORED = ("verbose", "build_directory", "keep_intermediates")
 
 
-class StaticCall(Record):
+class StaticCall(Record, frozen=True):
     """Every argument is in `kwargs`, by its name. With `unresolved`, only those that are known."""
 
     function: Literal["load_inline", "load"]
@@ -27,10 +27,13 @@ class StaticCall(Record):
     unresolved: str | None = None  # why the call cannot be built from the text alone
 
 
-def find_calls(candidate: Source, local_files: Sequence[Source] = ()) -> list[StaticCall]:
-    """Calls in code that does not run count too. Paths come out relative to the candidate's folder."""
+def find_calls(candidate: Source, local_files: Sequence[Source] = (), arch: str | None = None) -> list[StaticCall]:
+    """Calls in code that does not run count too. Paths come out relative to the candidate's folder.
+
+    `arch`, such as "sm_90", answers a file that asks torch for the GPU's compute capability.
+    """
     found: list[StaticCall] = []
-    for call in source_map(candidate, tuple(local_files)).calls:
+    for call in SourceMap(candidate, tuple(local_files), arch).calls:
         if (static := _static(call, {file.name for file in local_files})) not in found:
             found.append(static)
     return found

@@ -25,7 +25,7 @@ _DRIVER = re.compile(
     r"(?P<severity>fatal error|fatal|error|warning) *: (?P<text>.*)"
 )
 _LINKER = re.compile(
-    r"(?:undefined reference to|multiple definition of) [`'].*?'|undefined symbol: [\w.@]+|cannot find -l\S+"
+    r"(?:undefined reference to|multiple definition of) [`'].*?'|undefined symbol: [\w.@]+|cannot find -l[\w.+-]+"
     r"|\S+: cannot open shared object file|does not define module export function.*"
 )
 _NOISE = re.compile(r"Ptx assembly aborted")

@@ -49,10 +49,10 @@ def text_of(lines: Lines, node: ast.Constant | ast.JoinedStr, fields: list[str] 
 
 
 class Expressions(ABC):
-    def __init__(self, lines: Lines, files: Mapping[str, Traced]) -> None:
+    def __init__(self, lines: Lines, files: Mapping[str, Traced], arch: str | None) -> None:
         self.lines = lines
         self.journal = Journal()
-        self.library = library.Library(files, self.journal)
+        self.library = library.Library(files, self.journal, arch)
         self.steps = 0
         self._constants: dict[ast.Constant, Traced] = {}
 

@@ -6,6 +6,7 @@ import math
 import operator
 import os
 import posixpath
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -13,7 +14,7 @@ from typing import Any
 
 from workbench.core.evaluator import traced
 from workbench.core.evaluator.traced import HOLE, NOWHERE, Traced
-from workbench.core.evaluator.values import UNKNOWN, Journal, Partial, Symbol, Unknown, is_known
+from workbench.core.evaluator.values import UNKNOWN, Journal, Object, Partial, Symbol, Unknown, is_known
 
 # The candidate's folder, which has no real path yet. Its parents are marked, so that a path that leaves it shows.
 OUTSIDE = "\ufdd1"
@@ -120,7 +121,9 @@ def operate(op: ast.AST, *values: Any) -> Any:
 
 
 class Library:
-    def __init__(self, files: Mapping[str, Traced], journal: Journal) -> None:
+    def __init__(self, files: Mapping[str, Traced], journal: Journal, arch: str | None) -> None:
+        target = re.fullmatch(r"sm_(\d+)(\d)[a-z]?", arch or "")
+        self._capability = (int(target[1]), int(target[2])) if target else None
         self._files = files
         self._journal = journal
         self.environment: dict[str, Any] = dict(os.environ)
@@ -128,6 +131,10 @@ class Library:
     def call(self, function: Symbol, args: list[Any], kwargs: dict[str, Any]) -> Any:
         if function.name in _LENIENT:
             return _LENIENT[function.name](*args, **kwargs)
+        if function.name == "torch.cuda.get_device_capability" and self._capability:
+            return self._capability
+        if function.name == "torch.cuda.get_device_properties" and self._capability:
+            return Object((Object((), {}, True),), dict(zip(("major", "minor"), self._capability, strict=True)), False)
         if function.name == "os.getenv":
             return self.method(self.environment, "get", [*args, *kwargs.values()], {})
         if not is_known([args, kwargs]):

@@ -48,9 +48,11 @@ class Call:
     live: bool  # False in a branch that is known not to be taken
 
 
-def builder_calls(tree: ast.Module, lines: Lines, name: str, files: Mapping[str, Traced]) -> list[Call]:
+def builder_calls(
+    tree: ast.Module, lines: Lines, name: str, files: Mapping[str, Traced], arch: str | None
+) -> list[Call]:
     """Every call in the file, in the order of the text; one that is reached with several values comes once for each."""
-    program = _Program(lines, files)
+    program = _Program(lines, files, arch)
     program.module.names.update(__name__="candidate", __file__=f"{library.ROOT}/{name.rpartition('/')[2]}")
     program.explore(tree)
     live = {call.node for call in program.calls if call.live}
@@ -59,8 +61,8 @@ def builder_calls(tree: ast.Module, lines: Lines, name: str, files: Mapping[str,
 
 
 class _Program(Expressions):
-    def __init__(self, lines: Lines, files: Mapping[str, Traced]) -> None:
-        super().__init__(lines, files)
+    def __init__(self, lines: Lines, files: Mapping[str, Traced], arch: str | None) -> None:
+        super().__init__(lines, files, arch)
         self.module = Scope()
         self.calls: list[Call] = []
         self._classes: dict[ast.AST, Object] = {}
