@@ -35,9 +35,11 @@ class Model(nn.Module):
         self.scaling_factor = scaling_factor
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        upsampled = self.conv_transpose(x)
-        shares = torch.softmax(upsampled, dim=1)
-        return torch.sigmoid(self.scaling_factor * (shares + self.bias))
+        x = self.conv_transpose(x)
+        x = torch.softmax(x, dim=1)
+        x = x + self.bias
+        x = x * self.scaling_factor
+        return torch.sigmoid(x)
 
 
 def get_inputs() -> list[torch.Tensor]:

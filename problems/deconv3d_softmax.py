@@ -39,10 +39,11 @@ class Model(nn.Module):
         self.clamp_max = clamp_max
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        upsampled = self.conv_transpose(self.avg_pool(x))
-        clamped = torch.clamp(upsampled, self.clamp_min, self.clamp_max)
-        shares = torch.softmax(clamped.flatten(start_dim=2), dim=-1)
-        return self.scale * shares.reshape(clamped.shape)
+        x = self.avg_pool(x)
+        x = self.conv_transpose(x)
+        x = torch.clamp(x, self.clamp_min, self.clamp_max)
+        x = torch.softmax(x.flatten(start_dim=2), dim=-1).reshape(x.shape)
+        return self.scale * x
 
 
 def get_inputs() -> list[torch.Tensor]:

@@ -21,7 +21,7 @@ class Histogram(Record):
 
 
 class OutputReport(Record):
-    """One output of the trial that is shown: the first that failed, or else the closest to failing."""
+    """One output of the trial that is shown: the first that failed, or else the last."""
 
     name: str  # "output", "output[1]", "output['loss']"
     shape: tuple[int, ...]

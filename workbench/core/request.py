@@ -5,7 +5,7 @@ from typing import Literal
 
 from workbench.core.record import Record
 
-Action = Literal["compile", "check", "bench", "shapes", "sanitize", "lint"]
+Action = Literal["compile", "check", "bench", "shapes", "sanitize", "lint", "describe"]
 Precision = Literal["fp32", "tf32", "half"]
 Randomness = Literal["same", "statistical"]
 SanitizerTool = Literal["memcheck", "racecheck", "synccheck", "initcheck"]
@@ -35,7 +35,9 @@ class CheckSettings(Record):
 
 
 class Request(Record):
-    """One job. "lint" compiles the device code that the text alone shows, and never executes the candidate."""
+    """One job. Two actions never execute the candidate: "lint" compiles the device code that its text shows,
+    and "describe" reports the problem's shapes.
+    """
 
     action: Action
     candidate: Source

@@ -72,6 +72,13 @@ class ShapeCase(Record):
     detail: str = ""
 
 
+class TensorInfo(Record):
+    role: Literal["input", "output", "parameter"]
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+
+
 class Result(Record):
     status: Status
     summary: str
@@ -84,6 +91,7 @@ class Result(Record):
     timings: tuple[Timing, ...] = ()  # with status "incorrect", the times of a wrong kernel
     check: CheckReport | None = None
     shapes: tuple[ShapeCase, ...] = ()
+    tensors: tuple[TensorInfo, ...] = ()  # the problem's, at this size
     device: str = ""
     device_name: str = ""
     size: str = ""

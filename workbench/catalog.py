@@ -1,0 +1,70 @@
+"""The shipped problems and kernels, read as text and never executed."""
+
+import ast
+from pathlib import Path
+
+from workbench.core import sizes
+from workbench.core.environment import Gpu
+from workbench.core.record import Record
+from workbench.core.request import Source
+from workbench.paths import shipped_dir
+
+
+class Problem(Record):
+    name: str
+    description: str
+    source: Source
+
+
+class Kernel(Record):
+    problem: str
+    name: str
+    description: str
+    requires: str  # "cpu", "cuda" (any GPU), "sm_80" (that or later) or "sm_90a" (that alone)
+    source: Source
+
+    def suits(self, gpu: Gpu | None) -> bool:
+        """Whether it runs on this GPU, or on the CPU for None."""
+        if gpu is None or self.requires == "cpu":
+            return gpu is None and self.requires == "cpu"
+        if self.requires == "cuda":
+            return True
+        if self.requires.endswith("a"):
+            return gpu.arch == self.requires.removesuffix("a")
+        return int(gpu.arch.removeprefix("sm_")) >= int(self.requires.removeprefix("sm_"))
+
+
+def problems() -> list[Problem]:
+    sources = map(_read, sorted(shipped_dir("problems").glob("*.py")))
+    return [Problem(Path(source.name).stem, _headline(source), source) for source in sources]
+
+
+def problem(name: str) -> Problem:
+    """Raises KeyError for a name that is not shipped."""
+    return {entry.name: entry for entry in problems()}[name]
+
+
+def presets(text: str) -> tuple[str, ...]:
+    """The sizes that a problem offers besides "full". The worker derives "small" for one that names none."""
+    return tuple(sizes.presets(text) | {"small": {}})
+
+
+def kernels(problem_name: str) -> list[Kernel]:
+    """The problem's ladder, from the plainest rung to the fastest."""
+    sources = map(_read, sorted((shipped_dir("kernels") / problem_name).glob("*.py")))
+    return [
+        Kernel(problem_name, Path(source.name).stem, _headline(source), sizes.literal(source.text, "REQUIRES"), source)
+        for source in sorted(sources, key=lambda source: sizes.literal(source.text, "RUNG"))
+    ]
+
+
+def starter(problem_name: str, gpu: bool) -> Kernel:
+    return {kernel.name: kernel for kernel in kernels(problem_name)}["cuda_starter" if gpu else "cpp_starter"]
+
+
+def _read(path: Path) -> Source:
+    return Source(path.name, path.read_text(encoding="utf-8"))
+
+
+def _headline(source: Source) -> str:
+    return (ast.get_docstring(ast.parse(source.text)) or "").partition("\n")[0]

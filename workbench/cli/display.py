@@ -1,0 +1,168 @@
+"""Results for a terminal. Users' text goes in as `Text`, so that it is never read as markup."""
+
+import math
+import sys
+from typing import Any, Self
+
+import msgspec
+from rich import progress
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from workbench.core.environment import Environment
+from workbench.core.events import Event, Interim, Log, Stage
+from workbench.core.report import CheckReport
+from workbench.core.request import Request
+from workbench.core.result import Diagnostic, Result
+from workbench.paths import shipped_dir
+
+LOG_LINES = 30
+EXCERPT_WIDTH = 100
+_SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
+_STATUS_STYLES = {"ok": "bold green", "not_checked": "bold yellow", "cancelled": "bold yellow"}
+
+
+def _console(stderr: bool = False) -> Console:
+    (sys.stderr if stderr else sys.stdout).reconfigure(errors="replace")  # type: ignore[union-attr]
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def _table(*headers: str) -> Table:
+    return Table(*headers, box=None, header_style="dim", padding=(0, 2, 0, 0), show_header=any(headers))
+
+
+class Progress:
+    """The stage and the elapsed time on stderr: a live line on a terminal, and a line per stage elsewhere."""
+
+    def __init__(self, verbose: bool) -> None:
+        self._verbose = verbose
+        self._console = _console(stderr=True)
+        columns = progress.SpinnerColumn(), progress.TextColumn("{task.description}", markup=False)
+        live = self._console.is_terminal and not verbose
+        self._bar = progress.Progress(
+            *columns, progress.TimeElapsedColumn(), console=self._console, transient=True, disable=not live
+        )
+        self._task = self._bar.add_task("")
+        self._log = ""
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def hear(self, event: Event) -> None:
+        match event:
+            case Stage(text) if self._bar.disable:
+                self._console.print(Text(f"{text}…", "dim"))
+            case Stage(text):
+                self._bar.update(self._task, description=text)
+            case Log(text) if self._verbose:
+                self._console.print(Text(text), end="")
+            case Log(text):
+                self._log = (self._log + text)[-20_000:]
+            case Interim(result):
+                self._console.print(Text(f"So far: {result.summary}", "dim"))
+
+    def show_end_of_log(self, result: Result) -> None:
+        if result.status in ("crashed", "runtime_error") and result.action != "sanitize":
+            for line in self._log.splitlines()[-LOG_LINES:]:
+                self._console.print(Text(line[:300], "dim"))
+
+
+def print_json(value: Any) -> None:
+    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+    sys.stdout.flush()
+
+
+def print_result(result: Result, request: Request | None) -> None:
+    console = _console()
+    sources = (request.candidate, request.problem, *request.local_files) if request else ()
+    texts = {source.name: source.text for source in sources if source}
+    for diagnostic in result.diagnostics:
+        console.print(_diagnostic(diagnostic, texts.get(diagnostic.file, "")))
+    for build in result.builds:
+        note = f" ({build.note})" if build.note else ""
+        console.print(Text(f"{build.name}: {build.kind} build, {build.seconds:.1f} s{note}", "dim"))
+    if result.action == "compile":
+        for kernel in result.kernels:
+            use = f"{kernel.registers} registers, {kernel.shared_bytes} B shared, {kernel.spill_bytes} B spilled"
+            console.print(Text(f"{kernel.name}: {use}", "dim"))
+    if result.shapes:
+        table = _table("case", "outcome", "")
+        for case in result.shapes:
+            table.add_row(case.label, case.outcome, "" if case.outcome == "skipped" else case.detail)
+        console.print(table, soft_wrap=False)
+    if result.check and result.check.outputs:
+        _print_check(console, result.check)
+    if result.timings:
+        table = _table("", "median ms", "95% interval", "samples")
+        for timing in result.timings:
+            interval = f"{timing.low_ms:.4g} to {timing.high_ms:.4g}"
+            table.add_row(timing.name, f"{timing.median_ms:.4g}", interval, str(len(timing.samples_ms)))
+        console.print(table)
+    for finding in result.findings:
+        if finding.message not in result.summary:
+            console.print(Text.assemble((f"{finding.severity}: ", _SEVERITY_STYLES[finding.severity]), finding.message))
+    if result.device and result.action != "compile":
+        console.print(
+            Text(f"{result.device} ({result.device_name}), size {result.size}, {result.elapsed_s:.1f} s", "dim")
+        )
+    label = result.status.replace("_", " ").upper()
+    console.print(Text.assemble((label, _STATUS_STYLES.get(result.status, "bold red")), "  ", result.summary))
+
+
+def _diagnostic(item: Diagnostic, source: str) -> Text:
+    place = f"{item.file}:{item.line}:{item.column}: "
+    text = Text.assemble((place, "bold"), (f"{item.severity}: ", _SEVERITY_STYLES[item.severity]), item.message)
+    lines = source.split("\n")
+    if 0 < item.line <= len(lines):
+        start = max(0, item.column - EXCERPT_WIDTH * 3 // 4)
+        excerpt = lines[item.line - 1][start : start + EXCERPT_WIDTH].replace("\t", " ")
+        column = item.column - 1 - start
+        marked = excerpt[column : (item.end_column or item.column) - 1 - start]
+        text.append(f"\n    {excerpt}\n    {' ' * Text(excerpt[:column]).cell_len}")
+        text.append("^" * max(1, Text(marked).cell_len), _SEVERITY_STYLES[item.severity])
+    return text.append(f"\n    hint: {item.hint}", "cyan") if item.hint else text
+
+
+def _print_check(console: Console, report: CheckReport) -> None:
+    table = _table("", "shape", "error", "reference's error", "error / bound")
+    for output in report.outputs:
+        figures = map(_figure, (output.max_error, output.reference_error, output.over_bound))
+        table.add_row(output.name, "×".join(map(str, output.shape)) or "scalar", *figures)
+    console.print(table)
+    if report.tightest:
+        console.print(f"Tightest precision met: {report.tightest}")
+    if close := report.allclose:
+        verdict = "passes" if close.passed else "fails"
+        console.print(f"KernelBench (atol {close.atol:g}, rtol {close.rtol:g}): {verdict}. {close.disagreement or ''}")
+
+
+def _figure(value: float) -> str:
+    return f"{value:.3g}" if math.isfinite(value) else "not finite"
+
+
+def print_problems(listing: list[dict[str, Any]]) -> None:
+    console = _console()
+    for problem in listing:
+        console.print(Text.assemble((problem["name"], "bold"), "  ", problem["description"]))
+        console.print(Text("  " + " ".join(f"{name}={value}" for name, value in problem["constants"].items()), "dim"))
+        for kernel in problem["kernels"]:
+            console.print(f"  {kernel['name']} ({kernel['requires']}): {kernel['description']}")
+    console.print(Text(f"The kernels are in {shipped_dir('kernels')}", "dim"))
+
+
+def print_environment(environment: Environment, summary: str) -> None:
+    console = _console()
+    marks = {"ok": Text("ok", "green"), "missing": Text("missing", "bold red"), "optional": Text("absent", "yellow")}
+    table = _table("", "", "")
+    table.columns[2].overflow = "fold"
+    for component in environment.components:
+        remedy = Text(f"\n{component.remedy}", "cyan") if component.remedy and component.state != "ok" else ""
+        table.add_row(component.name, marks[component.state], Text.assemble(component.detail, remedy))
+    console.print(table, soft_wrap=False)
+    console.print(summary)

@@ -1,0 +1,58 @@
+"""Turns the end of a worker process into a result."""
+
+import re
+import signal
+
+from msgspec.structs import replace
+
+from workbench.core.protocol import CANDIDATE_FILE, PROBLEM_FILE
+from workbench.core.request import Request, Source
+from workbench.core.result import Diagnostic, Result, Status
+
+_FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)
+_CAUSES = {
+    signal.SIGSEGV: "a segmentation fault: host code used a bad pointer",
+    signal.SIGBUS: "a bus error: host code used a bad pointer",
+    signal.SIGFPE: "an arithmetic fault, usually an integer division by zero in host code",
+    signal.SIGABRT: "an abort: a failed assert, an uncaught C++ exception or a damaged heap",
+    signal.SIGILL: "an illegal instruction, often a C++ function that ends without `return`",
+    signal.SIGKILL: "a kill from outside, usually because the machine ran out of memory",
+}
+
+
+def crashed(known: Result, request: Request, stage: str, exit_code: int, output: str) -> Result:
+    """`output` is the end of what the process printed, where Python's fault handler leaves the stack."""
+    if exit_code >= 0:
+        what = f"The process ended with exit code {exit_code}"
+    else:
+        number = -exit_code
+        cause = _CAUSES.get(signal.Signals(number)) if number in signal.valid_signals() else None
+        what = f"The process died of {cause or f'signal {number}'}"
+    return _placed(known, request, "crashed", what, stage, output)
+
+
+def timed_out(known: Result, request: Request, stage: str, output: str) -> Result:
+    what = f"Stopped at the time limit of {request.timeout_s:g} s"
+    return _placed(known, request, "timeout", what, stage, output)
+
+
+def on_line(source: Source, line: int, message: str, hint: str | None = None) -> Diagnostic:
+    """An error that covers a whole line of `source`."""
+    lines = source.text.split("\n")
+    text = lines[line - 1] if 0 < line <= len(lines) else ""
+    column = len(text) - len(text.lstrip()) + 1
+    return Diagnostic("error", source.name, line, column, message, hint, end_column=len(text.rstrip()) + 1)
+
+
+def _placed(known: Result, request: Request, status: Status, what: str, stage: str, output: str) -> Result:
+    sources = {CANDIDATE_FILE: request.candidate, PROBLEM_FILE: request.problem}
+    where = f"stage: {stage}"
+    diagnostics = known.diagnostics
+    for path, line in _FRAME.findall(output):
+        if source := sources.get(path.rpartition("/")[2]):
+            diagnostics = (on_line(source, int(line), f"{what}."), *diagnostics)
+            where = f"{source.name}, line {line}; {where}"
+            if source is request.problem and status == "crashed":
+                status, what = "not_checked", f"The reference failed. {what}"
+            break
+    return replace(known, status=status, summary=f"{what} ({where}).", diagnostics=diagnostics)

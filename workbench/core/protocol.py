@@ -1,0 +1,80 @@
+"""The messages between a runner and its worker: length-prefixed MessagePack over two pipes."""
+
+import struct
+
+import msgspec
+
+from workbench.core.environment import CacheUsage, Environment
+from workbench.core.events import Interim, Log, Stage
+from workbench.core.record import Record
+from workbench.core.request import Request
+from workbench.core.result import Result
+from workbench.core.tiles import Tile, TileQuery
+
+# What the worker calls the two files, whatever the user calls them.
+CANDIDATE_FILE = "workbench_candidate.py"
+PROBLEM_FILE = "workbench_problem.py"
+
+_LENGTH = struct.Struct("<I")
+
+
+class Run(Record, tag=True):
+    request: Request
+
+
+class FetchTile(Record, tag=True):
+    query: TileQuery
+
+
+class Survey(Record, tag=True):
+    """Asks for the `Environment`."""
+
+
+class Prepare(Record, tag=True):
+    """Asks for the precompiled headers to be made."""
+
+
+class InspectCache(Record, tag=True):
+    clear: bool
+
+
+class Checkpoint(Record, tag=True):
+    """What is known so far, for the runner to report if the worker dies before it is done."""
+
+    result: Result
+
+
+class Done(Record, tag=True):
+    """Ends every job, with the field that answers it."""
+
+    result: Result | None = None
+    tile: Tile | None = None
+    environment: Environment | None = None
+    cache: CacheUsage | None = None
+    failure: str | None = None  # our own fault, never the user's
+    retire: bool = False  # this process must not take another job, though it may still serve tiles
+
+
+Job = Run | FetchTile | Survey | Prepare | InspectCache
+Reply = Stage | Log | Interim | Checkpoint | Done
+
+
+def frame(message: Job | Reply) -> bytes:
+    body = msgspec.msgpack.encode(message)
+    return _LENGTH.pack(len(body)) + body
+
+
+def take_frame(buffer: bytearray) -> bytes | None:
+    """Remove the first message from `buffer` and return its body, or None if it has not all arrived."""
+    if len(buffer) < _LENGTH.size:
+        return None
+    end = _LENGTH.size + _LENGTH.unpack_from(buffer)[0]
+    if len(buffer) < end:
+        return None
+    body = bytes(buffer[_LENGTH.size : end])
+    del buffer[:end]
+    return body
+
+
+decode_job = msgspec.msgpack.Decoder(Job).decode
+decode_reply = msgspec.msgpack.Decoder(Reply).decode

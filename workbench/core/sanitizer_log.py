@@ -1,0 +1,78 @@
+"""Parses the output of compute-sanitizer."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from workbench.core.request import SanitizerTool
+
+Frame = tuple[str, int]  # file and line
+
+HINTS: dict[SanitizerTool, str] = {
+    "memcheck": "Check the index against the tensor's size, and that vector accesses are aligned.",
+    "racecheck": "Put __syncthreads() between the two accesses, also before shared memory is reused.",
+    "synccheck": "Every thread that a barrier or a warp mask names must reach it: none may return or branch past it.",
+    "initcheck": "torch::empty leaves memory unset. Write every element before it is read, or use torch::zeros.",
+}
+
+_PREFIX = "========="
+_SUMMARY = re.compile(r"(ERROR|RACECHECK) SUMMARY: ")
+_PLACE = re.compile(r" in (?!.* in )(.+):(\d+)(?: \[\d+ hazards?\])?$")
+_RACE = re.compile(r"(Error|Warning): Race reported between (\w+) access")
+_FAULT = re.compile(
+    r"Invalid |Uninitialized |Barrier error|Out-of-range |Misaligned |Illegal |Malloc/Free |Stack overflow"
+    r"|Trace/breakpoint|Host API memory access error|Warpgroup MMA|Cluster target|Potential |Warp "
+)
+
+
+@dataclass(frozen=True)
+class Report:
+    severity: Literal["error", "warning"]
+    message: str
+    accesses: tuple[tuple[Frame, ...], ...]  # a race has several; each is a stack, innermost first
+
+
+def parse(log: str) -> list[Report]:
+    """The faults, each once, in the order in which they first appear."""
+    blocks: list[list[str]] = []
+    for line in log.splitlines():
+        if line.startswith(_PREFIX) and (text := line.removeprefix(_PREFIX).rstrip()):
+            if not text.startswith("  "):
+                blocks.append([])
+            if blocks:
+                blocks[-1].append(text.strip())
+    reports: dict[object, Report] = {}
+    for report in filter(None, map(_report, blocks)):
+        reports.setdefault((report.message.partition(".")[0], report.accesses), report)
+    return list(reports.values())
+
+
+def completed(log: str) -> bool:
+    """Whether the tool watched the program and counted no error."""
+    return re.search(rf"^{_PREFIX} {_SUMMARY.pattern}0 ", log, re.MULTILINE) is not None
+
+
+def last_words(log: str) -> str:
+    lines = [text for line in log.splitlines() if (text := line.removeprefix(_PREFIX).strip())]
+    said = [line for line in lines if not _SUMMARY.match(line) and line != "COMPUTE-SANITIZER"]
+    complaints = [line for line in said if line.startswith("Error: ") and "Target application" not in line]
+    return (complaints or said[::-1] or ["it printed nothing."])[0]
+
+
+def _frames(lines: list[str]) -> list[Frame]:
+    return [(match[1], int(match[2])) for line in lines if (match := _PLACE.search(line))]
+
+
+def _report(block: list[str]) -> Report | None:
+    head, *details = block
+    if race := _RACE.match(head):
+        others = {match[1].lower() for line in details if (match := re.match(r"and (\w+) access", line))}
+        message = f"A race on shared memory between a {race[2].lower()} and a {' or '.join(sorted(others))}."
+        return Report("error" if race[1] == "Error" else "warning", message, tuple((f,) for f in _frames(block)))
+    if not _FAULT.match(head):
+        return None
+    causes = [
+        line for line in details if re.match(r"(Address|Access (at|to)) .* is |and is |Uninitialized access", line)
+    ]
+    message = ". ".join([head.rstrip("."), *([" ".join(causes)] if causes else [])])
+    return Report("error", re.sub(r"( at)? 0x[0-9a-f]+", "", message) + ".", (tuple(_frames(details)),))

@@ -1,0 +1,103 @@
+"""A file's module-level constants: reading them from the text, and overriding them."""
+
+import ast
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+
+class SizeError(ValueError):
+    """A size or an override that the problem does not have."""
+
+
+def constants(text: str) -> dict[str, str]:
+    """The numbers and tuples of numbers that a problem sets at module level, each as its source text."""
+    return {name: ast.unparse(value) for name, value in _assignments(text) if _is_size(value)}
+
+
+def literal(text: str, name: str) -> Any:
+    """The value of a module-level literal, or None."""
+    try:
+        return ast.literal_eval(dict(_assignments(text))[name])
+    except (KeyError, ValueError, TypeError):
+        return None
+
+
+def presets(text: str) -> dict[str, dict[str, Any]]:
+    """The problem's `PRESETS`: named sets of overrides."""
+    found = literal(text, "PRESETS")
+    if not isinstance(found, dict):
+        return {}
+    return {str(name): values for name, values in found.items() if isinstance(values, dict)}
+
+
+def parse_overrides(overrides: Mapping[str, str]) -> dict[str, Any]:
+    values = {}
+    for name, text in overrides.items():
+        try:
+            values[name] = ast.literal_eval(text.strip())
+        except (SyntaxError, ValueError, TypeError):
+            raise SizeError(f"{name}={text} is not a Python literal. Give a value such as 64 or (8, 8).") from None
+    return values
+
+
+def overridden(text: str, values: Mapping[str, Any]) -> ast.Module:
+    """The module with each value assigned right after the file's own assignment, so derived constants follow."""
+    tree = ast.parse(text)
+    body: list[ast.stmt] = []
+    unused = set(values)
+    for statement in tree.body:
+        body.append(statement)
+        for name in _bound_names(statement):
+            if name in values:
+                unused.discard(name)
+                assignment = ast.parse(f"{name} = {values[name]!r}").body[0]
+                body.append(ast.increment_lineno(assignment, statement.lineno - 1))
+    if unused:
+        known = ", ".join(constants(text)) or "none"
+        raise SizeError(f"The problem has no constant {min(unused)}. Its constants: {known}.")
+    tree.body = body
+    return tree
+
+
+def _targets(statement: ast.stmt) -> list[ast.expr]:
+    if isinstance(statement, ast.Assign):
+        return statement.targets
+    return [statement.target] if isinstance(statement, ast.AnnAssign) and statement.value else []
+
+
+def _bound_names(statement: ast.stmt) -> list[str]:
+    nodes = (node for target in _targets(statement) for node in ast.walk(target))
+    return [node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
+
+
+def _assignments(text: str) -> Iterator[tuple[str, ast.expr]]:
+    try:
+        body = ast.parse(text).body
+    except (SyntaxError, ValueError):
+        return
+    for statement in body:
+        if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
+            for target in _targets(statement):
+                yield from _pairs(target, statement.value)
+
+
+def _pairs(target: ast.expr, value: ast.expr) -> Iterator[tuple[str, ast.expr]]:
+    if isinstance(target, ast.Name):
+        yield target.id, value
+    elif isinstance(target, ast.Tuple | ast.List) and isinstance(value, ast.Tuple | ast.List):
+        for inner_target, inner_value in zip(target.elts, value.elts, strict=False):
+            yield from _pairs(inner_target, inner_value)
+
+
+def _is_size(node: ast.expr) -> bool:
+    """Arithmetic on numbers alone. A constant that names another is derived, and follows it."""
+    match node:
+        case ast.Constant(value=int() | float()):
+            return True
+        case ast.UnaryOp(operand=operand):
+            return _is_size(operand)
+        case ast.BinOp(left=left, right=right):
+            return _is_size(left) and _is_size(right)
+        case ast.Tuple(elts=items) | ast.List(elts=items):
+            return bool(items) and all(map(_is_size, items))
+    return False

@@ -1,0 +1,149 @@
+"""The one way in: every front end runs its jobs through an `Engine`."""
+
+import math
+import threading
+import time
+from typing import Self
+
+from msgspec.structs import replace
+
+from workbench.core import obituary
+from workbench.core.environment import CacheUsage, Environment
+from workbench.core.events import Event, Interim, Log, OnEvent, Stage
+from workbench.core.protocol import Checkpoint, Done, FetchTile, InspectCache, Job, Prepare, Reply, Run, Survey
+from workbench.core.python_errors import syntax_error
+from workbench.core.request import Request
+from workbench.core.result import Result
+from workbench.core.tiles import Tile, TileQuery
+from workbench.runner import Interrupted, Runner
+
+QUERY_LIMIT_S = 120.0
+
+
+class EngineError(RuntimeError):
+    """The workbench itself failed to answer a query."""
+
+
+def _ignore(event: Event) -> None:
+    pass
+
+
+class Engine:
+    """Safe to call from several threads. Processes start when they are first needed, and end with `close`."""
+
+    def __init__(self) -> None:
+        self._jobs = Runner()
+        # Processes of their own, so that neither ever holds up a job.
+        self._lints = Runner()
+        self._headers = Runner()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def warm(self) -> None:
+        """Keep a worker and a spare ready. Returns at once."""
+        self._jobs.warm()
+
+    def run(self, request: Request, on_event: OnEvent = _ignore, cancel: threading.Event | None = None) -> Result:
+        """Block until the job ends. Whatever the user's files do comes back as a result."""
+        started = time.monotonic()
+
+        def stamped(result: Result) -> Result:
+            elapsed_s = time.monotonic() - started
+            return replace(result, action=request.action, source_hash=request.candidate.digest, elapsed_s=elapsed_s)
+
+        def relay(event: Event) -> None:
+            on_event(Interim(stamped(event.result)) if isinstance(event, Interim) else event)
+
+        return stamped(_unreadable(request) or self._run_in_worker(request, relay, cancel))
+
+    def tile(self, query: TileQuery) -> Tile | None:
+        """None when the outputs are gone: another job has run since, or is running."""
+        done = self._jobs.ask_current(FetchTile(query), QUERY_LIMIT_S)
+        if done and done.failure:
+            raise EngineError(done.failure)
+        return done.tile if done else None
+
+    def environment(self) -> Environment:
+        environment = _query(self._jobs, Survey()).environment
+        assert environment
+        return environment
+
+    def prepare(self, on_event: OnEvent = _ignore, cancel: threading.Event | None = None) -> None:
+        """Precompile headers ahead of the first build. A failure is logged: the build that needs them reports it."""
+
+        def relay(reply: Reply) -> None:
+            if isinstance(reply, Stage | Log):
+                on_event(reply)
+
+        try:
+            done = self._headers.ask(Prepare(), relay, cancel, math.inf)
+        except Interrupted:
+            return
+        if done.failure:
+            on_event(Log(f"Headers were not precompiled: {done.failure}\n"))
+
+    def cache(self, clear: bool = False) -> CacheUsage:
+        usage = _query(self._lints, InspectCache(clear)).cache
+        assert usage
+        return usage
+
+    def close(self) -> None:
+        for runner in (self._jobs, self._lints, self._headers):
+            runner.close()
+
+    def _run_in_worker(self, request: Request, on_event: OnEvent, cancel: threading.Event | None) -> Result:
+        known = Result("cancelled", "Cancelled.")
+        stage = "Starting the worker"
+
+        def hear(reply: Reply) -> None:
+            nonlocal known, stage
+            if isinstance(reply, Checkpoint | Interim):
+                known = reply.result
+            if isinstance(reply, Stage):
+                stage = reply.text
+            if isinstance(reply, Stage | Log | Interim):
+                on_event(reply)
+
+        on_event(Stage(stage))
+        runner = self._lints if request.action == "lint" else self._jobs
+        try:
+            done = runner.ask(Run(request), hear, cancel, request.timeout_s)
+        except Interrupted as end:
+            known = replace(known, check=None)  # its tensors ended with the process
+            if end.reason == "timeout":
+                return obituary.timed_out(known, request, stage, end.output)
+            if end.reason == "died":
+                return obituary.crashed(known, request, stage, end.exit_code, end.output)
+            return replace(known, status="cancelled", summary="Cancelled.")
+        return done.result or Result("not_checked", f"The workbench failed, not your kernel: {done.failure}")
+
+
+def run(request: Request, on_event: OnEvent = _ignore, cancel: threading.Event | None = None) -> Result:
+    """Run one job in a worker of its own."""
+    with Engine() as engine:
+        return engine.run(request, on_event, cancel)
+
+
+def _unreadable(request: Request) -> Result | None:
+    """What can be refused from the text alone, without waiting for a worker."""
+    if request.action != "describe" and (error := syntax_error(request.candidate)):
+        summary = f"Python cannot read line {error.line}: {error.message}"
+        return Result("compile_error", summary, diagnostics=(error,))
+    if request.problem and request.action != "lint" and (error := syntax_error(request.problem)):
+        summary = f"Python cannot read line {error.line} of the problem: {error.message}"
+        return Result("not_checked", summary, diagnostics=(error,))
+    return None
+
+
+def _query(runner: Runner, job: Job) -> Done:
+    try:
+        done = runner.ask(job, lambda reply: None, None, QUERY_LIMIT_S)
+    except Interrupted as end:
+        raise EngineError(f"The worker gave no answer ({end.reason}). {end.output[-500:]}".strip()) from None
+    if done.failure:
+        raise EngineError(done.failure)
+    return done

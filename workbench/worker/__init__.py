@@ -1,0 +1,1 @@
+"""The process that runs users' files. It isolates faults; it is not a security sandbox."""

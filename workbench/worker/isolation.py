@@ -1,0 +1,143 @@
+"""Keeps what a candidate changes in torch away from the reference, the comparison and the clock."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import torch
+from torch.nn.modules import module as module_hooks
+
+_ABSENT = object()
+
+
+def _attribute(owner: Any, name: str) -> tuple[Callable[[], Any], Callable[[Any], Any]]:
+    return partial(getattr, owner, name), partial(setattr, owner, name)
+
+
+def _hooks(name: str) -> tuple[Callable[[], Any], Callable[[Any], Any]]:
+    return lambda: getattr(module_hooks, name).copy(), lambda hooks: setattr(module_hooks, name, hooks.copy())
+
+
+def _set_default_device(device: torch.device) -> None:
+    torch.set_default_device(None if device.type == "cpu" else device)
+
+
+def _set_deterministic(mode: bool) -> None:
+    torch._C._set_deterministic_algorithms(mode)  # the public setter imports the whole compiler
+
+
+# In the order in which they are set: torch has two interfaces to TF32, and the older one writes the newer one too.
+_SETTINGS: list[tuple[Callable[[], Any], Callable[[Any], Any]]] = [
+    (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
+    _attribute(torch.backends.cudnn, "allow_tf32"),
+    *(
+        (partial(torch._C._get_fp32_precision_getter, *key), partial(torch._C._set_fp32_precision_setter, *key))
+        for key in [
+            ("generic", "all"),
+            *((b, op) for b in ("cuda", "mkldnn") for op in ("all", "matmul", "conv", "rnn")),
+        ]
+    ),
+    *(_attribute(torch.backends.cudnn, name) for name in ("enabled", "benchmark", "deterministic")),
+    (torch.get_default_dtype, torch.set_default_dtype),
+    (torch.get_default_device, _set_default_device),
+    (torch.get_num_threads, torch.set_num_threads),
+    (torch.are_deterministic_algorithms_enabled, _set_deterministic),
+    (torch.is_grad_enabled, torch._C._set_grad_enabled),
+    *((partial(torch.is_autocast_enabled, on), partial(torch.set_autocast_enabled, on)) for on in ("cpu", "cuda")),
+    _hooks("_global_forward_hooks"),
+    _hooks("_global_forward_pre_hooks"),
+]
+
+
+def _read_settings() -> list[Any]:
+    values = []
+    for read, _ in _SETTINGS:
+        try:
+            values.append(read())
+        except RuntimeError:  # the older interface cannot be read once the newer one disagrees with it
+            values.append(_ABSENT)
+    return values
+
+
+def _write_settings(values: list[Any]) -> None:
+    if values == _read_settings():
+        return
+    for (read, write), value in zip(_SETTINGS, values, strict=True):
+        with suppress(RuntimeError):
+            if value is _ABSENT or read() == value:
+                continue
+        write(value)
+
+
+@contextmanager
+def tf32(allowed: bool | None) -> Iterator[None]:
+    """Allow or forbid TF32 in torch's matmuls and convolutions. None keeps torch's defaults."""
+    before = _read_settings()
+    if allowed is not None:
+        torch.backends.cuda.matmul.allow_tf32 = allowed
+        torch.backends.cudnn.allow_tf32 = allowed
+    try:
+        yield
+    finally:
+        _write_settings(before)
+
+
+def _namespaces() -> list[Any]:
+    layers = {base for layer in vars(torch.nn).values() if isinstance(layer, type) for base in layer.__mro__[:-1]}
+    modules = [torch, torch.nn, torch.nn.functional, torch.nn.init, torch.linalg, torch.special, torch.fft, torch.cuda]
+    return [*modules, time, torch.Tensor, torch.cuda.Event, torch.cuda.Stream, *layers]
+
+
+def _is_torchs_own(value: Any) -> bool:
+    """torch.compile wraps some of torch's functions when it is first used, and relies on them staying so."""
+    file = getattr(getattr(value, "__code__", None), "co_filename", "")
+    return "/torch/_dynamo/" in file or file.endswith("/torch/_compile.py")
+
+
+def _assign(owner: Any, name: str, value: Any) -> None:
+    if value is _ABSENT:
+        delattr(owner, name)
+    else:
+        setattr(owner, name, value)
+
+
+class Isolation:
+    """The candidate's settings and patches hold while it runs, and only then."""
+
+    def __init__(self) -> None:
+        self._namespaces = _namespaces()
+        self._settings: dict[int, Any] = {}
+        self._patches: list[tuple[Any, str, Any]] = []
+
+    @property
+    def patched(self) -> list[str]:
+        return [f"{owner.__name__}.{name}" for owner, name, _ in self._patches]
+
+    @contextmanager
+    def candidate(self) -> Iterator[None]:
+        settings = _read_settings()
+        originals = [dict(vars(owner)) for owner in self._namespaces]
+        _write_settings([self._settings.get(index, value) for index, value in enumerate(settings)])
+        for patch in self._patches:
+            _assign(*patch)
+        try:
+            yield
+        finally:
+            self._patches = [
+                patch for pair in zip(self._namespaces, originals, strict=True) for patch in self._undo(*pair)
+            ]
+            now = _read_settings()
+            self._settings |= {index: value for index, value in enumerate(now) if value != settings[index]}
+            _write_settings(settings)
+
+    @staticmethod
+    def _undo(owner: Any, original: dict[str, Any]) -> Iterator[tuple[Any, str, Any]]:
+        current = dict(vars(owner))
+        # A name that is new in a module hides nothing; one that is new in a class may hide an inherited method.
+        for name in original.keys() | current.keys() if isinstance(owner, type) else original:
+            before, after = original.get(name, _ABSENT), current.get(name, _ABSENT)
+            if before is not after and (callable(before) or callable(after)) and not _is_torchs_own(after):
+                _assign(owner, name, before)
+                yield owner, name, after

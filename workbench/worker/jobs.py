@@ -1,0 +1,216 @@
+"""Runs a request that needs torch, and turns every way in which it can end into a result."""
+
+import gc
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+from msgspec.structs import replace
+
+from workbench.core.events import Interim, Stage
+from workbench.core.protocol import Checkpoint, Done, Reply
+from workbench.core.request import Request
+from workbench.core.result import Finding, Result
+from workbench.core.tiles import Tile, TileQuery
+from workbench.worker import compiling, heatmap, sanitize
+from workbench.worker import device as devices
+from workbench.worker import inputs as input_sets
+from workbench.worker.bench import Bench, with_timings
+from workbench.worker.build_report import report_builds
+from workbench.worker.candidate import Candidate
+from workbench.worker.check import Check, Verdict
+from workbench.worker.comparison import Comparison
+from workbench.worker.dimensions import load_problem, smaller_size
+from workbench.worker.faults import Fault, NeedsGpu, OutOfMemory, is_out_of_memory
+from workbench.worker.outputs import flatten
+from workbench.worker.problem import Problem
+from workbench.worker.reference import Reference
+from workbench.worker.shapes import ShapeCheck
+from workbench.worker.verdict import to_result
+from workbench.worker.workspace import Workspace, workspace
+
+# A loaded extension cannot be unloaded, so a worker only grows.
+JOBS_PER_WORKER = 100
+
+
+class Jobs:
+    def __init__(self, scratch: Path, send: Callable[[Reply], None]) -> None:
+        self._scratch = scratch
+        self._send = send
+        self._count = 0
+        self._token = ""
+        self._comparisons: list[Comparison] = []
+        gc.collect()
+        gc.freeze()  # torch's own objects would make each later collection take a tenth of a second
+
+    def run(self, request: Request) -> Done:
+        self._token, self._comparisons = "", []
+        self._count += 1
+        threads = set(threading.enumerate())
+        with workspace(request, self._scratch) as space:
+            job = _Job(request, space, self._send)
+            result = job.run()
+        if result.check:
+            self._token, self._comparisons = result.check.token, job.comparisons
+        stray = [thread for thread in threading.enumerate() if thread not in threads and _runs(thread, space)]
+        broken = bool(devices.lasting_error())
+        retire = broken or bool(stray) or job.taints_process or self._count >= JOBS_PER_WORKER
+        del job
+        gc.collect()
+        if not broken:
+            torch.cuda.empty_cache()  # the GPU is the user's between jobs
+        return Done(result=result, retire=retire)
+
+    def tile(self, query: TileQuery) -> Tile | None:
+        if query.token != self._token or not 0 <= query.output < len(self._comparisons):
+            return None
+        return heatmap.tile(self._comparisons[query.output], query)
+
+
+def _runs(thread: threading.Thread, space: Workspace) -> bool:
+    """Whether a thread is in a user's code."""
+    frame = sys._current_frames().get(thread.ident or 0)
+    while frame and not frame.f_code.co_filename.startswith(str(space.root)):
+        frame = frame.f_back
+    return frame is not None
+
+
+class _Job:
+    def __init__(self, request: Request, space: Workspace, send: Callable[[Reply], None]) -> None:
+        self._request = request
+        self._space = space
+        self._send = send
+        self._device: torch.device | None = None
+        self._size = ""
+        self._problem: Problem | None = None
+        self._candidate: Candidate | None = None
+        self.comparisons: list[Comparison] = []
+
+    @property
+    def taints_process(self) -> bool:
+        return self._candidate is not None and self._candidate.taints_process
+
+    def run(self) -> Result:
+        try:
+            result = self._act()
+        except Fault as fault:
+            result = Result(fault.status, fault.summary, diagnostics=fault.diagnostics, findings=fault.findings)
+        except NeedsGpu:
+            result = self._needs_gpu()
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+            who = str(error) if isinstance(error, OutOfMemory) else "the check"
+            advice = smaller_size(self._problem) if self._problem else "a smaller size"
+            result = Result("not_checked", f"Out of memory on {self._device} in {who}. Try {advice}.")
+        return self._dressed(result)
+
+    def _act(self) -> Result:
+        request = self._request
+        self._device = device = devices.choose(request)
+        if request.problem:
+            self._problem, self._size = load_problem(request, self._space, device)
+        elif request.action != "compile":
+            raise Fault("not_checked", f"There is no problem to {request.action} against. Choose one first.")
+        if request.action == "describe":
+            return self._describe(device)
+
+        self._send(Stage("Loading the candidate"))
+        self._candidate = candidate = Candidate(request, self._space, device, self._send)
+        with candidate.builder.installed():
+            if request.action == "compile":
+                return compiling.compile_all(candidate, self._problem)
+            assert self._problem
+            return self._load_and_judge(self._problem, candidate, device)
+
+    def _load_and_judge(self, problem: Problem, candidate: Candidate, device: torch.device) -> Result:
+        try:
+            candidate.load(problem)
+            self._send(Checkpoint(self._dressed(Result("ok", ""))))
+            if device.type == "cpu" and candidate.built_cuda:
+                raise NeedsGpu
+            result = self._judge(problem, candidate)
+        except NeedsGpu:
+            compiling.build_unreached(candidate)
+            raise
+        # A candidate that keeps its CUDA behind `if x.is_cuda` has only run its fallback.
+        if device.type == "cpu" and not candidate.extension_calls and compiling.has_cuda(candidate):
+            compiling.build_unreached(candidate)
+            raise NeedsGpu
+        return result
+
+    def _judge(self, problem: Problem, candidate: Candidate) -> Result:
+        if self._request.action == "sanitize":
+            return sanitize.sanitize(problem, candidate, self._space, self._send)
+        if self._request.action == "shapes":
+            shapes = ShapeCheck(problem, candidate, self._send)
+            result = shapes.run()
+            self.comparisons = shapes.comparisons
+            return result
+
+        on_gpu = candidate.device.type == "cuda"
+        if on_gpu:
+            torch.cuda.reset_peak_memory_stats()
+        started = time.monotonic()
+        check = Check(problem, candidate)
+        verdict = check.run(self._send)
+        result = self._reported(verdict, candidate)
+        assert result.check
+        peak = torch.cuda.max_memory_allocated() if on_gpu else None
+        result = replace(
+            result, check=replace(result.check, seconds=time.monotonic() - started, peak_memory_bytes=peak)
+        )
+        if self._request.action == "check":
+            return result
+
+        bench = Bench(verdict, self._relay)
+        if verdict.shown.passed:
+            self.comparisons = verdict.shown.comparisons = []  # the trial after timing takes their place
+        timings = bench.run(result)
+        if result.status == "ok":
+            self._send(Stage("Checking again after timing"))
+            result = self._reported(check.again(verdict), candidate)
+        return with_timings(replace(result, findings=(*result.findings, *bench.findings)), timings)
+
+    def _relay(self, event: Reply) -> None:
+        self._send(Interim(self._dressed(event.result)) if isinstance(event, Interim) else event)
+
+    def _reported(self, verdict: Verdict, candidate: Candidate) -> Result:
+        self.comparisons = verdict.shown.comparisons
+        result = to_result(verdict, self._request.check)
+        return replace(result, findings=(*result.findings, *candidate.conduct()))
+
+    def _describe(self, device: torch.device) -> Result:
+        assert self._problem
+        for where in (torch.device("meta"), device):  # shapes alone cost nothing, where the model allows it
+            with suppress(*([Fault] if where.type == "meta" else [])):
+                reference = Reference(self._problem, where, 0)
+                inputs = input_sets.draw(self._problem, where, 0)
+                with self._problem.running(), torch.no_grad():
+                    tensors = reference.describe(inputs, flatten(reference.model(*inputs)))
+                break
+        return Result("ok", "The problem runs at this size.", tensors=tensors)
+
+    def _needs_gpu(self) -> Result:
+        why = "the chosen device is the CPU" if torch.cuda.is_available() else "this machine has no GPU"
+        built = "compiles, but " if self._candidate and self._candidate.built_cuda else ""
+        return Result("not_checked", f"The candidate {built}needs an NVIDIA GPU to run, and {why}.")
+
+    def _dressed(self, result: Result) -> Result:
+        """Adds what is known whatever the outcome: where it ran, and what was built."""
+        if self._device:
+            name = devices.name_of(self._device)
+            result = replace(result, device=str(self._device), device_name=name, size=self._size)
+        if not (candidate := self._candidate):
+            return result
+        attempts = candidate.builder.attempts
+        builds = tuple(attempt.build for attempt in attempts if attempt.build)
+        findings: tuple[Finding, ...] = (*result.findings, *candidate.findings)
+        result = replace(result, builds=builds, findings=findings)
+        if missing := candidate.builder.missing_tool:
+            return replace(result, status="not_checked", summary=missing, diagnostics=(), check=None, timings=())
+        return report_builds(result, self._request, [attempt.transcript for attempt in attempts])

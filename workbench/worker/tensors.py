@@ -1,0 +1,89 @@
+"""Walking nested values, and big tensors a piece at a time."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+Box = tuple[slice, ...]
+
+# Elements per piece: enough to keep a GPU busy, or few enough to stay in a CPU's cache.
+CHUNK_ELEMENTS = {"cuda": 1 << 25, "cpu": 1 << 20}
+
+
+def leaves(value: Any, name: str) -> dict[str, Any]:
+    """Everything inside nested tuples, lists and dicts, by the expression that reaches it."""
+    if isinstance(value, Mapping):
+        items = list(value.items())
+    elif isinstance(value, tuple | list):
+        items = list(enumerate(value))
+    else:
+        return {name: value}
+    return {path: leaf for key, item in items for path, leaf in leaves(item, f"{name}[{key!r}]").items()}
+
+
+def tensors_in(value: Any, name: str = "input") -> dict[str, torch.Tensor]:
+    return {path: leaf for path, leaf in leaves(value, name).items() if isinstance(leaf, torch.Tensor)}
+
+
+def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
+    return pytree.tree_map_only(torch.Tensor, function, value)
+
+
+def boxes(shape: Sequence[int], device: torch.device) -> Iterator[Box]:
+    """Cover `shape` with boxes in row-major order. Each is one run of flat indices, and keeps every axis."""
+    if 0 in shape:
+        return
+    limit = CHUNK_ELEMENTS[device.type]
+    steps = [max(1, min(size, limit // math.prod(shape[axis + 1 :]))) for axis, size in enumerate(shape)]
+    for starts in itertools.product(*(range(0, size, step) for size, step in zip(shape, steps, strict=True))):
+        yield tuple(
+            slice(start, min(start + step, size)) for start, step, size in zip(starts, steps, shape, strict=True)
+        )
+
+
+def pieces(tensor: torch.Tensor) -> Iterator[Box]:
+    return boxes(tensor.shape, tensor.device)
+
+
+def row_major_strides(shape: Sequence[int]) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def flat_start(box: Box, shape: Sequence[int]) -> int:
+    return sum(part.start * stride for part, stride in zip(box, row_major_strides(shape), strict=True))
+
+
+def unravel(flat: Any, shape: Sequence[int]) -> tuple[Any, ...]:
+    """A flat index, or a tensor of them, as one index per axis."""
+    return tuple(flat // stride % size for stride, size in zip(row_major_strides(shape), shape, strict=True))
+
+
+def sample(tensor: torch.Tensor, count: int = 1 << 16) -> torch.Tensor:
+    """A copy of up to `count` elements, spread all over, at places that depend only on the shape."""
+    if tensor.numel() <= count:
+        return tensor.flatten().clone()
+    prime = 2_147_483_647  # so that the places do not fall in step with any axis
+    return tensor[unravel(torch.arange(count, device=tensor.device) * prime % tensor.numel(), tensor.shape)]
+
+
+def bits(tensor: torch.Tensor) -> torch.Tensor:
+    """The same memory as integers, which compare equal even where they hold a NaN."""
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor)
+    return tensor.view({1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.element_size()])
+
+
+def identical(first: torch.Tensor, second: torch.Tensor) -> bool:
+    if first.shape != second.shape or first.dtype != second.dtype:
+        return False
+    if first.layout != torch.strided:
+        return identical(first.to_dense(), second.to_dense())
+    return torch.equal(bits(first), bits(second))
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
