@@ -1,0 +1,112 @@
+"""Times the real window from a kernel edit to the verdict on screen, at the small size, on whatever device there is.
+
+python benchmarks/window.py [--problem NAME] [--edits N] [--screenshot PATH [--kernel NAME] [--theme light]]
+"""
+
+import argparse
+import re
+import statistics
+import time
+from pathlib import Path
+
+from window_driver import Window, machine, pause, real_window, run, until
+
+from workbench import catalog
+
+# The opening brace of the first kernel, or in a C++ file of the first function.
+BODY = re.compile(r"__global__[^{;]*\{"), re.compile(r"^torch::Tensor \w+\([^{;]*\{", re.MULTILINE)
+
+
+def edit_kernel(window: Window, original: str) -> None:
+    """Add a line that changes the machine code but not the answer, with a number that no cache has seen."""
+    cuda = BODY[0].search(original)
+    end = (cuda or BODY[1].search(original)).end()
+    number = 10**9 + time.time_ns() // 1000 % 10**9
+    line = f"if (gridDim.x == {number}u) return;" if cuda else f"volatile int edit = {number}; (void)edit;"
+    window.workspace.current.editor.set_text(f"{original[:end]}\n    {line}{original[end:]}")
+
+
+def time_edits(window: Window, problem: str, edits: int) -> None:
+    window.files.open_starter(problem)
+    window.store.set_options(size="small")
+    original = window.workspace.current.editor.text()
+    run(window, "check")
+    verdicts, pictures, builds = [], [], []
+    for _ in range(edits):
+        pause(0.5)
+        started = time.perf_counter()
+        edit_kernel(window, original)
+        result = run(window, "check")
+        verdicts.append(time.perf_counter() - started)
+        until(lambda: window.heatmap.settled)
+        window.repaint()
+        pictures.append(time.perf_counter() - started)
+        builds += result.builds
+    window.workspace.current.editor.load(original)
+    median = statistics.median
+    print(
+        f"{problem:20} verdict {median(verdicts):5.2f} s ({min(verdicts):.2f} to {max(verdicts):.2f})"
+        f"   with heatmap {median(pictures):5.2f} s"
+        f"   build {median(b.seconds for b in builds):5.2f} s ({', '.join(sorted({b.kind for b in builds}))})",
+        flush=True,
+    )
+
+
+def time_zoom(window: Window) -> None:
+    """From a step of zoom to the finer tile on screen."""
+    heatmap, times = window.heatmap, []
+    for _ in range(8 if heatmap.view else 0):
+        before, started = heatmap.fine, time.perf_counter()
+        heatmap.figure.plots[0].vb.scaleBy((0.6, 0.6))
+        until(lambda: heatmap.settled)
+        heatmap.repaint()
+        if heatmap.fine is not before:
+            times.append(1000 * (time.perf_counter() - started))
+    if times:
+        print(f"zoom to finer tile   median {statistics.median(times):.0f} ms, worst {max(times):.0f} ms")
+    heatmap.whole.click()
+    until(lambda: heatmap.settled)
+
+
+def screenshot(window: Window, problem: str, kernel_name: str | None, path: Path) -> None:
+    gpu = window.store.state.gpu
+    suited = {kernel.name: kernel for kernel in catalog.kernels(problem) if kernel.suits(gpu)}
+    editor = window.files.open_kernel(suited[kernel_name] if kernel_name else list(suited.values())[-1]).editor
+    window.store.set_options(size="full" if gpu else "small")
+    run(window, "check")
+    until(lambda: window.heatmap.settled)
+    time_zoom(window)
+    result = run(window, "bench")
+    if result.kernels:
+        line = max(result.kernels, key=lambda kernel: kernel.registers).line
+        editor.go_to(line + 3)
+        editor.scroll_to(line - 4)
+    until(lambda: window.heatmap.settled)
+    pause(0.3)
+    if not window.grab().save(str(path)):
+        raise SystemExit(f"Could not write {path}.")
+    print(f"{path}: {result.summary}")
+
+
+def main() -> None:
+    names = [problem.name for problem in catalog.problems()]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--problem", choices=names, action="append", help="all five by default; may be repeated")
+    parser.add_argument("--edits", type=int, default=5, help="for each problem; 0 measures nothing")
+    parser.add_argument("--screenshot", type=Path, help="save a picture of a check and a benchmark at full size")
+    parser.add_argument("--kernel", help="for the picture; by default the top rung that suits the device")
+    parser.add_argument("--theme", choices=("dark", "light"), default="dark")
+    arguments = parser.parse_args()
+    with real_window((1680, 960), theme=arguments.theme) as window:
+        print(machine(window), flush=True)
+        until(lambda: not window.tasks.running)  # headers are precompiled once, and are no part of an edit
+        for problem in (arguments.problem or names) if arguments.edits else ():
+            time_edits(window, problem, arguments.edits)
+        for buffer in window.workspace.buffers:
+            window.workspace.remove(buffer)
+        if arguments.screenshot:
+            screenshot(window, (arguments.problem or ["deconv2d_softmax"])[0], arguments.kernel, arguments.screenshot)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,50 @@
+"""The real window on a real GPU."""
+
+import pytest
+
+from workbench import catalog
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.mark.parametrize("name", [problem.name for problem in catalog.problems()])
+def test_a_cuda_starter_compiles_passes_and_is_timed_at_full_size(engine, open_window, name):
+    driver = open_window(engine)
+    window = driver.window
+    driver.choose_kernel(name, "Open the Starter")
+    assert driver.buffer.name == "cuda_starter.py"
+    driver.pick(window.toolbar.size_choice, "full")
+    driver.pick(window.options.baselines, "Eager only")
+
+    result = driver.run("compile", "ok")
+    assert result.kernels and all("register" in driver.editor.note_after(k.line - 1) for k in result.kernels)
+
+    result = driver.run("check", "ok")
+    assert (result.size, result.device[:4], window.banner.headline.text()) == ("full", "cuda", "Passed")
+    if result.check.outputs[0].shape:
+        assert window.heatmap.coarse and window.heatmap.figure.isVisible()
+        driver.click(window.heatmap.worst)
+        driver.until(lambda: window.heatmap.settled)
+        _, tile = window.heatmap.fine or window.heatmap.coarse
+        assert (tile.row_step, tile.column_step) == (1, 1)
+    else:
+        assert len(window.heatmap.scalars.rows()) == len(result.check.outputs)
+
+    result = driver.run("bench", "ok")
+    assert window.timings.figure.isVisible()
+    assert len(window.timings.figure.bars.opts["width"]) == len(result.timings) == 2
+
+
+def test_an_illegal_address_offers_sanitize_which_marks_the_line(engine, open_window):
+    driver = open_window(engine)
+    driver.choose_kernel("deconv2d_softmax", "cuda_starter")
+    driver.pick(driver.window.toolbar.size_choice, "small")
+    line, _ = driver.edit("out[index] = sum;", "out[index + (int64_t(1) << 36)] = sum;")
+
+    driver.run("check", "runtime_error")
+    driver.click(driver.window.banner.offer)
+
+    result = driver.finish()
+    if result.status == "not_checked" and "compute-sanitizer" in result.summary:
+        pytest.skip(result.summary)
+    assert driver.editor.has_margin_mark("error", line - 1), result.summary

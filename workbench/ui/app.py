@@ -1,0 +1,61 @@
+"""Opens the window, or says why it cannot. Qt is imported only once it is known to work."""
+
+import os
+import signal
+import sys
+import traceback
+from pathlib import Path
+from types import TracebackType
+
+from workbench.ui import display
+
+_COMMAND_LINE = """\
+Everything but the window works from the command line:
+  kernel-workbench problems                     list the problems and their kernels
+  kernel-workbench compile CANDIDATE.py
+  kernel-workbench check PROBLEM CANDIDATE.py
+  kernel-workbench bench PROBLEM CANDIDATE.py
+  kernel-workbench --help"""
+
+
+def launch(candidate: Path | None = None, problem: str | None = None) -> int:
+    """Run the window until it closes, and return the exit code."""
+    if obstacle := display.obstacle():
+        _explain(obstacle)
+        return 2
+
+    from PySide6.QtCore import QMessageLogContext, QTimer, QtMsgType, qInstallMessageHandler
+    from PySide6.QtWidgets import QApplication
+
+    said: list[str] = []
+
+    def hear(kind: QtMsgType, _context: QMessageLogContext, message: str) -> None:
+        said.append(message)
+        if kind == QtMsgType.QtFatalMsg:  # Qt aborts as soon as this returns
+            _explain(display.platform_failure(said))
+            os._exit(2)
+
+    previous = qInstallMessageHandler(hear)
+    application = QApplication(["kernel-workbench"])
+    qInstallMessageHandler(previous)
+    application.setApplicationName("kernel-workbench")
+
+    from workbench.ui.window import Window
+
+    window = Window()
+
+    def report(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        sys.__excepthook__(kind, error, trace)
+        window.report_failure("".join(traceback.format_exception(error)))
+
+    sys.excepthook = report
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: QTimer.singleShot(0, window.close))
+    window.start(candidate, problem)
+    window.show()
+    QTimer.singleShot(0, window.controller.warm_up)  # after the first paint, which the workers' start would slow
+    return application.exec()
+
+
+def _explain(obstacle: str) -> None:
+    print(f"The window cannot open: {obstacle}\n\n{_COMMAND_LINE}", file=sys.stderr, flush=True)

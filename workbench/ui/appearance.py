@@ -1,0 +1,86 @@
+"""Turns a theme into Qt's palette, style sheet and icons."""
+
+import dataclasses
+import functools
+from string import Template
+
+from PySide6.QtCore import QByteArray, Qt
+from PySide6.QtGui import QColor, QFont, QFontDatabase, QIcon, QImage, QPainter, QPalette, QPixmap
+from PySide6.QtSvg import QSvgRenderer
+from PySide6.QtWidgets import QApplication
+
+from workbench.paths import shipped_dir
+from workbench.ui.theme import Theme, Tone
+
+_STROKE = "#858d9b"  # what the icon files are drawn in: a grey that shows on both themes
+_CODE_FONTS = ("JetBrains Mono", "Cascadia Mono", "Fira Code", "Source Code Pro", "DejaVu Sans Mono")
+
+
+def apply_theme(theme: Theme) -> None:
+    application = QApplication.instance()
+    assert isinstance(application, QApplication)
+    if application.property("theme") == theme.name:
+        return
+    if application.property("theme") is None:
+        application.setStyle("Fusion")
+    application.setProperty("theme", theme.name)
+    role = QPalette.ColorRole
+    palette = QPalette(QColor(theme.raised), QColor(theme.chrome))
+    for colour, roles in (
+        (theme.base, (role.Base, role.AlternateBase)),
+        (theme.text, (role.WindowText, role.Text, role.ButtonText, role.HighlightedText, role.ToolTipText)),
+        (theme.muted, (role.PlaceholderText,)),
+        (theme.selection, (role.Highlight,)),
+        (theme.accent, (role.Link, role.LinkVisited, role.Accent)),
+    ):
+        for one in roles:
+            palette.setColor(one, QColor(colour))
+    for one in (role.WindowText, role.Text, role.ButtonText):
+        palette.setColor(QPalette.ColorGroup.Disabled, one, QColor(theme.faint))
+    application.setPalette(palette)
+    resources = shipped_dir("resources")
+    sheet = Template((resources / "style.qss").read_text("utf-8"))
+    application.setStyleSheet(sheet.substitute(dataclasses.asdict(theme), icons=(resources / "icons").as_posix()))
+
+
+def image(name: str, colour: str, pixels: int) -> QImage:
+    drawing = (shipped_dir("resources") / "icons" / f"{name}.svg").read_text("utf-8").replace(_STROKE, colour)
+    canvas = QImage(pixels, pixels, QImage.Format.Format_RGBA8888)
+    canvas.fill(Qt.GlobalColor.transparent)
+    painter = QPainter(canvas)
+    QSvgRenderer(QByteArray(drawing.encode())).render(painter)
+    painter.end()
+    return canvas
+
+
+def icon(name: str, theme: Theme, tone: Tone = "muted") -> QIcon:
+    return coloured_icon(name, theme.colour(tone), theme.faint)
+
+
+@functools.cache
+def coloured_icon(name: str, colour: str, disabled: str) -> QIcon:
+    result = QIcon()
+    for pixels in (16, 32, 64):
+        result.addPixmap(QPixmap.fromImage(image(name, colour, pixels)))
+    result.addPixmap(QPixmap.fromImage(image(name, disabled, 32)), QIcon.Mode.Disabled)
+    return result
+
+
+def app_icon() -> QIcon:
+    return QIcon(str(shipped_dir("resources") / "kernel-workbench.svg"))
+
+
+@functools.cache
+def code_family() -> str:
+    installed = set(QFontDatabase.families())
+    fallback = QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont).family()
+    return next((family for family in _CODE_FONTS if family in installed), fallback)
+
+
+def code_font() -> QFont:
+    return QFont(code_family(), QApplication.font().pointSize())
+
+
+def neutral_icon(name: str) -> QIcon:
+    """An icon that needs no change with the theme."""
+    return coloured_icon(name, _STROKE, _STROKE)

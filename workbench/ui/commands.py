@@ -1,0 +1,192 @@
+"""Every command, with its place in the menus and its keys. The palette lists the same actions."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from PySide6.QtGui import QAction, QKeySequence
+from PySide6.QtWidgets import QMenu
+
+from workbench.ui import widgets
+from workbench.ui.editor.code_editor import CodeEditor
+from workbench.ui.problem_menu import ProblemMenu
+from workbench.ui.state import State
+
+if TYPE_CHECKING:
+    from workbench.ui.window import Window
+
+_RUNS = (
+    ("compile", "&Compile", "F7", "Build the candidate and show what the compilers say"),
+    ("check", "&Run Correctness", "F5;Ctrl+Return", "Check the candidate against the reference"),
+    ("bench", "&Benchmark", "F6", "Check the candidate, then time it against the reference"),
+    ("shapes", "Check S&hapes", "F9", "Check odd and tiny sizes, and strided and misaligned inputs"),
+    ("sanitize", "&Sanitize", "F10", "Look for bad accesses and races with compute-sanitizer"),
+)
+
+
+class Commands:
+    def __init__(self, window: "Window") -> None:
+        self._window, self._store = window, window.store
+        self.actions: dict[str, QAction] = {}
+        self.menus = {
+            title.replace("&", ""): window.menuBar().addMenu(title)
+            for title in ("&File", "&Edit", "&Go", "&View", "&Problem", "&Run", "&Help")
+        }
+        self._file(self.menus["File"])
+        self._edit(self.menus["Edit"])
+        self._go(self.menus["Go"])
+        self._view(self.menus["View"])
+        self._problem(self.menus["Problem"])
+        self._run(self.menus["Run"])
+        self._help(self.menus["Help"])
+        self._store.watch(lambda state: (state.job, state.candidate is None), self._enable)
+
+    def _add(self, menu: QMenu, name: str, title: str, keys: str, act: Callable[[], object]) -> QAction:
+        action = self.actions[name] = QAction(title, self._window)
+        action.setShortcuts([QKeySequence(key) for key in keys.split(";") if key])
+        action.triggered.connect(lambda: act())
+        menu.addAction(action)
+        return action
+
+    def _switch(
+        self, menu: QMenu, name: str, title: str, keys: str, get: Callable[[State], bool], put: Callable[[bool], None]
+    ) -> None:
+        action = self._add(menu, name, title, keys, lambda: put(not get(self._store.state)))
+        action.setCheckable(True)
+        self._store.watch(get, lambda state: action.setChecked(get(state)))
+
+    def _setting(self, menu: QMenu, name: str, title: str, keys: str = "") -> None:
+        store = self._store
+        self._switch(
+            menu, name, title, keys, lambda s: getattr(s.settings, name), lambda on: store.set_settings(**{name: on})
+        )
+
+    def _on_text(self, menu: QMenu, name: str, title: str, keys: str, act: Callable[[CodeEditor], object]) -> None:
+        self._add(menu, name, title, keys, lambda: (editor := self._window.focused_editor()) and act(editor))
+
+    def _file(self, menu: QMenu) -> None:
+        window, files, workspace = self._window, self._window.files, self._window.workspace
+        self._add(menu, "open", "&Open…", "Ctrl+O", files.ask_open)
+        self.recent = menu.addMenu("Open &Recent")
+        self.recent.aboutToShow.connect(self._fill_recent)
+        menu.addSeparator()
+        self._add(menu, "save", "&Save", "Ctrl+S", files.save_current)
+        self._add(menu, "save_as", "Save &As…", "Ctrl+Shift+S", lambda: files.save_current(ask_name=True))
+        self._add(menu, "save_all", "Save A&ll", "Ctrl+Alt+S", files.save_all)
+        menu.addSeparator()
+        self._add(menu, "close", "&Close Tab", "Ctrl+W", lambda: workspace.current and files.close(workspace.current))
+        self._add(menu, "quit", "&Quit", "Ctrl+Q", window.close)
+
+    def _fill_recent(self) -> None:
+        self.recent.clear()
+        for name in self._store.state.settings.recent_files:
+            action = self.recent.addAction(widgets.menu_text(name))
+            action.triggered.connect(lambda _=False, name=name: self._window.files.open(Path(name)))
+        if self.recent.isEmpty():
+            self.recent.addAction("Nothing yet").setEnabled(False)
+
+    def _edit(self, menu: QMenu) -> None:
+        find_bar, text = self._window.workspace.find_bar, partial(self._on_text, menu)
+        text("undo", "&Undo", "Ctrl+Z", lambda editor: editor.command("Undo"))
+        text("redo", "&Redo", "Ctrl+Shift+Z;Ctrl+Y", lambda editor: editor.command("Redo"))
+        menu.addSeparator()
+        text("cut", "Cu&t", "Ctrl+X", lambda editor: editor.command("CutAllowLine"))
+        text("copy", "&Copy", "Ctrl+C", lambda editor: editor.command("CopyAllowLine"))
+        text("paste", "&Paste", "Ctrl+V", lambda editor: editor.command("Paste"))
+        menu.addSeparator()
+        self._add(menu, "find", "&Find", "Ctrl+F", lambda: find_bar.summon(False))
+        self._add(menu, "replace", "R&eplace", "Ctrl+H", lambda: find_bar.summon(True))
+        self._add(menu, "find_next", "Find Next", "F3", lambda: find_bar.step(1))
+        self._add(menu, "find_previous", "Find Previous", "Shift+F3", lambda: find_bar.step(-1))
+        menu.addSeparator()
+        text("comment", "Toggle Co&mment", "Ctrl+/", CodeEditor.toggle_comment)
+        lines = partial(self._on_text, menu.addMenu("&Lines"))
+        lines("line_up", "Move Line Up", "Alt+Up", lambda editor: editor.command("MoveSelectedLinesUp"))
+        lines("line_down", "Move Line Down", "Alt+Down", lambda editor: editor.command("MoveSelectedLinesDown"))
+        lines("duplicate", "Duplicate Line", "Ctrl+Shift+D", lambda editor: editor.command("SelectionDuplicate"))
+        lines("delete_line", "Delete Line", "Ctrl+Shift+K", lambda editor: editor.command("LineDelete"))
+        select = partial(self._on_text, menu.addMenu("&Selection"))
+        select("select_all", "Select All", "Ctrl+A", lambda editor: editor.command("SelectAll"))
+        select("next_occurrence", "Add Next Occurrence", "Ctrl+D", lambda editor: editor.select_occurrences(False))
+        select("occurrences", "Select All Occurrences", "Ctrl+Shift+L", lambda editor: editor.select_occurrences(True))
+        select("caret_up", "Add Cursor Above", "Ctrl+Alt+Up;Ctrl+Shift+Up", lambda editor: editor.add_caret(-1))
+        select("caret_down", "Add Cursor Below", "Ctrl+Alt+Down;Ctrl+Shift+Down", lambda editor: editor.add_caret(1))
+
+    def _go(self, menu: QMenu) -> None:
+        window, workspace = self._window, self._window.workspace
+        self._add(menu, "next_diagnostic", "&Next Diagnostic", "F8", lambda: window.navigator.step_diagnostic(1))
+        self._add(
+            menu,
+            "previous_diagnostic",
+            "&Previous Diagnostic",
+            "Shift+F8",
+            lambda: window.navigator.step_diagnostic(-1),
+        )
+        self._on_text(menu, "bracket", "Matching &Bracket", "Ctrl+Shift+\\;Ctrl+|", CodeEditor.go_to_bracket)
+        menu.addSeparator()
+        self._add(menu, "editor", "&Editor", "Ctrl+1", lambda: workspace.with_editor(CodeEditor.setFocus))
+        self._add(menu, "next_tab", "Next Tab", "Ctrl+Tab;Ctrl+PgDown", lambda: workspace.step_tab(1))
+        self._add(menu, "previous_tab", "Previous Tab", "Ctrl+Shift+Tab;Ctrl+PgUp", lambda: workspace.step_tab(-1))
+
+    def _view(self, menu: QMenu) -> None:
+        window, store = self._window, self._store
+        panels = menu.addMenu("&Panels")
+        for key, number in zip(window.docks.docks, (*"1234567890", *[""] * 9), strict=False):
+            reveal = partial(window.docks.reveal, key, focus=True)
+            self._add(panels, f"show_{key}", f"Show {key.capitalize()}", number and f"Alt+{number}", reveal)
+        self._add(menu, "reset_layout", "&Reset Layout", "", window.docks.reset)
+        menu.addSeparator()
+        self._switch(
+            menu,
+            "light",
+            "&Light Theme",
+            "",
+            lambda state: state.settings.theme == "light",
+            lambda on: store.set_settings(theme="light" if on else "dark"),
+        )
+        self._setting(menu, "word_wrap", "&Word Wrap", "Alt+Z")
+        self._add(menu, "zoom_in", "Zoom &In", "Ctrl+=;Ctrl++", lambda: window.zoom(1))
+        self._add(menu, "zoom_out", "Zoom &Out", "Ctrl+-", lambda: window.zoom(-1))
+        self._add(menu, "zoom_reset", "Reset Zoom", "Ctrl+0", lambda: window.zoom(0))
+        menu.addSeparator()
+        text = partial(self._on_text, menu)
+        text(
+            "fold",
+            "Toggle &Fold",
+            "Ctrl+Shift+[;Ctrl+{",
+            lambda editor: editor.toggle_fold(editor.line_at(editor.caret())),
+        )
+        text("fold_all", "Fold All", "Ctrl+K, Ctrl+0", lambda editor: editor.fold_all(True))
+        text("unfold_all", "Unfold All", "Ctrl+K, Ctrl+J", lambda editor: editor.fold_all(False))
+
+    def _problem(self, menu: QMenu) -> None:
+        files = self._window.files
+        self.problems = ProblemMenu(menu, self._store, files)
+        menu.addSeparator()
+        self._add(menu, "open_problem", "&Open Problem…", "Ctrl+Alt+O", files.ask_problem)
+
+    def _run(self, menu: QMenu) -> None:
+        window, store = self._window, self._store
+        for name, title, keys, tip in _RUNS:
+            action = self._add(menu, name, title, keys, partial(window.run, name))  # type: ignore[arg-type]
+            action.setToolTip(f"{tip} ({keys.partition(';')[0]})")
+        self._add(menu, "cancel", "Ca&ncel", "Shift+F5", window.controller.cancel).setToolTip("Stop the run (Shift+F5)")
+        menu.addSeparator()
+        self._switch(
+            menu,
+            "stock_build",
+            "Always Build the Stoc&k Way",
+            "",
+            lambda state: state.options.stock_build,
+            lambda on: store.set_options(stock_build=on),
+        )
+        self._setting(menu, "live_diagnostics", "&Diagnostics as You Type")
+
+    def _help(self, menu: QMenu) -> None:
+        self._add(menu, "environment", "&Environment", "", self._window.show_environment)
+
+    def _enable(self, state: State) -> None:
+        for name, *_ in _RUNS:
+            self.actions[name].setEnabled(state.job is None and state.candidate is not None)
+        self.actions["cancel"].setEnabled(state.job is not None and not state.job.cancelling)

@@ -1,0 +1,90 @@
+"""Where the panels stand."""
+
+import PySide6QtAds as ads
+from PySide6.QtCore import QByteArray
+from PySide6.QtWidgets import QWidget
+
+LAYOUT_VERSION = 1
+
+# A new panel joins one of these groups. Its key is stored in the user's layout.
+_GROUPS = {
+    "problem": ("reference", "sizes", "outline", "folder", "options"),
+    "result": ("heatmap", "verdict", "errors", "shapes"),
+    "output": ("diagnostics", "log", "timings"),
+}
+
+
+class Docks:
+    def __init__(self, parent: QWidget, editor: QWidget, panels: dict[str, QWidget]) -> None:
+        flag = ads.CDockManager.eConfigFlag
+        ads.CDockManager.setConfigFlags(flag.DefaultOpaqueConfig)
+        for option, on in (
+            (flag.DisableStylesheet, True),
+            (flag.ActiveTabHasCloseButton, False),
+            (flag.DockAreaHasUndockButton, False),
+            (flag.DockAreaCloseButtonClosesTab, True),
+            (flag.DockAreaDynamicTabsMenuButtonVisibility, True),
+            (flag.MiddleMouseButtonClosesTab, True),
+            (flag.DisableTabTextEliding, True),
+        ):
+            ads.CDockManager.setConfigFlag(option, on)
+        self.manager = ads.CDockManager(parent)
+        self.docks = {key: self._dock(key, panel) for key, panel in panels.items()}
+        self._centre = self._dock("editor", editor)
+        centre = self.manager.setCentralWidget(self._centre)
+        areas: dict[str, ads.CDockAreaWidget] = {}
+        for group, side, beside in (
+            ("problem", ads.RightDockWidgetArea, lambda: None),
+            ("result", ads.BottomDockWidgetArea, lambda: areas["problem"]),
+            ("output", ads.BottomDockWidgetArea, lambda: centre),
+        ):
+            first, *others = (self.docks[key] for key in _GROUPS[group] if key in self.docks)
+            areas[group] = self.manager.addDockWidget(side, first, beside())
+            for dock in others:
+                self.manager.addDockWidgetTabToArea(dock, areas[group])
+            first.setAsCurrentTab()
+        self._default = self.save()
+
+    def _dock(self, key: str, widget: QWidget) -> ads.CDockWidget:
+        dock = ads.CDockWidget(self.manager, key.capitalize())
+        dock.setObjectName(key)
+        dock.setWidget(widget, ads.CDockWidget.eInsertMode.ForceNoScrollArea)
+        return dock
+
+    def reveal(self, key: str, focus: bool = False) -> None:
+        dock = self.docks[key]
+        if dock.isClosed():
+            dock.toggleView(True)
+        dock.setAsCurrentTab()
+        if focus:
+            dock.activateWindow()
+            widget = dock.widget()
+            widget.setFocus()
+            widget.focusNextChild()
+
+    def bring_forward(self, key: str) -> None:
+        """Like `reveal`, but a panel that the user has closed stays closed."""
+        if not self.docks[key].isClosed():
+            self.docks[key].setAsCurrentTab()
+
+    def is_showing(self, key: str) -> bool:
+        return not self.docks[key].isClosed() and self.docks[key].isCurrentTab()
+
+    def save(self) -> bytes:
+        return bytes(self.manager.saveState(LAYOUT_VERSION).data())
+
+    def restore(self, layout: bytes) -> bool:
+        return bool(self.manager.restoreState(QByteArray(layout), LAYOUT_VERSION))
+
+    def reset(self) -> None:
+        self.restore(self._default)
+        self.share_space()
+
+    def share_space(self) -> None:
+        """Give the default layout its proportions, at the window's present size."""
+        editor, reference = self._centre.dockAreaWidget(), self.docks["reference"].dockAreaWidget()
+        width, height = self.manager.width(), self.manager.height()
+        editor.parentSplitter().parentWidget().setSizes([round(width * 0.575), round(width * 0.425)])
+        below = max(round(height * 0.25), 172)
+        self.manager.setSplitterSizes(editor, [height - below, below])
+        self.manager.setSplitterSizes(reference, [round(height * 0.37), round(height * 0.63)])

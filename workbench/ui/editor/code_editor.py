@@ -1,0 +1,236 @@
+"""A text view that knows its two languages: indentation, comments, brackets, and marks from the compilers."""
+
+import re
+import textwrap
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QKeyEvent
+
+from workbench.core.result import Diagnostic, KernelResources
+from workbench.ui import wording
+from workbench.ui.editor.lexer import Style
+from workbench.ui.editor.scintilla import TextView, byte_length
+
+_PAIRS = {"(": ")", "[": "]", "{": "}"}
+_SEVERITIES = ("error", "warning", "note")
+_MESSAGES_PER_LINE = 3
+_MESSAGE_ROWS = 6
+_ENDS_BLOCK = re.compile(r"\s*(return|pass|break|continue|raise)\b")
+_SHORTCUT_KEYS = Qt.KeyboardModifier.ControlModifier | Qt.KeyboardModifier.AltModifier
+
+
+def leading_space(line: str) -> str:
+    return line[: len(line) - len(line.lstrip(" \t"))]
+
+
+def indent_unit(text: str) -> str:
+    """The step by which a text indents its Python blocks."""
+    steps = Counter(
+        inner[len(outer) :]
+        for outer, inner in re.findall(r"^([ \t]*)(?:def|class) .*:\n(?=([ \t]+)\S)", text, re.MULTILINE)
+    )
+    return next((step for step, _ in steps.most_common() if step in ("\t", "  ", "    ")), "    ")
+
+
+def toggle_comments(lines: Sequence[str], token: str) -> list[str]:
+    filled = [line for line in lines if line.strip()]
+    if filled and all(line.lstrip().startswith(token) for line in filled):
+        return [re.sub(rf"^(\s*){token} ?", r"\1", line) for line in lines]
+    column = min((len(leading_space(line)) for line in filled), default=0)
+    return [f"{line[:column]}{token} {line[column:]}" if line.strip() or not filled else line for line in lines]
+
+
+class CodeEditor(TextView):
+    def __init__(self, cuda_file: bool = False) -> None:
+        super().__init__(cuda_file)
+        self.unit = "    "
+        self.diagnostics: tuple[Diagnostic, ...] = ()
+        self._kernels: tuple[KernelResources, ...] = ()
+        self._marks_moved = False
+        self._wrapped_at = 0
+        self.key_filter = self._key
+        self.edited.connect(self._note_edit)
+        self.resized.connect(self._rewrap)
+
+    def load(self, text: str, read_only: bool = False) -> None:
+        super().load(text, read_only)
+        self.unit = indent_unit(text)
+        self.set_indentation(self.unit == "\t", len(self.unit.expandtabs(4)))
+
+    def set_text(self, text: str) -> None:
+        """Replace everything, as one step that can be undone."""
+        with self.one_undo_step():
+            self.replace(0, self.length(), text)
+
+    def apply_edits(self, edits: Iterable[tuple[int, int, str]]) -> None:
+        """Apply (start, end, text) edits, in character offsets, as one step that can be undone."""
+        text, spans = self.text(), []
+        position = offset = 0
+        for start, end, new in sorted(edits, key=lambda edit: edit[:2]):
+            position += byte_length(text[offset:start])
+            spans.append((position, position + byte_length(text[start:end]), new))
+            offset = start
+        with self.one_undo_step():
+            for span in reversed(spans):
+                self.replace(*span)
+
+    def caret_place(self) -> tuple[int, int]:
+        """The caret's line and column, counted from 1 in characters as diagnostics are."""
+        line = self.line_at(self.caret())
+        return line + 1, len(self.text_between(self.line_span(line)[0], self.caret())) + 1
+
+    def go_to(self, line: int, column: int = 1) -> None:
+        position = self.position_of(line - 1, column - 1)
+        self.reveal(position, position)
+
+    def toggle_comment(self) -> None:
+        blocks: list[range] = []
+        for start, end in self.selections():
+            first, last = self.line_at(start), self.line_at(max(start, end - 1))
+            blocks.append(range(max(first, blocks[-1].stop if blocks else 0), last + 1))
+        with self.one_undo_step():
+            for block in filter(None, blocks):
+                token = "//" if self.context_at(self.line_span(block[0])[0]).cuda else "#"
+                for line, text in zip(block, toggle_comments([self.line_text(n) for n in block], token), strict=True):
+                    self.replace(*self.line_span(line), text)
+
+    def add_caret(self, direction: int) -> None:
+        spans = self.selections()
+        line = self.line_at(spans[-1 if direction > 0 else 0][1]) + direction
+        if 0 <= line < self.line_count():
+            position = self.position_of(line, self.caret_place()[1] - 1)
+            self.select([*spans, (position, position)])
+
+    def go_to_bracket(self) -> None:
+        for position in (self.caret(), self.caret() - 1):
+            if (partner := self.matching_brace(position)) is not None:
+                self.reveal(partner, partner)
+                return
+
+    def show_marks(self, diagnostics: Sequence[Diagnostic], kernels: Sequence[KernelResources]) -> None:
+        if (tuple(diagnostics), tuple(kernels)) == (self.diagnostics, self._kernels) and not self._marks_moved:
+            return
+        self.diagnostics, self._kernels, self._marks_moved = tuple(diagnostics), tuple(kernels), False
+        for severity in _SEVERITIES:
+            self.set_spans(severity, [self.span_of(d) for d in diagnostics if d.severity == severity])
+        self._show_messages()
+        by_line = defaultdict(list)
+        for kernel in kernels:
+            by_line[kernel.line - 1].append(kernel)
+        self.set_notes(
+            {line: (f" {wording.resources(some)} ", any(k.spill_bytes for k in some)) for line, some in by_line.items()}
+        )
+
+    def span_of(self, diagnostic: Diagnostic) -> tuple[int, int]:
+        line = max(0, min(diagnostic.line, self.line_count()) - 1)
+        text = self.line_text(line)
+        first = max(0, min(diagnostic.column, len(text)) - 1)
+        token = re.match(r"\s*(\w+|.)", text[first:])
+        last = (diagnostic.end_column or 0) - 1
+        return self.position_of(line, first), self.position_of(
+            line, last if last > first else first + (token.end() if token else 0)
+        )
+
+    def _note_edit(self) -> None:
+        self._marks_moved = bool(self.diagnostics or self._kernels)
+
+    def _rewrap(self) -> None:
+        if self.diagnostics and not self._marks_moved and self.columns_on_screen() != self._wrapped_at:
+            self._show_messages()
+
+    def _show_messages(self) -> None:
+        self._wrapped_at = self.columns_on_screen()
+        by_line = defaultdict(list)
+        for diagnostic in sorted(self.diagnostics, key=lambda d: _SEVERITIES.index(d.severity)):
+            by_line[max(0, min(diagnostic.line, self.line_count()) - 1)].append(diagnostic)
+        messages: dict[int, tuple[str, str]] = {}
+        for line, some in by_line.items():
+            width = max(self._wrapped_at - len(leading_space(self.line_text(line)).expandtabs(4)) - 3, 30)
+            paragraphs = []
+            for one in some[:_MESSAGES_PER_LINE]:
+                paragraphs += [f"{one.severity}: {one.message}", *([f"hint: {one.hint}"] if one.hint else [])]
+            if len(some) > _MESSAGES_PER_LINE:
+                paragraphs.append(f"and {len(some) - _MESSAGES_PER_LINE} more in Diagnostics")
+            rows = [
+                f" {row} "
+                for paragraph in paragraphs
+                for row in textwrap.wrap(paragraph, width, subsequent_indent="  ", max_lines=_MESSAGE_ROWS)
+            ]
+            messages[line] = (some[0].severity, "\n".join(rows))
+        self.set_messages(messages)
+
+    def _key(self, event: QKeyEvent) -> bool:
+        if self.is_read_only() or event.modifiers() & _SHORTCUT_KEYS:
+            return False
+        if event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
+            if self.suggestion() not in (None, "", self.word_before_caret()):
+                return False
+            self.close_suggestions()
+            self._break_lines()
+            return True
+        spans = self.selections()
+        if len(spans) > 1 or spans[0][0] != spans[0][1]:
+            return False
+        caret, character = spans[0][0], event.text()
+        start, end = self.line_span(self.line_at(caret))
+        before, after = self.text_between(start, caret), self.text_between(caret, end)
+        if event.key() == Qt.Key.Key_Backspace and after and _PAIRS.get(before[-1:]) == after[0]:
+            self.replace(caret - 1, caret + 1, "")
+            return True
+        if character in _PAIRS and after[:1] in ("", " ", ";", ",", *_PAIRS.values()):
+            if before and self.style_at(caret - 1) in (Style.COMMENT, Style.STRING):
+                return False
+            self.replace(caret, caret, character + _PAIRS[character])
+        elif character in _PAIRS.values() and after.startswith(character) and self.matching_brace(caret) is not None:
+            pass
+        elif character == "}" and before.isspace() and self.context_at(caret).cuda:
+            return self._close_block(start, caret)
+        else:
+            return False
+        self.close_suggestions()
+        self.select([(caret + 1, caret + 1)])
+        self.typed.emit(character)
+        return True
+
+    def word_before_caret(self) -> str:
+        before = self.text_between(max(self.line_span(self.line_at(self.caret()))[0], self.caret() - 200), self.caret())
+        return before[len(before) - len(re.split(r"\W", before[::-1], maxsplit=1)[0]) :]
+
+    def _close_block(self, line_start: int, caret: int) -> bool:
+        with self.one_undo_step():
+            self.replace(caret, caret, "}")
+            if (opener := self.matching_brace(caret)) is not None:
+                indent = leading_space(self.line_text(self.line_at(opener)))
+                self.replace(line_start, caret, indent)
+                caret = line_start + len(indent)
+        self.select([(caret + 1, caret + 1)])
+        return True
+
+    def _break_lines(self) -> None:
+        carets, shift = [], 0
+        with self.one_undo_step():
+            for start, end in self.selections():
+                start, end = start + shift, end + shift
+                line_start = self.line_span(self.line_at(start))[0]
+                before = self.text_between(line_start, start)
+                after = self.text_between(end, self.line_span(self.line_at(end))[1])
+                code_end = start
+                while code_end > line_start and self.style_at(code_end - 1) is Style.COMMENT:
+                    code_end -= 1
+                code, indent = self.text_between(line_start, code_end).rstrip(), leading_space(before)
+                context = self.context_at(start)
+                python = not (context.cuda or context.quote)
+                head, tail = "\n" + indent, ""
+                if code[-1:] in _PAIRS or (python and code.endswith(":")):
+                    head += self.unit
+                    tail = "\n" + indent if after and after[0] == _PAIRS.get(code[-1]) else ""
+                elif python and _ENDS_BLOCK.match(code) and not after.strip():
+                    head = head.removesuffix(self.unit)
+                if before.isspace() and not after:
+                    start = line_start  # an empty line keeps no spaces
+                self.replace(start, end, head + tail)
+                carets.append((start + len(head),) * 2)
+                shift += len(head + tail) - (end - start)
+        self.select([(caret, caret) for caret, _ in carets])

@@ -1,0 +1,162 @@
+"""The adapter's second half: Scintilla's margins, styles and key map."""
+
+import ctypes
+import math
+
+from pyside6_scintilla import Scintilla as Sci
+from pyside6_scintilla import ScintillaEdit
+
+from workbench.ui import appearance
+from workbench.ui.editor.lexer import Style
+from workbench.ui.theme import SEVERITY_TONES, Theme
+
+MARK_MARGIN, _NUMBER_MARGIN, _FOLD_MARGIN = range(3)
+MARKERS = {"note": 0, "warning": 1, "error": 2}
+INDICATORS = {"note": 8, "warning": 9, "error": 10, "match": 11}
+MESSAGE_STYLES = {"note": 40, "warning": 41, "error": 42}
+NOTE_STYLE = 43
+_BRACE_INDICATOR = 12
+_FOLD_MARKERS = -(1 << 25)  # bits 25 to 31, as a signed mask
+
+
+def send_bytes(sci: ScintillaEdit, message: int, argument: int, data: bytes) -> None:
+    """The binding takes text only as `str`, which ends at a zero byte. An address has no such limit."""
+    buffer = ctypes.create_string_buffer(data)
+    sci.send(message, argument, ctypes.addressof(buffer))
+
+
+def fold_level(level: int, opens: bool, blank: bool) -> int:
+    flag = Sci.FoldLevel.WhiteFlag if blank else Sci.FoldLevel.HeaderFlag if opens else 0
+    return Sci.FoldLevel.Base + level | flag
+
+
+def configure(sci: ScintillaEdit) -> None:
+    sci.setEOLMode(Sci.EndOfLine.Lf)
+    sci.setPasteConvertEndings(True)
+    sci.setTabWidth(4)
+    sci.setIndent(4)
+    sci.setUseTabs(False)
+    sci.setBackSpaceUnIndents(True)
+    sci.setIndentationGuides(Sci.IndentView.LookBoth)
+    sci.setMultipleSelection(True)
+    sci.setAdditionalSelectionTyping(True)
+    sci.setMultiPaste(Sci.MultiPaste.Each)
+    sci.setScrollWidth(1)
+    sci.setScrollWidthTracking(True)
+    sci.setWrapIndentMode(Sci.WrapIndentMode.Indent)
+    sci.setXCaretPolicy(Sci.CaretPolicy.Slop | Sci.CaretPolicy.Even, 80)
+    sci.setCaretWidth(2)
+    sci.setCaretLineVisibleAlways(False)
+    sci.setExtraAscent(1)
+    sci.setExtraDescent(1)
+    sci.setMouseDwellTime(450)
+    sci.setCommandEvents(False)
+    sci.usePopUp(Sci.PopUp.Never)
+    sci.annotationSetVisible(Sci.AnnotationVisible.Indented)
+    sci.eOLAnnotationSetVisible(Sci.EOLAnnotationVisible.Standard)
+    sci.autoCSetSeparator(ord("\n"))
+    sci.autoCSetIgnoreCase(True)
+    sci.autoCSetOrder(Sci.Ordering.Custom)
+    sci.autoCSetMaxHeight(9)
+    sci.callTipUseStyle(0)
+    sci.callTipSetPosition(True)
+    for key in "DLTU":  # Scintilla's own meanings of these would surprise anyone who comes from another editor
+        for modifiers in (Sci.KeyMod.Ctrl, Sci.KeyMod.Ctrl | Sci.KeyMod.Shift):
+            sci.clearCmdKey(ord(key) | modifiers << 16)
+    for key_code in (Sci.Keys.Add, Sci.Keys.Subtract, Sci.Keys.Divide):
+        sci.clearCmdKey(key_code | Sci.KeyMod.Ctrl << 16)
+
+    sci.setMarginTypeN(MARK_MARGIN, Sci.MarginType.Colour)
+    sci.setMarginMaskN(MARK_MARGIN, sum(1 << marker for marker in MARKERS.values()))
+    sci.setMarginSensitiveN(MARK_MARGIN, True)
+    sci.setMarginTypeN(_NUMBER_MARGIN, Sci.MarginType.Number)
+    sci.setMarginMaskN(_NUMBER_MARGIN, 0)
+    sci.setMarginMaskN(_FOLD_MARGIN, _FOLD_MARKERS)
+    sci.setMarginSensitiveN(_FOLD_MARGIN, True)
+    sci.setAutomaticFold(Sci.AutomaticFold.Show | Sci.AutomaticFold.Click | Sci.AutomaticFold.Change)
+    sci.foldDisplayTextSetStyle(Sci.FoldDisplayTextStyle.Standard)
+    sci.setDefaultFoldDisplayText(" … ")
+    for marker in range(Sci.MarkerOutline.FolderEnd, Sci.MarkerOutline.FolderOpen + 1):
+        sci.markerDefine(marker, Sci.MarkerSymbol.Empty)
+
+
+def apply(sci: ScintillaEdit, theme: Theme, font_size: int, wrap: bool) -> None:
+    common = Sci.StylesCommon
+    sci.styleSetFont(common.Default, appearance.code_family())
+    sci.styleSetSize(common.Default, font_size)
+    _colour(sci, common.Default, theme.text, theme.base)
+    sci.styleClearAll()
+    for style in Style:
+        if style is not Style.PLAIN:
+            sci.styleSetFore(style, _bgr(getattr(theme, style.name.lower())))
+    _colour(sci, common.LineNumber, theme.faint, theme.base)
+    _colour(sci, common.IndentGuide, theme.border, theme.base)
+    _colour(sci, common.CallTip, theme.text, theme.raised)
+    _colour(sci, common.FoldDisplayText, theme.muted, theme.raised)
+    _colour(sci, NOTE_STYLE, theme.accent, theme.wash("accent"))
+    sci.styleSetSize(NOTE_STYLE, font_size - 1)
+    sci.callTipSetForeHlt(_bgr(theme.accent))
+    sci.setWrapMode(Sci.Wrap.Word if wrap else Sci.Wrap.None_)
+
+    element = Sci.Element
+    for colour, elements in (
+        (theme.selection, (element.SelectionBack, element.SelectionAdditionalBack, element.SelectionSecondaryBack)),
+        (theme.selection, (element.SelectionInactiveBack, element.SelectionInactiveAdditionalBack)),
+        (theme.selection, (element.ListSelectedBack,)),
+        (theme.accent, (element.Caret, element.CaretAdditional)),
+        (theme.wash("text", 0.05), (element.CaretLineBack,)),
+        (theme.text, (element.List, element.ListSelected)),
+        (theme.raised, (element.ListBack,)),
+    ):
+        for one in elements:
+            sci.send(Sci.Message.SetElementColour, one, _bgr(colour) | 0xFF << 24)
+
+    height = sci.textHeight(0)
+    for severity, tone in SEVERITY_TONES.items():
+        _colour(sci, MESSAGE_STYLES[severity], theme.colour(tone), theme.wash(tone))
+        sci.indicSetStyle(INDICATORS[severity], Sci.IndicatorStyle.Squiggle)
+        sci.indicSetStrokeWidth(INDICATORS[severity], 130)
+        sci.indicSetFore(INDICATORS[severity], _bgr(theme.colour(tone)))
+        _define_marker(sci, MARKERS[severity], severity, theme.colour(tone), height - 3)
+    for indicator, colour in ((INDICATORS["match"], theme.warn), (_BRACE_INDICATOR, theme.accent)):
+        sci.indicSetStyle(indicator, Sci.IndicatorStyle.StraightBox)
+        sci.indicSetFore(indicator, _bgr(colour))
+        sci.indicSetAlpha(indicator, 50)
+        sci.indicSetOutlineAlpha(indicator, 150)
+    sci.braceHighlightIndicator(True, _BRACE_INDICATOR)
+
+    outline = Sci.MarkerOutline
+    for marker in (outline.FolderOpen, outline.FolderOpenMid):
+        _define_marker(sci, marker, "down", theme.faint, height - 6)
+    for marker in (outline.Folder, outline.FolderEnd):
+        _define_marker(sci, marker, "right", theme.text, height - 6)
+    sci.setMarginBackN(MARK_MARGIN, _bgr(theme.base))
+    sci.setFoldMarginColour(True, _bgr(theme.base))
+    sci.setFoldMarginHiColour(True, _bgr(theme.base))
+    sci.setMarginWidthN(MARK_MARGIN, height + 2)
+    sci.setMarginWidthN(_FOLD_MARGIN, height - 2)
+    fit_line_numbers(sci)
+
+
+def fit_line_numbers(sci: ScintillaEdit) -> None:
+    width = sci.textWidth(Sci.StylesCommon.LineNumber, "9" * max(len(str(sci.lineCount())), 2)) + 6
+    if width != sci.marginWidthN(_NUMBER_MARGIN):
+        sci.setMarginWidthN(_NUMBER_MARGIN, width)
+
+
+def _bgr(colour: str) -> int:
+    return int.from_bytes(bytes.fromhex(colour[1:]), "little")
+
+
+def _colour(sci: ScintillaEdit, style: int, fore: str, back: str) -> None:
+    sci.styleSetFore(style, _bgr(fore))
+    sci.styleSetBack(style, _bgr(back))
+
+
+def _define_marker(sci: ScintillaEdit, marker: int, icon: str, colour: str, points: int) -> None:
+    scale = math.ceil(sci.devicePixelRatioF())
+    picture = appearance.image(icon, colour, points * scale)
+    sci.rGBAImageSetWidth(picture.width())
+    sci.rGBAImageSetHeight(picture.height())
+    sci.rGBAImageSetScale(100 * scale)
+    send_bytes(sci, Sci.Message.MarkerDefineRGBAImage, marker, bytes(picture.constBits()))

@@ -1,0 +1,268 @@
+"""Opening, saving and closing: candidates, problems, and the shipped kernels."""
+
+import contextlib
+import re
+from pathlib import Path
+
+from PySide6.QtCore import QObject, Qt, QTimer, Signal
+from PySide6.QtWidgets import QFileDialog, QMessageBox
+
+from workbench import catalog
+from workbench.core import documents
+from workbench.core.documents import Document, DocumentError
+from workbench.core.request import Source
+from workbench.ui.buffer import Buffer, Stamp, is_cuda_name, stamp_of
+from workbench.ui.state import Problem, State, Store
+from workbench.ui.workspace import Workspace
+
+_DISK_POLL_MS = 700  # polling also sees files that are replaced by a rename, and files on a network
+_RECENT_FILES = 12
+_OPEN_FILTER = "Candidates and sources (*.py *.cu *.cuh *.cpp *.h *.hpp *.md *.txt *.json);;All files (*)"
+
+
+def shipped_problem(name: str) -> Problem:
+    # The folder in its name tells its diagnostics from those of a candidate that is named after it.
+    return Problem(name, Source(f"problems/{name}.py", catalog.problem(name).source.text))
+
+
+def problem_names() -> list[str]:
+    return [problem.name for problem in catalog.problems()]
+
+
+def find_problem(key: str) -> Problem:
+    """Read a shipped problem by name, or any other from its path. Raises DocumentError."""
+    if key in problem_names():
+        return shipped_problem(key)
+    path = Path(key).absolute()
+    if not path.suffix and not path.exists():
+        raise DocumentError(f"There is no problem {key}. Give a file, or one of {', '.join(problem_names())}.")
+    return Problem(path.stem, Source(str(path), documents.read(path).source.text), path)
+
+
+def _defines(text: str, name: str) -> bool:
+    return re.search(rf"^(?:(?:class|def)\s+{name}\b|{name}\s*=)", text, re.MULTILINE) is not None
+
+
+def looks_like_problem(text: str) -> bool:
+    plain = not _defines(text, "ModelNew") and not re.search(r"cpp_extension|triton", text)
+    return plain and _defines(text, "Model") and _defines(text, "get_inputs")
+
+
+class Files(QObject):
+    saved = Signal()  # by the user's own hand, never by a reload
+
+    def __init__(self, store: Store, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self._store, self._workspace = store, workspace
+        self._problem_stamp: tuple[Path | None, Stamp] = (None, None)
+        self._poller = QTimer(self, interval=_DISK_POLL_MS)
+        self._poller.timeout.connect(self.look_at_disk)
+        self._poller.start()
+        workspace.close_requested.connect(self.close)
+        store.watch(lambda state: state.environment and state.gpu is not None, self._suit_starter)
+
+    def stop(self) -> None:
+        self._poller.stop()
+
+    # Shipped kernels
+
+    def choose_problem(self, name: str) -> None:
+        """Open the problem's starter, unless the candidate is still waiting for a problem."""
+        own = self._workspace.candidate
+        if own and own.problem is None:
+            self.open_problem(name)
+            return
+        self.open_starter(name)
+        if own and own.home and own.problem and own.problem.key != name and (starter := self._workspace.current):
+
+            def keep_own() -> None:
+                starter.notices.dismiss("own")
+                if own in self._workspace.buffers:
+                    self._workspace.bring_up(own)
+                    self.open_problem(name)
+                    if not starter.unsaved:
+                        self._workspace.remove(starter)
+
+            note = f"This is the starter. Did you mean to check {own.name} against {name}?"
+            starter.notices.post("own", note, ("Use My File", keep_own), tone="accent")
+
+    def open_starter(self, problem_name: str) -> None:
+        state = self._store.state
+        # The worker takes seconds to answer. Until then the driver's device file is a good guess.
+        gpu = state.gpu is not None if state.environment else Path("/dev/nvidiactl").exists()
+        self.open_kernel(catalog.starter(problem_name, gpu)).is_starter = True
+
+    def open_kernel(self, kernel: catalog.Kernel) -> Buffer:
+        return self.open_copy(kernel.source, shipped_problem(kernel.problem))
+
+    def open_copy(self, source: Source, problem: Problem | None) -> Buffer:
+        """Open text that belongs to no file. It takes the place of a starter that was only looked at."""
+        workspace = self._workspace
+        for buffer in workspace.buffers:
+            if buffer.home is None and buffer.problem == problem and buffer.source == source:
+                workspace.bring_up(buffer)
+                return buffer
+        return self._add(Document(source), None, problem)
+
+    def _add(self, document: Document, path: Path | None, problem: Problem | None) -> Buffer:
+        dossiers = self._store.state.dossiers
+        idle = [
+            buffer
+            for buffer in self._workspace.buffers
+            if buffer.is_starter
+            and not buffer.unsaved
+            and not dossiers[buffer.key].latest
+            and not self._store.state.job
+        ]
+        added = self._workspace.add(document, path, problem)
+        if not added.editor.cuda_file:
+            for buffer in idle:
+                self._workspace.remove(buffer)
+        return added
+
+    def _suit_starter(self, state: State) -> None:
+        buffer = self._workspace.current
+        if buffer and buffer.is_starter and buffer.problem and not buffer.unsaved and not state.job:
+            self.open_starter(buffer.problem.name)
+
+    # The user's files
+
+    def open(self, path: Path, problem: Problem | None = None) -> Buffer | None:
+        workspace, path = self._workspace, path.absolute()
+        workspace.notices.dismiss("open")
+        if buffer := workspace.holding(path):
+            workspace.bring_up(buffer)
+            if problem:
+                workspace.set_problem(problem)
+            return buffer
+        try:
+            document = documents.read(path)
+        except DocumentError as error:
+            workspace.notices.post("open", str(error), tone="bad")
+            return None
+        problem = problem or self._problem_for(path)
+        if document.wrapper:
+            buffer = self._add(Document(Source(f"{path.stem}.py", document.source.text)), None, problem)
+            buffer.wrapper_path = path
+            workspace.publish()
+            note = f"This is the code inside the {document.wrapper} {path.name}. Saving asks for a new file."
+            buffer.notices.post("wrapper", note, tone="accent")
+        else:
+            buffer = self._add(document, path, problem)
+        if looks_like_problem(document.source.text):
+            note = f"{path.name} looks like a problem, not a candidate: it has get_inputs and no ModelNew."
+            buffer.notices.post("role", note, ("Use as the Problem", lambda: self._turn_into_problem(buffer, path)))
+        self._remember(path)
+        return buffer
+
+    def open_problem(self, key: str) -> bool:
+        """Make a shipped problem or a file the one that the candidate is judged against."""
+        notices = self._workspace.notices
+        notices.dismiss("open")
+        try:
+            problem = find_problem(key)
+        except DocumentError as error:
+            notices.post("open", str(error), tone="bad")
+            return False
+        text, path = problem.source.text, problem.path
+        if path and not _defines(text, "get_inputs") and not re.search(r"import\s.*(\*|get_inputs)", text):
+            note = f"{path.name} is not a problem: it has no get_inputs."
+            if _defines(text, "ModelNew"):
+                note += " It has ModelNew, so it looks like a candidate."
+            notices.post("open", note, ("Open as a Candidate", lambda: self.open(path)), tone="bad")
+            return False
+        self._workspace.set_problem(problem)
+        return True
+
+    def _turn_into_problem(self, buffer: Buffer, path: Path) -> None:
+        if self.close(buffer):
+            self.open_problem(str(path))
+
+    def _problem_for(self, path: Path) -> Problem | None:
+        """A candidate that is named after a shipped problem, or lies in its folder, is meant for it."""
+        current = self._store.state.problem
+        if is_cuda_name(path.name) or (current and current.path):
+            return current
+        named = (name for name in problem_names() if name in path.stem or name == path.parent.name)
+        return next(map(shipped_problem, named), current)
+
+    def save(self, buffer: Buffer, ask_name: bool = False) -> bool:
+        path = buffer.path
+        if path is None or ask_name:
+            name, _ = QFileDialog.getSaveFileName(self._workspace, "Save As", str(self._folder() / buffer.name))
+            if not name:
+                return False
+            path = Path(name)
+        elif buffer.changed_on_disk():
+            self._workspace.bring_up(buffer)
+            return False
+        try:
+            other = self._workspace.holding(path)
+            if other not in (None, buffer):
+                raise DocumentError(f"{path.name} is open in another tab. Close that first, or choose another name.")
+            buffer.write(path)
+        except DocumentError as error:
+            self._workspace.bring_up(buffer)
+            buffer.notices.post("save", str(error), ("Save As…", lambda: self.save(buffer, True)), tone="bad")
+            return False
+        self._workspace.publish()
+        self._remember(path)
+        return True
+
+    def save_current(self, ask_name: bool = False) -> None:
+        if self._workspace.current and self.save(self._workspace.current, ask_name):
+            self.saved.emit()
+
+    def save_all(self) -> None:
+        unsaved = [buffer for buffer in self._workspace.buffers if buffer.unsaved]
+        if unsaved and all(self.save(buffer) for buffer in unsaved):
+            self.saved.emit()
+
+    def settle(self, buffer: Buffer) -> bool:
+        """Ask what becomes of unsaved changes. False if the user would rather stay."""
+        if not buffer.unsaved:
+            return True
+        self._workspace.bring_up(buffer)
+        button = QMessageBox.StandardButton
+        box = QMessageBox(QMessageBox.Icon.NoIcon, "Unsaved Changes", "", parent=self._workspace)
+        box.setTextFormat(Qt.TextFormat.PlainText)
+        box.setText(f"Save the changes to {buffer.name}?")
+        box.setStandardButtons(button.Save | button.Discard | button.Cancel)
+        box.setDefaultButton(button.Save)
+        answer = box.exec()
+        box.deleteLater()
+        return self.save(buffer) if answer == button.Save else answer == button.Discard
+
+    def close(self, buffer: Buffer) -> bool:
+        if closing := self.settle(buffer):
+            self._workspace.remove(buffer)
+        return closing
+
+    def ask_open(self) -> None:
+        for name in QFileDialog.getOpenFileNames(self._workspace, "Open", str(self._folder()), _OPEN_FILTER)[0]:
+            self.open(Path(name))
+
+    def ask_problem(self) -> None:
+        if name := QFileDialog.getOpenFileName(self._workspace, "Open Problem", str(self._folder()), "*.py;;*")[0]:
+            self.open_problem(name)
+
+    def ask_folder(self) -> None:
+        if name := QFileDialog.getExistingDirectory(self._workspace, "Open Folder of Problems", str(self._folder())):
+            self._store.update(folder=Path(name))
+
+    def look_at_disk(self) -> None:
+        for buffer in self._workspace.buffers:
+            buffer.look_at_disk()
+        problem = self._store.state.problem
+        if problem and problem.path and (stamp := (problem.path, stamp_of(problem.path))) != self._problem_stamp:
+            self._problem_stamp = stamp
+            with contextlib.suppress(DocumentError):  # in mid-save, or gone: the text that was read still serves
+                self._workspace.set_problem(find_problem(problem.key))
+
+    def _folder(self) -> Path:
+        current = self._workspace.current
+        return current.home.parent if current and current.home else Path.cwd()
+
+    def _remember(self, path: Path) -> None:
+        others = (name for name in self._store.state.settings.recent_files if name != str(path))
+        self._store.set_settings(recent_files=(str(path), *others)[:_RECENT_FILES])

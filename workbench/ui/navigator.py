@@ -1,0 +1,39 @@
+"""Takes the user to a place in the code."""
+
+from workbench.core.result import Diagnostic
+from workbench.ui.docks import Docks
+from workbench.ui.editor.code_editor import CodeEditor
+from workbench.ui.files import Files
+from workbench.ui.state import CANDIDATE, Store
+from workbench.ui.workspace import Workspace
+
+
+class Navigator:
+    def __init__(self, store: Store, workspace: Workspace, files: Files, docks: Docks, reference: CodeEditor) -> None:
+        self._store, self._workspace, self._files = store, workspace, files
+        self._docks, self._reference = docks, reference
+
+    def show(self, diagnostic: Diagnostic, take_focus: bool = True) -> None:
+        problem, buffer = self._store.state.problem, self._workspace.candidate
+        if problem and diagnostic.file == problem.source.name:
+            self._docks.reveal("reference")
+            self._reference.go_to(diagnostic.line, diagnostic.column)
+            return
+        if diagnostic.file != CANDIDATE:
+            buffer = self._files.open(buffer.home.parent / diagnostic.file) if buffer and buffer.home else None
+        if buffer:
+            if take_focus:
+                self._workspace.bring_up(buffer)
+            buffer.editor.go_to(diagnostic.line, diagnostic.column)
+
+    def step_diagnostic(self, direction: int) -> None:
+        self._workspace.publish()
+        ordered = sorted(self._store.state.dossier.marks.diagnostics, key=_place, reverse=direction < 0)
+        if ordered and (current := self._workspace.current):
+            here = (self._workspace.mark_name(current) or CANDIDATE, *current.editor.caret_place())
+            beyond = (d for d in ordered if (_place(d) > here if direction > 0 else _place(d) < here))
+            self.show(next(beyond, ordered[0]))
+
+
+def _place(diagnostic: Diagnostic) -> tuple[str, int, int]:
+    return diagnostic.file, diagnostic.line, diagnostic.column

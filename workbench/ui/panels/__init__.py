@@ -1,0 +1,1 @@
+"""Panels render the state and report what the user asked for. They never call each other."""

@@ -1,0 +1,145 @@
+"""The verdict, large, across the window; while a job runs, its stage and time."""
+
+import time
+
+from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtWidgets import QFrame, QProgressBar, QPushButton, QVBoxLayout
+
+from workbench.core.result import Result
+from workbench.ui import appearance, widgets, wording
+from workbench.ui.state import Outcome, State, Store
+from workbench.ui.wording import Headline
+
+
+class Banner(QFrame):
+    run_requested = Signal(str)
+
+    def __init__(self, store: Store) -> None:
+        super().__init__()
+        self.setObjectName("banner")
+        self._store = store
+        self._picture = widgets.label()
+        self.headline, self.figure = widgets.label(), widgets.label()
+        for big, points in ((self.headline, 1.8), (self.figure, 1.25)):
+            font = big.font()
+            font.setPointSizeF(font.pointSizeF() * points)
+            font.setBold(True)
+            big.setFont(font)
+        self.summary, self.detail = widgets.ElidedLabel(), widgets.ElidedLabel(muted=True)
+        self.stale = widgets.label("Out of date")
+        self.stale.setObjectName("stale")
+        self.stale.setToolTip("The file or the problem has changed since this run.")
+        self.offer = QPushButton("Sanitize")
+        self.offer.setToolTip("Run compute-sanitizer to find the line that made the illegal access")
+        self.offer.clicked.connect(lambda: self.run_requested.emit("sanitize"))
+        self._progress = QProgressBar(textVisible=False)
+        self._progress.setFixedHeight(2)
+        lines = QVBoxLayout()
+        lines.setSpacing(1)
+        lines.setAlignment(Qt.AlignmentFlag.AlignVCenter)
+        lines.addWidget(self.summary)
+        lines.addWidget(self.detail)
+        layout = widgets.row(self._picture, self.headline, margins=(12, 4, 14, 2), spacing=10)
+        layout.addSpacing(6)
+        layout.addLayout(lines, 1)
+        for widget in (self.stale, self.offer, self.figure):
+            layout.addWidget(widget, 0, Qt.AlignmentFlag.AlignVCenter)
+        widgets.column(self, layout, self._progress)
+        self.setFixedHeight(self.fontMetrics().height() * 2 + 20)
+        self._clock = QTimer(self, interval=100)
+        self._clock.timeout.connect(self._tick)
+        self._look: object = None
+        store.watch(
+            lambda state: (
+                state.job,
+                state.dossier.latest,
+                state.out_of_date(state.dossier.latest),
+                state.theme,
+                state.environment,
+                (state.candidate is None, state.problem is None),
+            ),
+            self._render,
+        )
+
+    def _render(self, state: State) -> None:
+        outcome = None if state.job else state.dossier.latest
+        stale = state.out_of_date(outcome)
+        result = outcome.result if outcome else None
+        self.stale.setVisible(stale)
+        self.offer.setVisible(bool(result and result.action != "sanitize" and _has_illegal_address(result)))
+        self.figure.setText(_figure(state.dossier.latest, bool(state.job)))
+        self._progress.setRange(0, 0 if state.job and state.job.stage.fraction is None else 100)
+        self._progress.setValue(round(100 * (state.job.stage.fraction or 0)) if state.job else 0)
+        if job := state.job:
+            headline = Headline(
+                "Cancelling" if job.cancelling else wording.ACTION_PROGRESS[job.action], "busy", "accent"
+            )
+            self.summary.setText(job.stage.text)
+            self._tick()
+            self._clock.start()
+        elif result:
+            headline = wording.headline(result)
+            self.summary.setText(result.summary)
+            self.detail.setText(_detail(result))
+        else:
+            headline = Headline("Ready", "chip", "muted")
+            ready = "Run Correctness (F5) builds the kernel and checks it against the reference."
+            ready = ready if state.problem else "Choose the problem to check this file against."
+            self.summary.setText(ready if state.candidate else "Choose a problem, or open a candidate.")
+            self.detail.setText(_device_note(state))
+        if not state.job:
+            self._clock.stop()
+        self.headline.setText(headline.text)
+        self._paint(state, headline, stale)
+
+    def _paint(self, state: State, headline: Headline, stale: bool) -> None:
+        theme, tone = state.theme, "muted" if stale else headline.tone
+        if self._look == (look := (theme, tone, headline.icon)):
+            return
+        self._look = look
+        colour = theme.colour(tone)
+        self._picture.setPixmap(appearance.icon(headline.icon, theme, tone).pixmap(28))
+        self.headline.setStyleSheet(f"color: {colour}")
+        ground = theme.base if tone == "muted" else theme.wash(tone, 0.14)
+        self.setStyleSheet(
+            f"#banner {{ background: {ground}; border-left: 4px solid {colour}; }}"
+            f"#stale {{ color: {theme.warn}; border: 1px solid {theme.warn}; border-radius: 4px; padding: 2px 4px; }}"
+        )
+
+    def _tick(self) -> None:
+        if job := self._store.state.job:
+            self.detail.setText(f"{time.monotonic() - job.started:.1f} s")
+
+
+def _has_illegal_address(result: Result) -> bool:
+    return any(finding.code == "illegal_address" for finding in result.findings)
+
+
+def _figure(outcome: Outcome | None, busy: bool) -> str:
+    if outcome is None or (busy and not outcome.interim):
+        return ""
+    speed = wording.speed_against(outcome.result) or ""
+    return f"{speed}, but wrong" if speed and outcome.result.status == "incorrect" else speed
+
+
+def _detail(result: Result) -> str:
+    warnings = sum(finding.severity == "warning" for finding in result.findings)
+    parts = [
+        wording.ACTION_TITLES[result.action],
+        f"{wording.counted(warnings, 'warning')} in Verdict" if warnings else "",
+        result.device_name or result.device,
+        f"{result.size} size" if result.size else "",
+        f"{result.elapsed_s:.1f} s",
+        *(wording.build(build) + (f" ({build.note})" if build.note else "") for build in result.builds),
+    ]
+    return "  ·  ".join(filter(None, parts))
+
+
+def _device_note(state: State) -> str:
+    if state.environment is None:
+        return "Starting the worker…"
+    if missing := [component.name for component in state.environment.components if component.state == "missing"]:
+        return f"Missing: {', '.join(missing)}. Help → Environment says what to do."
+    if not state.environment.gpus:
+        return "No GPU here: Compile still builds CUDA, and the C++ kernels run on the CPU."
+    return ", ".join(f"{gpu.name} ({gpu.arch})" for gpu in state.environment.gpus)

@@ -1,0 +1,20 @@
+"""The line above a panel's content, which also says when the content is out of date."""
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QLabel
+
+from workbench.ui.state import Outcome, State
+from workbench.ui.theme import Tone
+
+
+class Caption(QLabel):
+    def __init__(self) -> None:
+        super().__init__(wordWrap=True, textFormat=Qt.TextFormat.PlainText)
+        self.setContentsMargins(10, 5, 10, 1)
+
+    def say(self, state: State, outcome: Outcome, text: str, tone: Tone = "muted") -> None:
+        if state.out_of_date(outcome):
+            text, tone = f"Out of date. {text}", "warn"
+        self.setText(text)
+        if (sheet := f"color: {state.theme.colour(tone)}") != self.styleSheet():
+            self.setStyleSheet(sheet)

@@ -1,0 +1,67 @@
+"""The list of diagnostics. A click goes to the place."""
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QColor
+from PySide6.QtWidgets import QHeaderView, QTreeWidgetItem
+
+from workbench.core.result import Diagnostic
+from workbench.ui import appearance, widgets
+from workbench.ui.state import CANDIDATE, State, Store
+from workbench.ui.theme import SEVERITY_TONES
+
+_SHOWN = 500
+
+
+class DiagnosticsPanel(widgets.Panel):
+    chosen = Signal(object)  # the Diagnostic
+    titled = Signal(str)
+
+    def __init__(self, store: Store) -> None:
+        super().__init__("list")
+        self._diagnostics: tuple[Diagnostic, ...] = ()
+        self.table = widgets.Table("Message", "Place", "From")
+        self.table.setHeaderHidden(True)
+        self.table.setUniformRowHeights(False)
+        self.table.setWordWrap(True)
+        header = self.table.header()
+        header.setStretchLastSection(False)
+        header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+        header.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
+        header.sectionResized.connect(self.table.scheduleDelayedItemsLayout)
+        self.table.itemClicked.connect(self._choose)
+        self.table.itemActivated.connect(self._choose)
+        widgets.column(self.content, self.table)
+        store.watch(
+            lambda state: (
+                state.dossier.marks.diagnostics,
+                state.theme,
+                state.candidate and state.candidate.source.name,
+                bool(state.dossier.marks.texts),
+            ),
+            self._render,
+        )
+
+    def _render(self, state: State) -> None:
+        self._diagnostics = diagnostics = state.dossier.marks.diagnostics
+        self.titled.emit(f"Diagnostics ({len(diagnostics)})" if diagnostics else "Diagnostics")
+        self.table.clear()
+        if not diagnostics or state.candidate is None:
+            seen = bool(state.dossier.marks.texts)
+            self.show_hint("No errors or warnings." if seen else "Errors and warnings appear here after Compile (F7).")
+            return
+        for number, one in enumerate(diagnostics[:_SHOWN]):
+            file = state.candidate.source.name if one.file == CANDIDATE else one.file.rpartition("/")[2]
+            item = self.table.add(one.message, f"{file}:{one.line}:{one.column}", one.tool, data=number)
+            item.setIcon(0, appearance.icon(one.severity, state.theme, SEVERITY_TONES[one.severity]))
+            for column in (1, 2):
+                item.setForeground(column, QColor(state.theme.muted))
+            if one.hint:
+                hint = self.table.add(one.hint, data=number)
+                hint.setIcon(0, appearance.icon("fix", state.theme))
+                hint.setForeground(0, QColor(state.theme.muted))
+        if len(diagnostics) > _SHOWN:
+            self.table.add(f"and {len(diagnostics) - _SHOWN:,} more; the log has them all", data=_SHOWN)
+        self.show_content()
+
+    def _choose(self, item: QTreeWidgetItem) -> None:
+        self.chosen.emit(self._diagnostics[item.data(0, Qt.ItemDataRole.UserRole)])

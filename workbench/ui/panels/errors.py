@@ -1,0 +1,67 @@
+"""The worst elements of an output, and the histogram of all."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QTreeWidgetItem
+
+from workbench.core.report import Element
+from workbench.ui import appearance, widgets, wording
+from workbench.ui.panels.caption import Caption
+from workbench.ui.state import Focus, State, Store
+
+if TYPE_CHECKING:
+    from workbench.ui.plots.error_histogram import ErrorHistogram
+
+
+class ErrorsPanel(widgets.Panel):
+    chosen = Signal(object)  # the Focus
+
+    def __init__(self, store: Store) -> None:
+        super().__init__("target")
+        self._output = 0
+        self._worst: tuple[Element, ...] = ()
+        self.caption = Caption()
+        self.outputs = widgets.combo("Output")
+        self.outputs.activated.connect(lambda index: store.update(output=index))
+        self.table = widgets.Table("Index", "Reference", "Candidate", "Error", "Of the bound")
+        self.table.itemClicked.connect(self._choose)
+        self.table.itemActivated.connect(self._choose)
+        top = widgets.row(self.caption, self.outputs, margins=(0, 2, 8, 0))
+        top.setStretch(0, 1)
+        self._layout = widgets.column(self.content, top, self.table)
+        self._layout.setStretch(1, 1)
+        store.watch(lambda s: (s.dossier.check, s.out_of_date(s.dossier.check), s.output, s.theme), self._render)
+
+    @cached_property
+    def figure(self) -> "ErrorHistogram":
+        from workbench.ui.plots.error_histogram import ErrorHistogram
+
+        figure = ErrorHistogram()
+        self._layout.addWidget(figure, 1)
+        return figure
+
+    def _render(self, state: State) -> None:
+        outcome = state.dossier.check
+        report = outcome.result.check if outcome else None
+        self.table.clear()
+        if outcome is None or report is None or not report.outputs:
+            self.show_hint("Run Correctness (F5) lists the worst elements and charts the error of all.")
+            return
+        self._output = min(state.output, len(report.outputs) - 1)
+        output = report.outputs[self._output]
+        widgets.fill(self.outputs, [(one.name, place) for place, one in enumerate(report.outputs)], self._output)
+        self.outputs.setVisible(len(report.outputs) > 1)
+        self._worst = output.worst
+        for place, element in enumerate(output.worst):
+            item = self.table.add(wording.index(element.index), *wording.element_cells(element), data=place)
+            if element.unwritten or not element.over_bound <= 1:
+                item.setIcon(0, appearance.icon("error", state.theme, "bad"))
+        self.table.fit_columns()
+        self.caption.say(state, outcome, f"The worst elements of {output.name}. Choose one to see it in the heatmap.")
+        self.figure.draw(output.histogram, state.theme)
+        self.show_content()
+
+    def _choose(self, item: QTreeWidgetItem) -> None:
+        self.chosen.emit(Focus(self._output, self._worst[item.data(0, Qt.ItemDataRole.UserRole)].index))

@@ -1,0 +1,242 @@
+"""Where the error is. The tensors stay in the worker; this panel fetches the tiles that fit its pixels."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from msgspec import structs
+from PySide6.QtCore import QSignalBlocker, Qt, QTimer
+from PySide6.QtWidgets import QCheckBox, QSpinBox, QWidget
+
+from workbench.core.report import CheckReport
+from workbench.core.tiles import NOT_FINITE, UNWRITTEN, Tile, TileQuery
+from workbench.ui import appearance, heat, widgets, wording
+from workbench.ui.panels.caption import Caption
+from workbench.ui.state import Focus, State, Store
+from workbench.ui.tasks import Tasks
+
+if TYPE_CHECKING:
+    from workbench.ui.plots.heat_figure import HeatFigure
+
+_SETTLE_MS = 15
+_HELP = "Point at a cell for its values. Scroll to zoom, drag to pan."
+_GONE = "The worker no longer holds these outputs. Run Correctness again to look closer."
+
+
+class HeatmapPanel(widgets.Panel):
+    def __init__(self, store: Store, tasks: Tasks, fetch: Callable[[TileQuery], Tile | None]) -> None:
+        super().__init__("heatmap")
+        self._store, self._tasks, self._fetch = store, tasks, fetch
+        self._report: CheckReport | None = None
+        self._output = 0
+        self.view: heat.View | None = None
+        self.coarse: tuple[TileQuery, Tile] | None = None
+        self.fine: tuple[TileQuery, Tile] | None = None
+        self._fetching = False
+        self._refused: TileQuery | None = None
+        self._timer = QTimer(self, singleShot=True, interval=_SETTLE_MS)
+        self._timer.timeout.connect(self._fetch_next)
+
+        self.caption = Caption()
+        self.outputs = widgets.combo("Output")
+        self.quantity = widgets.combo("What to show", [(title, key) for key, title in heat.QUANTITIES.items()])
+        self.log = QCheckBox("Log")
+        self.worst = widgets.tool_button("Worst", "Jump to the worst element", "target")
+        self.whole = widgets.tool_button("All", "Show the whole output again", "fit")
+        self.rows, self.columns = widgets.combo("Axis on the rows"), widgets.combo("Axis on the columns")
+        self.slicers: dict[int, QSpinBox] = {}
+        self._slicer_row = widgets.row(margins=(0, 0, 0, 0), spacing=4)
+        self.readout = widgets.ElidedLabel(muted=True)
+        self.legend = widgets.label()
+        self.legend.setTextFormat(Qt.TextFormat.RichText)
+        self.scalars = widgets.Table("Output", "Reference", "Candidate", "Error", "Of the bound")
+        self._picture = QWidget()
+        axes = widgets.row(self.rows, self.columns, margins=(8, 2, 8, 0), spacing=4)
+        axes.addLayout(self._slicer_row)
+        axes.addStretch()
+        footer = widgets.row(self.readout, self.legend, margins=(10, 0, 8, 4))
+        footer.setStretch(0, 1)
+        self._picture_layout = widgets.column(self._picture, axes, footer)
+        self._controls = (self.quantity, self.log, self.worst, self.whole)
+        top = widgets.row(self.outputs, self.quantity, self.log, None, self.worst, self.whole, margins=(8, 4, 8, 1))
+        layout = widgets.column(self.content, self.caption, top, self._picture, self.scalars)
+        layout.setStretch(2, 1)
+        layout.setStretch(3, 1)
+
+        self.outputs.activated.connect(lambda index: store.update(output=index))
+        self.quantity.activated.connect(lambda: self._look(self.view, keep_zoom=True))
+        self.log.toggled.connect(self._draw)
+        self.worst.clicked.connect(self.jump_to_worst)
+        self.whole.clicked.connect(lambda: self._look(self.view and replace(self.view, slices={})))
+        self.rows.activated.connect(lambda: self._look(self.view and self.view.with_rows(self.rows.currentData())))
+        self.columns.activated.connect(lambda i: self._look(self.view and self.view.with_columns(i)))
+        store.watch(lambda s: (s.dossier.check, s.output, s.theme), self._render)
+        store.watch(lambda s: (s.dossier.check, s.output, s.theme, s.out_of_date(s.dossier.check)), self._caption)
+        store.watch(lambda state: state.focus, self._jump)
+        store.watch(lambda state: state.job is None, self._retry)
+
+    @cached_property
+    def figure(self) -> "HeatFigure":
+        from workbench.ui.plots.heat_figure import HeatFigure
+
+        figure = HeatFigure()
+        figure.moved.connect(self._schedule)
+        figure.pointed.connect(self._describe)
+        self._picture_layout.insertWidget(1, figure, 1)
+        return figure
+
+    @property
+    def settled(self) -> bool:
+        """Whether the picture has every tile that it is going to get."""
+        return not self._fetching and not self._timer.isActive()
+
+    def jump_to_worst(self) -> None:
+        if self._report and (worst := self._report.outputs[self._output].worst):
+            self._store.update(focus=Focus(self._output, worst[0].index))
+
+    def _render(self, state: State) -> None:
+        outcome = state.dossier.check
+        report = outcome.result.check if outcome else None
+        if report is None or not report.outputs:
+            self._report = self.view = self.coarse = self.fine = None
+            self.show_hint("Run Correctness (F5) maps where the candidate differs from the reference.")
+            return
+        number = min(state.output, len(report.outputs) - 1)
+        output = report.outputs[number]
+        if not self._report or (self._report.token, self._output) != (report.token, number):
+            self.coarse = self.fine = None
+        self._report, self._output = report, number
+        names = [(("✗ " if one.wrong else "") + one.name, place) for place, one in enumerate(report.outputs)]
+        widgets.fill(self.outputs, names, number)
+        pictured = math.prod(output.shape) > 1
+        self.outputs.setVisible(len(names) > 1 and any(math.prod(one.shape) > 1 for one in report.outputs))
+        for widget in (self._picture, *self._controls):
+            widget.setVisible(pictured)
+        self.scalars.setVisible(not pictured)
+        self.show_content()
+        if not pictured:
+            self.view = None
+            self._list_scalars(state, report)
+            return
+        keys = ((output.not_finite, NOT_FINITE, "NaN or infinite"), (output.unwritten, UNWRITTEN, "unwritten"))
+        swatches = (f"<span style='color:{heat.FLAG_COLOURS[flag]}'>■</span> {name}" for n, flag, name in keys if n)
+        self.legend.setText("&nbsp; ".join(swatches))
+        self.figure.set_theme(state.theme)
+        same = self.view is not None and self.view.shape == output.shape
+        self._look(self.view if same else heat.View.default(output.shape), keep_zoom=same)
+        self._draw()
+
+    def _caption(self, state: State) -> None:
+        if self._report and (outcome := state.dossier.check):
+            output = self._report.outputs[self._output]
+            if output.wrong:
+                text = f"Wrong: {wording.wrong_elements(output)}. {output.pattern or ''}"
+            else:
+                text = f"All within the bound; the worst error is {wording.number(output.over_bound, 2)}× of it."
+            self.caption.say(state, outcome, text, "bad" if output.wrong else "muted")
+
+    def _list_scalars(self, state: State, report: CheckReport) -> None:
+        self.scalars.clear()
+        for output in report.outputs:
+            if math.prod(output.shape) == 1 and output.worst:
+                one = output.worst[0]
+                item = self.scalars.add(output.name, *wording.element_cells(one))
+                icon, tone = ("error", "bad") if output.wrong else ("passed", "good")
+                item.setIcon(0, appearance.icon(icon, state.theme, tone))  # type: ignore[arg-type]
+        self.scalars.fit_columns()
+
+    def _look(self, view: heat.View | None, keep_zoom: bool = False) -> None:
+        if view is None:
+            return
+        self.view, self._refused = view, None
+        axes = [(f"axis {axis} ({length:,})", axis) for axis, length in enumerate(view.shape)]
+        widgets.fill(self.rows, [(f"↕ {text}", axis) for text, axis in axes], view.row_axis)
+        widgets.fill(self.columns, [(f"↔ {text}", axis) for text, axis in axes], view.column_axis)
+        self.rows.setVisible(view.row_axis is not None)
+        self.columns.setVisible(view.row_axis is not None)
+        for axis in range(len(self.slicers), len(view.shape)):
+            box = self.slicers[axis] = QSpinBox(minimum=-1)
+            box.setKeyboardTracking(False)
+            box.setPrefix(f"axis {axis}: ")
+            box.setSpecialValueText(f"axis {axis}: max")
+            box.setToolTip(f"One slice of axis {axis}, or the worst element along it")
+            box.valueChanged.connect(lambda index, axis=axis: self._slice(axis, index))
+            self._slicer_row.addWidget(box)
+        for axis, box in self.slicers.items():
+            box.setVisible(axis in view.hidden_axes)
+            with QSignalBlocker(box):
+                box.setMaximum(view.shape[axis] - 1 if axis in view.hidden_axes else 0)
+                box.setValue(view.slices.get(axis, -1))
+        self.readout.setText(_HELP)
+        self.figure.set_view(view, self.quantity.currentData(), keep_zoom)
+        self._schedule()
+
+    def _slice(self, axis: int, index: int) -> None:
+        self.figure.outline(None)
+        self._look(self.view and self.view.with_slice(axis, index if index >= 0 else None), keep_zoom=True)
+
+    def _jump(self, state: State) -> None:
+        if state.focus and self.view and state.focus.output == self._output:
+            self._look(self.view.through(state.focus.index), keep_zoom=True)
+            self.figure.close_in(*self.view.cell_of(state.focus.index))
+
+    def _retry(self, state: State) -> None:
+        if state.job is None:
+            self._refused = None
+            self._schedule()
+
+    def _schedule(self) -> None:
+        if not self._timer.isActive():
+            self._timer.start()
+
+    def _fetch_next(self) -> None:
+        """One tile at a time, and always the one that is wanted now: a fast wheel skips those in between."""
+        view, report = self.view, self._report
+        if self._fetching or view is None or report is None:
+            return
+        common = (report.token, self._output, self.quantity.currentData(), self.figure.cells_that_fit())
+        query, is_fine = view.query(*common, None), False
+        if self.coarse and self.coarse[0] == query:
+            window, tile = self.figure.window_in_view(), self.coarse[1]
+            if window == ((0, view.height), (0, view.width)) or tile.row_step == tile.column_step == 1:
+                if self.fine:
+                    self.fine = None
+                    self._draw()
+                return
+            query, is_fine = view.query(*common, window), True
+        if query == self._refused or (self.fine and self.fine[0] == query):
+            return
+
+        def arrived(tile: Tile | None, cause: str = _GONE) -> None:
+            self._fetching = False
+            if self._report and (self._report.token, self._output) == (query.token, query.output):
+                if tile is None:
+                    self._refuse(query, is_fine, cause)
+                else:
+                    self.coarse, self.fine = (self.coarse, (query, tile)) if is_fine else ((query, tile), None)
+                    self._draw()
+            self._fetch_next()
+
+        self._fetching = True
+        self._tasks.call(lambda: self._fetch(query), arrived, lambda error: arrived(None, f"No picture: {error}"))
+
+    def _refuse(self, query: TileQuery, is_fine: bool, cause: str) -> None:
+        self._refused = query
+        held = self.coarse and structs.replace(self.coarse[0], max_rows=query.max_rows, max_columns=query.max_columns)
+        if not is_fine and held != query:  # what is drawn is another view than the controls name
+            self.coarse = self.fine = None
+            self._draw()
+        self.readout.setText("The picture returns when the run has ended." if self._store.state.job else cause)
+
+    def _draw(self) -> None:
+        if self.view:
+            coarse, fine = (held[1] if held else None for held in (self.coarse, self.fine))
+            self.figure.draw(coarse, fine, self.quantity.currentData(), self.log.isChecked())
+
+    def _describe(self, row: int, column: int) -> None:
+        if self.view and self.coarse:
+            tiles = (held[1] for held in (self.fine, self.coarse) if held and row >= 0)
+            texts = (heat.describe_cell(tile, self.view, self.quantity.currentData(), row, column) for tile in tiles)
+            self.readout.setText(next(filter(None, texts), _GONE if self._refused else _HELP))

@@ -1,0 +1,136 @@
+"""The problem: its source, read-only, and its sizes and shapes."""
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QColor
+from PySide6.QtWidgets import QFormLayout, QLineEdit, QPushButton, QScrollArea, QSplitter, QWidget
+
+from workbench.core import sizes
+from workbench.ui import widgets, wording
+from workbench.ui.editor.code_editor import CodeEditor
+from workbench.ui.state import State, Store
+
+_NO_PROBLEM = "Choose a problem from the Problem menu, or open one from a file."
+
+
+class ReferencePanel(widgets.Panel):
+    def __init__(self, store: Store) -> None:
+        super().__init__("reference")
+        self.view = CodeEditor()
+        self.view.setAccessibleName("Reference")
+        self.flow = widgets.ElidedLabel(muted=True)
+        widgets.column(self.content, self.view, widgets.row(self.flow, margins=(10, 3, 8, 4))).setStretch(0, 1)
+        self.content.setFocusProxy(self.view)
+        store.watch(lambda state: state.settings, self._restyle)
+        store.watch(lambda state: state.problem, self._render)
+        store.watch(lambda state: (state.problem, state.dossier.marks.diagnostics), self._mark)
+        store.watch(lambda state: state.tensors.get(state.sizes_key), self._render_flow)
+
+    def _restyle(self, state: State) -> None:
+        self.view.set_look(state.theme, state.settings.font_size - 1, state.settings.word_wrap)
+
+    def _render(self, state: State) -> None:
+        if state.problem is None:
+            self.show_hint(_NO_PROBLEM)
+            return
+        text = state.problem.source.text
+        self.view.load(text, read_only=True)
+        self.view.scroll_to(text.count("\n", 0, max(text.find("    def forward"), 0)))
+        self.show_content()
+
+    def _mark(self, state: State) -> None:
+        name = state.problem and state.problem.source.name
+        self.view.show_marks([d for d in state.dossier.marks.diagnostics if d.file == name], ())
+
+    def _render_flow(self, state: State) -> None:
+        tensors = state.tensors.get(state.sizes_key, ())
+        sides = [",  ".join(wording.shape(t.shape) for t in tensors if t.role == role) for role in ("input", "output")]
+        self.flow.setText("   →   ".join(sides) if tensors else "")
+
+
+class SizesPanel(widgets.Panel):
+    def __init__(self, store: Store) -> None:
+        super().__init__("shapes")
+        self._store = store
+        self.fields: dict[str, QLineEdit] = {}
+        self.table = widgets.Table("Tensor", "Shape", "Type")
+        self.shapes = widgets.Panel("shapes")
+        widgets.column(self.shapes.content, self.table)
+        self.reset = QPushButton("Reset")
+        self.reset.clicked.connect(lambda: self._override({}))
+        self.complaint = widgets.label(wrap=True)
+        self.complaint.setContentsMargins(10, 4, 8, 4)
+        self.complaint.hide()
+        self._form_area = QScrollArea(widgetResizable=True)
+        self._form_area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        left = QWidget()
+        widgets.column(left, self._form_area, widgets.row(self.reset, None))
+        splitter = QSplitter(handleWidth=1, childrenCollapsible=False)
+        splitter.addWidget(left)
+        splitter.addWidget(self.shapes)
+        splitter.setSizes([160, 420])
+        widgets.column(self.content, splitter, self.complaint).setStretch(0, 1)
+        store.watch(lambda state: state.problem, self._build_form)
+        store.watch(lambda state: (state.sizes_key, state.tensors.get(state.sizes_key), state.theme), self._render)
+
+    def _build_form(self, state: State) -> None:
+        page = widgets.page()
+        form = QFormLayout(page)
+        form.setVerticalSpacing(3)
+        self.fields = {}
+        for name in sizes.constants(state.problem.source.text) if state.problem else ():
+            field = self.fields[name] = widgets.field(name)
+            field.editingFinished.connect(lambda name=name: self._edited(name))
+            form.addRow(widgets.label(name), field)
+        if not self.fields:
+            form.addRow(widgets.label("This problem sets no sizes at module level.", muted=True, wrap=True))
+        self._form_area.setWidget(page)
+
+    def _render(self, state: State) -> None:
+        if state.problem is None:
+            self.show_hint(_NO_PROBLEM)
+            return
+        text, size = state.problem.source.text, state.size
+        presets = sizes.presets(text)
+        derived = size != "full" and size not in presets
+        defaults = {**sizes.constants(text), **{k: repr(v) for k, v in presets.get(size, {}).items()}}
+        for name, field in self.fields.items():
+            field.setPlaceholderText(f"up to {defaults[name]}" if derived else defaults[name])
+            field.setText(state.problem_overrides.get(name, ""))
+            widgets.set_invalid(field, False)
+        self.complaint.hide()
+        self.reset.setEnabled(bool(state.problem_overrides))
+        self.table.clear()
+        tensors = state.tensors.get(state.sizes_key, ())
+        for tensor in sorted(tensors, key=lambda tensor: ("input", "output", "parameter").index(tensor.role)):
+            item = self.table.add(tensor.name, wording.shape(tensor.shape), tensor.dtype.removeprefix("torch."))
+            if tensor.role == "parameter":
+                item.setForeground(0, QColor(state.theme.muted))
+                item.setToolTip(0, "A parameter")
+        self.table.fit_columns()
+        if tensors:
+            self.shapes.show_content()
+        else:
+            self.shapes.show_hint("The shapes appear once the problem has run at this size.")
+        self.show_content()
+
+    def _edited(self, name: str) -> None:
+        field, overrides = self.fields.get(name), dict(self._store.state.problem_overrides)
+        if field is None or not field.isModified():
+            return
+        overrides.pop(name, None)
+        if text := field.text().strip():
+            overrides[name] = text
+        try:
+            sizes.parse_overrides(overrides)
+        except sizes.SizeError as error:
+            self.complaint.setText(str(error))
+            self.complaint.show()
+            widgets.set_invalid(field, True)
+        else:
+            self._override(overrides)
+
+    def _override(self, overrides: dict[str, str]) -> None:
+        state = self._store.state
+        if state.problem:
+            self._store.update(overrides={**state.overrides, state.problem.key: overrides})
+            self._render(self._store.state)

@@ -1,0 +1,42 @@
+"""The sizes and layouts that Check Shapes tried."""
+
+from collections import Counter
+
+from workbench.ui import appearance, widgets
+from workbench.ui.panels.caption import Caption
+from workbench.ui.state import State, Store
+from workbench.ui.theme import Tone
+
+_OUTCOMES: dict[str, tuple[str, str, Tone]] = {
+    "incorrect": ("incorrect", "error", "bad"),
+    "runtime_error": ("runtime error", "error", "bad"),
+    "unsupported": ("unsupported", "warning", "warn"),
+    "ok": ("passed", "passed", "good"),
+    "skipped": ("skipped", "note", "muted"),
+}
+
+
+class ShapesPanel(widgets.Panel):
+    def __init__(self, store: Store) -> None:
+        super().__init__("shapes")
+        self.caption = Caption()
+        self.table = widgets.Table("Result", "Case", "Sizes", "Detail")
+        widgets.column(self.content, self.caption, self.table)
+        store.watch(lambda s: (s.dossier.shapes, s.out_of_date(s.dossier.shapes), s.theme), self._render)
+
+    def _render(self, state: State) -> None:
+        outcome = state.dossier.shapes
+        self.table.clear()
+        if outcome is None:
+            self.show_hint("Check Shapes (F9) tries odd and tiny sizes, and strided and misaligned inputs.")
+            return
+        cases = sorted(outcome.result.shapes, key=lambda case: list(_OUTCOMES).index(case.outcome))
+        for case in cases:
+            word, icon, tone = _OUTCOMES[case.outcome]
+            item = self.table.add(word, case.label, " ".join(f"{k}={v}" for k, v in case.sizes.items()), case.detail)
+            item.setIcon(0, appearance.icon(icon, state.theme, tone))
+        self.table.fit_columns()
+        self.table.resizeColumnToContents(3)
+        counts = Counter(_OUTCOMES[case.outcome][0] for case in cases)
+        self.caption.say(state, outcome, ", ".join(f"{count} {word}" for word, count in counts.items()))
+        self.show_content()

@@ -1,0 +1,128 @@
+"""The numbers behind the verdict."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+
+from PySide6.QtCore import QUrl, Signal
+
+from workbench.core.report import CheckReport
+from workbench.core.result import Result
+from workbench.ui import widgets, wording
+from workbench.ui.state import State, Store
+from workbench.ui.theme import SEVERITY_TONES, Theme, Tone
+from workbench.ui.wording import number
+
+
+class VerdictPanel(widgets.Panel):
+    seed_chosen = Signal(int)
+
+    def __init__(self, store: Store) -> None:
+        super().__init__("passed")
+        self.view = widgets.browser("Verdict")
+        self.view.anchorClicked.connect(self._follow)
+        widgets.column(self.content, self.view)
+        store.watch(lambda s: (s.dossier.latest, s.out_of_date(s.dossier.latest), s.theme), self._render)
+
+    def _render(self, state: State) -> None:
+        if outcome := state.dossier.latest:
+            scroll = self.view.verticalScrollBar().value()
+            self.view.setHtml(_Page(state.theme).write(outcome.result, state.out_of_date(outcome)))
+            self.view.verticalScrollBar().setValue(scroll)
+            self.show_content()
+        else:
+            self.show_hint("Run Correctness (F5) puts the errors, the trials and KernelBench's verdict here.")
+
+    def _follow(self, link: QUrl) -> None:
+        self.seed_chosen.emit(int(link.fragment()))
+
+
+class _Page:
+    """Builds the markup. Every piece of text passes through `_toned` or `escape`."""
+
+    def __init__(self, theme: Theme) -> None:
+        self._theme = theme
+        self._parts: list[str] = []
+
+    def write(self, result: Result, stale: bool) -> str:
+        if stale:
+            self._paragraph(self._toned("Out of date: the file or the problem has changed since this run.", "warn"))
+        headline = wording.headline(result)
+        self._paragraph(f"<b>{self._toned(headline.text + '.', headline.tone)}</b> {escape(result.summary)}")
+        for finding in result.findings:
+            if finding.message != result.summary:
+                kind = self._toned(finding.severity.capitalize() + ":", SEVERITY_TONES[finding.severity])
+                self._paragraph(f"{kind} {escape(finding.message)}")
+        if result.check:
+            self._check(result.check, result.status != "incorrect")
+        if result.builds:
+            rows = ([escape(b.name), escape(wording.build(b)), escape(b.note or "")] for b in result.builds)
+            self._table(("Extension", "Build", "Why stock" if any(b.note for b in result.builds) else ""), rows)
+        if result.kernels:
+            rows = ([escape(k.name), escape(k.arch), escape(wording.resources([k]))] for k in result.kernels)
+            self._table(("Kernel", "For", "Takes"), rows)
+        return "".join(self._parts)
+
+    def _check(self, report: CheckReport, passed: bool) -> None:
+        for output in report.outputs:
+            if output.pattern and output.pattern not in "".join(self._parts):
+                named = f" in {output.name}" if len(report.outputs) > 1 else ""
+                self._paragraph(f"{self._toned(f'Pattern{named}:', 'accent')} {escape(output.pattern)}")
+        method = f"{report.precision} bound, against {report.truth}"
+        if report.random == "statistical":
+            method += "; means and spreads only"
+        verdicts = [["Workbench", self._mark(passed), escape(method)]]
+        if allclose := report.allclose:
+            tolerances = f"allclose, atol {allclose.atol:g}, rtol {allclose.rtol:g}"
+            verdicts.append(["KernelBench", self._mark(allclose.passed), tolerances])
+        self._table(("Judge", "Verdict", "Method"), verdicts)
+        if allclose and allclose.disagreement:
+            self._paragraph(self._toned(allclose.disagreement, "warn"))
+        unknown = "cannot be told from these outputs" if passed else "none"
+        self._paragraph(f"{self._toned('Tightest precision met:', 'muted')} {report.tightest or unknown}")
+        self._table(
+            ("Output", "Worst error", "Reference's own", "Of the bound", "Wrong"),
+            (
+                [
+                    escape(output.name),
+                    number(output.max_error),
+                    number(output.reference_error),
+                    self._toned(f"{number(output.over_bound)}×", "bad" if output.wrong else "text"),
+                    escape(wording.wrong_elements(output)),
+                ]
+                for output in report.outputs
+            ),
+        )
+        self._table(
+            ("Trial", "Verdict", "Of the bound", "Seed", ""),
+            (
+                [
+                    escape(trial.name),
+                    self._mark(trial.passed),
+                    f"{number(trial.over_bound)}×",
+                    f"<a href='#{trial.seed}'>{trial.seed}</a>",
+                    self._toned("in the heatmap" if place == report.shown_trial else "", "muted"),
+                ]
+                for place, trial in enumerate(report.trials)
+            ),
+        )
+
+    def _mark(self, passed: bool) -> str:
+        return self._toned("✓ passes", "good") if passed else self._toned("✗ fails", "bad")
+
+    def _toned(self, text: str, tone: Tone) -> str:
+        return f"<span style='color:{self._theme.colour(tone)}'>{escape(text)}</span>"
+
+    def _paragraph(self, markup: str) -> None:
+        self._parts.append(f"<p style='margin:0 0 7px 0; white-space:pre-wrap'>{markup}</p>")
+
+    def _table(self, headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+        rule = f"border-bottom:1px solid {self._theme.border};"
+        head = "".join(f"<td style='{rule} padding:2px 14px 2px 0'>{self._toned(h, 'muted')}</td>" for h in headers)
+        body = "".join(
+            "<tr>" + "".join(f"<td style='padding:2px 14px 1px 0'>{cell}</td>" for cell in row) + "</tr>"
+            for row in rows
+        )
+        self._parts.append(
+            f"<table width='100%' cellspacing='0' style='margin:3px 0 9px 0; border-collapse:collapse'>"
+            f"<tr>{head}</tr>{body}</table>"
+        )

@@ -1,0 +1,253 @@
+"""Small widgets that several panels share. A label here never reads a user's text as markup."""
+
+import html
+from collections.abc import Callable, Sequence
+
+from PySide6.QtCore import QSize, Qt
+from PySide6.QtGui import QPainter, QPaintEvent
+from PySide6.QtWidgets import (
+    QComboBox,
+    QFrame,
+    QHBoxLayout,
+    QLabel,
+    QLineEdit,
+    QPushButton,
+    QSizePolicy,
+    QStackedWidget,
+    QTextBrowser,
+    QToolButton,
+    QTreeWidget,
+    QTreeWidgetItem,
+    QVBoxLayout,
+    QWidget,
+)
+
+from workbench.ui import appearance
+from workbench.ui.state import Store
+from workbench.ui.theme import Tone
+
+Choice = tuple[str, Callable[[], object]]
+
+
+def label(text: str = "", muted: bool = False, wrap: bool = False) -> QLabel:
+    widget = QLabel(text)
+    widget.setTextFormat(Qt.TextFormat.PlainText)
+    widget.setProperty("muted", muted)
+    widget.setWordWrap(wrap)
+    return widget
+
+
+def page() -> QWidget:
+    """A plain widget in the colour of the editor."""
+    widget = QWidget()
+    widget.setObjectName("page")
+    return widget
+
+
+def field(name: str, placeholder: str = "") -> QLineEdit:
+    widget = QLineEdit(placeholderText=placeholder)
+    widget.setAccessibleName(name)
+    return widget
+
+
+def browser(name: str) -> QTextBrowser:
+    widget = QTextBrowser(openLinks=False)
+    widget.setAccessibleName(name)
+    widget.document().setDocumentMargin(10)
+    return widget
+
+
+def tooltip(text: str) -> str:
+    """Qt guesses whether a tooltip is markup, so say that it is, and escape it."""
+    return f"<p style='white-space:pre-wrap'>{html.escape(text)}</p>" if text else ""
+
+
+def menu_text(text: str) -> str:
+    return text.replace("&", "&&").replace("\t", " ")
+
+
+def row(*items: QWidget | None, margins: tuple[int, int, int, int] = (8, 4, 8, 4), spacing: int = 6) -> QHBoxLayout:
+    """Widgets side by side. None is a stretch."""
+    layout = QHBoxLayout()
+    layout.setContentsMargins(*margins)
+    layout.setSpacing(spacing)
+    for item in items:
+        if item is None:
+            layout.addStretch()
+        else:
+            layout.addWidget(item)
+    return layout
+
+
+def column(parent: QWidget, *items: QWidget | QHBoxLayout) -> QVBoxLayout:
+    layout = QVBoxLayout(parent)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(0)
+    for item in items:
+        if isinstance(item, QWidget):
+            layout.addWidget(item)
+        else:
+            layout.addLayout(item)
+    return layout
+
+
+def tool_button(text: str, tip: str, icon: str | None = None, checkable: bool = False) -> QToolButton:
+    button = QToolButton()
+    button.setText(text)
+    button.setToolTip(tip)
+    button.setAccessibleName(tip)
+    button.setCheckable(checkable)
+    if icon:
+        button.setIcon(appearance.neutral_icon(icon))
+        button.setToolButtonStyle(
+            Qt.ToolButtonStyle.ToolButtonTextBesideIcon if text else Qt.ToolButtonStyle.ToolButtonIconOnly
+        )
+    return button
+
+
+def combo(name: str, choices: Sequence[tuple[str, object]] = ()) -> QComboBox:
+    box = QComboBox()
+    box.setAccessibleName(name)
+    box.setToolTip(name)
+    box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
+    fill(box, choices, None)
+    return box
+
+
+def fill(box: QComboBox, choices: Sequence[tuple[str, object]], current: object) -> None:
+    if [(box.itemText(i), box.itemData(i)) for i in range(box.count())] != list(choices):
+        box.clear()
+        for text, value in choices:
+            box.addItem(text, value)
+    box.setCurrentIndex(next((i for i, (_, value) in enumerate(choices) if value == current), 0))
+
+
+def set_invalid(widget: QWidget, invalid: bool) -> None:
+    widget.setProperty("invalid", invalid)
+    widget.style().polish(widget)
+
+
+class Table(QTreeWidget):
+    """Rows of text under a header."""
+
+    def __init__(self, *headers: str) -> None:
+        super().__init__()
+        self.setHeaderLabels(list(headers))
+        self.setRootIsDecorated(False)
+        self.setUniformRowHeights(True)
+        self.setAllColumnsShowFocus(True)
+        self.header().setDefaultSectionSize(50)
+
+    def add(self, *cells: str, data: object = None) -> QTreeWidgetItem:
+        item = QTreeWidgetItem(self, [" ".join(cell.split("\n")) for cell in cells])
+        for number, cell in enumerate(cells):
+            item.setToolTip(number, tooltip(cell))
+        item.setData(0, Qt.ItemDataRole.UserRole, data)
+        return item
+
+    def fit_columns(self) -> None:
+        for number in range(self.columnCount() - 1):
+            self.resizeColumnToContents(number)
+            self.setColumnWidth(number, min(self.columnWidth(number) + 10, 320))
+
+    def rows(self) -> list[QTreeWidgetItem]:
+        return [item for number in range(self.topLevelItemCount()) if (item := self.topLevelItem(number))]
+
+
+class ElidedLabel(QLabel):
+    """One line that gives way to its neighbours. The tooltip has all of it."""
+
+    def __init__(self, muted: bool = False) -> None:
+        super().__init__()
+        self.setTextFormat(Qt.TextFormat.PlainText)
+        self.setProperty("muted", muted)
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+
+    def setText(self, text: str) -> None:
+        super().setText(" ".join(text.split("\n")))
+        self.setToolTip(tooltip(text))
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        area = self.contentsRect()
+        text = self.fontMetrics().elidedText(self.text(), Qt.TextElideMode.ElideRight, area.width())
+        with QPainter(self) as painter:
+            painter.drawText(area, self.alignment(), text)
+
+
+class Panel(QStackedWidget):
+    """Shows its content, or a line that says how to fill it."""
+
+    def __init__(self, icon: str) -> None:
+        super().__init__()
+        self.content = page()
+        self.hint = label(muted=True, wrap=True)
+        self.hint.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        picture = label()
+        picture.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        picture.setPixmap(appearance.neutral_icon(icon).pixmap(26))
+        self._empty = page()
+        self.empty_layout = layout = QVBoxLayout(self._empty)
+        layout.setContentsMargins(24, 4, 24, 4)
+        layout.addStretch()
+        layout.addWidget(picture)
+        layout.addWidget(self.hint)
+        layout.addStretch()
+        self.addWidget(self._empty)
+        self.addWidget(self.content)
+
+    def show_hint(self, text: str) -> None:
+        self.hint.setText(text)
+        self.setCurrentWidget(self._empty)
+
+    def show_content(self) -> None:
+        self.setCurrentWidget(self.content)
+
+    def is_empty(self) -> bool:
+        return self.currentWidget() is self._empty
+
+    def minimumSizeHint(self) -> QSize:
+        return QSize(200, 60)
+
+
+class Notices(QWidget):
+    """Bars that say something and offer what to do about it, without stopping the work."""
+
+    def __init__(self, store: Store) -> None:
+        super().__init__()
+        self._store = store
+        self._layout = column(self)
+        self._layout.setSpacing(1)
+        self.bars: dict[str, QFrame] = {}
+        self.hide()
+
+    def post(self, key: str, text: str, *choices: Choice, tone: Tone = "warn") -> None:
+        self.dismiss(key)
+        bar = self.bars[key] = QFrame()
+        bar.setObjectName("notice")
+        picture, message = label(), label(text, wrap=True)
+        message.setObjectName("message")
+        message.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        name = {"bad": "error", "warn": "warning"}.get(tone, "note")
+        picture.setPixmap(appearance.icon(name, self._store.state.theme, tone).pixmap(16))
+        layout = row(picture, message, margins=(10, 5, 6, 5), spacing=8)
+        layout.setStretch(1, 1)
+        for title, choose in choices:
+            button = QPushButton(title)
+            button.clicked.connect(lambda _=False, choose=choose: choose())
+            layout.addWidget(button)
+        close = tool_button("", "Dismiss", "close")
+        close.clicked.connect(lambda: self.dismiss(key))
+        layout.addWidget(close)
+        bar.setLayout(layout)
+        self._layout.addWidget(bar)
+        self.show()
+
+    def dismiss(self, key: str) -> None:
+        if bar := self.bars.pop(key, None):
+            bar.hide()
+            bar.deleteLater()
+            self.setVisible(bool(self.bars))
+
+    def text(self, key: str) -> str:
+        message = self.bars[key].findChild(QLabel, "message") if key in self.bars else None
+        return message.text() if message else ""
