@@ -90,6 +90,7 @@ def test_python_that_only_mentions_a_wrapper_stays_whole(text):
         (b'{"kernel_code": ""}', "empty"),
         (bytes(range(256)), "binary"),
         (b"#" * (documents.MAX_BYTES + 1), "5 MB"),
+        (b'{"other": 1}', "no kernel_code"),
         (CALL[:-9], "JSON is broken"),
         (b"# coding: klingon\n", "klingon"),
         (codecs.BOM_UTF16_LE + b"a", "UTF-16"),

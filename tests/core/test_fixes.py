@@ -23,6 +23,7 @@ BROKEN = {
     "pragmas": f'load_inline("e", "", r"""\n__global__ void k(float* x) {{ {LOOP} {LOOP} }}\n""")',
     "pragma in a macro": f'load_inline("e", "", """\n#define ZERO(x) \\\\\n {LOOP}\n'
     '__global__ void k(float* x) { ZERO(x) }""")',
+    "no-break spaces": 'load_inline("e", "", "__global__ void k(float* x) {\\n\u00a0\u00a0x[0] =\u00a01; }")',
     "raw": 'load_inline("e", """\nconst char* a = "one\\n";\nconst char* b = "two\\n";\n""")',
     "raw would break another escape": 'load_inline("e", """\nconst char* a = "one\\n";\nchar b = \'\\\\0\';\n""")',
     "raw would join lines": 'load_inline("e", "#include <cstdio>\\nconst char* a = \\"one\\n\\";")',

@@ -15,6 +15,8 @@ from workbench.core.request import Source
 from workbench.core.result import Diagnostic
 from workbench.core.source_map import SourceMap, source_map, strings_of
 
+# Asked first, since the editor asks about every diagnostic and reading a long file takes a while.
+_FIXABLE = re.compile(r"needs #include|#pragma|raw string|refuse -std|Add there:|differs from the definition|^Add:")
 _PRAGMA = re.compile(r"#[ \t]*pragma[ \t]+(?:unroll|nounroll)\b(?:[ \t]*(?:\d+|[A-Z_][A-Z_\d]*\b|\([^()\n]*\)))?")
 # An escape that C++ reads just as Python does, or that Python leaves alone.
 _SAME_WHEN_RAW = re.compile(r"""\\[^\\"'xuUN]""", re.DOTALL)
@@ -40,7 +42,10 @@ class Fix(Record, frozen=True):
 
 def fixes_for(text: str, diagnostic: Diagnostic) -> list[Fix]:
     """`text` is that of the diagnostic's file. A fix is offered only while the text still has the mistake."""
-    if diagnostic.hint is None:
+    if diagnostic.hint == hints.NO_BREAK_SPACE and "\u00a0" in text:
+        edits = tuple(Edit(*run.span(), " " * len(run[0])) for run in re.finditer("\u00a0+", text))
+        return [Fix("Replace every no-break space with a plain one", edits)]
+    if diagnostic.hint is None or not _FIXABLE.search(diagnostic.hint):
         return []
     offset = Lines(text).offset(diagnostic.line, diagnostic.column)
     is_python = PurePosixPath(diagnostic.file).suffix not in includes.SUFFIXES

@@ -35,7 +35,7 @@ def broken_tool_call(text: str) -> str | None:
     """Say what is wrong with a text that looks like a tool call but did not unwrap."""
     start = _json_start(text)
     if start is None:
-        return None
+        return f"it has no {_CODE_KEY}" if re.fullmatch(r'\s*\{\s*".*\}\s*', text, re.DOTALL) else None
     try:
         json.JSONDecoder(strict=False).raw_decode(text, start)
     except json.JSONDecodeError as error:
