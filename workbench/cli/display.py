@@ -111,8 +111,8 @@ def print_result(result: Result, request: Request | None) -> None:
         console.print(
             Text(f"{result.device} ({result.device_name}), size {result.size}, {result.elapsed_s:.1f} s", "dim")
         )
-    label = result.status.replace("_", " ").upper()
-    console.print(Text.assemble((label, _STATUS_STYLES.get(result.status, "bold red")), "  ", result.summary))
+    label = f"[{result.status}]"
+    console.print(Text.assemble((label, _STATUS_STYLES.get(result.status, "bold red")), " ", result.summary))
 
 
 def _diagnostic(item: Diagnostic, source: str) -> Text:

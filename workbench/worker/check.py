@@ -112,7 +112,7 @@ class Check:
             perturbed = index == len(self._plan) - 1 and self._perturb()
             outcome = self._trial(index, tightest)
             if perturbed:
-                outcome.label += ", perturbed parameters"
+                outcome.label = "perturbed parameters"
             if watch.see(outcome.comparisons, same_weights=not perturbed) and not outcome.passed:
                 message = "The candidate returned the last trial's values again, although the inputs are new."
                 outcome.findings.append(Finding("replayed_output", message, "error"))

@@ -105,6 +105,8 @@ def serve(scratch: Path, preload: bool) -> NoReturn:
     faulthandler.register(signal.SIGTERM, all_threads=True, chain=True)
     os.environ["TMPDIR"] = tempfile.tempdir = str(scratch)
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_dir() / "inductor"))
+    # torch's idle threads otherwise spin for long enough to starve a compiler, or each other, on a busy machine.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     sys.argv = sys.argv[:1]
     sys.dont_write_bytecode = True
     streams = sys.stdout, sys.stderr

@@ -65,10 +65,10 @@ def _praise(report: CheckReport) -> str:
     if report.random == "statistical":
         return f"Statistically correct: means and spreads match the reference's in {len(report.trials)} trials."
     closest = max(trial.over_bound for trial in report.trials)
+    share = f"{closest:.0%}" if closest >= 0.01 else "under 1%"
     tighter = f", and meets {report.tightest}" if report.tightest == "fp32" != report.precision else ""
     return (
-        f"Correct in {len(report.trials)} trials: the worst error is {closest:.0%} of the {report.precision} bound"
-        f"{tighter}."
+        f"Correct in {len(report.trials)} trials: the worst error is {share} of the {report.precision} bound{tighter}."
     )
 
 
@@ -80,12 +80,13 @@ def _complaint(verdict: Verdict, report: CheckReport) -> str:
     output = max(report.outputs, key=lambda output: output.over_bound)
     worst = output.worst[0]
     total = sum(output.histogram.counts)
+    verb = "is" if output.wrong == 1 else "are"
     if total == 1:
         what = f"{output.name} is {worst.candidate:.7g}, not {worst.reference:.7g}"
     elif output.unwritten or output.not_finite:
-        what = f"{output.wrong:,} of the {total:,} elements of {output.name} are wrong"
+        what = f"{output.wrong:,} of the {total:,} elements of {output.name} {verb} wrong"
     else:
-        what = f"{output.wrong:,} of the {total:,} elements of {output.name} are off, by up to {output.max_error:.3g}"
+        what = f"{output.wrong:,} of the {total:,} elements of {output.name} {verb} off by up to {output.max_error:.3g}"
     looser = f" It would pass with --precision {report.tightest}." if report.tightest else ""
     return f"{trial}: {what}.{f' {output.pattern}' if output.pattern else ''}{looser}"
 

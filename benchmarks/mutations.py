@@ -1,0 +1,49 @@
+"""Which planted bugs Check, Check Shapes and Sanitize catch, beside what allclose catches. Needs a GPU."""
+
+import argparse
+from collections import Counter
+
+from engines import map_with_engines
+from mutants import MUTANTS, Mutant
+
+from workbench import catalog
+from workbench.core.request import Request
+from workbench.engine import Engine
+
+SURVIVED = "nothing"
+
+
+def hunt(engine: Engine, mutant: Mutant) -> tuple[str, bool]:
+    """What caught it, and whether KernelBench's check would have."""
+    problem = catalog.problem(mutant.problem).source
+    checked = engine.run(Request("check", mutant.source(), problem, size="full"))
+    by_allclose = not checked.check.allclose.passed if checked.check and checked.check.allclose else True
+    catcher, result = "check", checked
+    for action in ("shapes", "sanitize"):
+        if result.status == "ok":
+            catcher, result = action, engine.run(Request(action, mutant.source(), problem))
+    detail = result.summary
+    if result.status == "ok" and checked.check:
+        catcher = SURVIVED
+        detail = f"its error is {max(trial.over_bound for trial in checked.check.trials):.2g} of the bound"
+    elif result.status not in ("incorrect", "runtime_error"):
+        catcher = result.status
+    said = "caught" if by_allclose else "missed"
+    print(f"| {mutant.problem} | {mutant.bug} | {said} | {catcher} | {detail} |", flush=True)
+    return catcher, by_allclose
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", type=int, default=1, help="checks at once; each needs up to 12 GB of GPU memory")
+    parser.add_argument("--only", default="", help="a part of a problem's name or a bug's description")
+    args = parser.parse_args()
+    mutants = [mutant for mutant in MUTANTS if args.only in f"{mutant.problem} {mutant.bug}"]
+    print("| Problem | Bug | allclose | Caught by | Said |\n|---|---|---|---|---|")
+    outcomes = map_with_engines(hunt, mutants, args.jobs)
+    catchers = ", ".join(f"{count} by {name}" for name, count in Counter(name for name, _ in outcomes).most_common())
+    print(f"\n{len(mutants)} bugs: {catchers}. allclose catches {sum(caught for _, caught in outcomes)}.")
+
+
+if __name__ == "__main__":
+    main()

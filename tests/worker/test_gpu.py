@@ -1,0 +1,121 @@
+"""Faults that only a GPU has."""
+
+import pytest
+
+pytestmark = pytest.mark.gpu
+
+RIGHT = "if (i < n) y[i] = x[i] + 1;"
+
+
+@pytest.fixture
+def run_kernel(judge):
+    def run_kernel(body=RIGHT, launch="(n + 127) / 128, 128", forward="ext.run(x)", **arguments):
+        prelude = f'''
+from torch.utils.cpp_extension import load_inline
+ext = load_inline("plus_one", "torch::Tensor run(torch::Tensor x);", r"""
+__global__ void plus_one(const float* x, float* y, int n) {{
+    const int i = blockIdx.x * blockDim.x + threadIdx.x;
+    {body}
+}}
+torch::Tensor run(torch::Tensor x) {{
+    static cudaStream_t side = nullptr;
+    if (!side) cudaStreamCreateWithFlags(&side, cudaStreamNonBlocking);
+    x = x.contiguous();
+    torch::Tensor y = torch::empty_like(x);
+    const int n = x.numel();
+    plus_one<<<{launch}>>>(x.data_ptr<float>(), y.data_ptr<float>(), n);
+    return y;
+}}
+""", functions=["run"])
+'''
+        return judge("x + 1", forward, prelude=prelude, device="cuda:0", **arguments)
+
+    return run_kernel
+
+
+BODY_LINE = 9
+
+
+def codes(result):
+    return {finding.code for finding in result.findings}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "expected"),
+    [
+        ({}, "ok", set()),
+        ({"forward": "x + 1"}, "ok", {"no_custom_kernel"}),
+        ({"launch": "n / 128, 128"}, "incorrect", {"unwritten_output"}),
+        ({"body": "y[i] = x[i % n] + 1;"}, "incorrect", {"out_of_bounds_write"}),
+        ({"launch": "2, 2048"}, "runtime_error", set()),
+        ({"body": "y[i + (1LL << 40)] = 0;"}, "runtime_error", {"illegal_address"}),
+    ],
+)
+def test_each_fault_gets_its_status_and_the_next_run_works(run_kernel, arguments, status, expected):
+    result = run_kernel(**arguments)
+    assert (result.status, codes(result)) == (status, expected), result.summary
+    assert run_kernel().status == "ok"
+
+
+def test_a_kernel_that_never_ends_is_stopped(run_kernel):
+    spinning = {"body": "while (n > 0) __nanosleep(1000);"}
+    assert run_kernel(**spinning, action="compile").status == "ok"
+    assert run_kernel(**spinning, fields={"timeout_s": 3}).status == "timeout"
+    assert run_kernel().status == "ok"
+
+
+def test_work_left_on_another_stream_is_waited_for_and_timed(run_kernel):
+    # Each thread spins for a million cycles, which is over 0.2 ms at any clock.
+    slow = "for (long long start = clock64(); clock64() - start < 1000000;) {} " + RIGHT
+    result = run_kernel(slow, "(n + 127) / 128, 128, 0, side", action="bench", fields={"compile_modes": ()})
+    assert result.status == "ok", result.summary
+    assert min(result.timings[0].samples_ms) > 0.2
+
+
+@pytest.mark.parametrize(
+    ("tool", "body"),
+    [
+        ("memcheck", "if (i < n) y[i] = x[i + 4] + 1;"),
+        ("racecheck", "__shared__ float s[128]; s[i % 128] = i; if (i < n) y[i] = s[(i + 32) % 128];"),
+        ("synccheck", "if (i % 32 < 17) __syncwarp(0xffff); " + RIGHT),
+        ("initcheck", "if (i < n) y[i] += x[i];"),
+    ],
+)
+def test_sanitize_marks_the_line(run_kernel, tool, body):
+    result = run_kernel(body, action="sanitize", fields={"sanitizer_tools": (tool,)})
+    assert result.status == "runtime_error", result.summary
+    assert (tool, BODY_LINE) in [(mark.tool, mark.line) for mark in result.diagnostics]
+
+
+def test_sanitize_passes_a_clean_kernel(run_kernel):
+    result = run_kernel(action="sanitize")
+    assert result.status == "ok", result.summary
+
+
+def test_an_exact_kernel_passes_although_the_tf32_reference_does_not_agree(judge):
+    result = judge(
+        "self.c(x)",
+        "F.conv2d(x.double(), self.c.weight.double(), self.c.bias.double()).float()",
+        init="self.c = nn.Conv2d(128, 128, 3)",
+        inputs="torch.rand(B, 128, 32, 32)",
+        device="cuda:0",
+    )
+    assert (result.status, result.check.tightest, result.check.allclose.passed) == ("ok", "fp32", False)
+    assert "closer to the truth" in result.check.allclose.disagreement
+
+
+def test_random_draws_match_in_float64(judge):
+    result = judge("F.dropout(x, 0.3) + torch.randn_like(x)", device="cuda:0")
+    assert (result.status, result.check.truth) == ("ok", "float64")
+
+
+def test_a_problem_too_large_for_float64_falls_back(judge):
+    limit = "torch.cuda.set_per_process_memory_fraction({} / torch.cuda.get_device_properties(0).total_memory)"
+    # Six GB of temporaries in float64, and half of that in float32.
+    wide = "x.repeat(25_000, 1, 1).sum(0)"
+    try:
+        result = judge(wide, constants=f"B, L = 100, 300\n{limit.format(5e9)}", device="cuda:0")
+    finally:
+        judge("x + 1", constants="B, L = 1, 1\ntorch.cuda.set_per_process_memory_fraction(1.0)", device="cuda:0")
+    assert (result.status, result.check.truth) == ("ok", "float32")
+    assert "truth_fallback" in codes(result)

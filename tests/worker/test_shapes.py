@@ -1,0 +1,36 @@
+"""Check Shapes finds faults that the usual size hides."""
+
+ROWS = dict(reference="x * 2", constants="B, L = 4, 64", inputs="torch.rand(B, 3, L)", action="shapes")
+
+
+def outcomes(result):
+    return {case.label: case.outcome for case in result.shapes}
+
+
+def test_a_right_kernel_passes_every_size_and_layout(judge):
+    result = judge(**ROWS)
+    assert result.status == "ok"
+    assert set(outcomes(result).values()) == {"ok"}
+    assert {"B=1, L=1", "B=2, L=131", "B=2, L=32, misaligned inputs"} <= set(outcomes(result))
+
+
+def test_a_failure_is_reduced_to_the_smallest_size(judge):
+    past_the_last_tile = "y = x * 2\nif x.shape[2] > 16:\n    y[..., x.shape[2] // 16 * 16 :] = 0\nreturn y"
+    result = judge(**ROWS, candidate=past_the_last_tile)
+    assert result.status == "incorrect"
+    assert result.summary.startswith("The smallest case that fails is B=1, L=17.")
+    assert result.check.outputs[0].shape == (1, 3, 17)
+
+
+def test_ignoring_strides_fails_and_a_refusal_does_not(judge):
+    refuses = "assert x.shape[2] % 2 == 0, 'even lengths only'\n"
+    assert judge(**ROWS, candidate=refuses + "return x * 2").status == "ok"
+    result = judge(**ROWS, candidate=refuses + "return x.as_strided([x.numel()], [1]).view(x.shape) * 2")
+    assert result.status == "incorrect"
+    assert outcomes(result)["B=2, L=7"] == "unsupported"
+    assert outcomes(result)["B=2, L=32, transposed inputs"] == "incorrect"
+
+
+def test_a_size_that_the_reference_refuses_is_skipped(judge):
+    result = judge(**ROWS | {"reference": "F.avg_pool1d(x, 3)"})
+    assert (result.status, outcomes(result)["B=2, L=2"]) == ("ok", "skipped")
