@@ -107,6 +107,7 @@ class Driver:
     def click_row(self, table, number):
         centre = table.visualItemRect(table.rows()[number]).center()
         QTest.mouseClick(table.viewport(), Qt.MouseButton.LeftButton, pos=centre)
+        QApplication.processEvents()
 
     def answer(self, notices, title):
         buttons = [button for bar in notices.bars.values() for button in bar.findChildren(QPushButton)]

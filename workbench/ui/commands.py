@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from PySide6.QtGui import QAction, QKeySequence
-from PySide6.QtWidgets import QMenu
+from PySide6.QtWidgets import QApplication, QMenu
 
-from workbench.ui import widgets
+from workbench.ui import desktop, widgets
+from workbench.ui.editor.assist import Assist
 from workbench.ui.editor.code_editor import CodeEditor
+from workbench.ui.export import FIGURES, export_figure, has_figure
 from workbench.ui.problem_menu import ProblemMenu
 from workbench.ui.state import State
 
@@ -23,6 +25,10 @@ _RUNS = (
     ("shapes", "Check S&hapes", "F9", "Check odd and tiny sizes, and strided and misaligned inputs"),
     ("sanitize", "&Sanitize", "F10", "Look for bad accesses and races with compute-sanitizer"),
 )
+
+
+def _enable_export(window: "Window", key: str, action: QAction, _: State) -> None:
+    action.setEnabled(has_figure(window, key))
 
 
 class Commands:
@@ -65,15 +71,39 @@ class Commands:
     def _on_text(self, menu: QMenu, name: str, title: str, keys: str, act: Callable[[CodeEditor], object]) -> None:
         self._add(menu, name, title, keys, lambda: (editor := self._window.focused_editor()) and act(editor))
 
+    def _assisted(
+        self, menu: QMenu, name: str, title: str, keys: str, act: Callable[[CodeEditor, Assist], object]
+    ) -> None:
+        self._on_text(
+            menu, name, title, keys, lambda editor: (assist := editor.findChild(Assist)) and act(editor, assist)
+        )
+
     def _file(self, menu: QMenu) -> None:
         window, files, workspace = self._window, self._window.files, self._window.workspace
+        self._add(menu, "new", "&New Candidate", "Ctrl+N", files.new_candidate)
+        self._add(
+            menu,
+            "paste_as_new",
+            "New from Clip&board",
+            "Ctrl+Shift+V",
+            lambda: files.paste_as_new(QApplication.clipboard().text()),
+        )
         self._add(menu, "open", "&Open…", "Ctrl+O", files.ask_open)
+        self._add(menu, "open_folder", "Open &Folder…", "Ctrl+K, Ctrl+O", files.ask_folder)
         self.recent = menu.addMenu("Open &Recent")
         self.recent.aboutToShow.connect(self._fill_recent)
         menu.addSeparator()
         self._add(menu, "save", "&Save", "Ctrl+S", files.save_current)
         self._add(menu, "save_as", "Save &As…", "Ctrl+Shift+S", lambda: files.save_current(ask_name=True))
         self._add(menu, "save_all", "Save A&ll", "Ctrl+Alt+S", files.save_all)
+        menu.addSeparator()
+        figures = menu.addMenu("&Export Figure")
+        for key, title in FIGURES.items():
+            action = self._add(figures, f"export_{key}", f"{title} as PNG…", "", partial(export_figure, window, key))
+            self._store.watch(
+                lambda s: (s.dossier.check, s.dossier.bench, s.output), partial(_enable_export, window, key, action)
+            )
+        self._add(menu, "settings", "Se&ttings…", "Ctrl+,", window.preferences.show)
         menu.addSeparator()
         self._add(menu, "close", "&Close Tab", "Ctrl+W", lambda: workspace.current and files.close(workspace.current))
         self._add(menu, "quit", "&Quit", "Ctrl+Q", window.close)
@@ -93,13 +123,22 @@ class Commands:
         menu.addSeparator()
         text("cut", "Cu&t", "Ctrl+X", lambda editor: editor.command("CutAllowLine"))
         text("copy", "&Copy", "Ctrl+C", lambda editor: editor.command("CopyAllowLine"))
-        text("paste", "&Paste", "Ctrl+V", lambda editor: editor.command("Paste"))
+        self._add(menu, "paste", "&Paste", "Ctrl+V", self._paste)
         menu.addSeparator()
         self._add(menu, "find", "&Find", "Ctrl+F", lambda: find_bar.summon(False))
         self._add(menu, "replace", "R&eplace", "Ctrl+H", lambda: find_bar.summon(True))
         self._add(menu, "find_next", "Find Next", "F3", lambda: find_bar.step(1))
         self._add(menu, "find_previous", "Find Previous", "Shift+F3", lambda: find_bar.step(-1))
         menu.addSeparator()
+        rewrites, palette = self._window.rewrites, self._window.picks
+        self._assisted(menu, "complete", "Su&ggest", "Ctrl+Space", lambda _, assist: assist.complete())
+        self._assisted(
+            menu, "signature", "Show Signature", "Ctrl+Shift+Space", lambda _, assist: assist.show_signature()
+        )
+        self._assisted(menu, "snippet", "&Insert Snippet…", "Ctrl+J", palette.snippets)
+        self._add(menu, "quick_fix", "&Quick Fix…", "Ctrl+.", rewrites.offer_fixes)
+        self._add(menu, "format", "F&ormat CUDA", "Ctrl+Shift+I", rewrites.format_cuda)
+        self._add(menu, "repair", "Restore In&dentation…", "", rewrites.offer_repair)
         text("comment", "Toggle Co&mment", "Ctrl+/", CodeEditor.toggle_comment)
         lines = partial(self._on_text, menu.addMenu("&Lines"))
         lines("line_up", "Move Line Up", "Alt+Up", lambda editor: editor.command("MoveSelectedLinesUp"))
@@ -113,8 +152,18 @@ class Commands:
         select("caret_up", "Add Cursor Above", "Ctrl+Alt+Up;Ctrl+Shift+Up", lambda editor: editor.add_caret(-1))
         select("caret_down", "Add Cursor Below", "Ctrl+Alt+Down;Ctrl+Shift+Down", lambda editor: editor.add_caret(1))
 
+    def _paste(self) -> None:
+        if editor := self._window.focused_editor():
+            editor.command("Paste")
+        else:
+            self.actions["paste_as_new"].trigger()
+
     def _go(self, menu: QMenu) -> None:
         window, workspace = self._window, self._window.workspace
+        self._add(menu, "go_to_file", "&File…", "Ctrl+P", window.picks.files)
+        self._on_text(menu, "go_to_symbol", "Kernel or Function…", "Ctrl+Shift+O", window.picks.symbols)
+        self._on_text(menu, "go_to_line", "&Line…", "Ctrl+G", window.picks.line)
+        menu.addSeparator()
         self._add(menu, "next_diagnostic", "&Next Diagnostic", "F8", lambda: window.navigator.step_diagnostic(1))
         self._add(
             menu,
@@ -131,6 +180,7 @@ class Commands:
 
     def _view(self, menu: QMenu) -> None:
         window, store = self._window, self._store
+        self._add(menu, "palette", "&Command Palette…", "Ctrl+Shift+P;F1", lambda: window.picks.commands(self.menus))
         panels = menu.addMenu("&Panels")
         for key, number in zip(window.docks.docks, (*"1234567890", *[""] * 9), strict=False):
             reveal = partial(window.docks.reveal, key, focus=True)
@@ -185,6 +235,14 @@ class Commands:
 
     def _help(self, menu: QMenu) -> None:
         self._add(menu, "environment", "&Environment", "", self._window.show_environment)
+        self._add(menu, "desktop", "Add to the &Applications Menu", "", self._install_entry)
+
+    def _install_entry(self) -> None:
+        notices = self._window.workspace.notices
+        try:
+            notices.post("desktop", f"Added to the applications menu, as {desktop.install()}.", tone="accent")
+        except OSError as error:
+            notices.post("desktop", f"The menu entry was not written: {error}", tone="bad")
 
     def _enable(self, state: State) -> None:
         for name, *_ in _RUNS:

@@ -12,11 +12,13 @@ from workbench.core import documents
 from workbench.core.documents import Document, DocumentError
 from workbench.core.request import Source
 from workbench.ui.buffer import Buffer, Stamp, is_cuda_name, stamp_of
+from workbench.ui.skeleton import SkeletonError, skeleton
 from workbench.ui.state import Problem, State, Store
 from workbench.ui.workspace import Workspace
 
 _DISK_POLL_MS = 700  # polling also sees files that are replaced by a rename, and files on a network
 _RECENT_FILES = 12
+_LOCAL_TABS = 6  # the others open from Go to File, or from their diagnostics
 _OPEN_FILTER = "Candidates and sources (*.py *.cu *.cuh *.cpp *.h *.hpp *.md *.txt *.json);;All files (*)"
 
 
@@ -50,6 +52,7 @@ def looks_like_problem(text: str) -> bool:
 
 class Files(QObject):
     saved = Signal()  # by the user's own hand, never by a reload
+    folder_opened = Signal()
 
     def __init__(self, store: Store, workspace: Workspace) -> None:
         super().__init__(workspace)
@@ -87,10 +90,41 @@ class Files(QObject):
             starter.notices.post("own", note, ("Use My File", keep_own), tone="accent")
 
     def open_starter(self, problem_name: str) -> None:
+        self.open_kernel(catalog.starter(problem_name, self._has_gpu())).is_starter = True
+
+    def new_candidate(self, problem: Problem | None = None) -> None:
+        problem = problem or self._store.state.problem
+        try:
+            if problem is None:
+                raise SkeletonError("A new candidate starts from a problem. Choose one first.")
+            text = skeleton(problem.name, problem.source.text, self._has_gpu())
+        except SkeletonError as error:
+            self._workspace.notices.post("open", str(error), tone="bad")
+        else:
+            self._workspace.notices.dismiss("open")
+            self.open_copy(Source(f"{problem.name}_candidate.py", text), problem)
+
+    def take_problem(self, key: str, new_candidate: bool) -> None:
+        if not new_candidate:
+            self.open_problem(key)
+        elif problem := self._read_problem(key):
+            self.new_candidate(problem)
+
+    def paste_as_new(self, text: str) -> None:
+        code = documents.unwrap(text)[0].replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff")
+        if not code.strip():
+            self._workspace.notices.post("open", "There is no text to paste. Copy some code first.")
+        elif len(code) > documents.MAX_BYTES:
+            limit = documents.MAX_BYTES // 10**6
+            self._workspace.notices.post("open", f"That text is over the limit of {limit} MB.", tone="bad")
+        else:
+            self.open_copy(Source("pasted.py", code), self._store.state.problem).only_here = True
+            self._workspace.publish()
+
+    def _has_gpu(self) -> bool:
         state = self._store.state
         # The worker takes seconds to answer. Until then the driver's device file is a good guess.
-        gpu = state.gpu is not None if state.environment else Path("/dev/nvidiactl").exists()
-        self.open_kernel(catalog.starter(problem_name, gpu)).is_starter = True
+        return state.gpu is not None if state.environment else Path("/dev/nvidiactl").exists()
 
     def open_kernel(self, kernel: catalog.Kernel) -> Buffer:
         return self.open_copy(kernel.source, shipped_problem(kernel.problem))
@@ -152,27 +186,40 @@ class Files(QObject):
         if looks_like_problem(document.source.text):
             note = f"{path.name} looks like a problem, not a candidate: it has get_inputs and no ModelNew."
             buffer.notices.post("role", note, ("Use as the Problem", lambda: self._turn_into_problem(buffer, path)))
+        if not buffer.editor.cuda_file:
+            self._open_local_files(buffer, path)
         self._remember(path)
         return buffer
 
+    def _open_local_files(self, candidate: Buffer, path: Path) -> None:
+        for file in documents.local_files(path, candidate.editor.text())[:_LOCAL_TABS]:
+            if not self._workspace.holding(local := path.parent / file.name):
+                with contextlib.suppress(DocumentError):  # an empty header has nothing to show
+                    self._workspace.add(documents.read(local), local, None)
+        self._workspace.bring_up(candidate)
+
     def open_problem(self, key: str) -> bool:
         """Make a shipped problem or a file the one that the candidate is judged against."""
+        if problem := self._read_problem(key):
+            self._workspace.set_problem(problem)
+        return problem is not None
+
+    def _read_problem(self, key: str) -> Problem | None:
         notices = self._workspace.notices
         notices.dismiss("open")
         try:
             problem = find_problem(key)
         except DocumentError as error:
             notices.post("open", str(error), tone="bad")
-            return False
+            return None
         text, path = problem.source.text, problem.path
         if path and not _defines(text, "get_inputs") and not re.search(r"import\s.*(\*|get_inputs)", text):
             note = f"{path.name} is not a problem: it has no get_inputs."
             if _defines(text, "ModelNew"):
                 note += " It has ModelNew, so it looks like a candidate."
             notices.post("open", note, ("Open as a Candidate", lambda: self.open(path)), tone="bad")
-            return False
-        self._workspace.set_problem(problem)
-        return True
+            return None
+        return problem
 
     def _turn_into_problem(self, buffer: Buffer, path: Path) -> None:
         if self.close(buffer):
@@ -248,7 +295,12 @@ class Files(QObject):
 
     def ask_folder(self) -> None:
         if name := QFileDialog.getExistingDirectory(self._workspace, "Open Folder of Problems", str(self._folder())):
-            self._store.update(folder=Path(name))
+            self.open_folder(Path(name))
+
+    def open_folder(self, folder: Path) -> None:
+        self._store.update(folder=None)  # so that the same folder is looked through again
+        self._store.update(folder=folder.absolute())
+        self.folder_opened.emit()
 
     def look_at_disk(self) -> None:
         for buffer in self._workspace.buffers:

@@ -26,6 +26,11 @@ class Navigator:
                 self._workspace.bring_up(buffer)
             buffer.editor.go_to(diagnostic.line, diagnostic.column)
 
+    def go_to(self, line: int, column: int) -> None:
+        if buffer := self._workspace.current:
+            buffer.editor.go_to(line, column)
+            buffer.setFocus()
+
     def step_diagnostic(self, direction: int) -> None:
         self._workspace.publish()
         ordered = sorted(self._store.state.dossier.marks.diagnostics, key=_place, reverse=direction < 0)

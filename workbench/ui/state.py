@@ -117,6 +117,7 @@ class State:
     settings: Settings
     problem: Problem | None = None
     candidate: Candidate | None = None
+    in_front: Source | None = None  # the tab that shows, which may be a header
     options: Options = field(default_factory=Options)
     overrides: Mapping[str, dict[str, str]] = field(default_factory=dict)  # by `Problem.key`
     environment: Environment | None = None
@@ -124,6 +125,7 @@ class State:
     preparing: Stage | None = None  # headers being precompiled
     dossiers: Mapping[int, Dossier] = field(default_factory=dict)  # by `Candidate.key`
     tensors: Mapping[tuple[object, ...], tuple[TensorInfo, ...]] = field(default_factory=dict)  # by `sizes_key`
+    fixes: Mapping[Diagnostic, tuple[str, ...]] = field(default_factory=dict)  # the titles of those on offer
     output: int = 0  # the output that the heatmap and the worst elements describe
     focus: Focus | None = None
     folder: Path | None = None

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from PySide6.QtCore import QByteArray, QPoint, QTimer
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QShowEvent
-from PySide6.QtWidgets import QMainWindow, QMenu, QWidget
+from PySide6.QtWidgets import QDialog, QMainWindow, QMenu, QWidget
 
 from workbench.core.documents import DocumentError
 from workbench.core.request import Action
@@ -14,21 +14,29 @@ from workbench.ui.buffer import Buffer
 from workbench.ui.commands import Commands
 from workbench.ui.controller import Controller
 from workbench.ui.dialogs.environment import EnvironmentDialog
+from workbench.ui.dialogs.picker import Picker
+from workbench.ui.dialogs.preferences import PreferencesDialog
 from workbench.ui.docks import Docks
+from workbench.ui.editor.assist import Assist
 from workbench.ui.editor.code_editor import CodeEditor
+from workbench.ui.editor.python_client import PythonClient
 from workbench.ui.files import Files, find_problem, problem_names
 from workbench.ui.keeper import Keeper
 from workbench.ui.navigator import Navigator
+from workbench.ui.palette import Palette
 from workbench.ui.panels.banner import Banner
 from workbench.ui.panels.diagnostics import DiagnosticsPanel
 from workbench.ui.panels.errors import ErrorsPanel
+from workbench.ui.panels.folder import FolderPanel
 from workbench.ui.panels.heatmap import HeatmapPanel
 from workbench.ui.panels.log import LogPanel
 from workbench.ui.panels.options import OptionsPanel
+from workbench.ui.panels.outline import OutlinePanel
 from workbench.ui.panels.reference import ReferencePanel, SizesPanel
 from workbench.ui.panels.shapes import ShapesPanel
 from workbench.ui.panels.timings import TimingsPanel
 from workbench.ui.panels.verdict import VerdictPanel
+from workbench.ui.rewrites import Rewrites
 from workbench.ui.settings import FONT_SIZES, Settings, load_settings
 from workbench.ui.state import CANDIDATE, Focus, Outcome, State, Store
 from workbench.ui.status_bar import StatusBar
@@ -64,15 +72,21 @@ class Window(QMainWindow):
         self.heatmap = HeatmapPanel(store, self.tasks, self.engine.tile)
         self.verdict, self.errors, self.shapes = VerdictPanel(store), ErrorsPanel(store), ShapesPanel(store)
         self.diagnostics, self.log, self.timings = DiagnosticsPanel(store), LogPanel(), TimingsPanel(store)
+        self.outline, self.folder = OutlinePanel(store), FolderPanel(store, self.tasks)
         centre = QWidget()
         self.setCentralWidget(centre)
-        names = "reference sizes heatmap verdict errors shapes diagnostics log timings options"
+        names = "reference sizes heatmap verdict errors shapes diagnostics log timings outline options folder"
         self.docks = Docks(centre, self.workspace, {name: getattr(self, name) for name in names.split()})
         layout = widgets.column(centre, self.banner, self.docks.manager)
         layout.setSpacing(3)
         layout.setStretch(1, 1)
         self.navigator = Navigator(store, self.workspace, self.files, self.docks, self.reference.view)
         self.environment = EnvironmentDialog(self, self.engine, self.tasks)
+        self.preferences = PreferencesDialog(self, store)
+        self.picker = Picker(self)
+        self.picks = Palette(self.picker, store, self.workspace, self.files)
+        self.rewrites = Rewrites(store, self.workspace, self.tasks, self.navigator, self.picker)
+        self.python = PythonClient(self)
         self.commands = Commands(self)
         self.toolbar = Toolbar(store, self.commands.actions)
         self.addToolBar(self.toolbar)
@@ -97,6 +111,12 @@ class Window(QMainWindow):
         self.tasks.failed.connect(self.report_failure)
         self.diagnostics.chosen.connect(self.navigator.show)
         self.diagnostics.titled.connect(self.docks.docks["diagnostics"].setWindowTitle)
+        self.diagnostics.fix_chosen.connect(self.rewrites.apply_fix)
+        self.outline.chosen.connect(self.navigator.go_to)
+        self.folder.open_requested.connect(self.files.ask_folder)
+        self.folder.problem_chosen.connect(self.files.take_problem)
+        self.files.folder_opened.connect(lambda: self.docks.reveal("folder", focus=True))
+        self.python.unavailable.connect(lambda text: self.workspace.notices.post("jedi", text))
         self.errors.chosen.connect(self._show_element)
         self.verdict.seed_chosen.connect(self._repeat_from)
         self.files.saved.connect(self._run_on_save)
@@ -149,6 +169,7 @@ class Window(QMainWindow):
 
     def _wire_buffer(self, buffer: Buffer) -> None:
         self._wire_editor(buffer.editor)
+        Assist(buffer.editor, self.python, lambda: self.store.state.settings.suggest_while_typing)
 
     def _wire_editor(self, editor: CodeEditor) -> None:
         editor.zoomed.connect(self.zoom)
@@ -212,17 +233,20 @@ class Window(QMainWindow):
 
     def _drop(self, name: str) -> None:
         if Path(name).is_dir():
-            self.store.update(folder=Path(name))
+            self.files.open_folder(Path(name))
         else:
             self.files.open(Path(name))
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
-        event.setAccepted(any(url.isLocalFile() for url in event.mimeData().urls()))
+        data = event.mimeData()
+        event.setAccepted(any(url.isLocalFile() for url in data.urls()) if data.hasUrls() else data.hasText())
 
     def dropEvent(self, event: QDropEvent) -> None:
         for url in event.mimeData().urls():
             if url.isLocalFile():
                 self._drop(url.toLocalFile())
+        if not event.mimeData().hasUrls():
+            self.files.paste_as_new(event.mimeData().text())
 
     def showEvent(self, event: QShowEvent) -> None:
         super().showEvent(event)
@@ -243,7 +267,9 @@ class Window(QMainWindow):
         self.files.stop()
         self._keeper.release()
         self.docks.manager.hideManagerAndFloatingWidgets()
-        self.environment.close()
+        self.python.close()
+        for dialog in self.findChildren(QDialog):
+            dialog.close()
         if self._owns_engine:
             self.engine.close()
         self.tasks.join()

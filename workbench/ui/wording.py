@@ -62,6 +62,10 @@ def number(value: float | None, digits: int = 3) -> str:
     return "NaN" if value is None or math.isnan(value) else f"{value:.{digits}g}"
 
 
+def of_bound(value: float) -> str:
+    return f"{number(value)}×" if math.isfinite(value) else "∞"
+
+
 def ratio(value: float) -> str:
     return f"{value:,.0f}×" if value >= 100 else f"{value:.1f}×" if value >= 10 else f"{value:.2f}×"
 
@@ -137,4 +141,4 @@ def wrong_elements(output: OutputReport) -> str:
 def element_cells(element: Element) -> tuple[str, str, str, str]:
     """Reference, candidate, error, and error over the bound."""
     candidate = "unwritten" if element.unwritten else number(element.candidate, 7)
-    return number(element.reference, 7), candidate, number(element.error), f"{number(element.over_bound)}×"
+    return number(element.reference, 7), candidate, number(element.error), of_bound(element.over_bound)

@@ -111,12 +111,15 @@ class Workspace(QWidget):
         buffers = self.buffers
         for index, buffer in enumerate(buffers):
             self._title(index, buffer, buffers)
+        in_front = self.current.source if self.current else None
         if chosen := self.candidate:
             neighbours = tuple(Source(name, b.editor.text()) for b in buffers if (name := self.mark_name(b)))
-            candidate = Candidate(chosen.key, chosen.source, chosen.home, neighbours)
-            self._store.update(candidate=candidate, problem=chosen.problem)
+            candidate = Candidate(
+                chosen.key, in_front if in_front and chosen is self.current else chosen.source, chosen.home, neighbours
+            )
+            self._store.update(candidate=candidate, problem=chosen.problem, in_front=in_front)
         else:
-            self._store.update(candidate=None)
+            self._store.update(candidate=None, in_front=in_front)
         self.find_bar.refresh()
         self.changed.emit()
 

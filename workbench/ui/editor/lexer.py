@@ -34,14 +34,17 @@ class Context(NamedTuple):
     block_comment: bool = False
     docstring_due: bool = True
     depth: int = 0  # braces open in CUDA
+    formatted: bool = False  # the open string is an f-string
 
     def pack(self) -> int:
         flags = self.cuda | self.block_comment << 1 | self.docstring_due << 2
-        return flags | _QUOTES.index(self.quote) << 3 | self.depth << 5
+        return flags | _QUOTES.index(self.quote) << 3 | self.formatted << 5 | self.depth << 6
 
     @staticmethod
     def unpack(bits: int) -> "Context":
-        return Context(bool(bits & 1), _QUOTES[bits >> 3 & 3], bool(bits & 2), bool(bits & 4), bits >> 5)
+        return Context(
+            bool(bits & 1), _QUOTES[bits >> 3 & 3], bool(bits & 2), bool(bits & 4), bits >> 6, bool(bits & 32)
+        )
 
 
 class Lexed(NamedTuple):
@@ -49,6 +52,7 @@ class Lexed(NamedTuple):
     after: Context
     fold_level: int
     opens_fold: bool
+    cuda_spans: tuple[tuple[int, int], ...]  # where the line is CUDA, in a triple-quoted string or a CUDA file
 
 
 _QUOTES = (b"", b'"""', b"'''")
@@ -102,11 +106,13 @@ def lex_lines(text: bytes, context: Context) -> Iterator[tuple[bytes, Context, L
 def lex(line: bytes, before: Context) -> Lexed:
     styles = bytearray(len(line))
     context, position, code_end = before, 0, len(line)
+    spans = []
     while position < len(line):
         if context.quote:
             closer = _CLOSERS[context.quote].match(line, position)
             end = closer.start(1) if closer else len(line)
             if context.cuda:
+                spans.append((position, end))
                 context = _lex_cuda(line, position, end, context, styles)
             else:
                 _paint(styles, position, end, Style.STRING)
@@ -115,18 +121,20 @@ def lex(line: bytes, before: Context) -> Lexed:
                 _paint(styles, end, position, Style.STRING)
                 context = Context(docstring_due=False)
         elif context.cuda:
+            spans.append((position, len(line)))
             context, position = _lex_cuda(line, position, len(line), context, styles), len(line)
         else:
             context, position, code_end = _lex_python(line, position, context, styles)
 
     if before.quote or before.cuda:
-        return Lexed(bytes(styles), context, _STRING_LEVEL + before.depth, context.depth > before.depth)
+        return Lexed(bytes(styles), context, _STRING_LEVEL + before.depth, context.depth > before.depth, tuple(spans))
     code = line[:code_end].rstrip()
     if code and not context.quote:
         context = context._replace(docstring_due=code.endswith(b":"))
     spaced = line.expandtabs(4)
     indent = min(len(spaced) - len(spaced.lstrip()), _STRING_LEVEL - 1)
-    return Lexed(bytes(styles), context, indent, bool(context.quote) or code.endswith((b":", b"(", b"[", b"{")))
+    opens = bool(context.quote) or code.endswith((b":", b"(", b"[", b"{"))
+    return Lexed(bytes(styles), context, indent, opens, tuple(spans))
 
 
 def _paint(styles: bytearray, begin: int, end: int, style: Style) -> None:
@@ -150,7 +158,8 @@ def _lex_python(line: bytes, position: int, context: Context, styles: bytearray)
         elif token["triple"]:
             _paint(styles, begin, end, Style.STRING)
             docstring = context.docstring_due and not line[:begin].strip()
-            return Context(not docstring, token["triple"], docstring_due=False), end, len(line)
+            formatted = b"f" in token[0].lower()
+            return Context(not docstring, token["triple"], docstring_due=False, formatted=formatted), end, len(line)
         elif string := token["string"]:
             _paint(styles, begin, end, Style.STRING)
             if len(string) > 2 and _LOOKS_LIKE_CPP.search(string):

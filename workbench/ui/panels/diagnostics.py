@@ -1,6 +1,6 @@
 """The list of diagnostics. A click goes to the place."""
 
-from PySide6.QtCore import Qt, Signal
+from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QHeaderView, QTreeWidgetItem
 
@@ -14,6 +14,7 @@ _SHOWN = 500
 
 class DiagnosticsPanel(widgets.Panel):
     chosen = Signal(object)  # the Diagnostic
+    fix_chosen = Signal(object, str)  # the Diagnostic, and the fix's title
     titled = Signal(str)
 
     def __init__(self, store: Store) -> None:
@@ -35,6 +36,7 @@ class DiagnosticsPanel(widgets.Panel):
             lambda state: (
                 state.dossier.marks.diagnostics,
                 state.theme,
+                state.fixes,
                 state.candidate and state.candidate.source.name,
                 bool(state.dossier.marks.texts),
             ),
@@ -57,11 +59,24 @@ class DiagnosticsPanel(widgets.Panel):
                 item.setForeground(column, QColor(state.theme.muted))
             if one.hint:
                 hint = self.table.add(one.hint, data=number)
-                hint.setIcon(0, appearance.icon("fix", state.theme))
+                hint.setIcon(0, appearance.icon("note", state.theme))
                 hint.setForeground(0, QColor(state.theme.muted))
+            for title in state.fixes.get(one, ()):
+                fix = self.table.add(f"Fix: {title}", data=number)
+                fix.setData(1, Qt.ItemDataRole.UserRole, title)
+                fix.setIcon(0, appearance.icon("fix", state.theme, "accent"))
+                fix.setForeground(0, QColor(state.theme.accent))
+                link = self.table.font()
+                link.setUnderline(True)
+                fix.setFont(0, link)
         if len(diagnostics) > _SHOWN:
             self.table.add(f"and {len(diagnostics) - _SHOWN:,} more; the log has them all", data=_SHOWN)
         self.show_content()
 
     def _choose(self, item: QTreeWidgetItem) -> None:
-        self.chosen.emit(self._diagnostics[item.data(0, Qt.ItemDataRole.UserRole)])
+        diagnostic = self._diagnostics[item.data(0, Qt.ItemDataRole.UserRole)]
+        # Either may list the diagnostics anew, which must wait until the table has finished with its click.
+        if title := item.data(1, Qt.ItemDataRole.UserRole):
+            QTimer.singleShot(0, self, lambda: self.fix_chosen.emit(diagnostic, title))
+        else:
+            QTimer.singleShot(0, self, lambda: self.chosen.emit(diagnostic))

@@ -46,8 +46,7 @@ class _Page:
     def write(self, result: Result, stale: bool) -> str:
         if stale:
             self._paragraph(self._toned("Out of date: the file or the problem has changed since this run.", "warn"))
-        headline = wording.headline(result)
-        self._paragraph(f"<b>{self._toned(headline.text + '.', headline.tone)}</b> {escape(result.summary)}")
+        self._paragraph(self._toned(result.summary, wording.headline(result).tone))
         for finding in result.findings:
             if finding.message != result.summary:
                 kind = self._toned(finding.severity.capitalize() + ":", SEVERITY_TONES[finding.severity])
@@ -86,7 +85,7 @@ class _Page:
                     escape(output.name),
                     number(output.max_error),
                     number(output.reference_error),
-                    self._toned(f"{number(output.over_bound)}×", "bad" if output.wrong else "text"),
+                    self._toned(wording.of_bound(output.over_bound), "bad" if output.wrong else "text"),
                     escape(wording.wrong_elements(output)),
                 ]
                 for output in report.outputs
@@ -98,7 +97,7 @@ class _Page:
                 [
                     escape(trial.name),
                     self._mark(trial.passed),
-                    f"{number(trial.over_bound)}×",
+                    wording.of_bound(trial.over_bound),
                     f"<a href='#{trial.seed}'>{trial.seed}</a>",
                     self._toned("in the heatmap" if place == report.shown_trial else "", "muted"),
                 ]
@@ -123,6 +122,6 @@ class _Page:
             for row in rows
         )
         self._parts.append(
-            f"<table width='100%' cellspacing='0' style='margin:3px 0 9px 0; border-collapse:collapse'>"
+            f"<table width='100%' cellspacing='0' style='margin:10px 0 9px 0; border-collapse:collapse'>"
             f"<tr>{head}</tr>{body}</table>"
         )

@@ -1,0 +1,157 @@
+"""Completion, signature help and hover, for whichever language is under the caret."""
+
+import html
+import re
+import textwrap
+from collections.abc import Callable
+from typing import Any
+
+from PySide6.QtCore import QObject, QPoint, Qt, QTimer
+from PySide6.QtGui import QKeyEvent
+from PySide6.QtWidgets import QToolTip
+
+from workbench.ui.editor import cuda_api
+from workbench.ui.editor.code_editor import CodeEditor
+from workbench.ui.editor.cuda_api import SNIPPET_MARK, Signature
+from workbench.ui.editor.lexer import Style
+from workbench.ui.editor.python_client import Kind, PythonClient
+from workbench.ui.editor.snippet import SnippetWalk
+
+_PAUSE_MS = 90
+_CALL_BYTES = 2000  # how far back an open call is looked for
+_TIP_COLUMNS = 88
+
+
+class Assist(QObject):
+    """One for each editor, which owns it."""
+
+    def __init__(self, editor: CodeEditor, python: PythonClient, automatic: Callable[[], bool]) -> None:
+        super().__init__(editor)
+        self._editor, self._python, self._automatic = editor, python, automatic
+        self._walk: SnippetWalk | None = None
+        self._turn = 0  # an answer from an earlier turn is about text or a caret that has changed
+        self._hovering = -1
+        self._timer = QTimer(self, singleShot=True, interval=_PAUSE_MS)
+        self._timer.timeout.connect(self._after_pause)
+        self._editor_keys, editor.key_filter = editor.key_filter, self._key
+        editor.typed.connect(self._typed)
+        editor.edited.connect(self.forget)
+        editor.chosen.connect(self._take)
+        editor.hovered.connect(self._hover)
+
+    def forget(self) -> None:
+        """Drop the answers that are still to come."""
+        self._turn += 1
+        self._timer.stop()
+
+    def complete(self) -> None:
+        editor = self._editor
+        caret, prefix = editor.caret(), editor.word_before_caret()
+        before = editor.text_between(editor.line_span(editor.line_at(caret))[0], caret).removesuffix(prefix)
+        context = editor.context_at(caret)
+
+        def show(words: list[str] | None) -> None:
+            editor.suggest(prefix, [] if words == [prefix] else words or [])
+
+        if context.cuda:
+            show(cuda_api.completions(editor.text(), before, prefix))
+        elif not context.quote:
+            snippets = [] if before.strip() else cuda_api.snippet_items(False, prefix)
+            self._ask("complete", caret, lambda names: show((names or []) + snippets))
+
+    def show_signature(self) -> None:
+        editor, caret = self._editor, self._editor.caret()
+        if editor.context_at(caret).cuda:
+            before = editor.text_between(max(caret - _CALL_BYTES, 0), caret)
+            self._tip(cuda_api.signature(editor.text(), editor.cuda_file, before))
+        else:
+            self._ask("signature", caret, lambda answer: self._tip(answer and Signature(*answer)))
+
+    def insert_snippet(self, body: str, typed: str = "") -> None:
+        start, end = self._editor.selections()[0]
+        self._walk = SnippetWalk(self._editor, body, start - len(typed.encode()), end)
+
+    def _ask(self, kind: Kind, position: int, show: Callable[[Any], None]) -> None:
+        editor, turn, caret = self._editor, self._turn, self._editor.caret()
+        line = editor.line_at(position)
+        column = len(editor.text_between(editor.line_span(line)[0], position))
+
+        def answered(answer: Any) -> None:
+            if turn == self._turn and editor.isVisible() and editor.caret() == caret:
+                show(answer)
+
+        self._python.ask(kind, editor.text(), line + 1, column, answered)
+
+    def _typed(self, character: str) -> None:
+        if character in ");\n":
+            self._editor.hide_signature()
+        if not (character.isalnum() or character == "_"):
+            self._editor.close_suggestions()
+        if self._automatic() or self._editor.suggestion() is not None:
+            self._timer.start()
+
+    def _after_pause(self) -> None:
+        editor, caret = self._editor, self._editor.caret()
+        if (
+            not caret
+            or len(editor.selections()) > 1
+            or editor.style_at(caret - 1) in (Style.COMMENT, Style.STRING, Style.NUMBER)
+        ):
+            return
+        before = editor.text_between(max(caret - 3, 0), caret)
+        if before.rstrip(" ").endswith(("(", ",")):
+            self.show_signature()
+        elif before.endswith((".", "::")) or len(editor.word_before_caret()) >= 2 or editor.suggestion() is not None:
+            self.complete()
+
+    def _take(self, item: str) -> None:
+        editor, typed = self._editor, self._editor.word_before_caret()
+        if item.endswith(SNIPPET_MARK):
+            bodies = cuda_api.snippets(editor.context_at(editor.caret()).cuda)
+            self.insert_snippet(bodies[item.removesuffix(SNIPPET_MARK)], typed)
+        else:
+            start = editor.caret() - len(typed.encode())
+            editor.replace(start, editor.caret(), item)
+            editor.select([(start + len(item.encode()),) * 2])
+
+    def _key(self, event: QKeyEvent) -> bool:
+        if event.key() == Qt.Key.Key_Escape:
+            self.forget()
+            if self._editor.suggestion() is None:
+                self._walk = None
+        walking = self._walk is not None and event.key() == Qt.Key.Key_Tab and self._editor.suggestion() is None
+        return bool(walking and self._walk and self._walk.step()) or self._editor_keys(event)
+
+    def _tip(self, signature: Signature | None) -> None:
+        if signature is None:
+            self._editor.hide_signature()
+            return
+        # A space becomes a line break, so that the offsets of the active parameter still hold.
+        rows = textwrap.wrap(signature.text, _TIP_COLUMNS, break_long_words=False, break_on_hyphens=False)[:6]
+        text = "\n".join(rows + textwrap.wrap(signature.about, _TIP_COLUMNS))
+        self._editor.show_signature(self._editor.caret(), text, signature.active)
+
+    def _hover(self, position: int, point: QPoint) -> None:
+        editor, self._hovering = self._editor, position
+        if position < 0:
+            QToolTip.hideText()
+            return
+
+        def show(code: str, prose: str) -> None:
+            if self._hovering == position:
+                parts = [f"<code>{html.escape(code)}</code>" if code else "", html.escape(prose)]
+                markup = "".join(f"<p style='white-space:pre-wrap; margin:2px'>{part}</p>" for part in parts if part)
+                QToolTip.showText(point, markup, editor)
+
+        if here := [d for d in editor.diagnostics if position in range(*editor.span_of(d))]:
+            show("", "\n".join(f"{d.tool}: {d.message}" + (f"\nHint: {d.hint}" if d.hint else "") for d in here))
+            return
+        start, end = editor.line_span(editor.line_at(position))
+        before, after = editor.text_between(start, position), editor.text_between(position, end)
+        head, tail = re.split(r"\W", before)[-1], re.split(r"\W", after)[0]
+        if not tail or editor.style_at(position) in (Style.COMMENT, Style.STRING, Style.KEYWORD, Style.NUMBER):
+            return
+        if not editor.context_at(position).cuda:
+            self._ask("hover", position, lambda answer: show(answer[0], answer[2]) if answer else None)
+        elif found := cuda_api.describe(editor.text(), editor.cuda_file, before.removesuffix(head), head + tail):
+            show(found.text, found.about)

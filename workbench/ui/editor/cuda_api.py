@@ -1,0 +1,117 @@
+"""Completions and signatures for CUDA C++: the shipped tables, and the file's own names."""
+
+import functools
+import re
+import tomllib
+from typing import NamedTuple
+
+from workbench.paths import shipped_dir
+from workbench.ui.editor import cuda_words, outline
+
+SNIPPET_MARK = "  ▸ snippet"
+_SHOWN = 60
+_VECTORS = ("threadIdx", "blockIdx", "blockDim", "gridDim")
+
+
+class Signature(NamedTuple):
+    text: str
+    active: tuple[int, int] = (0, 0)  # the parameter that the caret is in
+    about: str = ""
+
+
+class Entry(NamedTuple):
+    scope: str  # "" for a free name, "." for a tensor's member, or a namespace such as "torch::"
+    name: str
+    declaration: str
+    about: str
+
+
+@functools.cache
+def entries() -> list[Entry]:
+    found, scope = [], ""
+    for line in (shipped_dir("resources") / "cuda_api.txt").read_text("utf-8").splitlines():
+        if line.startswith("["):
+            scope = line[1:-1]
+        elif line and not line.startswith("#"):
+            declaration, _, about = (part.strip() for part in line.partition("//"))
+            name = re.findall(r"(\w+)(?:<[^(]*>)?(?:\(|$)", declaration)[0]
+            found.append(Entry(scope, name, declaration, about))
+    return found
+
+
+@functools.cache
+def snippets(cuda: bool) -> dict[str, str]:
+    table = tomllib.loads((shipped_dir("resources") / "snippets.toml").read_text("utf-8"))
+    return {name: body.rstrip("\n") for name, body in table["cuda" if cuda else "python"].items()}
+
+
+def snippet_items(cuda: bool, prefix: str) -> list[str]:
+    return [name + SNIPPET_MARK for name in snippets(cuda) if name.startswith(prefix.lower())]
+
+
+def scope_before(text: str) -> str:
+    """The scope that the text before a name puts it in."""
+    if text.endswith((".", "->")):
+        return "."
+    namespace = re.search(r"((?:\w+::)+)$", text[-80:])
+    aliases = {"at::": "torch::", "c10::cuda::": "at::cuda::", "nvcuda::wmma::": "wmma::"}
+    return aliases.get(namespace[1], namespace[1]) if namespace else ""
+
+
+def completions(text: str, before: str, prefix: str) -> list[str]:
+    """`before` is the line up to the word being typed, which is `prefix`."""
+    scope = scope_before(before)
+    if before.endswith(tuple(f"{vector}." for vector in _VECTORS)):
+        return [axis for axis in "xyz" if axis.startswith(prefix)]
+    known = [entry.name for entry in entries() if entry.scope == scope]
+    lead = r"(?:\.|->)" if scope == "." else re.escape(scope) if scope else r"(?<![\w.])"
+    own = re.findall(rf"{lead}(?=[A-Za-z_])((?i:{re.escape(prefix)})\w*)", text)
+    if prefix in own:
+        own.remove(prefix)  # the word that is being typed
+    if not scope:
+        known += sorted(cuda_words.BUILTINS | cuda_words.TYPES | cuda_words.KEYWORDS)
+    names = [name for name in dict.fromkeys([*own, *known]) if name.lower().startswith(prefix.lower())]
+    names.sort(key=lambda name: (name != prefix, not name.startswith(prefix)))
+    return names[:_SHOWN] + ([] if scope else snippet_items(True, prefix))
+
+
+def describe(text: str, cuda_file: bool, before: str, name: str) -> Signature | None:
+    scope = scope_before(before)
+    if not scope:
+        for symbol in outline.symbols(text, cuda_file):
+            if symbol.name == name and symbol.signature:
+                return Signature(symbol.signature, about=f"A {symbol.kind}, at line {symbol.line}.")
+    found = (entry for entry in entries() if (entry.scope, entry.name) == (scope, name))
+    return next((Signature(entry.declaration, about=entry.about) for entry in found), None)
+
+
+def signature(text: str, cuda_file: bool, before: str) -> Signature | None:
+    """The signature of the innermost call that is open at the end of `before`."""
+    level = commas = 0
+    for position in range(len(before) - 1, -1, -1):
+        character = before[position]
+        if character == ";":
+            return None
+        level += (character in ")]}") - (character in "([{")
+        commas += character == "," and level == 0
+        if level < 0:
+            called = re.search(
+                r"(\w+)\s*(?:<[^<>;]*>)?\s*(?:<<<[^;]*>>>\s*)?$", before[max(position - 300, 0) : position]
+            )
+            if character == "(" and called:
+                found = describe(text, cuda_file, called.string[: called.start()], called[1])
+                return found and found._replace(active=parameter_span(found.text, commas))
+            level = commas = 0
+    return None
+
+
+def parameter_span(declaration: str, number: int) -> tuple[int, int]:
+    start, level = declaration.find("(") + 1, 0
+    for position in range(start, len(declaration)) if start else ():
+        character = declaration[position]
+        level += (character in "(<[{") - (character in ")>]}")
+        if level < 0 or (character == "," and level == 0):
+            if number == 0:
+                return start, position
+            number, start = number - 1, position + 2
+    return 0, 0

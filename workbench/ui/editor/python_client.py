@@ -1,0 +1,69 @@
+"""Talks to the jedi process. It starts with the first question, and only the newest question waits its turn."""
+
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
+
+from PySide6.QtCore import QObject, QProcess, QTimer, Signal
+
+Kind = Literal["complete", "signature", "hover"]
+_LIMIT_MS = 60_000
+
+
+class PythonClient(QObject):
+    unavailable = Signal(str)
+
+    def __init__(self, parent: QObject) -> None:
+        super().__init__(parent)
+        self._process = QProcess(self)
+        self._process.setStandardErrorFile(QProcess.nullDevice())
+        self._process.readyReadStandardOutput.connect(self._read)
+        self._process.finished.connect(self._ended)
+        self._watchdog = QTimer(self, singleShot=True, interval=_LIMIT_MS)
+        self._watchdog.timeout.connect(self._process.kill)
+        self._asked: Callable[[Any], None] | None = None
+        self._waiting: tuple[dict[str, object], Callable[[Any], None]] | None = None
+        self._closed = False
+
+    @property
+    def busy(self) -> bool:
+        return self._asked is not None
+
+    def ask(self, kind: Kind, text: str, line: int, column: int, on_answer: Callable[[Any], None]) -> None:
+        """`line` counts from 1 and `column` from 0."""
+        self._waiting = {"kind": kind, "text": text, "line": line, "column": column}, on_answer
+        self._send()
+
+    def close(self) -> None:
+        self._closed = True
+        self._process.kill()
+        self._process.waitForFinished()
+
+    def _send(self) -> None:
+        if self._asked or self._waiting is None or self._closed:
+            return
+        if self._process.state() == QProcess.ProcessState.NotRunning:
+            self._process.start(sys.executable, ["-P", str(Path(__file__).with_name("python_server.py"))])
+        (question, self._asked), self._waiting = self._waiting, None
+        self._process.write(json.dumps(question).encode() + b"\n")
+        self._watchdog.start()
+
+    def _read(self) -> None:
+        while self._process.canReadLine() and not self._closed:
+            reply = json.loads(bytes(self._process.readLine().data()))
+            on_answer, self._asked = self._asked, None
+            self._watchdog.stop()
+            if "missing" in reply:
+                self.close()
+                self.unavailable.emit(
+                    f"Python completion needs the package {reply['missing']}, which is not installed."
+                )
+            elif on_answer and self._waiting is None:
+                on_answer(reply["answer"])
+            self._send()
+
+    def _ended(self) -> None:
+        self._watchdog.stop()
+        self._asked = self._waiting = None

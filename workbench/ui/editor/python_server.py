@@ -1,0 +1,50 @@
+"""Answers questions about Python source with jedi, one JSON line for each.
+
+It runs as a process of its own: jedi takes seconds on torch, and on a thread it would hold up the keyboard.
+jedi reads source and executes none. Its project is the interpreter's folder, so nothing beside the user's file loads.
+"""
+
+import json
+import os
+import sys
+from typing import Any
+
+_SHOWN = 100
+
+
+def answer(question: dict[str, Any]) -> Any:
+    import jedi
+
+    script = jedi.Script(question["text"], project=jedi.Project(sys.prefix), environment=jedi.InterpreterEnvironment())
+    place = question["line"], question["column"]
+    if question["kind"] == "complete":
+        return [completion.name for completion in script.complete(*place)[:_SHOWN]]
+    if question["kind"] == "signature":
+        for signature in script.get_signatures(*place):
+            text, index = signature.to_string(), signature.index
+            parameter = signature.params[index].to_string() if index is not None else ""
+            start = text.find(parameter, text.find("("))
+            return [text, [start, start + len(parameter)], ""]
+        return None
+    for name in script.infer(*place):
+        if signatures := name.get_signatures():
+            return [signatures[0].to_string(), [0, 0], name.docstring(raw=True).strip().partition("\n\n")[0]]
+    return None
+
+
+def main() -> None:
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    os.nice(5)
+    for line in sys.stdin:
+        try:
+            reply = {"answer": answer(json.loads(line))}
+        except ModuleNotFoundError as error:
+            reply = {"missing": error.name}
+        except Exception:  # jedi gives up on some code, and then there is nothing to suggest
+            reply = {"answer": None}
+        print(json.dumps(reply), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,90 @@
+"""The problems of a folder, by level, with search."""
+
+from pathlib import Path
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QPushButton, QTreeWidgetItem
+
+from workbench.ui import problem_folder, widgets
+from workbench.ui.state import State, Store
+from workbench.ui.tasks import Task, Tasks
+
+
+class FolderPanel(widgets.Panel):
+    open_requested = Signal()
+    problem_chosen = Signal(str, bool)  # the path, and whether to start a new candidate for it
+
+    def __init__(self, store: Store, tasks: Tasks) -> None:
+        super().__init__("open")
+        self._store, self._tasks = store, tasks
+        self._scan: Task | None = None
+        ask = QPushButton("Open Folder…")
+        ask.clicked.connect(self.open_requested)
+        self.empty_layout.insertWidget(3, ask, 0, Qt.AlignmentFlag.AlignHCenter)
+        self.search = widgets.field("Search the problems")
+        self.new = widgets.tool_button("New Candidate", "Start a candidate for the chosen problem", "new")
+        self.use = widgets.tool_button("Use", "Check the current file against the chosen problem", "reference")
+        self.tree = widgets.Table("Problem")
+        self.tree.setHeaderHidden(True)
+        self.tree.setRootIsDecorated(True)
+        widgets.column(self.content, widgets.row(self.search, self.new, self.use), self.tree)
+        self.search.textChanged.connect(self._filter)
+        self.search.returnPressed.connect(lambda: self._choose(True))
+        self.tree.itemActivated.connect(lambda: self._choose(True))
+        self.tree.currentItemChanged.connect(self._enable)
+        self.new.clicked.connect(lambda: self._choose(True))
+        self.use.clicked.connect(lambda: self._choose(False))
+        store.watch(lambda state: state.folder, self._look)
+
+    def _look(self, state: State) -> None:
+        if self._scan:
+            self._scan.cancel.set()
+        if (folder := state.folder) is None:
+            self.show_hint("Open a KernelBench checkout, or any folder of problems, to browse it here.")
+            return
+        self.show_hint(f"Looking through {folder}…")
+        self._scan = self._tasks.stream(
+            lambda _, cancel: problem_folder.scan(folder, cancel), lambda found: self._list(folder, *found)
+        )
+
+    def _list(self, folder: Path, groups: dict[str, list[Path]], cut_short: bool) -> None:
+        if folder != self._store.state.folder:
+            return
+        self.tree.clear()
+        limit = f" (in its first {problem_folder.FILE_LIMIT:,} files)" if cut_short else ""
+        if not groups:
+            self.show_hint(f"There is no problem in {folder}{limit}. A problem is a Python file with get_inputs.")
+            return
+        for name, paths in groups.items():
+            group = self.tree.add(f"{name}  ({len(paths)})")
+            for path in paths:
+                QTreeWidgetItem(group, [path.stem]).setData(0, Qt.ItemDataRole.UserRole, str(path))
+        self.search.setPlaceholderText(f"Search {sum(map(len, groups.values()))} problems in {folder.name}{limit}")
+        self._filter()
+        self.show_content()
+
+    def _filter(self) -> None:
+        words = self.search.text().lower().split()
+        shown: list[QTreeWidgetItem] = []
+        for group in self.tree.rows():
+            level, before = group.text(0).rpartition("  (")[0], len(shown)
+            for item in filter(None, map(group.child, range(group.childCount()))):
+                item.setHidden(not all(word in f"{level} {item.text(0)}".lower() for word in words))
+                shown += [] if item.isHidden() else [item]
+            group.setHidden(len(shown) == before)
+            group.setExpanded(bool(words) or self.tree.topLevelItemCount() == 1)
+        if words and shown:
+            self.tree.setCurrentItem(shown[0])
+        self._enable()
+
+    def _chosen(self) -> str | None:
+        item = self.tree.currentItem()
+        return item.data(0, Qt.ItemDataRole.UserRole) if item and not item.isHidden() else None
+
+    def _enable(self) -> None:
+        for button in (self.new, self.use):
+            button.setEnabled(self._chosen() is not None)
+
+    def _choose(self, new_candidate: bool) -> None:
+        if path := self._chosen():
+            self.problem_chosen.emit(path, new_candidate)

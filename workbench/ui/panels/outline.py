@@ -1,0 +1,60 @@
+"""The kernels and functions of the tab in front."""
+
+from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtGui import QColor, QShowEvent
+from PySide6.QtWidgets import QTreeWidgetItem
+
+from workbench.ui import appearance, widgets
+from workbench.ui.buffer import is_cuda_name
+from workbench.ui.editor import outline
+from workbench.ui.state import State, Store
+
+_PAUSE_MS = 400
+_ICONS = {"kernel": "chip", "class": "class", "struct": "class"}
+
+
+class OutlinePanel(widgets.Panel):
+    chosen = Signal(int, int)  # line and column
+
+    def __init__(self, store: Store) -> None:
+        super().__init__("list")
+        self._store = store
+        self._symbols: list[outline.Symbol] = []
+        self._listed: object = None
+        self.table = widgets.Table("Name", "Kind")
+        self.table.setHeaderHidden(True)
+        self.table.itemClicked.connect(self._choose)
+        self.table.itemActivated.connect(self._choose)
+        widgets.column(self.content, self.table)
+        self._timer = QTimer(self, singleShot=True, interval=_PAUSE_MS)
+        self._timer.timeout.connect(self._render)
+        store.watch(lambda state: (state.in_front, state.theme), self._schedule)
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self._render()
+
+    def _schedule(self, _: State) -> None:
+        if self.isVisible():
+            self._timer.start()
+
+    def _render(self) -> None:
+        source, theme = self._store.state.in_front, self._store.state.theme
+        self._symbols = outline.symbols(source.text, is_cuda_name(source.name)) if source else []
+        if self._listed == (listed := ([(s.name, s.kind, s.depth) for s in self._symbols], theme)):
+            return
+        self._listed = listed
+        self.table.clear()
+        for number, symbol in enumerate(self._symbols):
+            item = self.table.add("    " * symbol.depth + symbol.name, symbol.kind, data=number)
+            tone = "accent" if symbol.kind == "kernel" else "muted"
+            item.setIcon(0, appearance.icon(_ICONS.get(symbol.kind, "function"), theme, tone))  # type: ignore[arg-type]
+            item.setForeground(1, QColor(theme.muted))
+        self.table.fit_columns()
+        if self._symbols:
+            self.show_content()
+        else:
+            self.show_hint("The kernels, functions and classes of the open file are listed here.")
+
+    def _choose(self, item: QTreeWidgetItem) -> None:
+        symbol = self._symbols[item.data(0, Qt.ItemDataRole.UserRole)]
+        self.chosen.emit(symbol.line, symbol.column)

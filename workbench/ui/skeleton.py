@@ -1,0 +1,101 @@
+"""Writes a first candidate for any problem, from its text: the reference, with one small kernel wired in."""
+
+import ast
+import re
+from collections.abc import Iterator
+from string import Template
+
+from workbench.paths import shipped_dir
+
+_INPUT_MAKERS = ("get_inputs", "get_init_inputs")
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+
+class SkeletonError(Exception):
+    """The message is for the user."""
+
+
+def skeleton(problem_name: str, text: str, cuda: bool) -> str:
+    try:
+        body = ast.parse(text).body
+    except (SyntaxError, ValueError) as error:
+        raise SkeletonError(f"Python cannot read the problem {problem_name}: {error}") from error
+    model = next((node for node in reversed(body) if isinstance(node, ast.ClassDef) and node.name == "Model"), None)
+    if model is None:
+        raise SkeletonError(f"The problem {problem_name} has no class Model to start from.")
+    lines = _rewritten(text, model)
+
+    def source(node: ast.stmt) -> str:
+        first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+        return "\n".join(lines[first - 1 : node.end_lineno])
+
+    imports = [ast.unparse(node) for node in body if isinstance(node, ast.Import | ast.ImportFrom)]
+    imports = list(dict.fromkeys([*imports, "import torch", "from torch.utils.cpp_extension import load_inline"]))
+    parts = list(dict.fromkeys((source(node), isinstance(node, _DEFINITIONS)) for node in _needed(body, model)))
+    template = (shipped_dir("resources") / "skeletons" / ("cuda.txt" if cuda else "cpp.txt")).read_text("utf-8")
+    identifier = re.sub(r"\W", "_", problem_name, flags=re.ASCII)
+    return Template(template).substitute(
+        problem=identifier,
+        imports="\n".join(imports),
+        model=re.sub(
+            r"\n{4,}", "\n\n\n", "".join(f"\n\n{p}\n\n\n" if spaced else f"{p}\n" for p, spaced in parts)
+        ).strip(),
+    )
+
+
+def _rewritten(text: str, model: ast.ClassDef) -> list[str]:
+    """The problem's lines, with Model renamed and whatever its forward returns passed through the kernel."""
+    insertions = []
+    for method in model.body:
+        if isinstance(method, ast.FunctionDef) and method.name == "forward":
+            for value in _returned(method):
+                bare = isinstance(value, ast.Tuple)
+                insertions.append((value.lineno, value.col_offset, "through_kernel(" + "(" * bare))
+                insertions.append((value.end_lineno or 0, value.end_col_offset or 0, ")" + ")" * bare))
+    lines = [line.encode() for line in text.split("\n")]
+    for number, column, addition in sorted(insertions, reverse=True):
+        lines[number - 1] = lines[number - 1][:column] + addition.encode() + lines[number - 1][column:]
+    return [re.sub(r"(?<![\w.])Model(?=[(:,.)])", "ModelNew", line.decode()) for line in lines]
+
+
+def _returned(node: ast.AST) -> Iterator[ast.expr]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.Return) and child.value:
+            yield child.value
+        elif not isinstance(child, _DEFINITIONS):
+            yield from _returned(child)
+
+
+def _needed(body: list[ast.stmt], model: ast.ClassDef) -> list[ast.stmt]:
+    """The module's statements that the model depends on, in their order."""
+
+    def binds(node: ast.stmt) -> set[str]:
+        if isinstance(node, _DEFINITIONS):
+            return {node.name} - {*_INPUT_MAKERS}
+        if isinstance(node, ast.Import | ast.ImportFrom) or "__main__" in ast.unparse(node):
+            return set()
+        inner = list(ast.walk(node))
+        stored = {n.id for n in inner if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+        defined = {n.name for n in inner if isinstance(n, _DEFINITIONS)}
+        return stored | defined | {(n.asname or n.name).partition(".")[0] for n in inner if isinstance(n, ast.alias)}
+
+    def uses(node: ast.stmt) -> set[str]:
+        inner = list(ast.walk(node))
+        parameters = {n.arg for n in inner if isinstance(n, ast.arg)}
+        read = {n.id for n in inner if isinstance(n, ast.Name)}
+        # A name that is a parameter of one method may be the module's in another.
+        scopes = [n for n in inner if isinstance(n, ast.FunctionDef)]
+        free = {
+            name
+            for scope in scopes
+            for name in {n.id for n in ast.walk(scope) if isinstance(n, ast.Name)}
+            - {n.arg for n in ast.walk(scope) if isinstance(n, ast.arg)}
+        }
+        defaults = {n.id for scope in scopes for n in ast.walk(scope.args) if isinstance(n, ast.Name)}
+        return (read - parameters) | free | defaults
+
+    needed: list[ast.stmt] = [model]
+    for node in needed:
+        names = uses(node)
+        needed += [other for other in body if other not in needed and binds(other) & names]
+    return [node for node in body if node in needed]
