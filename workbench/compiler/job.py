@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import uuid
-from collections.abc import Callable
 from pathlib import Path
 
 from workbench.compiler import cache, includes, libraries, toolchain
@@ -11,6 +10,9 @@ from workbench.compiler.recipe import Recipe
 from workbench.compiler.tools import Tools
 from workbench.core.events import OnEvent
 from workbench.core.result import BuildKind
+
+NATIVE_DIR = Path(__file__).with_name("native")
+_FORMAT = 1  # raise it when the same sources should no longer give the library that is in users' caches
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,15 +24,19 @@ class Product:
 
 
 @dataclasses.dataclass
-class Job:
+class Context:
+    """What any step needs, the precompiling of headers included."""
+
+    lease: cache.Lease
+    on_event: OnEvent
+    tools: Tools
+
+
+@dataclasses.dataclass
+class Job(Context):
     recipe: Recipe
     architectures: str  # in torch's notation
     line_info: bool
-    lease: cache.Lease
-    on_event: OnEvent
-    tools: Tools = dataclasses.field(default_factory=Tools)
-    # Whoever made the job may want the tools' output line by line, where a step is slow enough for that to matter.
-    on_line: Callable[[str], None] | None = None
 
     @functools.cached_property
     def headers(self) -> includes.LocalHeaders:
@@ -44,16 +50,19 @@ class Job:
         """Names the finished library. The job's folder is no part of it, nor is the extension's name."""
         recipe = self.recipe
         return cache.key(
-            "stock" if stock else _own_version(),
+            "stock" if stock else own_version(),
             toolchain.identity(recipe.cuda),
             self.module_name,
             [(file.name, file.text) for file in (*recipe.sources, *self.headers.files)],
             self.headers.complete or uuid.uuid4().hex,
             (recipe.cflags, recipe.cuda_cflags, recipe.ldflags, includes.linked_files(recipe)),
-            [self.tidy(f"{folder}/") for folder in recipe.include_dirs],
+            self.search_path(),
             recipe.cuda and (self.architectures, self.line_info),
             libraries.wants_driver(recipe) and libraries.driver(),
         )
+
+    def search_path(self) -> list[str]:
+        return [self.tidy(f"{folder}/") for folder in self.recipe.include_dirs]
 
     def tidy(self, log: str) -> str:
         """Name local files as the user does, so that a stored log holds for the next job's folder too."""
@@ -61,6 +70,6 @@ class Job:
 
 
 @functools.cache
-def _own_version() -> str:
-    """A newer workbench may build differently, so it trusts nothing that an older one finished."""
-    return cache.key([path.read_bytes() for path in sorted(Path(__file__).parent.glob("native/*"))])
+def own_version(pattern: str = "*") -> str:
+    """Stands for the code that a fast build adds to the user's: the files in native/ that match."""
+    return cache.key([path.read_bytes() for path in sorted(NATIVE_DIR.rglob(pattern)) if path.is_file()], _FORMAT)

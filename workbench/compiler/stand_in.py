@@ -17,10 +17,12 @@ from unittest import mock
 from torch.utils import cpp_extension
 
 from workbench.compiler import cache, flags, loader, stock, toolchain
-from workbench.compiler.errors import BuildFailed, Rejected, ToolMissing
+from workbench.compiler.errors import BuildFailed, Rejected, ToolMissing, Unsplittable
+from workbench.compiler.fast import FastBuild
 from workbench.compiler.job import Job, Product
 from workbench.compiler.recipe import Recipe, read_call
-from workbench.core.events import Log, OnEvent
+from workbench.compiler.tools import Tools
+from workbench.core.events import Event, Log, OnEvent
 from workbench.core.result import Build
 from workbench.core.transcript import Transcript
 
@@ -62,6 +64,7 @@ class Builder:
         self._answers: dict[tuple[Recipe, str | None], Extension | BuildFailed] = {}
         self._loaded = cache.Lease()  # holds the copies that are loaded, which the candidate may open by name
         self._one_at_a_time = threading.RLock()
+        self._telling = threading.Lock()
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
@@ -131,8 +134,8 @@ class Builder:
 
         try:
             with cache.Lease() as lease:
-                job = Job(recipe, flags.arch_list(self._arch), self._line_info, lease, self._on_event, on_line=stream)
-                product, extension = self._build_and_load(job)
+                job = Job(lease, self._tell, Tools(), recipe, flags.arch_list(self._arch), self._line_info)
+                product, extension = self._build_and_load(job, stream)
         except Rejected as rejection:
             record(rejection.log, None)
             return BuildFailed(f"Error building extension '{recipe.name}':\n{rejection.log}")
@@ -144,17 +147,42 @@ class Builder:
             self._on_load(extension, recipe.cuda)
         return extension
 
-    def _build_and_load(self, job: Job) -> tuple[Product, Extension]:
+    def _tell(self, event: Event) -> None:
+        with self._telling:
+            self._on_event(event)
+
+    def _build_and_load(self, job: Job, stream: Callable[[str], None]) -> tuple[Product, Extension]:
         key = job.key(self._stock)
         if entry := job.lease.find(key):
             log, note = ((entry / name).read_bytes().decode() for name in ("log", "note"))
             product = Product(entry / "library.so", log, "cached", note or None)
             return product, self._load(job, product)
-        product = stock.build(job, None)
-        extension = self._load(job, product)
+        product, extension = self._build_afresh(job, stream)
         files: dict[str, Path | bytes] = {"log": product.log.encode(), "note": (product.note or "").encode()}
         job.lease.store(key, files | {"library.so": product.library})
         return product, extension
+
+    def _build_afresh(self, job: Job, stream: Callable[[str], None]) -> tuple[Product, Extension]:
+        note = None
+        if not self._stock:
+            try:
+                return self._build_fast(job)
+            except Unsplittable as reason:
+                note = f"Built the stock way, because {reason}."
+                self._tell(Log(f"Building the stock way, because {reason}.\n"))
+                job.tools = Tools()
+        product = stock.build(job, note, stream)
+        return product, self._load(job, product)
+
+    def _build_fast(self, job: Job) -> tuple[Product, Extension]:
+        build = FastBuild(job)
+        product = build.run()
+        try:
+            return product, self._load(job, product)
+        except Rejected as rejection:
+            if build.is_to_blame_for(rejection.log):
+                raise Unsplittable("host code uses a function that exists only for the device") from rejection
+            raise
 
     def _load(self, job: Job, product: Product) -> Extension:
         self.taints_process |= loader.taints_process(job)

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -67,7 +68,7 @@ def _write_build_files(job: Job, folder: Path) -> None:
         ORIGINALS[job.recipe.function](**_arguments(job, folder))
 
 
-def build(job: Job, note: str | None) -> Product:
+def build(job: Job, note: str | None, on_line: Callable[[str], None]) -> Product:
     job.on_event(Stage("Building the stock way"))
     folder = job.lease.scratch()
     _write_build_files(job, folder)
@@ -81,8 +82,7 @@ def build(job: Job, note: str | None) -> Product:
             job.on_event(Stage("Building the stock way", int(progress[1]) / int(progress[2])))
         elif not (is_command or command_follows or line.startswith("ninja: build stopped")):
             said.append(job.tidy(line.replace(f"{folder}/", "")))
-            if job.on_line:
-                job.on_line(said[-1])
+            on_line(said[-1])
 
     jobs = os.environ.get("MAX_JOBS", "")
     command = [str(toolchain.ninja()), *(["-j", jobs] if jobs.isdecimal() else [])]

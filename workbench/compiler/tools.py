@@ -90,7 +90,8 @@ class Tools:
                 raise ToolMissing(message)
         return outcome
 
-    def stop(self) -> None:
+    def close(self) -> None:
+        """Kill what runs, and start no more."""
         with self._guard:
             self.stopped.set()
             for process in self._running:

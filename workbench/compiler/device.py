@@ -1,0 +1,117 @@
+"""Compiles the device half of a CUDA source to machine code, with nvcc and without torch's headers."""
+
+import contextlib
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from workbench.compiler import blame, flags, header_roles, launches, names, symbols, toolchain
+from workbench.compiler.errors import Rejected, Unsplittable
+from workbench.compiler.flatten import Edit
+from workbench.compiler.symbols import Symbol
+from workbench.compiler.tools import Outcome
+from workbench.compiler.unit import Keys, Unit
+from workbench.core.events import Stage
+
+_SOURCE = "workbench_device.cu"
+
+
+class DeviceCode(NamedTuple):
+    fatbin: Path
+    symbols: list[Symbol]
+    log: str
+    is_new: bool
+
+
+def _instances(unit: Unit, host_symbols: Sequence[Symbol]) -> str:
+    """Mentions of the kernel templates that the host uses, each on the line of a launch, which errors then cite."""
+    assert unit.split
+    wanted = {symbols.instance(one, unit.split.overloaded_kernels): one for one in host_symbols if one.is_kernel}
+    wanted.pop(None, None)
+    places = {}
+    with contextlib.suppress(Unsplittable):
+        places = {one.name: one.callee.start for one in launches.find_launches(unit.flat.tokens)} if wanted else {}
+    lines = []
+    for number, (expression, symbol) in enumerate(wanted.items()):
+        name, line, _ = unit.flat.position(places.get(symbols.base_name(symbol.mangled), unit.flat.tokens[-1].start))
+        lines.append(f'# {line} "{name}"\nvoid* workbench_instance_{number} = (void*){expression};\n')
+    return "".join(lines)
+
+
+def _include_edits(unit: Unit, words: set[str]) -> list[Edit]:
+    first = unit.torch_include
+    if first is None:
+        return []
+    later = [(header, line) for header, line in unit.flat.includes if line.start > first.start]
+    kept = [header for header, _ in later if header_roles.device_keeps(header, words)]
+    words = words | unit.flat.tested_words
+    known = names.of("cuda", unit.job)
+    headers = header_roles.in_place_of_torch(words, kept)
+    if "cfloat" in known.files and any(re.match(r"L?DBL_|FLT_", word) for word in words):
+        headers.append("cfloat")
+    if "c10/util/BFloat16.h" in headers and "BFloat16-math.h" in known.files:
+        headers.append("c10/util/BFloat16-math.h")
+    if header_roles.uses_driver_header(words) and any(header == "cuda.h" for header, _ in unit.flat.includes):
+        headers.append("cuda.h")
+    text = "".join(f"#include <{header}>\n" for header in headers)
+    if any(header.startswith(("c10/", "ATen/")) for header in headers):
+        text += "namespace at { using namespace c10; }\nnamespace torch { using namespace at; }\n"
+    from_kept = {"FLT_", "DBL_"} if {"cfloat", "float.h"} & set(kept) else set()
+    text += unit.probes(word for word in words if word[:4] not in from_kept)
+    dropped = [Edit(line.start, line.end) for header, line in later if header not in kept]
+    return [Edit(first.start, first.end, text), *dropped]
+
+
+def _run_nvcc(unit: Unit, text: str, options: list[str]) -> tuple[Path, Outcome]:
+    job = unit.job
+    folder = job.lease.scratch()
+    unit.flat.write_originals(folder)
+    (folder / _SOURCE).write_bytes(text.encode("latin-1"))
+    command = [str(toolchain.cuda_home() / "bin" / "nvcc"), *flags.user_includes(job.recipe), *flags.system_flags(True)]
+    command += [*job.recipe.rooted(options), *flags.nvcc_spare_includes(), _SOURCE]
+    with ThreadPoolExecutor(1) as pool:
+        # nvcc also reads device code with __CUDA_ARCH__ undefined, and it must be valid that way too.
+        reads_twice = any(word.startswith("__CUDA_ARCH") for word in unit.flat.tested_words | unit.words)
+        host_pass = pool.submit(job.tools.run, [*command, "-cuda", "-o", "host.ii"], folder) if reads_twice else None
+        outcome = job.tools.run([*command, "-fatbin", "--keep", "-Xptxas", "-v", "-o", "out.fatbin"], folder)
+        if outcome.ok and host_pass and not host_pass.result().ok:
+            outcome = host_pass.result()
+    return folder, Outcome(outcome.ok, job.tidy(outcome.log).replace(_SOURCE, unit.flat.source.name))
+
+
+def compile_device(unit: Unit, host_symbols: Sequence[Symbol]) -> DeviceCode:
+    assert unit.split
+    job = unit.job
+    instances = _instances(unit, host_symbols)
+    edits, words, left_out = unit.split.device(instances)
+    text = unit.flat.edited([*edits, *_include_edits(unit, words)]) + instances
+    options = [f"-DTORCH_EXTENSION_NAME={job.module_name}", *flags.device(job.recipe, job.architectures)]
+    options += ["-lineinfo"] * job.line_info
+    has_lines = any(re.fullmatch(r"--?(lineinfo|G|generate-line-info|device-debug)", option) for option in options)
+    keys = Keys(text, has_lines, "device", options, job.search_path(), toolchain.identity(True))
+
+    def is_missing(word: str) -> bool:
+        if word.rpartition("::")[2] in left_out or header_roles.is_host_only([word]) or word.startswith(("C10_", "cu")):
+            return True
+        return any(word in known.macros or unit.spellings(word) & known.declared for known in unit.stock_names())
+
+    entry = keys.find(job.lease)
+    is_new = entry is None
+    if entry is None:
+        job.on_event(Stage("Compiling device code"))
+        folder, outcome = _run_nvcc(unit, text, options)
+        log = blame.without_false_warnings(outcome.log, unit.split.shared_with_host())
+        if not outcome.ok and blame.device_error_is_genuine(log, unit.file_names, is_missing):
+            raise Rejected(log)
+        if not outcome.ok:
+            raise Unsplittable(f"the device code does not compile without torch's headers ({blame.first_error(log)})")
+        found = {symbol for ptx in folder.glob("*.ptx") for symbol in symbols.on_device(ptx.read_text("latin-1"))}
+        entry = keys.store(
+            job.lease, log, {"fatbin": folder / "out.fatbin", "symbols": msgspec.json.encode(sorted(found))}
+        )
+    listed = msgspec.json.decode((entry / "symbols").read_bytes(), type=list[Symbol])
+    return DeviceCode(entry / "fatbin", listed, (entry / "log").read_bytes().decode(), is_new)

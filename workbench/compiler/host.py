@@ -1,0 +1,207 @@
+"""Compiles a C++ source, or the host half of a CUDA source, with g++ and a precompiled header.
+
+The light tier has torch/types.h and our own plain bindings. The full tier has the real torch/extension.h, and takes
+over when the code needs more. Every other header is included where the user includes it, so none is hidden.
+"""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from workbench.compiler import blame, flags, header_roles, headers, names, symbols, toolchain
+from workbench.compiler.errors import Rejected, Unsplittable
+from workbench.compiler.flatten import Edit
+from workbench.compiler.headers import Tier
+from workbench.compiler.job import NATIVE_DIR, own_version
+from workbench.compiler.symbols import Symbol
+from workbench.compiler.tools import Outcome
+from workbench.compiler.unit import Keys, Unit
+from workbench.core.events import Stage
+
+_SOURCE = "workbench_host.cpp"
+# g++ accepts the header, made at -O2, for an unoptimised unit if the macros that tell the levels apart agree.
+_AS_IF_OPTIMISING = ["-D__OPTIMIZE__", "-U__NO_INLINE__"]
+_NOT_OPTIMISING = "#undef __OPTIMIZE__\n#define __NO_INLINE__ 1\n"
+_NVCC_VERSION = {
+    "__CUDACC_VER_MAJOR__": "(CUDART_VERSION / 1000)",
+    "__CUDACC_VER_MINOR__": "(CUDART_VERSION % 1000 / 10)",
+}
+_RESTRICT_TRAITS = """namespace at {
+template <class T> struct RestrictPtrTraits { using PtrType = T* __restrict__; };
+}
+"""
+
+
+class HostCode(NamedTuple):
+    object: Path
+    symbols: list[Symbol]
+    log: str
+    uses_shared_bindings: bool
+    is_new: bool
+
+
+class Host:
+    def __init__(self, unit: Unit, number: int) -> None:
+        self.table = f"workbench_host_symbols_{number}"
+        self._unit, self._job = unit, unit.job
+        self._flags = flags.host(unit.job.recipe, unit.split is not None)
+        self._dropped_headers = False
+        edits, self._words = self._cuda_edits() if unit.split else ([], unit.words)
+        self._text = unit.flat.edited(edits)
+        shared = (self._flags, self._job.module_name, self._job.search_path(), self._job.recipe.cuda, self.table)
+        variables = unit.split and sorted(unit.split.device_variables & self._words)
+        identity = toolchain.identity(self._job.recipe.cuda)
+        self._keys = Keys(self._text, False, "host", shared, variables, unit.flat.source.name, identity, own_version())
+
+    def _cuda_edits(self) -> tuple[list[Edit], set[str]]:
+        unit = self._unit
+        assert unit.split
+        edits, words = unit.split.host()
+        for header, line in unit.flat.includes:
+            if not header_roles.host_keeps(header, words):
+                edits.append(Edit(line.start, line.end))
+                self._dropped_headers = True
+        # The user's code should believe that nvcc reads it, and the headers should not.
+        for directive in unit.flat.directives:
+            asks = [token for token in directive.tokens if token.text in ("__CUDACC__", "__NVCC__")]
+            edits += [Edit(token.start, token.end, "__GNUC__") for token in asks if directive.keyword != "define"]
+        if line := unit.torch_include:
+            text = unit.flat.text[line.start : line.end] + "\n"
+            if header_roles.uses_half(words):
+                text += "".join(f"#include <{header}>\n" for header in header_roles.HALF_HEADERS)
+            edits.append(Edit(line.start, line.end, text + _RESTRICT_TRAITS * ("RestrictPtrTraits" in words)))
+        return edits, words
+
+    def find(self) -> HostCode | None:
+        entry = self._keys.find(self._job.lease)
+        return self._read(entry, is_new=False) if entry else None
+
+    @staticmethod
+    def _read(entry: Path, is_new: bool) -> HostCode:
+        listed, shared = msgspec.json.decode((entry / "facts").read_bytes(), type=tuple[list[Symbol], bool])
+        return HostCode(entry / "host.o", listed, (entry / "log").read_bytes().decode(), shared, is_new)
+
+    def _beyond_light(self) -> tuple[frozenset[str], frozenset[str]]:
+        """The declarations and macros that the real torch/extension.h has, and ours lacks."""
+        light, full = names.of("light", self._job), names.of("full", self._job)
+        return full.declared - light.declared, full.constants - light.constants
+
+    def _tier(self) -> Tier | None:
+        """None when the unit does not start with torch's headers."""
+        unit, flat = self._unit, self._unit.flat
+        if unit.torch_include is None:
+            return None
+        # The precompiled header comes first, and would not notice what the user writes before the include.
+        for line in (unit.torch_include, unit.extension_include):
+            early = flat.defined_before(line.start) if line else set()
+            for name in sorted(early & unit.stock_names()[-1].vocabulary) if early else ():
+                raise Unsplittable(f"the macro {name} is defined before torch's headers, which use that word")
+        if flat.tokens and flat.tokens[0].start < unit.torch_include.start:
+            return None
+        if any(
+            header in ("torch/torch.h", "torch/all.h") or header_roles.needs_pybind(header)
+            for header, _ in flat.includes
+        ):
+            return "full" if unit.extension_include and not any(h == "torch/all.h" for h, _ in flat.includes) else None
+        if unit.extension_include is None:
+            return "light"
+        declared, constants = self._beyond_light()
+        qualified = {names.canonical(word) for word in self._words if word.startswith(("torch::", "at::", "c10::"))}
+        needs_more = qualified & declared - {"torch::cuda"} or (self._words - unit.own_macros) & constants
+        return "full" if needs_more or self._words & {"py", "pybind11"} else "light"
+
+    def _prologue(self, tier: Tier | None) -> str:
+        text = f"#include <{headers.PRELUDE}>\n" + _NOT_OPTIMISING * self._pretends_to_optimise() if tier else ""
+        text += f"#define TORCH_EXTENSION_NAME {self._job.module_name}\n"
+        if self._unit.split:
+            text += "#include <workbench_cuda.h>\n"
+            asked = self._unit.flat.tested_words | self._words
+            text += "".join(f"#define {name} {value}\n" for name, value in _NVCC_VERSION.items() if name in asked)
+        return text
+
+    def _pretends_to_optimise(self) -> bool:
+        return not self._flags.optimises and not any(flag.startswith("-O") for flag in self._flags.variant)
+
+    def _run_gxx(self, tier: Tier | None, folder: Path) -> Outcome:
+        job, unit = self._job, self._unit
+        (folder / _SOURCE).write_bytes((self._prologue(tier) + self._text + "\n" + unit.probes(())).encode("latin-1"))
+        command = [str(toolchain.cxx()), "-fPIC", flags.NO_UNIQUE_SYMBOLS, "-Winvalid-pch"]
+        command += [f"-I{NATIVE_DIR}"] if tier == "light" else ["-idirafter", str(NATIVE_DIR)]
+        command += [*flags.user_includes(job.recipe), *flags.system_flags(job.recipe.cuda)]
+        command += [*job.recipe.rooted(self._flags.others), *(flags.spare_includes() if job.recipe.cuda else ())]
+        if unit.split:
+            command += ["-isystem", str(toolchain.cuda_home() / "include" / "cccl"), "-S", "-o", "host.s"]
+            command += ["-Wno-unknown-pragmas", "-Wno-unused", "-Wno-attributes", "-Wno-psabi"]
+        else:
+            command += ["-c", "-o", "host.o"]
+        variant = list(self._flags.variant)
+        while True:
+            prelude = [f"-I{headers.precompiled(tier, variant, job)}"] if tier else []
+            prelude += _AS_IF_OPTIMISING if tier and self._pretends_to_optimise() else []
+            job.on_event(Stage("Compiling host code"))
+            outcome = job.tools.run([*command, *variant, *prelude, _SOURCE], folder)
+            if headers.UNUSABLE not in outcome.log:
+                return Outcome(outcome.ok, job.tidy(outcome.log).replace(_SOURCE, unit.flat.source.name))
+            # A macro that torch's headers use needs a header of its own.
+            culprit = re.search(r"not used because `(\w+)'", outcome.log)
+            added = [flag for flag in self._flags.others if culprit and flag[2:].partition("=")[0] == culprit[1]]
+            if not added or added[0] in variant:
+                raise Unsplittable("g++ cannot use a precompiled header with these flags")
+            variant += added
+
+    def _is_genuine(self, tier: Tier | None, log: str) -> bool:
+        unit = self._unit
+        if tier != "light" and not unit.split:
+            return "internal compiler error" not in log  # these are the stock build's own headers and compiler
+
+        def is_missing(word: str) -> bool:
+            if unit.split and (word.startswith("__") or word in unit.split.left_out_of_host()):
+                return True
+            if self._dropped_headers and ("::" in word or not word.islower() or "using namespace" in unit.flat.text):
+                return True
+            light = names.of("light", self._job)
+            stock = [*unit.stock_names(), *([names.of("cuda", self._job)] if unit.split else [])]
+            spellings = unit.spellings(word) - light.declared
+            return any(spellings & known.declared or word in known.macros for known in stock)
+
+        return blame.host_error_is_genuine(log, unit.file_names, is_missing, unit.split is not None)
+
+    def _may_need_full(self, log: str) -> bool:
+        if self._unit.extension_include is None:
+            return False
+        declared, _ = self._beyond_light()
+        spellings = {
+            spelling for word in re.findall(r"\w+", blame.first_error(log)) for spelling in self._unit.spellings(word)
+        }
+        return not self._unit.split or "workbench_bindings" in log or bool(spellings & declared)
+
+    def compile(self) -> HostCode:
+        job, unit = self._job, self._unit
+        folder = job.lease.scratch()
+        unit.flat.write_originals(folder)
+        tier = self._tier()
+        outcome = self._run_gxx(tier, folder)
+        if (
+            not outcome.ok
+            and tier == "light"
+            and not self._is_genuine(tier, outcome.log)
+            and self._may_need_full(outcome.log)
+        ):
+            tier = "full"
+            outcome = self._run_gxx(tier, folder)
+        if not outcome.ok and self._is_genuine(tier, outcome.log):
+            raise Rejected(outcome.log)
+        if not outcome.ok:
+            raise Unsplittable(f"the host code does not compile on its own ({blame.first_error(outcome.log)})")
+        found: list[Symbol] = []
+        if unit.split:
+            assembly = (folder / "host.s").read_text("latin-1")
+            found, table = symbols.on_host(assembly, unit.split.device_variables, self.table)
+            (folder / "host.s").write_text(assembly + table, "latin-1")
+            if not job.tools.run([toolchain.cxx(), "-c", "host.s"], folder).ok:
+                raise Unsplittable("the host code holds assembly for the device")
+        shared = tier == "light" and b"workbench_bindings" in (folder / "host.o").read_bytes()
+        files: dict[str, Path | bytes] = {"host.o": folder / "host.o", "facts": msgspec.json.encode((found, shared))}
+        return self._read(self._keys.store(job.lease, outcome.log, files), is_new=True)
