@@ -78,7 +78,7 @@ def screenshot(window: Window, problem: str, kernel_name: str | None, path: Path
     time_zoom(window)
     result = run(window, "bench")
     if result.kernels:
-        line = max(result.kernels, key=lambda kernel: kernel.registers).line
+        line = min((kernel.line for kernel in result.kernels), key=lambda line: len(editor.line_text(line - 1)))
         editor.go_to(line + 3)
         editor.scroll_to(line - 4)
     until(lambda: window.heatmap.settled)
@@ -97,7 +97,7 @@ def main() -> None:
     parser.add_argument("--kernel", help="for the picture; by default the top rung that suits the device")
     parser.add_argument("--theme", choices=("dark", "light"), default="dark")
     arguments = parser.parse_args()
-    with real_window((1680, 960), theme=arguments.theme) as window:
+    with real_window((1920, 1080), theme=arguments.theme) as window:
         print(machine(window), flush=True)
         until(lambda: not window.tasks.running)  # headers are precompiled once, and are no part of an edit
         for problem in (arguments.problem or names) if arguments.edits else ():

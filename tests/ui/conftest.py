@@ -50,6 +50,12 @@ class Driver:
     def editor(self):
         return self.buffer.editor
 
+    @property
+    def focus(self):
+        widget = QApplication.focusWidget()
+        assert widget is not None, "nothing has the keyboard"
+        return widget
+
     def until(self, condition, timeout_s=400):
         """Runs a real event loop: QTest's waits would starve the background threads of the interpreter's lock."""
         loop, poll, limit = QEventLoop(), QTimer(interval=5), QTimer(singleShot=True)
@@ -85,14 +91,14 @@ class Driver:
         self.window.commands.actions[name].trigger()
 
     def keys(self, sequence):
-        QTest.keySequence(QApplication.focusWidget(), sequence)
+        QTest.keySequence(self.focus, sequence)
 
     def type(self, text):
         for character in text:
             if character == "\n":
-                QTest.keyClick(QApplication.focusWidget(), Qt.Key.Key_Return)
+                QTest.keyClick(self.focus, Qt.Key.Key_Return)
             else:
-                QTest.keyClicks(QApplication.focusWidget(), character)
+                QTest.keyClicks(self.focus, character)
 
     def pick(self, box, value):
         box.setCurrentIndex(box.findData(value))

@@ -25,6 +25,9 @@ _RUNS = (
     ("shapes", "Check S&hapes", "F9", "Check odd and tiny sizes, and strided and misaligned inputs"),
     ("sanitize", "&Sanitize", "F10", "Look for bad accesses and races with compute-sanitizer"),
 )
+_NUMBERED = ("reference", "sizes", "heatmap", "verdict", "errors", "shapes", "diagnostics", "log", "timings", "options")
+_PANEL_KEYS = {key: f"Alt+{number % 10}" for number, key in enumerate(_NUMBERED, 1)}
+_PANEL_KEYS |= {"outline": "Ctrl+Shift+U", "folder": "Ctrl+Shift+E"}
 
 
 def _enable_export(window: "Window", key: str, action: QAction, _: State) -> None:
@@ -182,9 +185,9 @@ class Commands:
         window, store = self._window, self._store
         self._add(menu, "palette", "&Command Palette…", "Ctrl+Shift+P;F1", lambda: window.picks.commands(self.menus))
         panels = menu.addMenu("&Panels")
-        for key, number in zip(window.docks.docks, (*"1234567890", *[""] * 9), strict=False):
+        for key in window.docks.docks:
             reveal = partial(window.docks.reveal, key, focus=True)
-            self._add(panels, f"show_{key}", f"Show {key.capitalize()}", number and f"Alt+{number}", reveal)
+            self._add(panels, f"show_{key}", f"Show {key.capitalize()}", _PANEL_KEYS.get(key, ""), reveal)
         self._add(menu, "reset_layout", "&Reset Layout", "", window.docks.reset)
         menu.addSeparator()
         self._switch(

@@ -85,6 +85,6 @@ class Docks:
         editor, reference = self._centre.dockAreaWidget(), self.docks["reference"].dockAreaWidget()
         width, height = self.manager.width(), self.manager.height()
         editor.parentSplitter().parentWidget().setSizes([round(width * 0.575), round(width * 0.425)])
-        below = max(round(height * 0.25), 172)
+        below = max(round(height * 0.22), 172)
         self.manager.setSplitterSizes(editor, [height - below, below])
         self.manager.setSplitterSizes(reference, [round(height * 0.37), round(height * 0.63)])

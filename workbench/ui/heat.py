@@ -92,17 +92,24 @@ class Scale:
 
     @staticmethod
     def fitting(tile: Tile, quantity: Quantity, log: bool) -> "Scale":
-        # The reference alone sets the scale of the values, so that a wild candidate cannot flatten both pictures.
         values = tile.values("reference") if quantity == "values" else tile.values("error")[tile.marks() == 0]
         values = values[np.isfinite(values)]
+        if quantity == "values" and values.size:
+            # The candidate may widen the scale, but not so far that a wild value flattens both pictures.
+            theirs, reach = tile.values("candidate"), float(np.ptp(values) or np.abs(values).max() or 1.0) / 2
+            theirs = np.clip(
+                theirs[np.isfinite(theirs) & (tile.marks() == 0)], values.min() - reach, values.max() + reach
+            )
+            values = np.concatenate((values, theirs))
         if log:
             sizes = np.abs(values[values != 0])
             high = math.log10(sizes.max()) if sizes.size else 0.0
             low = max(math.log10(sizes.min()), high - _LOG_DECADES) if sizes.size else high
             return Scale(min(low, high - 1), high, True)
-        low = float(values.min()) if quantity == "values" and values.size else 0.0
-        high = float(values.max()) if values.size else low
-        return Scale(low, high if high > low else low + (abs(low) or 1.0), False)
+        low, high = (float(values.min()), float(values.max())) if values.size else (0.0, 0.0)
+        if high == low:  # an even picture still shows how far it is from zero
+            low, high = min(low, 0.0), max(high, 0.0)
+        return Scale(low, high if high > low else 1.0, False)
 
     def paint(
         self, values: NDArray[np.float64], flags: NDArray[np.uint8] | None, colours: NDArray[np.uint8]

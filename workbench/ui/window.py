@@ -75,7 +75,7 @@ class Window(QMainWindow):
         self.outline, self.folder = OutlinePanel(store), FolderPanel(store, self.tasks)
         centre = QWidget()
         self.setCentralWidget(centre)
-        names = "reference sizes heatmap verdict errors shapes diagnostics log timings outline options folder"
+        names = "reference sizes heatmap verdict errors shapes diagnostics log timings options outline folder"
         self.docks = Docks(centre, self.workspace, {name: getattr(self, name) for name in names.split()})
         layout = widgets.column(centre, self.banner, self.docks.manager)
         layout.setSpacing(3)

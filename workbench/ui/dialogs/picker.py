@@ -106,7 +106,7 @@ class Picker(QFrame):
 
     def _leave(self) -> None:
         if self._returns_to is not None and isValid(self._returns_to):
-            self._returns_to.setFocus()
+            QWidget.setFocus(self._returns_to)  # Scintilla has a setFocus of its own
         self.hide()
 
     def _choose(self, row: QTreeWidgetItem) -> None:

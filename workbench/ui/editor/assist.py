@@ -154,4 +154,4 @@ class Assist(QObject):
         if not editor.context_at(position).cuda:
             self._ask("hover", position, lambda answer: show(answer[0], answer[2]) if answer else None)
         elif found := cuda_api.describe(editor.text(), editor.cuda_file, before.removesuffix(head), head + tail):
-            show(found.text, found.about)
+            show(found.text, f"{found.about}\n{editor.note_after(editor.line_at(position)).strip()}".strip())

@@ -243,6 +243,8 @@ class TextView(QWidget):
     def set_messages(self, messages: dict[int, tuple[str, str]]) -> None:
         """Put a margin mark on each line and a message under it. The values are (severity, message)."""
         sci = self._sci
+        caret_line = self.line_at(self.caret())
+        row = sci.visibleFromDocLine(caret_line) - sci.firstVisibleLine()
         sci.annotationClearAll()
         for marker in look.MARKERS.values():
             sci.markerDeleteAll(marker)
@@ -250,6 +252,8 @@ class TextView(QWidget):
             sci.markerAdd(line, look.MARKERS[severity])
             sci.annotationSetText(line, message)
             sci.annotationSetStyle(line, look.MESSAGE_STYLES[severity])
+        if 0 <= row < sci.linesOnScreen():  # the line that is being typed stays where it is
+            sci.setFirstVisibleLine(max(sci.visibleFromDocLine(caret_line) - row, 0))
 
     def message_under(self, line: int) -> str:
         return _decode(self._sci.annotationText(line))

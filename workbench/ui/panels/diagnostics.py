@@ -1,15 +1,32 @@
 """The list of diagnostics. A click goes to the place."""
 
-from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QRect, QSize, Qt, QTimer, Signal
 from PySide6.QtGui import QColor
-from PySide6.QtWidgets import QHeaderView, QTreeWidgetItem
+from PySide6.QtWidgets import QHeaderView, QStyledItemDelegate, QStyleOptionViewItem, QTreeWidget, QTreeWidgetItem
 
 from workbench.core.result import Diagnostic
 from workbench.ui import appearance, widgets
 from workbench.ui.state import CANDIDATE, State, Store
 from workbench.ui.theme import SEVERITY_TONES
 
-_SHOWN = 500
+_SHOWN = 200
+_ROWS = 5  # of one message; its tooltip has the rest
+
+
+class _Wrapping(QStyledItemDelegate):
+    """A tree wraps its text, but does not make room for the lines."""
+
+    def __init__(self, table: QTreeWidget) -> None:
+        super().__init__(table)
+        self._table = table
+
+    def sizeHint(self, option: QStyleOptionViewItem, index: QModelIndex | QPersistentModelIndex) -> QSize:
+        table = self._table
+        spanned = table.isFirstColumnSpanned(index.row(), index.parent())
+        room = QRect(0, 0, (table.viewport().width() if spanned else table.columnWidth(0)) - 44, 0)
+        metrics = table.fontMetrics()
+        height = metrics.boundingRect(room, Qt.TextFlag.TextWordWrap, index.data()).height()
+        return QSize(room.width(), min(height, _ROWS * metrics.height()) + 9)
 
 
 class DiagnosticsPanel(widgets.Panel):
@@ -24,6 +41,8 @@ class DiagnosticsPanel(widgets.Panel):
         self.table.setHeaderHidden(True)
         self.table.setUniformRowHeights(False)
         self.table.setWordWrap(True)
+        self.table.setItemDelegateForColumn(0, _Wrapping(self.table))
+        self.table.setVerticalScrollMode(QTreeWidget.ScrollMode.ScrollPerPixel)
         header = self.table.header()
         header.setStretchLastSection(False)
         header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
@@ -37,7 +56,6 @@ class DiagnosticsPanel(widgets.Panel):
                 state.dossier.marks.diagnostics,
                 state.theme,
                 state.fixes,
-                state.candidate and state.candidate.source.name,
                 bool(state.dossier.marks.texts),
             ),
             self._render,
@@ -52,18 +70,20 @@ class DiagnosticsPanel(widgets.Panel):
             self.show_hint("No errors or warnings." if seen else "Errors and warnings appear here after Compile (F7).")
             return
         for number, one in enumerate(diagnostics[:_SHOWN]):
-            file = state.candidate.source.name if one.file == CANDIDATE else one.file.rpartition("/")[2]
-            item = self.table.add(one.message, f"{file}:{one.line}:{one.column}", one.tool, data=number)
+            file = "line " if one.file == CANDIDATE else one.file.rpartition("/")[2] + ":"
+            item = self.table.add(one.message, f"{file}{one.line}:{one.column}", one.tool, data=number)
             item.setIcon(0, appearance.icon(one.severity, state.theme, SEVERITY_TONES[one.severity]))
             for column in (1, 2):
                 item.setForeground(column, QColor(state.theme.muted))
             if one.hint:
                 hint = self.table.add(one.hint, data=number)
+                hint.setFirstColumnSpanned(True)
                 hint.setIcon(0, appearance.icon("note", state.theme))
                 hint.setForeground(0, QColor(state.theme.muted))
             for title in state.fixes.get(one, ()):
                 fix = self.table.add(f"Fix: {title}", data=number)
                 fix.setData(1, Qt.ItemDataRole.UserRole, title)
+                fix.setFirstColumnSpanned(True)
                 fix.setIcon(0, appearance.icon("fix", state.theme, "accent"))
                 fix.setForeground(0, QColor(state.theme.accent))
                 link = self.table.font()

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from workbench.ui.plots.heat_figure import HeatFigure
 
 _SETTLE_MS = 15
+_KEPT = 8
 _HELP = "Point at a cell for its values. Scroll to zoom, drag to pan."
 _GONE = "The worker no longer holds these outputs. Run Correctness again to look closer."
 
@@ -34,6 +35,8 @@ class HeatmapPanel(widgets.Panel):
         self.view: heat.View | None = None
         self.coarse: tuple[TileQuery, Tile] | None = None
         self.fine: tuple[TileQuery, Tile] | None = None
+        # The worker holds one run's outputs. These let another tab show its last picture again.
+        self._kept: dict[tuple[str, int], tuple[heat.View, tuple[TileQuery, Tile]]] = {}
         self._fetching = False
         self._refused: TileQuery | None = None
         self._timer = QTimer(self, singleShot=True, interval=_SETTLE_MS)
@@ -105,8 +108,12 @@ class HeatmapPanel(widgets.Panel):
             return
         number = min(state.output, len(report.outputs) - 1)
         output = report.outputs[number]
+        view = self.view
         if not self._report or (self._report.token, self._output) != (report.token, number):
-            self.coarse = self.fine = None
+            view, self.coarse = self._kept.get((report.token, number), (view, None))
+            self.fine = None
+            if self.coarse and self.quantity.currentData() not in (self.coarse[0].metric, "values"):
+                self.quantity.setCurrentIndex(self.quantity.findData(self.coarse[0].metric))
         self._report, self._output = report, number
         names = [(("✗ " if one.wrong else "") + one.name, place) for place, one in enumerate(report.outputs)]
         widgets.fill(self.outputs, names, number)
@@ -124,8 +131,9 @@ class HeatmapPanel(widgets.Panel):
         swatches = (f"<span style='color:{heat.FLAG_COLOURS[flag]}'>■</span> {name}" for n, flag, name in keys if n)
         self.legend.setText("&nbsp; ".join(swatches))
         self.figure.set_theme(state.theme)
-        same = self.view is not None and self.view.shape == output.shape
-        self._look(self.view if same else heat.View.default(output.shape), keep_zoom=same)
+        if view is None or view.shape != output.shape:
+            view = heat.View.default(output.shape)
+        self._look(view, keep_zoom=view == self.view)
         self._draw()
 
     def _caption(self, state: State) -> None:
@@ -216,6 +224,9 @@ class HeatmapPanel(widgets.Panel):
                     self._refuse(query, is_fine, cause)
                 else:
                     self.coarse, self.fine = (self.coarse, (query, tile)) if is_fine else ((query, tile), None)
+                    if not is_fine:
+                        self._kept = dict(list(self._kept.items())[-_KEPT:])
+                        self._kept[query.token, query.output] = view, (query, tile)
                     self._draw()
             self._fetch_next()
 

@@ -1,10 +1,12 @@
 """The kernels and functions of the tab in front."""
 
+import re
+
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QColor, QShowEvent
 from PySide6.QtWidgets import QTreeWidgetItem
 
-from workbench.ui import appearance, widgets
+from workbench.ui import appearance, widgets, wording
 from workbench.ui.buffer import is_cuda_name
 from workbench.ui.editor import outline
 from workbench.ui.state import State, Store
@@ -28,7 +30,7 @@ class OutlinePanel(widgets.Panel):
         widgets.column(self.content, self.table)
         self._timer = QTimer(self, singleShot=True, interval=_PAUSE_MS)
         self._timer.timeout.connect(self._render)
-        store.watch(lambda state: (state.in_front, state.theme), self._schedule)
+        store.watch(lambda state: (state.in_front, state.theme, state.dossier.marks.kernels), self._schedule)
 
     def showEvent(self, event: QShowEvent) -> None:
         self._render()
@@ -40,12 +42,13 @@ class OutlinePanel(widgets.Panel):
     def _render(self) -> None:
         source, theme = self._store.state.in_front, self._store.state.theme
         self._symbols = outline.symbols(source.text, is_cuda_name(source.name)) if source else []
-        if self._listed == (listed := ([(s.name, s.kind, s.depth) for s in self._symbols], theme)):
+        notes = [self._note(symbol) for symbol in self._symbols]
+        if self._listed == (listed := ([(s.name, s.depth) for s in self._symbols], notes, theme)):
             return
         self._listed = listed
         self.table.clear()
         for number, symbol in enumerate(self._symbols):
-            item = self.table.add("    " * symbol.depth + symbol.name, symbol.kind, data=number)
+            item = self.table.add("    " * symbol.depth + symbol.name, notes[number], data=number)
             tone = "accent" if symbol.kind == "kernel" else "muted"
             item.setIcon(0, appearance.icon(_ICONS.get(symbol.kind, "function"), theme, tone))  # type: ignore[arg-type]
             item.setForeground(1, QColor(theme.muted))
@@ -54,6 +57,10 @@ class OutlinePanel(widgets.Panel):
             self.show_content()
         else:
             self.show_hint("The kernels, functions and classes of the open file are listed here.")
+
+    def _note(self, symbol: outline.Symbol) -> str:
+        kernels = [k for k in self._store.state.dossier.marks.kernels if re.search(rf"\b{symbol.name}\b", k.name)]
+        return f"kernel · {wording.resources(kernels)}" if kernels and symbol.kind == "kernel" else symbol.kind
 
     def _choose(self, item: QTreeWidgetItem) -> None:
         symbol = self._symbols[item.data(0, Qt.ItemDataRole.UserRole)]

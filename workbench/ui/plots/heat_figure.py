@@ -163,8 +163,9 @@ class HeatFigure(Canvas):
 def _bar_ticks(scale: Scale) -> list[tuple[float, str]]:
     if scale.log:
         return [(power, f"{10.0**power:.0e}") for power in range(math.ceil(scale.low), math.floor(scale.high) + 1)]
-    rough = (scale.high - scale.low) / 5
+    rough = max(scale.high / 5 - scale.low / 5, 1e-300)
     unit = 10.0 ** math.floor(math.log10(rough))
     step = unit * next(factor for factor in (1, 2, 5, 10) if factor * unit >= rough)
     values = step * np.arange(math.ceil(scale.low / step), math.floor(scale.high / step) + 1)
-    return [(float(value), f"{value:.4g}") for value in values]
+    digits = min(3 + int(math.log10(max(abs(scale.low), abs(scale.high), step) / step)), 15)
+    return [(float(value), f"{value:.{digits}g}") for value in values]
