@@ -56,6 +56,8 @@ def test_a_call_is_resolved(text):
         "load_inline(*mystery())",
         "load_inline('e', open('/etc/hostname').read())",
         "load_inline('e', 'a' * 10**12)",
+        "load_inline('e', b'a' * 10**12)",
+        "from pathlib import Path\np = Path('a' * 99)\nfor _ in range(99):\n    p = p / p\nload_inline('e', str(p))",
         "load_inline('e', str(9**9**9))",
         "load_inline('e', f'{1:999999999}')",
         "s = 'ab'\nfor _ in range(99):\n    s += s\nload_inline('e', s)",

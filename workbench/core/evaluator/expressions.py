@@ -73,8 +73,8 @@ class Expressions(ABC):
             result = self._value(node, scope)
         except DATA_ERRORS:
             result = UNKNOWN
-        if isinstance(result, str):
-            self.spend(len(result) // _CHARACTERS_PER_STEP)
+        if isinstance(result, str | PurePosixPath):
+            self.spend(len(str(result)) // _CHARACTERS_PER_STEP)
         elif isinstance(result, list | tuple):
             self.spend(len(result) // 10)
         return result
@@ -121,7 +121,7 @@ class Expressions(ABC):
                     self._constants[node] = text_of(self.lines, node)
                 return self._constants[node]
             case ast.Constant():
-                return node.value
+                return UNKNOWN if isinstance(node.value, bytes) else node.value
             case ast.JoinedStr():
                 fields = [self._field(part, scope) for part in node.values if isinstance(part, ast.FormattedValue)]
                 return text_of(self.lines, node, fields)
