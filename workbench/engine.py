@@ -7,15 +7,18 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from workbench.core import obituary
+from workbench.core import obituary, sampling
 from workbench.core.environment import CacheUsage, Environment
 from workbench.core.events import Event, Interim, Log, OnEvent, Stage
 from workbench.core.protocol import Checkpoint, Done, FetchTile, InspectCache, Job, Prepare, Reply, Run, Survey
 from workbench.core.python_errors import syntax_error
 from workbench.core.request import Request
-from workbench.core.result import Result
+from workbench.core.result import Change, Finding, Result
 from workbench.core.tiles import Tile, TileQuery
+from workbench.history import History, HistoryError
+from workbench.paths import data_dir
 from workbench.runner import Interrupted, Runner
+from workbench.tuner import tune
 
 QUERY_LIMIT_S = 120.0
 
@@ -31,7 +34,9 @@ def _ignore(event: Event) -> None:
 class Engine:
     """Safe to call from several threads. Processes start when they are first needed, and end with `close`."""
 
-    def __init__(self) -> None:
+    def __init__(self, history: History | None = None) -> None:
+        """With a `history`, every run is stored in it."""
+        self._history = history
         self._jobs = Runner()
         # Processes of their own, so that neither ever holds up a job.
         self._lints = Runner()
@@ -58,10 +63,19 @@ class Engine:
         def relay(event: Event) -> None:
             on_event(Interim(stamped(event.result)) if isinstance(event, Interim) else event)
 
-        return stamped(_unreadable(request) or self._run_in_worker(request, relay, cancel))
+        if refusal := _unreadable(request):
+            result = refusal
+        elif request.action == "tune":
+            result = tune(request, self._jobs, _run_on, relay, cancel)
+        else:
+            result = _run_on(self._lints if request.action == "lint" else self._jobs, request, relay, cancel)
+        result = _with_saved_report(stamped(result))
+        if self._history is None or request.action in ("lint", "describe"):
+            return result
+        return _stored(self._history, request, result)
 
     def tile(self, query: TileQuery) -> Tile | None:
-        """None when the outputs are gone: another job has run since, or is running."""
+        """None when the outputs are gone, because another job has run since, and while one is running."""
         done = self._jobs.ask_current(FetchTile(query), QUERY_LIMIT_S)
         if done and done.failure:
             raise EngineError(done.failure)
@@ -95,37 +109,68 @@ class Engine:
         for runner in (self._jobs, self._lints, self._headers):
             runner.close()
 
-    def _run_in_worker(self, request: Request, on_event: OnEvent, cancel: threading.Event | None) -> Result:
-        known = Result("cancelled", "Cancelled.")
-        stage = "Starting the worker"
-
-        def hear(reply: Reply) -> None:
-            nonlocal known, stage
-            if isinstance(reply, Checkpoint | Interim):
-                known = reply.result
-            if isinstance(reply, Stage):
-                stage = reply.text
-            if isinstance(reply, Stage | Log | Interim):
-                on_event(reply)
-
-        on_event(Stage(stage))
-        runner = self._lints if request.action == "lint" else self._jobs
-        try:
-            done = runner.ask(Run(request), hear, cancel, request.timeout_s)
-        except Interrupted as end:
-            known = replace(known, check=None)  # its tensors ended with the process
-            if end.reason == "timeout":
-                return obituary.timed_out(known, request, stage, end.output)
-            if end.reason == "died":
-                return obituary.crashed(known, request, stage, end.exit_code, end.output)
-            return replace(known, status="cancelled", summary="Cancelled.")
-        return done.result or Result("not_checked", f"The workbench failed, not your kernel: {done.failure}")
-
 
 def run(request: Request, on_event: OnEvent = _ignore, cancel: threading.Event | None = None) -> Result:
     """Run one job in a worker of its own."""
     with Engine() as engine:
         return engine.run(request, on_event, cancel)
+
+
+def _run_on(runner: Runner, request: Request, on_event: OnEvent, cancel: threading.Event | None) -> Result:
+    known = Result("cancelled", "Cancelled.")
+    stage = "Starting the worker"
+
+    def hear(reply: Reply) -> None:
+        nonlocal known, stage
+        if isinstance(reply, Checkpoint | Interim):
+            known = reply.result
+        if isinstance(reply, Stage):
+            stage = reply.text
+        if isinstance(reply, Stage | Log | Interim):
+            on_event(reply)
+
+    on_event(Stage(stage))
+    try:
+        done = runner.ask(Run(request), hear, cancel, request.timeout_s)
+    except Interrupted as end:
+        known = replace(known, check=None)  # its tensors ended with the process
+        if end.reason == "timeout":
+            return obituary.timed_out(known, request, stage, end.output)
+        if end.reason == "died":
+            return obituary.crashed(known, request, stage, end.exit_code, end.output)
+        return replace(known, status="cancelled", summary="Cancelled.")
+    return done.result or Result("not_checked", f"The workbench failed, not your kernel: {done.failure}")
+
+
+def _stored(history: History, request: Request, result: Result) -> Result:
+    try:
+        if result.status == "ok" and result.timings and (last := history.last_timing(request, result)):
+            number, timing = last
+            result = replace(
+                result, change=Change(sampling.compare(result.timings[0], timing), number, timing.median_ms)
+            )
+        return replace(result, run_id=history.add(request, result))
+    except HistoryError as error:
+        return _with_finding(result, "history_unavailable", f"This run was not stored. {error}")
+
+
+def _with_saved_report(result: Result) -> Result:
+    """Nsight Compute's report arrives as bytes, and is of use as a file."""
+    if result.counters is None:
+        return result
+    counters = replace(result.counters, report=b"")
+    path = data_dir() / "reports" / f"{counters.kernel[:80]}-{time.strftime('%Y%m%d-%H%M%S')}.ncu-rep"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(result.counters.report)
+    except OSError as error:
+        message = f"Nsight Compute's report was not saved: {error}."
+        return _with_finding(replace(result, counters=counters), "report_not_saved", message)
+    return replace(result, counters=replace(counters, report_path=str(path)))
+
+
+def _with_finding(result: Result, code: str, message: str) -> Result:
+    return replace(result, findings=(*result.findings, Finding(code, message)))
 
 
 def _unreadable(request: Request) -> Result | None:

@@ -160,7 +160,9 @@ class Worker:
 class Runner:
     """Runs one job at a time on a worker, which it replaces when that dies or retires."""
 
-    def __init__(self) -> None:
+    def __init__(self, parent: "Runner | None" = None) -> None:
+        """Closing `parent` also stops this runner's job."""
+        self._parent = parent
         self._busy = threading.Lock()
         self._closed = False
         self._keep_warm = False
@@ -180,7 +182,8 @@ class Runner:
         """Raises `Interrupted`."""
 
         def stop() -> bool:
-            return self._closed or (cancel is not None and cancel.is_set())
+            closed = self._closed or (self._parent is not None and self._parent._closed)
+            return closed or (cancel is not None and cancel.is_set())
 
         while not self._busy.acquire(timeout=POLL_S):
             if stop():

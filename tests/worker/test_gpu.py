@@ -1,5 +1,7 @@
 """Faults that only a GPU has."""
 
+import os
+
 import pytest
 
 pytestmark = pytest.mark.gpu
@@ -119,3 +121,24 @@ def test_a_problem_too_large_for_float64_falls_back(judge):
         judge("x + 1", constants="B, L = 1, 1\ntorch.cuda.set_per_process_memory_fraction(1.0)", device="cuda:0")
     assert (result.status, result.check.truth) == ("ok", "float32")
     assert "truth_fallback" in codes(result)
+
+
+def test_profile_places_the_kernel_and_reads_its_counters(run_kernel):
+    result = run_kernel(action="profile", fields={"counters_for": "plus_one"})
+    (span,) = result.timelines[0].spans
+    assert (span.line, span.grid, span.block) == (BODY_LINE - 2, (19, 1, 1), (128, 1, 1))
+    assert span.registers > 0 and 0 < span.occupancy < 1
+    assert [span.line for span in result.timelines[1].spans] == [None]
+    if unavailable := [finding.message for finding in result.findings if finding.code == "counters_unavailable"]:
+        pytest.skip(unavailable[0])
+    assert {counter.name: counter.value for counter in result.counters.counters}["Block Size"] == "128"
+    assert os.path.getsize(result.counters.report_path) > 0
+
+
+def test_a_launch_that_a_graph_would_miss_is_not_timed_as_one(run_kernel, judge):
+    fields = {"cuda_graph": True, "compile_modes": ()}
+    on_default_stream = run_kernel(action="bench", fields=fields)
+    assert (on_default_stream.status, on_default_stream.graph_timings) == ("ok", ())
+    assert "graph_unavailable" in codes(on_default_stream)
+    captured = judge("x + torch.randn_like(x)", device="cuda:0", action="bench", fields=fields)
+    assert [timing.name for timing in captured.graph_timings] == ["candidate", "eager"]

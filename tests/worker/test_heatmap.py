@@ -38,7 +38,13 @@ def test_a_clear_pattern_is_named(judge, damage, words):
 
 @pytest.mark.parametrize(
     "damage",
-    ["y += x < 0.01", "y += x < 0.5", "y = y * y", "y[0, 0, 0, 1] = y[0, 3, 7, 9] = y[0, 4, 9, 5] = 0"],
+    [
+        "y += x < 0.01",
+        "y += x < 0.5",
+        "y = y * y",
+        "y[..., -1, :] = y[..., 3, 9] = 0",
+        "y[0, 0, 0, 1] = y[0, 3, 7, 9] = y[0, 4, 9, 5] = 0",
+    ],
 )
 def test_scattered_errors_get_no_name(judge, damage):
     result = damaged(judge, damage)

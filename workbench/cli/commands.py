@@ -1,6 +1,5 @@
-"""The commands and their options."""
+"""The program, and the commands that run no job."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,14 +7,16 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from workbench import catalog
-from workbench.cli import display
-from workbench.cli.job import parse_settings, run_job
+from workbench import catalog, exports
+from workbench.cli import display, job_commands
+from workbench.cli.job import Json, ProblemOption
 from workbench.core import sizes
-from workbench.core.request import DEFAULT_TIMEOUT_S, SANITIZER_TOOLS, CheckSettings, Precision, Randomness
 from workbench.core.result import Status
 from workbench.engine import Engine, EngineError
+from workbench.history import History, HistoryError
 from workbench.paths import shipped_dir
+
+LISTED_RUNS = 20
 
 app = typer.Typer(
     help="Edit, compile, check and time CUDA kernels for PyTorch. Without a command, it opens the window.",
@@ -23,25 +24,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-COMPILE_MODES = ("default", "max-autotune", "max-autotune-no-cudagraphs", "reduce-overhead")
-DEFAULTS = CheckSettings()
-PROBLEM_HELP = "A shipped problem's name, or a KernelBench-format file."
-
-ProblemArgument = Annotated[str, typer.Argument(help=PROBLEM_HELP)]
-ProblemOption = Annotated[str | None, typer.Option("--problem", help=PROBLEM_HELP)]
-CandidateArgument = Annotated[Path, typer.Argument(help="A file that defines ModelNew.")]
-Device = Annotated[str, typer.Option(help="cpu, cuda:N, or auto: the first GPU if there is one.")]
-Size = Annotated[str, typer.Option(help="small, full, or auto: full on a GPU and the small preset on a CPU.")]
-Settings = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Override a constant.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Stream the whole log to stderr.")]
-Timeout = Annotated[float, typer.Option(metavar="SECONDS", min=0.001, help="The limit for the whole job.")]
-StockBuild = Annotated[bool, typer.Option("--stock-build", help="Build as stock load_inline does.")]
-PrecisionOption = Annotated[Precision, typer.Option(help="The arithmetic that the kernel may use.")]
-Random = Annotated[Randomness, typer.Option(help="For random models: the same draws, or means and spreads.")]
-Seed = Annotated[int, typer.Option(min=0, max=2**62, help="Any trial's seed repeats its whole run.")]
-Tolerance = Annotated[float, typer.Option(min=0, help="For KernelBench's verdict, which is shown beside ours.")]
 
 
 def with_command(arguments: list[str]) -> list[str]:
@@ -64,118 +46,8 @@ def window(
     raise typer.Exit(launch(candidate, problem))
 
 
-@app.command("compile")
-def compile_candidate(
-    candidate: CandidateArgument,
-    problem: ProblemOption = None,
-    arch: Annotated[str | None, typer.Option(help="Such as sm_90. By default the GPU's, or sm_90 without one.")] = None,
-    timeout: Timeout = DEFAULT_TIMEOUT_S,
-    stock_build: StockBuild = False,
-    as_json: Json = False,
-    verbose: Verbose = False,
-) -> None:
-    """Build a candidate's extensions and show the compilers' messages on its lines. Needs no GPU."""
-    if arch is not None and not re.fullmatch(r"sm_\d{2,3}[af]?", arch):
-        raise typer.BadParameter(f"{arch!r} is not an architecture, such as sm_90.", param_hint="--arch")
-    run_job("compile", problem, candidate, as_json, verbose, arch=arch, timeout_s=timeout, stock_build=stock_build)
-
-
-@app.command("check")
-def check(
-    problem: ProblemArgument,
-    candidate: CandidateArgument,
-    device: Device = "auto",
-    size: Size = "auto",
-    settings: Settings = None,
-    precision: PrecisionOption = DEFAULTS.precision,
-    random: Random = DEFAULTS.random,
-    seed: Seed = DEFAULTS.seed,
-    atol: Tolerance = DEFAULTS.atol,
-    rtol: Tolerance = DEFAULTS.rtol,
-    timeout: Timeout = DEFAULT_TIMEOUT_S,
-    stock_build: StockBuild = False,
-    as_json: Json = False,
-    verbose: Verbose = False,
-) -> None:
-    """Judge a candidate against the reference in float64."""
-    where = _where(device, size, settings, timeout, stock_build)
-    run_job(
-        "check", problem, candidate, as_json, verbose, check=CheckSettings(precision, random, seed, atol, rtol), **where
-    )
-
-
-@app.command("bench")
-def bench(
-    problem: ProblemArgument,
-    candidate: CandidateArgument,
-    device: Device = "auto",
-    size: Size = "auto",
-    settings: Settings = None,
-    modes: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--compile",
-            metavar="MODE",
-            help=f"A torch.compile baseline: {', '.join(COMPILE_MODES)} or none. On a GPU, default unless given.",
-        ),
-    ] = None,
-    precision: PrecisionOption = DEFAULTS.precision,
-    random: Random = DEFAULTS.random,
-    seed: Seed = DEFAULTS.seed,
-    timeout: Timeout = DEFAULT_TIMEOUT_S,
-    stock_build: StockBuild = False,
-    as_json: Json = False,
-    verbose: Verbose = False,
-) -> None:
-    """Check a candidate, then time it beside eager PyTorch and torch.compile."""
-    chosen = _choices(modes, (*COMPILE_MODES, "none"), "--compile")
-    compile_modes = tuple(mode for mode in chosen if mode != "none") if chosen else None
-    where = _where(device, size, settings, timeout, stock_build)
-    rules = CheckSettings(precision, random, seed)
-    run_job("bench", problem, candidate, as_json, verbose, check=rules, compile_modes=compile_modes, **where)
-
-
-@app.command("shapes")
-def shapes(
-    problem: ProblemArgument,
-    candidate: CandidateArgument,
-    device: Device = "auto",
-    size: Size = "small",
-    settings: Settings = None,
-    vary: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Vary this constant too.")] = None,
-    precision: PrecisionOption = DEFAULTS.precision,
-    random: Random = DEFAULTS.random,
-    seed: Seed = DEFAULTS.seed,
-    timeout: Timeout = DEFAULT_TIMEOUT_S,
-    stock_build: StockBuild = False,
-    as_json: Json = False,
-    verbose: Verbose = False,
-) -> None:
-    """Check odd and tiny sizes, and non-contiguous and misaligned inputs."""
-    where = _where(device, size, settings, timeout, stock_build)
-    rules = CheckSettings(precision, random, seed)
-    run_job("shapes", problem, candidate, as_json, verbose, check=rules, vary=tuple(vary or ()), **where)
-
-
-@app.command("sanitize")
-def sanitize(
-    problem: ProblemArgument,
-    candidate: CandidateArgument,
-    device: Device = "auto",
-    size: Size = "small",
-    settings: Settings = None,
-    tools: Annotated[
-        list[str] | None, typer.Option("--tool", metavar="TOOL", help=f"{', '.join(SANITIZER_TOOLS)}; by default all.")
-    ] = None,
-    timeout: Timeout = DEFAULT_TIMEOUT_S,
-    stock_build: StockBuild = False,
-    as_json: Json = False,
-    verbose: Verbose = False,
-) -> None:
-    """Look for bad addresses, races and unset memory with compute-sanitizer."""
-    chosen = _choices(tools, SANITIZER_TOOLS, "--tool") or SANITIZER_TOOLS
-    where = _where(device, size, settings, timeout, stock_build)
-    run_job("sanitize", problem, candidate, as_json, verbose, sanitizer_tools=chosen, **where)
+for name, command in job_commands.COMMANDS.items():
+    app.command(name)(command)
 
 
 @app.command("problems")
@@ -208,7 +80,7 @@ def problems(as_json: Json = False) -> None:
 @app.command("doctor")
 def doctor(as_json: Json = False) -> None:
     """Show the GPU, the compilers and the optional tools, and how to mend what is missing."""
-    with _engine(as_json) as engine:
+    with _reporting(as_json), Engine() as engine:
         environment = engine.environment()
     missing = [component.name for component in environment.components if component.state == "missing"]
     summary = f"Needs attention: {', '.join(missing)}." if missing else "Everything that is needed is here."
@@ -227,7 +99,7 @@ def cache(
     as_json: Json = False,
 ) -> None:
     """Show or clear the build cache."""
-    with _engine(as_json) as engine:
+    with _reporting(as_json), Engine() as engine:
         usage = engine.cache(clear or action == "clear")
     used = f"{usage.size_bytes / 2**20:,.0f} of {usage.limit_bytes / 2**20:,.0f} MiB"
     summary = f"{usage.entries} entries, {used}, in {usage.path}"
@@ -237,16 +109,35 @@ def cache(
         typer.echo(summary)
 
 
-def _where(device: str, size: str, settings: list[str] | None, timeout: float, stock_build: bool) -> dict[str, Any]:
-    overrides = parse_settings(settings)
-    return {"device": device, "size": size, "overrides": overrides, "timeout_s": timeout, "stock_build": stock_build}
-
-
-def _choices(given: list[str] | None, known: tuple[str, ...], option: str) -> tuple[str, ...]:
-    for value in given or []:
-        if value not in known:
-            raise typer.BadParameter(f"{value!r} is not one of {', '.join(known)}.", param_hint=option)
-    return tuple(dict.fromkeys(given or []))
+@app.command("history")
+def history(
+    run: Annotated[int | None, typer.Argument(help="A run's number, to show or export that run alone.")] = None,
+    problem: Annotated[str | None, typer.Option(help="Only the runs of this problem.")] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help="The newest so many. A listing shows 20, an export all.")
+    ] = None,
+    as_json: Json = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+    as_html: Annotated[bool, typer.Option("--html", help="Print one run as a self-contained HTML report.")] = False,
+) -> None:
+    """List or export the stored runs."""
+    if as_json + as_csv + as_html > 1 or (as_html and run is None):
+        raise typer.BadParameter("Choose one of --json, --csv and --html. --html needs a run's number.")
+    with _reporting(as_json):
+        stored = None if run is None else History().run(run)
+        listed = limit or (None if as_json or as_csv else LISTED_RUNS)
+        entries = [stored.entry] if stored else History().entries(problem and Path(problem).stem, limit=listed)
+    if as_json:
+        whole = {"request": stored.request, "result": stored.result} if stored else {}
+        display.print_json({**_answer("ok", f"{len(entries)} runs."), "runs": exports.to_records(entries), **whole})
+    elif as_csv:
+        display.print_file(exports.to_csv(entries))
+    elif stored and as_html:
+        display.print_file(exports.to_html(stored))
+    elif stored:
+        display.print_result(stored.result, stored.request)
+    else:
+        display.print_history(entries)
 
 
 def _answer(status: Status, summary: str) -> dict[str, Any]:
@@ -255,11 +146,10 @@ def _answer(status: Status, summary: str) -> dict[str, Any]:
 
 
 @contextmanager
-def _engine(as_json: bool) -> Iterator[Engine]:
+def _reporting(as_json: bool) -> Iterator[None]:
     try:
-        with Engine() as engine:
-            yield engine
-    except EngineError as error:
+        yield
+    except (EngineError, HistoryError) as error:
         if as_json:
             display.print_json(_answer("not_checked", str(error)))
         else:

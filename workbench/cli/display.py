@@ -2,19 +2,22 @@
 
 import math
 import sys
+import time
 from typing import Any, Self
 
 import msgspec
 from rich import progress
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
+from workbench.cli import performance
+from workbench.cli.performance import plain_table
 from workbench.core.environment import Environment
 from workbench.core.events import Event, Interim, Log, Stage
 from workbench.core.report import CheckReport
 from workbench.core.request import Request
 from workbench.core.result import Diagnostic, Result
+from workbench.history import Entry
 from workbench.paths import shipped_dir
 
 LOG_LINES = 30
@@ -26,10 +29,6 @@ _STATUS_STYLES = {"ok": "bold green", "not_checked": "bold yellow", "cancelled":
 def _console(stderr: bool = False) -> Console:
     (sys.stderr if stderr else sys.stdout).reconfigure(errors="replace")  # type: ignore[union-attr]
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
-
-
-def _table(*headers: str) -> Table:
-    return Table(*headers, box=None, header_style="dim", padding=(0, 2, 0, 0), show_header=any(headers))
 
 
 class Progress:
@@ -44,7 +43,7 @@ class Progress:
             *columns, progress.TimeElapsedColumn(), console=self._console, transient=True, disable=not live
         )
         self._task = self._bar.add_task("")
-        self._log = ""
+        self._log = self._so_far = ""
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -55,6 +54,8 @@ class Progress:
             self._bar.stop()
 
     def hear(self, event: Event) -> None:
+        if isinstance(event, Stage) and "baseline" in event.text:  # it may take a while, and the rest is known
+            self._console.print(Text(f"So far: {self._so_far}", "dim"))
         match event:
             case Stage(text) if self._bar.disable:
                 self._console.print(Text(f"{text}…", "dim"))
@@ -65,7 +66,7 @@ class Progress:
             case Log(text):
                 self._log = (self._log + text)[-20_000:]
             case Interim(result):
-                self._console.print(Text(f"So far: {result.summary}", "dim"))
+                self._so_far = result.summary
 
     def show_end_of_log(self, result: Result) -> None:
         if result.status in ("crashed", "runtime_error") and result.action != "sanitize":
@@ -74,7 +75,12 @@ class Progress:
 
 
 def print_json(value: Any) -> None:
-    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+    print_file(msgspec.json.encode(value).decode() + "\n")
+
+
+def print_file(text: str) -> None:
+    """As UTF-8, whatever the terminal's encoding."""
+    sys.stdout.buffer.write(text.encode())
     sys.stdout.flush()
 
 
@@ -92,22 +98,18 @@ def print_result(result: Result, request: Request | None) -> None:
             use = f"{kernel.registers} registers, {kernel.shared_bytes} B shared, {kernel.spill_bytes} B spilled"
             console.print(Text(f"{kernel.name}: {use}", "dim"))
     if result.shapes:
-        table = _table("case", "outcome", "")
+        table = plain_table("case", "outcome", "")
         for case in result.shapes:
             table.add_row(case.label, case.outcome, "" if case.outcome == "skipped" else case.detail)
         console.print(table, soft_wrap=False)
     if result.check and result.check.outputs:
         _print_check(console, result.check)
-    if result.timings:
-        table = _table("", "median ms", "95% interval", "samples")
-        for timing in result.timings:
-            interval = f"{timing.low_ms:.4g} to {timing.high_ms:.4g}"
-            table.add_row(timing.name, f"{timing.median_ms:.4g}", interval, str(len(timing.samples_ms)))
-        console.print(table)
+    for part in performance.describe(result, texts):
+        console.print(part, soft_wrap=isinstance(part, Text))
     for finding in result.findings:
         if finding.message not in result.summary:
             console.print(Text.assemble((f"{finding.severity}: ", _SEVERITY_STYLES[finding.severity]), finding.message))
-    if result.device and result.action != "compile":
+    if result.device and result.action not in ("compile", "assembly"):
         console.print(
             Text(f"{result.device} ({result.device_name}), size {result.size}, {result.elapsed_s:.1f} s", "dim")
         )
@@ -130,7 +132,7 @@ def _diagnostic(item: Diagnostic, source: str) -> Text:
 
 
 def _print_check(console: Console, report: CheckReport) -> None:
-    table = _table("", "shape", "error", "reference's error", "error / bound")
+    table = plain_table("", "shape", "error", "reference's error", "error / bound")
     for output in report.outputs:
         figures = map(_figure, (output.max_error, output.reference_error, output.over_bound))
         table.add_row(output.name, "×".join(map(str, output.shape)) or "scalar", *figures)
@@ -159,10 +161,20 @@ def print_problems(listing: list[dict[str, Any]]) -> None:
 def print_environment(environment: Environment, summary: str) -> None:
     console = _console()
     marks = {"ok": Text("ok", "green"), "missing": Text("missing", "bold red"), "optional": Text("absent", "yellow")}
-    table = _table("", "", "")
+    table = plain_table("", "", "")
     table.columns[2].overflow = "fold"
     for component in environment.components:
         remedy = Text(f"\n{component.remedy}", "cyan") if component.remedy and component.state != "ok" else ""
         table.add_row(component.name, marks[component.state], Text.assemble(component.detail, remedy))
     console.print(table, soft_wrap=False)
     console.print(summary)
+
+
+def print_history(entries: list[Entry]) -> None:
+    table = plain_table("run", "when", "action", "problem", "candidate", "size", "status", "ms")
+    for entry in entries:
+        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.time))
+        taken = "" if entry.median_ms is None else f"{entry.median_ms:.4g}{'' if entry.status == 'ok' else ' (wrong)'}"
+        cells = entry.action, entry.problem, entry.candidate.rpartition("/")[2], entry.size, entry.status, taken
+        table.add_row(str(entry.id), when, *cells)
+    _console().print(table if entries else "No runs are stored yet.", soft_wrap=False)

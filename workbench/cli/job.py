@@ -1,23 +1,59 @@
-"""Turns a command's arguments into a request, runs it, and exits with its code."""
+"""What the commands that run a job share: their common options, reading the files, and the exit code."""
 
+import inspect
 import signal
 import threading
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Annotated, Any
 
 import typer
 from msgspec.structs import replace
 
-from workbench import catalog, engine
+from workbench import catalog
 from workbench.cli import display
 from workbench.core import documents
-from workbench.core.request import Action, Request, Source
+from workbench.core.request import DEFAULT_TIMEOUT_S, Action, Request, Source
 from workbench.core.result import Result
+from workbench.engine import Engine
+from workbench.history import History
+
+PROBLEM_HELP = "A shipped problem's name, or a KernelBench-format file."
+ProblemOption = Annotated[str | None, typer.Option("--problem", help=PROBLEM_HELP)]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+Fields = dict[str, Any]
 
 
-def run_job(
-    action: Action, problem: str | None, candidate: Path, as_json: bool, verbose: bool, **fields: Any
-) -> NoReturn:
+def _always(
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", min=0.001, help="The limit for the job, builds included.")
+    ] = DEFAULT_TIMEOUT_S,
+    stock_build: Annotated[bool, typer.Option("--stock-build", help="Build as stock load_inline does.")] = False,
+    as_json: Json = False,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Stream the whole log to stderr.")] = False,
+) -> Fields:
+    return {"timeout_s": timeout, "stock_build": stock_build, "as_json": as_json, "verbose": verbose}
+
+
+def job_command(action: Action, purpose: str, *groups: Callable[..., Fields]) -> Callable[..., None]:
+    """A command with the parameters of all its groups. Each group turns its own into fields of the request."""
+    parameters = {group: inspect.signature(group).parameters for group in (*groups, _always)}
+
+    def command(**given: Any) -> None:
+        fields: Fields = {}
+        for group, names in parameters.items():
+            fields |= group(**{name: given[name] for name in names})
+        raise typer.Exit(_run(action, **fields))
+
+    every = [parameter for group in parameters.values() for parameter in group.values()]
+    command.__signature__ = inspect.Signature(every)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in every}
+    command.__doc__ = purpose
+    return command
+
+
+def _run(action: Action, problem: str | None, candidate: Path, as_json: bool, verbose: bool, **fields: Any) -> int:
     request = None
     try:
         source = _read(candidate)
@@ -29,7 +65,7 @@ def run_job(
         cancel = threading.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda number, frame: cancel.set())
-        with display.Progress(verbose) as progress:
+        with display.Progress(verbose) as progress, Engine(History()) as engine:
             result = engine.run(request, progress.hear, cancel)
         if not verbose and not as_json and result.status != "compile_error":
             progress.show_end_of_log(result)
@@ -37,17 +73,7 @@ def run_job(
         display.print_json(result)
     else:
         display.print_result(result, request)
-    raise typer.Exit(result.exit_code)
-
-
-def parse_settings(settings: list[str] | None) -> dict[str, str]:
-    overrides = {}
-    for setting in settings or []:
-        name, equals, value = setting.partition("=")
-        if not equals or not name.strip().isidentifier():
-            raise typer.BadParameter(f"{setting!r} is not NAME=VALUE, such as N=4.", param_hint="--set")
-        overrides[name.strip()] = value
-    return overrides
+    return result.exit_code
 
 
 def _read(path: Path) -> Source:

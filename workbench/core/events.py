@@ -18,7 +18,7 @@ class Log(Record, tag=True):
 
 
 class Interim(Record, tag=True):
-    """The result so far: a benchmark's first timings, while a slow baseline still compiles."""
+    """The result so far: a benchmark's samples as they come in, or the points and variants that are done."""
 
     result: Result
 

@@ -71,7 +71,10 @@ def _place(evidence: Evidence) -> str | None:
         return ", and there only in ".join(along[:2])
     if evidence.border is not None:
         inside = math.prod(max(0, 1 - 2 * evidence.border / shape[axis]) for axis in spatial_axes(shape))
-        if _unlikely(1 - inside, wrong):
+        # A wide border is much of the output, and holds stray errors by chance. A real one is mostly wrong.
+        planes = math.prod(len(evidence.positions[axis]) for axis in range(spatial_axes(shape).start))
+        ring = (1 - inside) * planes * math.prod(shape[axis] for axis in spatial_axes(shape))
+        if _unlikely(1 - inside, wrong) and wrong >= 0.3 * ring:
             return f"the border, {evidence.border} wide"
     period = _period(evidence.first)
     if not period or (evidence.last - evidence.first[0]) % period or not _unlikely(1 / period, len(evidence.first)):

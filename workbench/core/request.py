@@ -5,7 +5,9 @@ from typing import Literal
 
 from workbench.core.record import Record
 
-Action = Literal["compile", "check", "bench", "shapes", "sanitize", "lint", "describe"]
+Action = Literal[
+    "compile", "check", "bench", "shapes", "sanitize", "profile", "assembly", "sweep", "tune", "lint", "describe"
+]
 Precision = Literal["fp32", "tf32", "half"]
 Randomness = Literal["same", "statistical"]
 SanitizerTool = Literal["memcheck", "racecheck", "synccheck", "initcheck"]
@@ -53,6 +55,13 @@ class Request(Record):
     check: CheckSettings = CheckSettings()
     # bench: torch.compile modes to time beside eager. None means ("default",) on a GPU and none on a CPU.
     compile_modes: tuple[str, ...] | None = None
+    # bench, sweep, tune: also time each model as a replayed CUDA graph, which leaves out the cost of launching.
+    cuda_graph: bool = False
+    # sweep: the constant to vary, by default the batch size, and its values, by default halvings of its own.
+    sweep: str | None = None
+    sweep_values: tuple[int, ...] = ()
+    # profile: a kernel, named as in `Span.name` or by its bare identifier, whose counters Nsight Compute should read.
+    counters_for: str | None = None
     # shapes: constants to vary besides the batch and spatial sizes.
     vary: tuple[str, ...] = ()
     sanitizer_tools: tuple[SanitizerTool, ...] = SANITIZER_TOOLS

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from workbench.core.performance import Counters, Listing, Roofline, Timeline
 from workbench.core.record import Record
 from workbench.core.report import CheckReport
 from workbench.core.request import Action
@@ -52,15 +53,50 @@ class KernelResources(Record):
     stack_bytes: int
 
 
+class Speedup(Record):
+    """A baseline's time over the candidate's, with the interval that their two intervals give."""
+
+    ratio: float
+    low: float
+    high: float
+
+
+class Change(Record):
+    """The candidate's time against its last correct benchmark of the same problem, size and device."""
+
+    verdict: Literal["faster", "slower", "no clear difference"]
+    previous_run: int
+    previous_ms: float
+
+
 class Timing(Record):
     """The time of one forward pass. `low_ms` to `high_ms` is the 95% interval of the median."""
 
-    name: str  # "candidate", "eager", "compile" or "compile <mode>"
+    name: str  # "candidate", "eager", "compile" or "compile <mode>"; in `graph_timings` the same names
     median_ms: float
     low_ms: float
     high_ms: float
     samples_ms: tuple[float, ...] = ()
     peak_memory_bytes: int | None = None
+    speedup: Speedup | None = None  # of the candidate over this baseline
+
+
+class SweepPoint(Record):
+    constant: str
+    value: int
+    status: Status
+    summary: str
+    timings: tuple[Timing, ...] = ()
+
+
+class Variant(Record):
+    """One choice of values for the constants that are marked `// tune:`."""
+
+    values: dict[str, str]  # by `Tunable.name`
+    status: Status
+    summary: str
+    timing: Timing | None = None  # only of a variant that is correct
+    is_current: bool = False  # the values that the file has now
 
 
 class ShapeCase(Record):
@@ -89,6 +125,14 @@ class Result(Record):
     builds: tuple[Build, ...] = ()
     kernels: tuple[KernelResources, ...] = ()
     timings: tuple[Timing, ...] = ()  # with status "incorrect", the times of a wrong kernel
+    graph_timings: tuple[Timing, ...] = ()
+    change: Change | None = None
+    roofline: Roofline | None = None
+    timelines: tuple[Timeline, ...] = ()
+    counters: Counters | None = None
+    listings: tuple[Listing, ...] = ()
+    sweep: tuple[SweepPoint, ...] = ()
+    variants: tuple[Variant, ...] = ()  # the correct ones first, fastest first
     check: CheckReport | None = None
     shapes: tuple[ShapeCase, ...] = ()
     tensors: tuple[TensorInfo, ...] = ()  # the problem's, at this size
@@ -96,6 +140,7 @@ class Result(Record):
     device_name: str = ""
     size: str = ""
     elapsed_s: float = 0.0
+    run_id: int | None = None  # its number in the history, if it was stored
 
     @property
     def exit_code(self) -> int:

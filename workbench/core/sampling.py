@@ -3,14 +3,19 @@
 import math
 import statistics
 from collections.abc import Sequence
+from typing import Literal
 
-from workbench.core.result import Timing
+from msgspec.structs import replace
+
+from workbench.core.result import Speedup, Timing
 
 TARGET_WIDTH = 0.005
 LEAST_SAMPLES = 20
 LEAST_SLOW_SAMPLES = 3
 MOST_SAMPLES = 2000
 TIME_CAP_S = 1.5
+DRIFT = 0.01
+_RESOLUTION_MS = 1e-6
 _Z_95 = 1.96
 
 
@@ -37,10 +42,27 @@ def summarize(name: str, samples_ms: Sequence[float], peak_memory_bytes: int | N
     )
 
 
+def with_speedups(candidate: Timing, *baselines: Timing) -> tuple[Timing, ...]:
+    def speedup(other: Timing) -> Speedup:
+        pairs = (
+            (other.median_ms, candidate.median_ms),
+            (other.low_ms, candidate.high_ms),
+            (other.high_ms, candidate.low_ms),
+        )
+        return Speedup(*(theirs / max(ours, _RESOLUTION_MS) for theirs, ours in pairs))
+
+    return candidate, *(replace(other, speedup=speedup(other)) for other in baselines)
+
+
+def compare(candidate: Timing, baseline: Timing) -> Literal["faster", "slower", "no clear difference"]:
+    """Claims a difference only where the intervals are apart, by more than one run differs from the next."""
+    if candidate.high_ms * (1 + DRIFT) < baseline.low_ms:
+        return "faster"
+    return "slower" if candidate.low_ms > baseline.high_ms * (1 + DRIFT) else "no clear difference"
+
+
 def against(candidate: Timing, baseline: Timing) -> str:
-    """Claims a difference only where the two intervals are apart."""
-    if candidate.high_ms < baseline.low_ms:
-        return f"{baseline.median_ms / candidate.median_ms:.2f}× faster than {baseline.name}"
-    if candidate.low_ms > baseline.high_ms:
-        return f"{candidate.median_ms / baseline.median_ms:.2f}× slower than {baseline.name}"
-    return f"no clear difference from {baseline.name}"
+    if (verdict := compare(candidate, baseline)) == "no clear difference":
+        return f"{verdict} from {baseline.name}"
+    shorter, longer = sorted((candidate.median_ms, baseline.median_ms))
+    return f"{longer / max(shorter, _RESOLUTION_MS):.2f}× {verdict} than {baseline.name}"

@@ -4,14 +4,17 @@ import ast
 import functools
 import re
 import symtable
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
 import torch
 
 from workbench.compiler.stand_in import Builder
+from workbench.core import diagnose
 from workbench.core.events import OnEvent
 from workbench.core.obituary import on_line
 from workbench.core.python_errors import runtime_hint
@@ -35,13 +38,15 @@ class Candidate:
         self.path = space.candidate
         self.findings: list[Finding] = []
         self.extension_calls = 0
+        self.cuda_libraries: list[Path] = []
+        # While it is not None, calls of the extension show in the profiler, and their lines are noted here.
+        self.traced_calls: dict[str, int] | None = None
         self._isolation = Isolation()
         self._launch_error: LaunchError | None = None
         self._model_class: Callable[..., torch.nn.Module] | None = None
         self._arch = arch = request.arch or devices.arch_of(device)
-        self.builder = Builder(
-            space.root, self.path, arch, request.stock_build, on_event, self._watch, request.action == "sanitize"
-        )
+        line_info = request.action in ("sanitize", "assembly") or request.counters_for is not None
+        self.builder = Builder(space.root, self.path, arch, request.stock_build, on_event, self._watch, line_info)
 
     def load(self, problem: Problem | None) -> None:
         source = self.request.candidate
@@ -87,6 +92,11 @@ class Candidate:
             message = f"The candidate replaces {', '.join(patched[:4])}. The reference ran with the original."
             found.append(Finding("torch_patched", message))
         return found
+
+    def place(self, file: str, line: int) -> tuple[str, int, int] | None:
+        """The user's file, line and column for a line of a compiled file."""
+        transcripts = [attempt.transcript for attempt in self.builder.attempts]
+        return diagnose.place(self.request.candidate, self.request.local_files, transcripts, file, line)
 
     def unreached_calls(self) -> list[StaticCall]:
         """Calls of load_inline and load that the text shows and that have not been made."""
@@ -154,6 +164,8 @@ class Candidate:
         return {name: value for name, value in problem.constants().items() if name in read}
 
     def _watch(self, module: ModuleType, cuda: bool) -> None:
+        if cuda and module.__file__:
+            self.cuda_libraries.append(Path(module.__file__))
         for name, function in list(vars(module).items()):
             if isinstance(function, BuiltinFunctionType):
                 setattr(module, name, self._watched(function, cuda))
@@ -167,6 +179,10 @@ class Candidate:
             if cuda and not on_gpu:
                 raise NeedsGpu
             self.extension_calls += 1
+            if self.traced_calls is not None and not on_gpu:
+                self.traced_calls[function.__name__] = sys._getframe(1).f_lineno
+                with torch.profiler.record_function(function.__name__):
+                    return function(*args, **kwargs)
             result = function(*args, **kwargs)
             if on_gpu:
                 try:

@@ -18,6 +18,7 @@ from workbench.worker.workspace import Workspace
 
 SMALL_BATCH = 2
 SMALL_EXTENT = 32
+SWEEP_POINTS = 6
 
 
 @dataclass(frozen=True)
@@ -128,3 +129,14 @@ def smaller_size(problem: Problem) -> str:
         return "--size small"
     pick = max(free, key=lambda each: (each.is_batch, each.value(problem)))
     return f"--set {pick}={max(1, pick.value(problem) // 4)}, or --size small"
+
+
+def swept_values(problem: Problem, request: Request) -> tuple[Dimension, list[int]]:
+    """By default the batch size, at its own value and halvings of it."""
+    if request.sweep:
+        if not (choices := dimensions(problem, [request.sweep])):
+            raise Fault("not_checked", f"The problem has no integer constant {request.sweep} to sweep.")
+    elif not (choices := sorted(free_dimensions(problem), key=lambda each: not each.is_batch)):
+        raise Fault("not_checked", "No batch or spatial constant was found to sweep. Name one with --over.")
+    own = choices[0].value(problem)
+    return choices[0], sorted(set(request.sweep_values or (max(1, own >> step) for step in range(SWEEP_POINTS))))

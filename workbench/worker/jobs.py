@@ -3,7 +3,6 @@
 import gc
 import sys
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -16,25 +15,24 @@ from workbench.core.protocol import Checkpoint, Done, Reply
 from workbench.core.request import Request
 from workbench.core.result import Finding, Result
 from workbench.core.tiles import Tile, TileQuery
-from workbench.worker import compiling, heatmap, sanitize
+from workbench.worker import compiling, heatmap
 from workbench.worker import device as devices
 from workbench.worker import inputs as input_sets
-from workbench.worker.bench import Bench, with_timings
+from workbench.worker.actions import Actions
+from workbench.worker.assembly import disassemble
 from workbench.worker.build_report import report_builds
 from workbench.worker.candidate import Candidate
-from workbench.worker.check import Check, Verdict
 from workbench.worker.comparison import Comparison
 from workbench.worker.dimensions import load_problem, smaller_size
 from workbench.worker.faults import Fault, NeedsGpu, OutOfMemory, is_out_of_memory
 from workbench.worker.outputs import flatten
 from workbench.worker.problem import Problem
 from workbench.worker.reference import Reference
-from workbench.worker.shapes import ShapeCheck
-from workbench.worker.verdict import to_result
 from workbench.worker.workspace import Workspace, workspace
 
 # A loaded extension cannot be unloaded, so a worker only grows.
 JOBS_PER_WORKER = 100
+_BUILD_ONLY = ("compile", "assembly")
 
 
 class Jobs:
@@ -48,7 +46,8 @@ class Jobs:
         gc.freeze()  # torch's own objects would make each later collection take a tenth of a second
 
     def run(self, request: Request) -> Done:
-        self._token, self._comparisons = "", []
+        if request.action not in (*_BUILD_ONLY, "describe"):  # these need no memory, so the heatmap stays
+            self._token, self._comparisons = "", []
         self._count += 1
         threads = set(threading.enumerate())
         with workspace(request, self._scratch) as space:
@@ -86,12 +85,17 @@ class _Job:
         self._send = send
         self._device: torch.device | None = None
         self._size = ""
+        self._graph_failed = False
         self._problem: Problem | None = None
         self._candidate: Candidate | None = None
         self.comparisons: list[Comparison] = []
 
     @property
     def taints_process(self) -> bool:
+        # The profiler slows every later launch, and a failed capture leaves torch's generator in mid-capture.
+        on_gpu = self._device is not None and self._device.type == "cuda"
+        if on_gpu and (self._request.action == "profile" or self._graph_failed):
+            return True
         return self._candidate is not None and self._candidate.taints_process
 
     def run(self) -> Result:
@@ -107,6 +111,7 @@ class _Job:
             who = str(error) if isinstance(error, OutOfMemory) else "the check"
             advice = smaller_size(self._problem) if self._problem else "a smaller size"
             result = Result("not_checked", f"Out of memory on {self._device} in {who}. Try {advice}.")
+        self._graph_failed = self._request.cuda_graph and not result.graph_timings
         return self._dressed(result)
 
     def _act(self) -> Result:
@@ -114,7 +119,7 @@ class _Job:
         self._device = device = devices.choose(request)
         if request.problem:
             self._problem, self._size = load_problem(request, self._space, device)
-        elif request.action != "compile":
+        elif request.action not in _BUILD_ONLY:
             raise Fault("not_checked", f"There is no problem to {request.action} against. Choose one first.")
         if request.action == "describe":
             return self._describe(device)
@@ -122,8 +127,9 @@ class _Job:
         self._send(Stage("Loading the candidate"))
         self._candidate = candidate = Candidate(request, self._space, device, self._send)
         with candidate.builder.installed():
-            if request.action == "compile":
-                return compiling.compile_all(candidate, self._problem)
+            if request.action in _BUILD_ONLY:
+                result = compiling.compile_all(candidate, self._problem)
+                return disassemble(candidate) if request.action == "assembly" and result.status == "ok" else result
             assert self._problem
             return self._load_and_judge(self._problem, candidate, device)
 
@@ -133,7 +139,9 @@ class _Job:
             self._send(Checkpoint(self._dressed(Result("ok", ""))))
             if device.type == "cpu" and candidate.built_cuda:
                 raise NeedsGpu
-            result = self._judge(problem, candidate)
+            actions = Actions(problem, candidate, self._relay)
+            result = actions.run()
+            self.comparisons = actions.comparisons
         except NeedsGpu:
             compiling.build_unreached(candidate)
             raise
@@ -143,46 +151,8 @@ class _Job:
             raise NeedsGpu
         return result
 
-    def _judge(self, problem: Problem, candidate: Candidate) -> Result:
-        if self._request.action == "sanitize":
-            return sanitize.sanitize(problem, candidate, self._space, self._send)
-        if self._request.action == "shapes":
-            shapes = ShapeCheck(problem, candidate, self._send)
-            result = shapes.run()
-            self.comparisons = shapes.comparisons
-            return result
-
-        on_gpu = candidate.device.type == "cuda"
-        if on_gpu:
-            torch.cuda.reset_peak_memory_stats()
-        started = time.monotonic()
-        check = Check(problem, candidate)
-        verdict = check.run(self._send)
-        result = self._reported(verdict, candidate)
-        assert result.check
-        peak = torch.cuda.max_memory_allocated() if on_gpu else None
-        result = replace(
-            result, check=replace(result.check, seconds=time.monotonic() - started, peak_memory_bytes=peak)
-        )
-        if self._request.action == "check":
-            return result
-
-        bench = Bench(verdict, self._relay)
-        if verdict.shown.passed:
-            self.comparisons = verdict.shown.comparisons = []  # the trial after timing takes their place
-        timings = bench.run(result)
-        if result.status == "ok":
-            self._send(Stage("Checking again after timing"))
-            result = self._reported(check.again(verdict), candidate)
-        return with_timings(replace(result, findings=(*result.findings, *bench.findings)), timings)
-
     def _relay(self, event: Reply) -> None:
         self._send(Interim(self._dressed(event.result)) if isinstance(event, Interim) else event)
-
-    def _reported(self, verdict: Verdict, candidate: Candidate) -> Result:
-        self.comparisons = verdict.shown.comparisons
-        result = to_result(verdict, self._request.check)
-        return replace(result, findings=(*result.findings, *candidate.conduct()))
 
     def _describe(self, device: torch.device) -> Result:
         assert self._problem

@@ -2,6 +2,7 @@
 
 import ctypes
 import faulthandler
+import logging
 import os
 import select
 import signal
@@ -60,6 +61,8 @@ class Server:
 
     def jobs(self) -> "Jobs":
         if self._jobs is None:
+            # On a machine without a GPU, torch's extension builder warns of that as it is imported.
+            logging.getLogger("torch.utils.cpp_extension").addFilter(lambda record: "No CUDA runtime" not in record.msg)
             from workbench.worker.jobs import Jobs
 
             self._jobs = Jobs(self._scratch, self._channel.send)

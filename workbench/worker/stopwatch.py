@@ -2,7 +2,7 @@
 
 import ctypes
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import filelock
@@ -11,12 +11,18 @@ import torch
 from workbench.core.events import OnEvent, Stage
 from workbench.paths import cache_dir
 
-Calls = Sequence[Callable[[], object]]
+# Whatever it takes to produce the next call happens outside its time.
+Calls = Iterable[Callable[[], object]]
 
 FLUSH_BYTES = 256 << 20  # more than any L2 cache
 
 
-def time_on_cpu(calls: Calls) -> list[float]:
+def stopwatch_for(device: torch.device) -> Callable[[Calls], list[float]]:
+    """A function that returns each call's milliseconds."""
+    return _GpuStopwatch(device) if device.type == "cuda" else _time_on_cpu
+
+
+def _time_on_cpu(calls: Calls) -> list[float]:
     times_ms = []
     for call in calls:
         started = time.perf_counter()
@@ -25,7 +31,7 @@ def time_on_cpu(calls: Calls) -> list[float]:
     return times_ms
 
 
-class GpuStopwatch:
+class _GpuStopwatch:
     """Each call starts with a cold L2 cache, and is over only when the work of every stream is."""
 
     def __init__(self, device: torch.device) -> None:
@@ -38,8 +44,10 @@ class GpuStopwatch:
 
     def __call__(self, calls: Calls) -> list[float]:
         stream = torch.cuda.current_stream()
-        spans = [(torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)) for _ in calls]
-        for call, (start, end) in zip(calls, spans, strict=True):
+        spans = []
+        for call in calls:
+            start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+            spans.append((start, end))
             self._flush.zero_()
             start.record(stream)
             self._on_every_stream("cuCtxWaitEvent", start)

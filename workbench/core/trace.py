@@ -1,0 +1,64 @@
+"""Turns torch.profiler's trace into the spans of a timeline."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.core.performance import Span
+
+WARP = 32
+REGISTER_GRAIN = 256  # registers go to a warp in multiples of this
+SCHEDULERS = 4  # each has a quarter of the register file
+_MOST_BLOCKS = {(7, 5): 16, (8, 6): 16, (8, 7): 16, (8, 9): 24, (12, 0): 24}
+
+
+@dataclass(frozen=True)
+class Multiprocessor:
+    capability: tuple[int, int]
+    threads: int
+    registers: int
+    shared_bytes: int
+    count: int
+
+    def occupancy(self, blocks: int, threads: int, registers: int, shared_bytes: int) -> float:
+        """The share of its warps that a launch can keep resident, which a small grid limits too."""
+        warps = math.ceil(threads / WARP)
+        registers_a_warp = math.ceil(max(1, registers) * WARP / REGISTER_GRAIN) * REGISTER_GRAIN
+        reserved_bytes = 1024 if self.capability >= (8, 0) else 0
+        resident = min(
+            _MOST_BLOCKS.get(self.capability, 32),
+            self.threads // WARP // warps,
+            self.registers // SCHEDULERS // registers_a_warp * SCHEDULERS // warps,
+            self.shared_bytes // max(1, shared_bytes + reserved_bytes),
+            math.ceil(blocks / self.count),
+        )
+        return resident * warps * WARP / self.threads
+
+
+def gpu_spans(events: Iterable[Mapping[str, Any]], multiprocessor: Multiprocessor) -> list[Span]:
+    spans = []
+    for event, start_ms in _in_order(events, ("kernel", "gpu_memcpy", "gpu_memset")):
+        facts = event.get("args", {})
+        grid, block = tuple(facts.get("grid", ())), tuple(facts.get("block", ()))
+        registers, shared_bytes = facts.get("registers per thread"), facts.get("shared memory")
+        occupancy = None
+        if block and registers is not None:
+            occupancy = multiprocessor.occupancy(math.prod(grid), math.prod(block), registers, shared_bytes or 0)
+        timing = start_ms, event["dur"] / 1e3, facts.get("stream", 0)
+        spans.append(Span(event["name"], *timing, grid, block, registers, shared_bytes, occupancy))
+    return spans
+
+
+def cpu_spans(events: Iterable[Mapping[str, Any]]) -> list[Span]:
+    """The outermost operators and annotations."""
+    spans: list[Span] = []
+    for event, start_ms in _in_order(events, ("cpu_op", "user_annotation")):
+        if not spans or start_ms >= spans[-1].start_ms + spans[-1].duration_ms:
+            spans.append(Span(event["name"], start_ms, event["dur"] / 1e3))
+    return spans
+
+
+def _in_order(events: Iterable[Mapping[str, Any]], kinds: tuple[str, ...]) -> list[tuple[Mapping[str, Any], float]]:
+    chosen = sorted((event for event in events if event.get("cat") in kinds), key=lambda e: (e["ts"], -e["dur"]))
+    return [(event, (event["ts"] - chosen[0]["ts"]) / 1e3) for event in chosen]

@@ -1,0 +1,99 @@
+"""Tune: builds every variant of a candidate in parallel, then checks and times each."""
+
+import math
+import os
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, closing
+
+from msgspec.structs import replace
+
+from workbench.core import sampling, tunables
+from workbench.core.events import Event, Interim, Log, OnEvent, Stage
+from workbench.core.obituary import on_line
+from workbench.core.request import Request
+from workbench.core.result import Result, Variant
+from workbench.runner import Runner
+
+MOST_BUILDERS = 8
+
+RunOn = Callable[[Runner, Request, OnEvent, threading.Event | None], Result]
+
+
+def tune(request: Request, main: Runner, run_on: RunOn, on_event: OnEvent, cancel: threading.Event | None) -> Result:
+    source = request.candidate
+    try:
+        choices = tunables.combinations(source.text)
+    except tunables.TuneError as error:
+        marks = (on_line(source, error.line, str(error)),) if error.line else ()
+        return Result("not_checked", str(error), diagnostics=marks)
+    requests = [
+        replace(request, candidate=replace(source, text=tunables.applied(source.text, each))) for each in choices
+    ]
+
+    def relay(event: Event) -> None:
+        if isinstance(event, Log) or (isinstance(event, Stage) and event.text.startswith("Waiting")):
+            on_event(event)
+
+    builds = _build_all(requests, main, run_on, on_event, cancel)
+    variants: list[Variant] = []
+    results: list[Result] = []
+    for index, (values, variant, result) in enumerate(zip(choices, requests, builds, strict=True)):
+        if result.status != "compile_error":
+            on_event(Stage(f"Timing {tunables.label(values)}", index / len(choices)))
+            result = run_on(main, replace(variant, action="bench", compile_modes=()), relay, cancel)
+        if result.status == "cancelled":
+            return replace(result, timings=(), variants=_ranked(variants))
+        timing = (result.graph_timings or result.timings)[0] if result.status == "ok" else None
+        variants.append(Variant(values, result.status, result.summary, timing, is_current=index == 0))
+        results.append(result)
+        on_event(Interim(_concluded(variants, results[0])))
+    return _concluded(variants, results[0])
+
+
+def _build_all(
+    requests: list[Request], main: Runner, run_on: RunOn, on_event: OnEvent, cancel: threading.Event | None
+) -> list[Result]:
+    count = min(len(requests), len(os.sched_getaffinity(0)), MOST_BUILDERS)
+    idle: queue.SimpleQueue[Runner] = queue.SimpleQueue()
+
+    def build(request: Request) -> Result:
+        runner = idle.get()
+        try:
+            return run_on(runner, replace(request, action="compile"), lambda event: None, cancel)
+        finally:
+            idle.put(runner)
+
+    with ExitStack() as stack, ThreadPoolExecutor(count) as pool:
+        idle.put(main)
+        for _ in range(count - 1):
+            idle.put(stack.enter_context(closing(Runner(parent=main))))
+        futures = [pool.submit(build, request) for request in requests]
+        on_event(Stage(f"Building {len(requests)} variants", 0.0))
+        for done, _ in enumerate(as_completed(futures), 1):
+            on_event(Stage(f"Built {done} of {len(requests)} variants", done / len(requests)))
+    return [future.result() for future in futures]
+
+
+def _ranked(variants: list[Variant]) -> tuple[Variant, ...]:
+    return tuple(sorted(variants, key=lambda variant: variant.timing.median_ms if variant.timing else math.inf))
+
+
+def _concluded(variants: list[Variant], current: Result) -> Result:
+    """`current` is the result of the file as it is, which the diagnostics and the floor are true of."""
+    ranked = _ranked(variants)
+    best, own = ranked[0], variants[0]
+    result = replace(current, variants=ranked, check=None, timings=(), graph_timings=(), findings=())
+    if best.timing is None:
+        return replace(result, summary=f"No variant could be timed. {current.summary}")
+    summary = (
+        f"The best of {len(variants)} variants is {tunables.label(best.values)}, at {best.timing.median_ms:.4g} ms"
+    )
+    if best is own:
+        summary += ", which the file already has"
+    elif own.timing:
+        summary += f": {sampling.against(best.timing, replace(own.timing, name='the current values'))}"
+    failed = sum(variant.timing is None for variant in variants)
+    return replace(result, status="ok", summary=summary + (f". {failed} failed." if failed else "."))
