@@ -1,0 +1,410 @@
+"""Tensor-core warps keep the weights in registers and feed softmax warps.
+
+Cell (i, j) is the 2 x 2 outputs (2i - 1 + py, 2j - 1 + px). All four read the same inputs (i - dy, j - dx), through tap
+(py + 2dy, px + 2dx), so the layer is one matrix product of depth 4 x 64. Cells are numbered straight through the batch
+on a grid of (H + 1) x (W + 1), whose last row and column read as zeros: rows 129 wide then waste nothing.
+
+A block stays on its multiprocessor, serves one py, and takes tiles of 63 cells.
+
+- Eight matrix warps own 16 channels each, and hold those weights in 128 registers a thread. They copy the next tile's
+  inputs in the background, scale this one's into fp16, and multiply it in four chunks of 16 cells.
+- Four softmax warps take a chunk each through shared memory. A lane owns one pixel with all its 128 channels, so the
+  softmax needs no communication and a warp's stores are contiguous.
+
+Named barriers pass the chunks along, so tensor cores, exponentials and stores all run at the same time.
+
+It supports 64 -> 128 channels and a 4 x 4 filter with stride 2 and padding 1, at any batch and image size. The stores
+limit it: planes are 129 x 129, so nearly every one of them begins and ends in the middle of a 32-byte sector.
+"""
+
+import torch
+from torch import nn
+from torch.utils.cpp_extension import load_inline
+
+RUNG = 3
+REQUIRES = "sm_80"
+
+CUDA_SOURCE = r"""
+#include <c10/cuda/CUDAException.h>
+#include <c10/cuda/CUDAGuard.h>
+#include <c10/cuda/CUDAStream.h>
+#include <cuda_fp16.h>
+
+#include <algorithm>
+
+constexpr int C_IN = 64, C_OUT = 128, TAPS = 16;
+constexpr int MATRIX_WARPS = 8, MATRIX_THREADS = 32 * MATRIX_WARPS;
+constexpr int CHUNKS = 4;  // in a tile, and there is a softmax warp for each
+constexpr int THREADS = MATRIX_THREADS + 32 * CHUNKS;
+constexpr int SLOTS = 16 * CHUNKS;  // input pixels in each of a tile's two rows
+constexpr int CELLS = SLOTS - 1;    // cell c reads slots c and c + 1
+constexpr int FRAGMENTS = 32;       // of weights in a warp: [dy][dx][16 input channels][px]
+constexpr unsigned ALL_LANES = 0xffffffff;
+constexpr float LOG2_E = 1.44269504f;
+
+// These paddings keep shared memory free of bank conflicts.
+constexpr int SLOT_PITCH = C_IN / 8 + 1;  // in 16-byte pieces
+constexpr int ODD_SLOTS = SLOTS / 2 + 4;  // even slots come first, and odd ones start here
+constexpr int PIXEL_PITCH = C_OUT + 4;
+
+// Named barriers. FULL + c: chunk c is in its buffer. FREE + c: the buffer for chunk c has been read.
+constexpr int MATRIX_ONLY = 1, FULL = 2, FREE = FULL + CHUNKS, HANDOVER_THREADS = MATRIX_THREADS + 32;
+
+struct Shape {
+    int h, w, out_h, out_w, cells, tiles;
+};
+
+struct Shared {
+    float raw[C_IN / 2][MATRIX_THREADS];  // each thread reads back only what it copied
+    uint4 inputs[2][(ODD_SLOTS + SLOTS / 2) * SLOT_PITCH];
+    float logits[2][32 * PIXEL_PITCH + 32];
+    float2 affine[C_OUT];  // unit of the weights and bias, in base 2
+    float shift[C_OUT];    // the bias inside the sigmoid, as an exponent of 2
+    float peaks[MATRIX_WARPS];
+};
+static_assert(sizeof(Shared) <= 99 * 1024, "an RTX card gives a block no more");
+
+// sum (16 x 8, fp32) += a (16 x 16, fp16) * b (16 x 8, fp16). With g = lane / 4 and t = lane % 4, a lane holds
+// columns 2t and 2t + 1 of the sum: row g in sum[0] and sum[1], row g + 8 in sum[2] and sum[3].
+__device__ __forceinline__ void mma(float (&sum)[4], uint4 a, uint32_t b0, uint32_t b1) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
+}
+
+// Loads four 8 x 8 fp16 matrices from shared memory. Lanes 8m to 8m + 7 point at the 16-byte rows of matrix m.
+__device__ __forceinline__ uint4 load_matrices(const void* row) {
+    const uint32_t address = __cvta_generic_to_shared(row);
+    uint4 m;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
+                 : "r"(address)
+                 : "memory");
+    return m;
+}
+
+// Starts a copy of one float to shared memory, or of a zero if it is not `valid`.
+__device__ __forceinline__ void copy_float(float* to, const float* from, bool valid) {
+    const uint32_t address = __cvta_generic_to_shared(to);
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(address), "l"(from), "r"(valid ? 4 : 0)
+                 : "memory");
+}
+
+__device__ __forceinline__ void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+__device__ __forceinline__ void barrier_wait(int name, int threads) {
+    asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
+}
+
+__device__ __forceinline__ void barrier_signal(int name, int threads) {
+    asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory");
+}
+
+// As an `if`, this would pull the arithmetic before it into a branch.
+__device__ __forceinline__ void store_if(bool valid, float* to, float value) {
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p st.global.f32 [%0], %1; }" ::"l"(to), "f"(value),
+                 "r"(static_cast<int>(valid)));
+}
+
+__device__ __forceinline__ float fast_exp2(float value) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+}
+
+__device__ __forceinline__ float fast_reciprocal(float value) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+}
+
+// fp16 has TF32's mantissa but little range, so operands are stored as multiples of a unit: the power of two that
+// puts the largest of them, `peak`, between 2^14 and 2^15. Dividing by it is exact.
+__device__ __forceinline__ float unit_for(float peak) {
+    const int exponent = __float_as_int(peak) >> 23;
+    return __int_as_float(max(exponent - 14, 1) << 23);
+}
+
+__device__ __forceinline__ float inverse_of(float unit) { return __int_as_float((254 << 23) - __float_as_int(unit)); }
+
+// For magnitudes only: floats without a sign order as their bits do.
+__device__ __forceinline__ float warp_peak(float magnitude) {
+    return __int_as_float(__reduce_max_sync(ALL_LANES, __float_as_int(magnitude)));
+}
+
+__device__ __forceinline__ uint32_t to_halves(float low, float high) {
+    const __half2 pair = __floats2half2_rn(low, high);
+    return reinterpret_cast<const uint32_t&>(pair);
+}
+
+__device__ __forceinline__ uint4 eight_halves(const float* v, float factor) {
+    return make_uint4(to_halves(v[0] * factor, v[1] * factor), to_halves(v[2] * factor, v[3] * factor),
+                      to_halves(v[4] * factor, v[5] * factor), to_halves(v[6] * factor, v[7] * factor));
+}
+
+// One warp for each output channel writes its weights in the order in which the matrix warps load them.
+// Rows g and g + 8 of a fragment are the adjacent channels 2g and 2g + 1.
+__global__ void pack_weights(const float* weight, __half* packed, float* units) {
+    const int co = blockIdx.x, tap = threadIdx.x % TAPS, ky = tap / 4, kx = tap % 4;
+    float values[C_IN / 2], peak = 0.0f;
+#pragma unroll
+    for (int i = 0; i < C_IN / 2; ++i) {
+        values[i] = weight[((2 * i + threadIdx.x / TAPS) * C_OUT + co) * TAPS + tap];
+        peak = fmaxf(peak, fabsf(values[i]));
+    }
+    const float unit = unit_for(warp_peak(peak));
+    if (threadIdx.x == 0) units[co] = unit;
+#pragma unroll
+    for (int i = 0; i < C_IN / 2; ++i) {
+        const int ci = 2 * i + threadIdx.x / TAPS;
+        const int warp = ky % 2 * MATRIX_WARPS + co / 16, lane = co % 16 / 2 * 4 + ci % 8 / 2;
+        const int fragment = ky / 2 * 16 + kx / 2 * 8 + ci / 16 * 2 + kx % 2;
+        const int element = ci % 16 / 8 * 4 + co % 2 * 2 + ci % 2;
+        packed[((warp * FRAGMENTS + fragment) * 32 + lane) * 8 + element] = __float2half(values[i] * inverse_of(unit));
+    }
+}
+
+struct Cell {
+    int n, i, j;
+};
+
+__device__ __forceinline__ Cell locate(unsigned index, const Shape& s) {
+    const unsigned row = index / (s.w + 1), n = row / (s.h + 1);
+    return {static_cast<int>(n), static_cast<int>(row - n * (s.h + 1)), static_cast<int>(index - row * (s.w + 1))};
+}
+
+// A matrix thread fetches half the channels of one slot in one of the two rows.
+__device__ __forceinline__ void fetch_tile(Shared& shared, const float* x, const Shape& s, int tile) {
+    const int slot = threadIdx.x % SLOTS, dy = threadIdx.x / SLOTS % 2, half = threadIdx.x / (2 * SLOTS);
+    const int index = tile * CELLS + slot - 1 - dy * (s.w + 1);
+    const Cell cell = locate(index, s);
+    const bool valid = index >= 0 && index < s.cells && cell.i < s.h && cell.j < s.w;
+    const int64_t plane = static_cast<int64_t>(s.h) * s.w;
+    const float* from = valid ? x + (2 * cell.n + half) * (C_IN / 2 * plane) + cell.i * s.w + cell.j : x;
+#pragma unroll 8
+    for (int c = 0; c < C_IN / 2; ++c, from += plane) copy_float(&shared.raw[c][threadIdx.x], from, valid);
+}
+
+// Turns the fetched tile into fp16, and returns its unit.
+__device__ __forceinline__ float convert_tile(Shared& shared) {
+    wait_for_copies();
+    float peak = 0.0f;
+#pragma unroll
+    for (int c = 0; c < C_IN / 2; ++c) peak = fmaxf(peak, fabsf(shared.raw[c][threadIdx.x]));
+    peak = warp_peak(peak);
+    if (threadIdx.x % 32 == 0) shared.peaks[threadIdx.x / 32] = peak;
+    barrier_wait(MATRIX_ONLY, MATRIX_THREADS);  // also: every warp is done with the last tile's inputs
+    const float unit = unit_for(warp_peak(shared.peaks[threadIdx.x % MATRIX_WARPS]));
+
+    const int slot = threadIdx.x % SLOTS, dy = threadIdx.x / SLOTS % 2, half = threadIdx.x / (2 * SLOTS);
+    uint4* to = &shared.inputs[dy][(slot % 2 * ODD_SLOTS + slot / 2) * SLOT_PITCH + 4 * half];
+#pragma unroll
+    for (int piece = 0; piece < 4; ++piece) {
+        float values[8];
+#pragma unroll
+        for (int c = 0; c < 8; ++c) values[c] = shared.raw[8 * piece + c][threadIdx.x];
+        to[piece] = eight_halves(values, inverse_of(unit));
+    }
+    return unit;
+}
+
+// sums[odd][px] covers the chunk's 8 even or 8 odd cells. With that split, the right-hand inputs of the even cells
+// are the left-hand inputs of the odd ones, and three loads serve four products.
+__device__ __forceinline__ void multiply_chunk(const Shared& shared, const uint4 (&weights)[FRAGMENTS], int chunk,
+                                               float (&sums)[2][2][4]) {
+    const int lane = threadIdx.x % 32, first = (8 * chunk + lane % 8) * SLOT_PITCH + lane / 8;
+#pragma unroll
+    for (int part = 0; part < 4; ++part) {
+        const int dy = part / 2, half = part % 2;
+#pragma unroll
+        for (int slot = 0; slot < 3; ++slot) {
+            const int offset = (slot % 2 * ODD_SLOTS + slot / 2) * SLOT_PITCH + 4 * half;
+            const uint4 b = load_matrices(&shared.inputs[dy][first + offset]);
+#pragma unroll
+            for (int product = 0; product < 8; ++product) {
+                const int step = product / 4, odd = product / 2 % 2, px = product % 2, dx = odd + 1 - slot;
+                if (dx < 0 || dx > 1) continue;
+                const uint4 a = weights[dy * 16 + dx * 8 + (2 * half + step) * 2 + px];
+                mma(sums[odd][px], a, step ? b.z : b.x, step ? b.w : b.y);
+            }
+        }
+    }
+}
+
+__device__ __forceinline__ int logits_of(int pixel) { return pixel * PIXEL_PITCH + pixel / 8 * 8; }
+
+__device__ __forceinline__ void hand_over(Shared& shared, int chunk, const float (&sums)[2][2][4], float unit) {
+    const int lane = threadIdx.x % 32, channel = threadIdx.x / 32 * 16 + lane / 4 * 2;
+    const float2 first = shared.affine[channel], second = shared.affine[channel + 1];
+    float* to = &shared.logits[chunk % 2][logits_of(lane % 4 * 8) + channel];
+    barrier_wait(FREE + chunk, HANDOVER_THREADS);
+#pragma unroll
+    for (int pixel = 0; pixel < 8; ++pixel) {
+        const float(&sum)[4] = sums[pixel / 2 % 2][pixel % 2];
+        *reinterpret_cast<float2*>(to + pixel * PIXEL_PITCH) = make_float2(
+            sum[pixel / 4] * (unit * first.x) + first.y, sum[2 + pixel / 4] * (unit * second.x) + second.y);
+    }
+    barrier_signal(FULL + chunk, HANDOVER_THREADS);
+}
+
+__device__ __forceinline__ void run_matrix_warp(Shared& shared, const float* x, const uint4* packed, const Shape& s) {
+    fetch_tile(shared, x, s, blockIdx.y);
+    uint4 weights[FRAGMENTS];
+    const uint4* mine = packed + (blockIdx.x * MATRIX_WARPS + threadIdx.x / 32) * FRAGMENTS * 32 + threadIdx.x % 32;
+#pragma unroll
+    for (int i = 0; i < FRAGMENTS; ++i) weights[i] = mine[32 * i];
+
+    for (int tile = blockIdx.y; tile < s.tiles; tile += gridDim.y) {
+        const float unit = convert_tile(shared);
+        barrier_wait(MATRIX_ONLY, MATRIX_THREADS);
+        if (tile + gridDim.y < s.tiles) fetch_tile(shared, x, s, tile + gridDim.y);
+#pragma unroll 1
+        for (int chunk = 0; chunk < CHUNKS; ++chunk) {
+            float sums[2][2][4] = {};
+            multiply_chunk(shared, weights, chunk, sums);
+            hand_over(shared, chunk, sums, unit);
+        }
+    }
+}
+
+// Replaces the logits by their exponentials, and returns the sum. Four partial results keep the chains short.
+__device__ __forceinline__ float exponentiate(float (&values)[C_OUT]) {
+    float peaks[4] = {values[0], values[1], values[2], values[3]}, totals[4] = {};
+#pragma unroll
+    for (int c = 4; c < C_OUT; ++c) peaks[c % 4] = fmaxf(peaks[c % 4], values[c]);
+    const float peak = fmaxf(fmaxf(peaks[0], peaks[1]), fmaxf(peaks[2], peaks[3]));
+#pragma unroll
+    for (int c = 0; c < C_OUT; ++c) {
+        values[c] = fast_exp2(values[c] - peak);
+        totals[c % 4] += values[c];
+    }
+    return (totals[0] + totals[1]) + (totals[2] + totals[3]);
+}
+
+__device__ __forceinline__ void run_softmax_warp(Shared& shared, float* out, const Shape& s, float slope) {
+    const int lane = threadIdx.x % 32, chunk = threadIdx.x / 32 - MATRIX_WARPS;
+    const int successor = (chunk + 2) % CHUNKS;  // the next chunk to use this one's buffer
+    const int plane = s.out_h * s.out_w;
+    if (successor < chunk) barrier_signal(FREE + successor, HANDOVER_THREADS);
+
+    for (int tile = blockIdx.y; tile < s.tiles; tile += gridDim.y) {
+        const int within = 16 * chunk + lane / 2, index = tile * CELLS + within;
+        const Cell cell = locate(index, s);
+        const int oy = 2 * cell.i - 1 + blockIdx.x, ox = 2 * cell.j - 1 + lane % 2;
+        const bool valid = within < CELLS && index < s.cells && oy >= 0 && oy < s.out_h && ox >= 0 && ox < s.out_w;
+        float* to = out + static_cast<int64_t>(cell.n) * C_OUT * plane + (oy * s.out_w + ox);
+
+        float values[C_OUT];
+        barrier_wait(FULL + chunk, HANDOVER_THREADS);
+#pragma unroll
+        for (int c = 0; c < C_OUT; c += 4) {
+            const float4 four = *reinterpret_cast<const float4*>(&shared.logits[chunk % 2][logits_of(lane) + c]);
+            values[c] = four.x, values[c + 1] = four.y, values[c + 2] = four.z, values[c + 3] = four.w;
+        }
+        if (successor > chunk || tile + gridDim.y < s.tiles) barrier_signal(FREE + successor, HANDOVER_THREADS);
+
+        const float factor = slope * fast_reciprocal(exponentiate(values));
+#pragma unroll
+        for (int c = 0; c < C_OUT; ++c, to += plane) {
+            if (c % 16 == 0) __syncwarp();  // keeps the compiler from working so far ahead that it spills
+            store_if(valid, to, fast_reciprocal(1.0f + fast_exp2(values[c] * factor + shared.shift[c])));
+        }
+    }
+}
+
+// blockIdx.x is py, and blockIdx.y the first tile.
+__global__ void __launch_bounds__(THREADS, 1)
+    deconvolve(const float* x, const uint4* packed, const float* units, const float* conv_bias, const float* bias,
+               float* out, Shape s, float scale) {
+    extern __shared__ uint4 memory[];
+    Shared& shared = *reinterpret_cast<Shared*>(memory);
+    const float slope = -scale * LOG2_E;  // sigmoid(scale * v) = 1 / (1 + 2^(slope * v))
+    if (threadIdx.x < C_OUT) {
+        shared.affine[threadIdx.x] = make_float2(units[threadIdx.x] * LOG2_E, conv_bias[threadIdx.x] * LOG2_E);
+        shared.shift[threadIdx.x] = slope * bias[threadIdx.x];
+    }
+    __syncthreads();
+    if (threadIdx.x < MATRIX_THREADS)
+        run_matrix_warp(shared, x, packed, s);
+    else
+        run_softmax_warp(shared, out, s, slope);
+}
+
+torch::Tensor dense(const torch::Tensor& tensor) {
+    TORCH_CHECK(tensor.is_cuda() && tensor.scalar_type() == torch::kFloat32, "expected float32 tensors on a GPU");
+    return tensor.contiguous();
+}
+
+torch::Tensor deconv2d_softmax(torch::Tensor x, torch::Tensor weight, torch::Tensor conv_bias, torch::Tensor bias,
+                               int64_t stride, int64_t padding, int64_t output_padding, double scale) {
+    x = dense(x), weight = dense(weight), conv_bias = dense(conv_bias), bias = dense(bias);
+    TORCH_CHECK(weight.size(0) == C_IN && weight.size(1) == C_OUT && weight.size(2) == 4 && stride == 2 && padding == 1,
+                "this kernel supports only 64 -> 128 channels and a 4 x 4 filter with stride 2 and padding 1");
+    TORCH_CHECK(output_padding == 0 || output_padding == 1, "output_padding must be less than the stride");
+    TORCH_CHECK(x.dim() == 4 && x.size(1) == C_IN, "x must be (batch, in_channels, height, width)");
+    TORCH_CHECK(bias.numel() == C_OUT, "bias must have one value for each output channel");
+    const int64_t cells = x.size(0) * (x.size(2) + 1) * (x.size(3) + 1);
+    TORCH_CHECK(cells < (1 << 29), "this kernel supports only batches of fewer than 2^29 input pixels");
+    const c10::cuda::CUDAGuard guard(x.device());
+    const cudaStream_t stream = c10::cuda::getCurrentCUDAStream();
+
+    Shape s;
+    s.h = x.size(2), s.w = x.size(3), s.out_h = 2 * s.h + output_padding, s.out_w = 2 * s.w + output_padding;
+    s.cells = cells, s.tiles = (cells + CELLS - 1) / CELLS;
+    torch::Tensor out = torch::empty({x.size(0), C_OUT, s.out_h, s.out_w}, x.options());
+    if (out.numel() == 0) return out;
+
+    torch::Tensor packed = torch::empty({weight.numel()}, x.options().dtype(torch::kFloat16));
+    torch::Tensor units = torch::empty({C_OUT}, x.options());
+    pack_weights<<<C_OUT, 32, 0, stream>>>(weight.data_ptr<float>(), static_cast<__half*>(packed.data_ptr()),
+                                           units.data_ptr<float>());
+    C10_CUDA_KERNEL_LAUNCH_CHECK();
+
+    int processors = 0;
+    C10_CUDA_CHECK(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, x.get_device()));
+    C10_CUDA_CHECK(cudaFuncSetAttribute(deconvolve, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared)));
+    const dim3 grid(2, std::clamp(processors / 2, 1, s.tiles));
+    deconvolve<<<grid, THREADS, sizeof(Shared), stream>>>(
+        x.data_ptr<float>(), static_cast<const uint4*>(packed.data_ptr()), units.data_ptr<float>(),
+        conv_bias.data_ptr<float>(), bias.data_ptr<float>(), out.data_ptr<float>(), s, static_cast<float>(scale));
+    C10_CUDA_KERNEL_LAUNCH_CHECK();
+    return out;
+}
+"""
+
+CPP_SOURCE = r"""
+torch::Tensor deconv2d_softmax(torch::Tensor x, torch::Tensor weight, torch::Tensor conv_bias, torch::Tensor bias,
+                               int64_t stride, int64_t padding, int64_t output_padding, double scale);
+"""
+
+extension = load_inline(
+    name="deconv2d_softmax_tensor_cores",
+    cpp_sources=CPP_SOURCE,
+    cuda_sources=CUDA_SOURCE,
+    functions=["deconv2d_softmax"],
+    extra_cuda_cflags=["-O3"],
+)
+
+
+class ModelNew(nn.Module):
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int,
+        stride: int,
+        padding: int,
+        output_padding: int,
+        bias_shape: tuple[int, ...],
+        scaling_factor: float,
+    ) -> None:
+        super().__init__()
+        # The layer only holds the parameters; it is never called.
+        self.conv_transpose = nn.ConvTranspose2d(
+            in_channels, out_channels, kernel_size, stride=stride, padding=padding, output_padding=output_padding
+        )
+        self.bias = nn.Parameter(torch.randn(*bias_shape))
+        self.scaling_factor = scaling_factor
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        conv = self.conv_transpose
+        geometry = conv.stride[0], conv.padding[0], conv.output_padding[0]
+        return extension.deconv2d_softmax(x, conv.weight, conv.bias, self.bias, *geometry, self.scaling_factor)
