@@ -95,22 +95,23 @@ def time_keys(window: Window, title: str, busy: bool) -> None:
             QApplication.sendEvent(editor.input_widget, key)
 
         paints.at = -1.0
-        QTimer.singleShot(round(1000 * (due - time.perf_counter())), Qt.TimerType.PreciseTimer, window, press)
+        timer = QTimer(singleShot=True, timerType=Qt.TimerType.PreciseTimer)
+        timer.timeout.connect(press)
+        timer.start(round(1000 * (due - time.perf_counter())))
         until(lambda: paints.at > 0)
         if building == busy:
             times.append(1000 * (paints.at - due))
     editor.set_text(original)
     times.sort()
-    print(
-        f"key to paint, {title:15} median {statistics.median(times):5.1f} ms"
-        f"   95% {times[len(times) * 95 // 100]:5.1f} ms   worst {times[-1]:5.1f} ms   ({len(times)} keys, {editor.line_count():,} lines)",
-        flush=True,
-    )
+    median, most = statistics.median(times), times[len(times) * 95 // 100]
+    figures = f"median {median:5.1f} ms   95% {most:5.1f} ms   worst {times[-1]:5.1f} ms"
+    print(f"key to paint, {title:15} {figures}   ({len(times)} keys, {editor.line_count():,} lines)", flush=True)
 
 
-def time_launch() -> float:
+def time_launch(bytecode: str) -> float:
     with tempfile.TemporaryDirectory() as folder:
         variables = {**os.environ, "XDG_CONFIG_HOME": folder, "XDG_DATA_HOME": folder}
+        variables |= {"PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
         started = time.perf_counter()
         with subprocess.Popen([sys.executable, "-c", LAUNCH], stdout=subprocess.PIPE, env=variables) as process:
             if process.stdout.readline().strip() != b"usable":
@@ -121,7 +122,9 @@ def time_launch() -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--launches", type=int, default=5)
-    launches = [time_launch() for _ in range(parser.parse_args().launches)]
+    count = parser.parse_args().launches
+    with tempfile.TemporaryDirectory() as bytecode:  # the first launch compiles it, as installing does
+        launches = [time_launch(bytecode) for _ in range(count and count + 1)][1:]
     with real_window(precompile_headers=False) as window:
         print(machine(window))
         if launches:

@@ -1,6 +1,6 @@
 """Times the real window from a kernel edit to the verdict on screen, at the small size, on whatever device there is.
 
-python benchmarks/window.py [--problem NAME] [--edits N] [--screenshot PATH [--kernel NAME] [--theme light]]
+python benchmarks/window.py [--problem NAME] [--edits N] [--screenshot PATH [--kernel NAME] [--theme light]] [--tour FOLDER]
 """
 
 import argparse
@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 from window_driver import Window, machine, pause, real_window, run, until
+from window_tour import tour
 
 from workbench import catalog
 
@@ -94,6 +95,7 @@ def main() -> None:
     parser.add_argument("--problem", choices=names, action="append", help="all five by default; may be repeated")
     parser.add_argument("--edits", type=int, default=5, help="for each problem; 0 measures nothing")
     parser.add_argument("--screenshot", type=Path, help="save a picture of a check and a benchmark at full size")
+    parser.add_argument("--tour", type=Path, metavar="FOLDER", help="save pictures of the other panels, filled")
     parser.add_argument("--kernel", help="for the picture; by default the top rung that suits the device")
     parser.add_argument("--theme", choices=("dark", "light"), default="dark")
     arguments = parser.parse_args()
@@ -106,6 +108,8 @@ def main() -> None:
             window.workspace.remove(buffer)
         if arguments.screenshot:
             screenshot(window, (arguments.problem or ["deconv2d_softmax"])[0], arguments.kernel, arguments.screenshot)
+        if arguments.tour:
+            tour(window, (arguments.problem or ["deconv2d_softmax"])[0], arguments.tour)
 
 
 if __name__ == "__main__":

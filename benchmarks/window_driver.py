@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 if not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
     os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 
+os.environ.setdefault("QT_LOGGING_RULES", "default.warning=false")  # offscreen, Qt warns of each popup
+
 from PySide6.QtCore import QEventLoop, Qt, QTimer
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
@@ -53,7 +55,10 @@ def pause(seconds: float) -> None:
 
 
 def click(window: Window, action: str) -> None:
-    QTest.mouseClick(window.toolbar.buttons[action], Qt.MouseButton.LeftButton)
+    if action in window.toolbar.buttons:
+        QTest.mouseClick(window.toolbar.buttons[action], Qt.MouseButton.LeftButton)
+    else:
+        window.commands.actions[action].trigger()
 
 
 def run(window: Window, action: str, expect: str = "ok") -> Result:

@@ -10,6 +10,7 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QPushButton
 
 from workbench.engine import Engine
+from workbench.history import History
 from workbench.ui.settings import Settings, save_settings
 from workbench.ui.window import Window
 
@@ -74,7 +75,10 @@ class Driver:
         QTest.mouseClick(widget, Qt.MouseButton.LeftButton)
 
     def start(self, action):
-        self.click(self.window.toolbar.buttons[action])
+        if action in self.window.toolbar.buttons:
+            self.click(self.window.toolbar.buttons[action])
+        else:
+            self.command(action)
         assert self.state.job.action == action
 
     def finish(self):
@@ -158,10 +162,15 @@ def _children():
 
 
 @pytest.fixture(scope="module")
-def engine():
+def history(tmp_path_factory):
+    return History(tmp_path_factory.mktemp("history") / "runs.sqlite")
+
+
+@pytest.fixture(scope="module")
+def engine(history):
     """Shared by a module's tests, since a worker takes seconds to start."""
     before = _children()
-    with Engine() as shared:
+    with Engine(history) as shared:
         yield shared
     assert _children() <= before, "the engine left a process behind"
 
@@ -175,7 +184,7 @@ def open_window(qtbot, request, tmp_path, monkeypatch):
     threads, processes, windows = set(threading.enumerate()), _children(), []
 
     def make(engine=None, candidate=None, problem=None):
-        window = Window(engine)
+        window = Window(engine, engine and request.getfixturevalue("history"))
         windows.append(window)
         window.tasks.failed.connect(pytest.fail)
         window.start(candidate, problem)

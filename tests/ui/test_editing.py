@@ -141,6 +141,12 @@ def test_folds_follow_braces_in_cuda_and_indentation_in_python(ed):
     assert 6 not in hidden()
 
 
+def test_a_long_file_of_many_folds_is_coloured_to_its_end(app):
+    app.open('S = """\n' + "void f() {\n  if (x) {\n  }\n}\n" * 1500 + '"""\nreturn\n')
+    app.editor.go_to(6003)
+    assert style_of(app.editor, "return") is Style.KEYWORD
+
+
 def test_cuda_completes_built_ins_own_names_and_tensor_members(ed):
     ed.window.store.set_settings(suggest_while_typing=True)
     ed.place("2.0f;")

@@ -48,3 +48,37 @@ def test_an_illegal_address_offers_sanitize_which_marks_the_line(engine, open_wi
     if result.status == "not_checked" and "compute-sanitizer" in result.summary:
         pytest.skip(result.summary)
     assert driver.editor.has_margin_mark("error", line - 1), result.summary
+
+
+def test_a_starter_is_timed_as_a_graph_profiled_disassembled_and_tuned(engine, open_window):
+    driver = open_window(engine)
+    window = driver.window
+    driver.choose_kernel("deconv2d_softmax", "cuda_starter")
+    driver.pick(window.toolbar.size_choice, "small")
+    driver.pick(window.options.baselines, "Eager only")
+    window.options.graph.click()
+    result = driver.run("bench", "ok")
+    assert len(window.timings.figure.bars.opts["width"]) == len(result.timings) + len(result.graph_timings) == 4
+    window.options.graph.click()
+
+    driver.run("profile", "ok")
+    table = window.profile.table
+    driver.click_row(table, next(number for number, row in enumerate(table.rows()) if "deconvolve" in row.text(0)))
+    assert "void deconvolve(" in driver.editor.line_text(driver.editor.caret_place()[0] - 1)
+    assert int(table.currentItem().text(4)) > 0 and table.currentItem().text(5).endswith("%")
+    driver.click(window.profile.read_counters)
+    result = driver.finish()
+    refusals = [finding.message for finding in result.findings if finding.code == "counters_unavailable"]
+    assert window.profile.counters_page.isVisible()
+    assert window.profile.counter_table.rows() or window.profile.counters_page.hint.text() in refusals
+
+    driver.run("assembly", "ok")
+    driver.place("out[index] = sum;")
+    view = window.assembly.view
+    driver.until(lambda: any(map(view.is_highlighted, range(view.line_count()))), 30)
+
+    driver.edit("THREADS = 256;", "THREADS = 256;  // tune: 128, 2048\n")
+    result = driver.run("tune", "ok")
+    assert window.tune.table.rows()[-1].text(0) == "THREADS=2048" and not window.tune.table.rows()[-1].text(1)
+    driver.click(window.tune.apply)
+    assert f"THREADS = {result.variants[0].values['THREADS']};" in driver.editor.text()

@@ -92,7 +92,7 @@ def test_nan_has_its_own_colour_and_a_pattern_is_named(live, monkeypatch, tmp_pa
     assert "NaN" in heatmap.legend.text()
     assert result.check.outputs[0].pattern in heatmap.caption.text()
 
-    assert not live.window.commands.actions["export_timings"].isEnabled()
+    assert not live.menu(live.window.commands.figures, "Timings").isEnabled()
     monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(tmp_path / "map.png"), ""))
     live.command("export_heatmap")
     saved = QImage(str(tmp_path / "map.png"))

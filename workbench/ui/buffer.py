@@ -38,6 +38,7 @@ class Buffer(QWidget):
         self.name = document.source.name
         self.path = path  # None until a copy is first saved
         self.wrapper_path: Path | None = None  # the chat reply or tool call that the code came out of
+        self.stored_files: tuple[Source, ...] = ()  # the local files of a version from the history
         self.problem = problem
         self.encoding, self.newline = document.encoding, document.newline
         self.saved_digest = document.source.digest  # of the text on disk, as last read or written

@@ -24,14 +24,15 @@ _RUNS = (
     ("bench", "&Benchmark", "F6", "Check the candidate, then time it against the reference"),
     ("shapes", "Check S&hapes", "F9", "Check odd and tiny sizes, and strided and misaligned inputs"),
     ("sanitize", "&Sanitize", "F10", "Look for bad accesses and races with compute-sanitizer"),
+    ("profile", "&Profile", "Shift+F6", "Show each kernel's time, and how far the hardware's limits are"),
+    ("tune", "&Tune", "Ctrl+F6", "Build, check and time the values that `// tune:` comments list"),
+    ("sweep", "S&weep a Size", "Shift+F9", "Time the candidate and the reference at several sizes"),
+    ("assembly", "Show &Assembly", "Shift+F7", "Show the PTX and SASS beside the source"),
 )
 _NUMBERED = ("reference", "sizes", "heatmap", "verdict", "errors", "shapes", "diagnostics", "log", "timings", "options")
 _PANEL_KEYS = {key: f"Alt+{number % 10}" for number, key in enumerate(_NUMBERED, 1)}
-_PANEL_KEYS |= {"outline": "Ctrl+Shift+U", "folder": "Ctrl+Shift+E"}
-
-
-def _enable_export(window: "Window", key: str, action: QAction, _: State) -> None:
-    action.setEnabled(has_figure(window, key))
+_PANEL_KEYS |= {"outline": "Ctrl+Shift+U", "folder": "Ctrl+Shift+E", "history": "Ctrl+Shift+H"}
+_PANEL_KEYS |= {key: f"Ctrl+K, {key[0]}" for key in ("profile", "assembly", "tune", "samples")} | {"sweep": "Ctrl+K, W"}
 
 
 class Commands:
@@ -100,16 +101,18 @@ class Commands:
         self._add(menu, "save_as", "Save &As…", "Ctrl+Shift+S", lambda: files.save_current(ask_name=True))
         self._add(menu, "save_all", "Save A&ll", "Ctrl+Alt+S", files.save_all)
         menu.addSeparator()
-        figures = menu.addMenu("&Export Figure")
+        figures = self.figures = menu.addMenu("&Export Figure")
         for key, title in FIGURES.items():
-            action = self._add(figures, f"export_{key}", f"{title} as PNG…", "", partial(export_figure, window, key))
-            self._store.watch(
-                lambda s: (s.dossier.check, s.dossier.bench, s.output), partial(_enable_export, window, key, action)
-            )
+            self._add(figures, f"export_{key}", f"{title} as PNG…", "", partial(export_figure, window, key))
+        figures.aboutToShow.connect(self._enable_exports)
         self._add(menu, "settings", "Se&ttings…", "Ctrl+,", window.preferences.show)
         menu.addSeparator()
         self._add(menu, "close", "&Close Tab", "Ctrl+W", lambda: workspace.current and files.close(workspace.current))
         self._add(menu, "quit", "&Quit", "Ctrl+Q", window.close)
+
+    def _enable_exports(self) -> None:
+        for key in FIGURES:
+            self.actions[f"export_{key}"].setEnabled(has_figure(self._window, key))
 
     def _fill_recent(self) -> None:
         self.recent.clear()

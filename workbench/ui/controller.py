@@ -5,7 +5,9 @@ import time
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
+from msgspec import structs
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from workbench.core import documents
@@ -24,7 +26,7 @@ _REMEMBERED_SIZES = 64
 
 def request_for(action: Action, state: State, candidate: Candidate) -> Request:
     """Reads the candidate's local files from disk, so it belongs on a background thread. Open tabs win."""
-    on_disk = documents.local_files(candidate.path, candidate.source.text) if candidate.path else ()
+    on_disk = documents.local_files(candidate.path, candidate.source.text) if candidate.path else candidate.stored_files
     texts, options = candidate.texts, state.options
     return Request(
         action,
@@ -40,6 +42,7 @@ def request_for(action: Action, state: State, candidate: Candidate) -> Request:
         check=options.check,
         compile_modes=options.compile_modes,
         vary=options.vary,
+        cuda_graph=options.cuda_graph,
     )
 
 
@@ -66,7 +69,8 @@ class Controller(QObject):
         self._tasks.call(self._engine.warm, lambda _: None)
         self._tasks.call(self._engine.environment, self._environment_known)
 
-    def run(self, action: Action) -> None:
+    def run(self, action: Action, **fields: Any) -> None:
+        """`fields` are those of the request that a panel chooses, such as the kernel whose counters to read."""
         state, candidate = self._store.state, self._store.state.candidate
         if state.job or candidate is None:
             return
@@ -77,7 +81,7 @@ class Controller(QObject):
         asked: list[Request] = []
 
         def work(on_event: OnEvent, cancel: threading.Event) -> Outcome:
-            asked.append(request_for(action, state, candidate))
+            asked.append(structs.replace(request_for(action, state, candidate), **fields))
             return Outcome(asked[0], self._engine.run(asked[0], on_event, cancel))
 
         def failed(error: Exception) -> None:

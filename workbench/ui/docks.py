@@ -6,12 +6,14 @@ from PySide6.QtWidgets import QWidget
 
 LAYOUT_VERSION = 1
 
+ON_DEMAND = ("shapes", "profile", "assembly", "sweep", "tune")  # closed until their action, of that name, is run
 # A new panel joins one of these groups. Its key is stored in the user's layout.
 _GROUPS = {
     "problem": ("reference", "sizes", "outline", "folder", "options"),
-    "result": ("heatmap", "verdict", "errors", "shapes"),
-    "output": ("diagnostics", "log", "timings"),
+    "result": ("heatmap", "verdict", "errors", "history", *ON_DEMAND),
+    "output": ("diagnostics", "log", "timings", "samples"),
 }
+PANELS = [key for group in _GROUPS.values() for key in group]
 
 
 class Docks:
@@ -38,11 +40,13 @@ class Docks:
             ("result", ads.BottomDockWidgetArea, lambda: areas["problem"]),
             ("output", ads.BottomDockWidgetArea, lambda: centre),
         ):
-            first, *others = (self.docks[key] for key in _GROUPS[group] if key in self.docks)
+            first, *others = (self.docks[key] for key in _GROUPS[group])
             areas[group] = self.manager.addDockWidget(side, first, beside())
             for dock in others:
                 self.manager.addDockWidgetTabToArea(dock, areas[group])
             first.setAsCurrentTab()
+        for key in ON_DEMAND:
+            self.docks[key].toggleView(False)
         self._default = self.save()
 
     def _dock(self, key: str, widget: QWidget) -> ads.CDockWidget:

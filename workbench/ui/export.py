@@ -8,12 +8,22 @@ from PySide6.QtWidgets import QApplication, QFileDialog
 if TYPE_CHECKING:
     from workbench.ui.window import Window
 
-FIGURES = {"heatmap": "Heatmap", "errors": "Error Histogram", "timings": "Timings"}  # by the key of their panel
+FIGURES = {
+    "heatmap": "Heatmap",
+    "errors": "Error Histogram",
+    "timings": "Timings",
+    "samples": "Samples",
+    "profile": "Timeline or Roofline",
+    "sweep": "Sweep",
+    "tune": "Tuning",
+    "history": "History",
+}  # by the key of their panel
 _SCALE = 2
 
 
 def has_figure(window: "Window", key: str) -> bool:
-    return window.heatmap.view is not None if key == "heatmap" else not getattr(window, key).is_empty()
+    panel = getattr(window, key)
+    return bool(not panel.is_empty() and getattr(panel, "has_figure", True))
 
 
 def export_figure(window: "Window", key: str) -> None:

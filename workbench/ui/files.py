@@ -11,6 +11,7 @@ from workbench import catalog
 from workbench.core import documents
 from workbench.core.documents import Document, DocumentError
 from workbench.core.request import Source
+from workbench.history import Run
 from workbench.ui.buffer import Buffer, Stamp, is_cuda_name, stamp_of
 from workbench.ui.skeleton import SkeletonError, skeleton
 from workbench.ui.state import Problem, State, Store
@@ -109,6 +110,18 @@ class Files(QObject):
             self.open_problem(key)
         elif problem := self._read_problem(key):
             self.new_candidate(problem)
+
+    def restore(self, run: Run) -> None:
+        """Open a version from the history in a tab of its own, so that the current text stays as it is."""
+        request, problem = run.request, self._store.state.problem
+        if (judged := request.problem) and not (problem and problem.source.text == judged.text):
+            shipped = run.entry.problem in problem_names() and not Path(judged.name).is_absolute()
+            problem = (
+                shipped_problem(run.entry.problem) if shipped else Problem(run.entry.problem, judged, Path(judged.name))
+            )
+        name = f"{Path(request.candidate.name).stem}_run{run.entry.id}.py"
+        self.open_copy(Source(name, request.candidate.text), problem).stored_files = request.local_files
+        self._workspace.publish()
 
     def paste_as_new(self, text: str) -> None:
         code = documents.unwrap(text)[0].replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff")

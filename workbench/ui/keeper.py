@@ -125,6 +125,7 @@ class Keeper(QObject):
         else:
             buffer = self._workspace.add(Document(Source(tab.name, tab.text), tab.encoding, tab.newline), path, problem)
             buffer.saved_digest, buffer.only_here, buffer.is_starter = tab.saved_digest, tab.unsaved, tab.starter
+            buffer.stored_files = tab.stored_files
             buffer.wrapper_path = Path(tab.wrapper_path) if tab.wrapper_path else None
         buffer.look_at_disk(force=True)
         buffer.editor.go_to(tab.line, tab.column)
@@ -155,4 +156,5 @@ def _tab_of(buffer: Buffer) -> Tab:
         line=line,
         column=column,
         starter=buffer.is_starter,
+        stored_files=buffer.stored_files,
     )

@@ -29,10 +29,14 @@ def line_map(old: str, new: str) -> Callable[[int], int | None]:
     return lambda line: next((line - a + b for a, b, size in blocks if a < line <= a + size), None)
 
 
+def texts_of(request: Request) -> dict[str, str]:
+    return {**{source.name: source.text for source in request.local_files}, CANDIDATE: request.candidate.text}
+
+
 def marks_of(request: Request, result: Result) -> Marks:
     own = request.candidate.name
     return Marks(
-        {**{source.name: source.text for source in request.local_files}, CANDIDATE: request.candidate.text},
+        texts_of(request),
         tuple(replace(d, file=CANDIDATE) if d.file == own else d for d in result.diagnostics),
         tuple(replace(k, file=CANDIDATE) if k.file == own else k for k in result.kernels),
     )

@@ -1,6 +1,8 @@
 """Takes the user to a place in the code."""
 
+from workbench.core.request import Request
 from workbench.core.result import Diagnostic
+from workbench.ui import marks
 from workbench.ui.docks import Docks
 from workbench.ui.editor.code_editor import CodeEditor
 from workbench.ui.files import Files
@@ -24,7 +26,16 @@ class Navigator:
         if buffer:
             if take_focus:
                 self._workspace.bring_up(buffer)
+            else:
+                self._workspace.tabs.setCurrentWidget(buffer)
             buffer.editor.go_to(diagnostic.line, diagnostic.column)
+
+    def show_judged(self, request: Request, file: str, line: int, take_focus: bool) -> None:
+        """Go to where a line of the text that was run stands now."""
+        file, candidate = CANDIDATE if file == request.candidate.name else file, self._store.state.candidate
+        judged = marks.texts_of(request).get(file, "")
+        if candidate and (now := marks.line_map(judged, candidate.texts.get(file, judged))(line)):
+            self.show(Diagnostic("note", file, now, 1, ""), take_focus)
 
     def go_to(self, line: int, column: int) -> None:
         if buffer := self._workspace.current:

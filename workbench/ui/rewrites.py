@@ -6,7 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 from PySide6.QtCore import QObject, QTimer
 
-from workbench.core import documents, fixes, indentation
+from workbench.core import documents, fixes, indentation, tunables
 from workbench.core.result import Diagnostic
 from workbench.ui.buffer import Buffer
 from workbench.ui.dialogs.picker import Item, Picker
@@ -92,6 +92,21 @@ class Rewrites(QObject):
         ]
         if items or line is None:
             self._picker.offer("Choose a fix" if items else "No diagnostic has a sure fix", items)
+
+    def apply_variant(self, values: dict[str, str]) -> None:
+        """Put tuned values into the text as it is now."""
+        if buffer := self._workspace.candidate:
+            text = buffer.editor.text()
+            try:
+                marked = {one.name: one for one in tunables.find(text)}
+                if gone := [name for name in values if name not in marked]:
+                    raise tunables.TuneError(f"{gone[0]} is no longer marked for tuning. Tune again.")
+            except tunables.TuneError as error:
+                buffer.notices.post("tune", str(error))
+                return
+            buffer.editor.apply_edits((marked[name].start, marked[name].end, value) for name, value in values.items())
+            self._workspace.bring_up(buffer)
+            buffer.editor.go_to(min(marked[name].line for name in values))
 
     # Pastes and indentation
 

@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from workbench.core import documents
 from workbench.core.record import Record
-from workbench.core.request import CheckSettings
+from workbench.core.request import CheckSettings, Source
 from workbench.paths import data_dir
 
 VERSION = 1
@@ -29,6 +29,7 @@ class Tab(Record):
     line: int = 1
     column: int = 1
     starter: bool = False
+    stored_files: tuple[Source, ...] = ()
 
 
 class Session(Record):

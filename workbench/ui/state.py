@@ -37,6 +37,7 @@ class Candidate:
     source: Source
     path: Path | None = None
     neighbours: tuple[Source, ...] = ()  # open sources and headers, named relative to its folder
+    stored_files: tuple[Source, ...] = ()  # the local files of a version from the history
 
     @cached_property
     def digest(self) -> str:
@@ -57,6 +58,7 @@ class Options:
     check: CheckSettings = field(default_factory=CheckSettings)
     compile_modes: tuple[str, ...] | None = None
     vary: tuple[str, ...] = ()
+    cuda_graph: bool = False
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,10 @@ class Dossier:
     check: Outcome | None = None
     bench: Outcome | None = None
     shapes: Outcome | None = None
+    profile: Outcome | None = None
+    assembly: Outcome | None = None
+    sweep: Outcome | None = None
+    tune: Outcome | None = None
     marks: Marks = field(default_factory=Marks)
 
     def after(self, outcome: Outcome) -> "Dossier":
@@ -101,6 +107,10 @@ class Dossier:
             check=outcome if result.check else self.check,
             bench=outcome if result.timings else self.bench,
             shapes=outcome if result.shapes else self.shapes,
+            profile=outcome if result.timelines else self.profile,
+            assembly=outcome if result.listings else self.assembly,
+            sweep=outcome if result.sweep else self.sweep,
+            tune=outcome if result.variants else self.tune,
         )
 
 
@@ -118,6 +128,7 @@ class State:
     problem: Problem | None = None
     candidate: Candidate | None = None
     in_front: Source | None = None  # the tab that shows, which may be a header
+    caret: tuple[str, int] | None = None  # the file, as marks call it, and the line
     options: Options = field(default_factory=Options)
     overrides: Mapping[str, dict[str, str]] = field(default_factory=dict)  # by `Problem.key`
     environment: Environment | None = None
@@ -156,6 +167,10 @@ class State:
     @property
     def sizes_key(self) -> tuple[object, ...]:
         return (self.problem and self.problem.source, self.size, tuple(sorted(self.problem_overrides.items())))
+
+    def shown(self, outcome: Outcome | None) -> tuple[object, ...]:
+        """All that a panel's picture of an outcome depends on."""
+        return outcome, self.out_of_date(outcome), self.theme
 
     def out_of_date(self, outcome: Outcome | None) -> bool:
         if outcome is None or self.candidate is None:

@@ -2,13 +2,14 @@
 
 from PySide6.QtCore import QSize, Qt, Signal
 from PySide6.QtGui import QAction
-from PySide6.QtWidgets import QSizePolicy, QToolBar, QToolButton, QWidget
+from PySide6.QtWidgets import QMenu, QSizePolicy, QToolBar, QToolButton, QWidget
 
 from workbench import catalog
 from workbench.ui import appearance, widgets
 from workbench.ui.state import State, Store
 
-_BUTTONS = ("compile", "check", "bench", "shapes", "sanitize", "cancel")
+_BUTTONS = ("compile", "check", "bench", "shapes", "sanitize", "profile", "cancel")
+_MORE = ("tune", "sweep", "assembly")
 
 
 class Toolbar(QToolBar):
@@ -36,10 +37,17 @@ class Toolbar(QToolBar):
             button.setFocusPolicy(Qt.FocusPolicy.TabFocus)
             self.buttons[name] = button
         self.buttons["check"].setObjectName("primary")
+        self.more = widgets.tool_button("More", "Tune, sweep a size, or show the assembly", "down")
+        menu = QMenu(self.more)
+        menu.addActions([actions[name] for name in _MORE])
+        self.more.setMenu(menu)
+        self.more.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
+        self.insertWidget(actions["cancel"], self.more)
         gap = QWidget()
         gap.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
         self.addWidget(gap)
-        for title, box in (("Device", self.device), ("Size", self.size_choice), ("Precision", self.precision)):
+        self.addWidget(self.device)
+        for title, box in (("Size", self.size_choice), ("Precision", self.precision)):
             caption = widgets.label(title, muted=True)
             caption.setContentsMargins(8, 0, 2, 0)
             self.addWidget(caption)
@@ -66,7 +74,7 @@ class Toolbar(QToolBar):
             self.problem.setItemData(index, widgets.tooltip(shipped.description), Qt.ItemDataRole.ToolTipRole)
 
         gpus = state.environment.gpus if state.environment else ()
-        devices = [(f"{gpu.device} {gpu.name.removeprefix('NVIDIA ')[:14].strip()}", gpu.device) for gpu in gpus]
+        devices = [(f"{gpu.device} {gpu.name.removeprefix('NVIDIA ')[:10].strip()}", gpu.device) for gpu in gpus]
         devices = [*devices, ("CPU", "cpu")] if state.environment else [("finding…", "auto")]
         widgets.fill(self.device, devices, options.device)
 

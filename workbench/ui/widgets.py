@@ -186,7 +186,7 @@ class Panel(QStackedWidget):
         picture.setAlignment(Qt.AlignmentFlag.AlignCenter)
         picture.setPixmap(appearance.neutral_icon(icon).pixmap(26))
         self._empty = page()
-        self.empty_layout = layout = QVBoxLayout(self._empty)
+        self._empty_layout = layout = QVBoxLayout(self._empty)
         layout.setContentsMargins(24, 4, 24, 4)
         layout.addStretch()
         layout.addWidget(picture)
@@ -194,6 +194,12 @@ class Panel(QStackedWidget):
         layout.addStretch()
         self.addWidget(self._empty)
         self.addWidget(self.content)
+
+    def offer(self, title: str, act: Callable[[], object]) -> None:
+        """Put a button under the hint."""
+        button = QPushButton(title)
+        button.clicked.connect(lambda: act())
+        self._empty_layout.insertWidget(3, button, 0, Qt.AlignmentFlag.AlignHCenter)
 
     def show_hint(self, text: str) -> None:
         self.hint.setText(text)

@@ -1,6 +1,8 @@
 """The main window: it makes the parts and wires them together."""
 
+import importlib
 from pathlib import Path
+from typing import Any
 
 from PySide6.QtCore import QByteArray, QPoint, QTimer
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QShowEvent
@@ -9,6 +11,7 @@ from PySide6.QtWidgets import QDialog, QMainWindow, QMenu, QWidget
 from workbench.core.documents import DocumentError
 from workbench.core.request import Action
 from workbench.engine import Engine
+from workbench.history import History
 from workbench.ui import appearance, widgets, wording
 from workbench.ui.buffer import Buffer
 from workbench.ui.commands import Commands
@@ -16,7 +19,7 @@ from workbench.ui.controller import Controller
 from workbench.ui.dialogs.environment import EnvironmentDialog
 from workbench.ui.dialogs.picker import Picker
 from workbench.ui.dialogs.preferences import PreferencesDialog
-from workbench.ui.docks import Docks
+from workbench.ui.docks import ON_DEMAND, PANELS, Docks
 from workbench.ui.editor.assist import Assist
 from workbench.ui.editor.code_editor import CodeEditor
 from workbench.ui.editor.python_client import PythonClient
@@ -24,17 +27,22 @@ from workbench.ui.files import Files, find_problem, problem_names
 from workbench.ui.keeper import Keeper
 from workbench.ui.navigator import Navigator
 from workbench.ui.palette import Palette
+from workbench.ui.panels.assembly import AssemblyPanel
 from workbench.ui.panels.banner import Banner
 from workbench.ui.panels.diagnostics import DiagnosticsPanel
 from workbench.ui.panels.errors import ErrorsPanel
 from workbench.ui.panels.folder import FolderPanel
 from workbench.ui.panels.heatmap import HeatmapPanel
+from workbench.ui.panels.history import HistoryPanel
 from workbench.ui.panels.log import LogPanel
 from workbench.ui.panels.options import OptionsPanel
 from workbench.ui.panels.outline import OutlinePanel
+from workbench.ui.panels.profile import ProfilePanel
 from workbench.ui.panels.reference import ReferencePanel, SizesPanel
 from workbench.ui.panels.shapes import ShapesPanel
-from workbench.ui.panels.timings import TimingsPanel
+from workbench.ui.panels.sweep import SweepPanel
+from workbench.ui.panels.timings import SamplesPanel, TimingsPanel
+from workbench.ui.panels.tune import TunePanel
 from workbench.ui.panels.verdict import VerdictPanel
 from workbench.ui.rewrites import Rewrites
 from workbench.ui.settings import FONT_SIZES, Settings, load_settings
@@ -45,15 +53,17 @@ from workbench.ui.toolbar import Toolbar
 from workbench.ui.workspace import Workspace
 
 TITLE = "Kernel Workbench"
+_LULL_MS = 3000
 _TEXT_MENU = ("quick_fix", "format", "comment", "cut", "copy", "paste", "select_all")
 
 
 class Window(QMainWindow):
     """Given an engine, the window borrows it. Otherwise it makes one, and ends it on closing."""
 
-    def __init__(self, engine: Engine | None = None) -> None:
+    def __init__(self, engine: Engine | None = None, history: History | None = None) -> None:
         super().__init__()
-        self._owns_engine, self.engine = engine is None, engine or Engine()
+        history = history or History()
+        self._owns_engine, self.engine = engine is None, engine or Engine(history)
         settings, complaint = load_settings()
         self.store = store = Store(State(settings))
         store.watch(lambda state: state.theme, lambda state: appearance.apply_theme(state.theme))
@@ -73,10 +83,12 @@ class Window(QMainWindow):
         self.verdict, self.errors, self.shapes = VerdictPanel(store), ErrorsPanel(store), ShapesPanel(store)
         self.diagnostics, self.log, self.timings = DiagnosticsPanel(store), LogPanel(), TimingsPanel(store)
         self.outline, self.folder = OutlinePanel(store), FolderPanel(store, self.tasks)
+        self.samples, self.profile = SamplesPanel(store), ProfilePanel(store)
+        self.assembly, self.sweep, self.tune = AssemblyPanel(store), SweepPanel(store), TunePanel(store)
+        self.history = HistoryPanel(store, self.tasks, history)
         centre = QWidget()
         self.setCentralWidget(centre)
-        names = "reference sizes heatmap verdict errors shapes diagnostics log timings options outline folder"
-        self.docks = Docks(centre, self.workspace, {name: getattr(self, name) for name in names.split()})
+        self.docks = Docks(centre, self.workspace, {name: getattr(self, name) for name in PANELS})
         layout = widgets.column(centre, self.banner, self.docks.manager)
         layout.setSpacing(3)
         layout.setStretch(1, 1)
@@ -104,7 +116,13 @@ class Window(QMainWindow):
 
     def _connect(self) -> None:
         self.toolbar.problem_chosen.connect(self.files.choose_problem)
-        self.banner.run_requested.connect(self.run)
+        for asker in (self.banner, self.profile, self.assembly, self.sweep, self.tune):
+            asker.run_requested.connect(self.run)
+        self.profile.counters_requested.connect(lambda kernel: self.run("profile", counters_for=kernel))
+        self.profile.place_chosen.connect(self.navigator.show_judged)
+        self.assembly.place_chosen.connect(self.navigator.show_judged)
+        self.tune.apply_requested.connect(self.rewrites.apply_variant)
+        self.history.restore_requested.connect(self.files.restore)
         self.controller.started.connect(self._run_started)
         self.controller.logged.connect(self.log.append)
         self.controller.finished.connect(self._run_finished)
@@ -123,6 +141,12 @@ class Window(QMainWindow):
         self.workspace.added.connect(self._wire_buffer)
         self.workspace.changed.connect(self._retitle)
         self._wire_editor(self.reference.view)
+        # Loading the plotting library holds the window up once, so it waits for a pause in the typing.
+        lull = QTimer(self, singleShot=True, interval=_LULL_MS)
+        lull.timeout.connect(lambda: self.tasks.closed or importlib.import_module("workbench.ui.plots.canvas"))
+        self.store.watch(
+            lambda s: s.environment and (s.in_front, s.caret), lambda s: lull.start() if s.environment else None
+        )
 
     def start(self, candidate: Path | None = None, problem: str | None = None) -> None:
         """Bring back the last session, and open what was asked for."""
@@ -145,9 +169,14 @@ class Window(QMainWindow):
         elif not self.workspace.buffers:
             self.files.open_starter("deconv2d_softmax" if "deconv2d_softmax" in problem_names() else problem_names()[0])
 
-    def run(self, action: Action) -> None:
+    def run(self, action: Action, **fields: Any) -> None:
         self.workspace.publish()
-        self.controller.run(action)
+        if action == "sweep" and not fields:
+            if (chosen := self.sweep.chosen()) is None:
+                self.docks.reveal("sweep")
+                return
+            fields = chosen
+        self.controller.run(action, **fields)
 
     def focused_editor(self) -> CodeEditor | None:
         if self.reference.view.input_widget.hasFocus():
@@ -187,8 +216,10 @@ class Window(QMainWindow):
         if action in ("check", "bench"):
             # The plots are made while the worker is busy, so that neither the launch nor the verdict waits for them.
             QTimer.singleShot(0, self, lambda: (self.heatmap.figure, self.errors.figure, self.timings.figure))
-        if action == "bench":
+        if action == "bench" and not self.docks.is_showing("samples"):
             self.docks.bring_forward("timings")
+        elif action in ON_DEMAND:
+            self.docks.reveal(action)
 
     def _run_finished(self, outcome: Outcome) -> None:
         result, state, docks = outcome.result, self.store.state, self.docks
@@ -202,10 +233,10 @@ class Window(QMainWindow):
                 self.navigator.show(errors[0], take_focus=False)
         elif result.status in ("crashed", "timeout", "runtime_error"):
             docks.bring_forward("log")
-        if result.shapes:
-            docks.bring_forward("shapes")
-        elif result.check and result.check.outputs:
-            if self._turned_to_explain or docks.is_showing("shapes"):
+        if result.action in ON_DEMAND and getattr(state.dossier, result.action) is outcome:
+            return
+        if result.check and result.check.outputs:
+            if self._turned_to_explain or (result.status == "incorrect" and any(map(docks.is_showing, ON_DEMAND))):
                 docks.bring_forward("heatmap")
             self._turned_to_explain = False
         elif result.status != "ok" and not errors:
@@ -268,6 +299,7 @@ class Window(QMainWindow):
         self._keeper.release()
         self.docks.manager.hideManagerAndFloatingWidgets()
         self.python.close()
+        self.history.stop()
         for dialog in self.findChildren(QDialog):
             dialog.close()
         if self._owns_engine:

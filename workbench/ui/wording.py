@@ -13,6 +13,10 @@ ACTION_TITLES = {
     "bench": "Benchmark",
     "shapes": "Check Shapes",
     "sanitize": "Sanitize",
+    "profile": "Profile",
+    "assembly": "Show Assembly",
+    "sweep": "Sweep a Size",
+    "tune": "Tune",
 }
 ACTION_PROGRESS = {
     "compile": "Compiling",
@@ -20,8 +24,20 @@ ACTION_PROGRESS = {
     "bench": "Timing",
     "shapes": "Checking shapes",
     "sanitize": "Sanitizing",
+    "profile": "Profiling",
+    "assembly": "Compiling",
+    "sweep": "Sweeping",
+    "tune": "Tuning",
 }
-_SUCCESSES = {"compile": "Compiled", "shapes": "Shapes pass", "sanitize": "Clean"}
+_SUCCESSES = {
+    "compile": "Compiled",
+    "shapes": "Shapes pass",
+    "sanitize": "Clean",
+    "profile": "Profiled",
+    "assembly": "Compiled",
+    "sweep": "Swept",
+    "tune": "Tuned",
+}
 _FAILURES = {
     "compile_error": "Compile error",
     "incorrect": "Incorrect",
@@ -111,6 +127,19 @@ def speed_against(result: Result, baseline: str = "eager") -> str | None:
         return f"level with {timing_name(theirs)}"
     gain = theirs.median_ms / ours.median_ms
     return f"{ratio(max(gain, 1 / gain))} {'faster' if gain > 1 else 'slower'} than {timing_name(theirs)}"
+
+
+def change(result: Result) -> str:
+    if result.change is None:
+        return ""
+    verdict = result.change.verdict
+    joint = "from" if verdict == "no clear difference" else "than"
+    return f"{verdict} {joint} run {result.change.previous_run} ({duration(result.change.previous_ms)})"
+
+
+def floor(result: Result) -> str:
+    own = next((timing for timing in result.timings if timing.name == "candidate"), None)
+    return result.roofline.sentence(own.median_ms) if own and result.roofline and result.roofline.floor_ms else ""
 
 
 def build(one: Build) -> str:

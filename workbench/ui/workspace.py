@@ -40,6 +40,7 @@ class Workspace(QWidget):
         self._publisher.timeout.connect(self.publish)
         self.tabs.currentChanged.connect(self._switched)
         self.tabs.tabCloseRequested.connect(lambda index: self.close_requested.emit(self.tabs.widget(index)))
+        self.caret_moved.connect(self._publish_caret)
         self._switched()
         store.watch(lambda state: state.settings, self._restyle)
         store.watch(lambda state: (state.dossier.marks, state.candidate), self._mark)
@@ -115,13 +116,23 @@ class Workspace(QWidget):
         if chosen := self.candidate:
             neighbours = tuple(Source(name, b.editor.text()) for b in buffers if (name := self.mark_name(b)))
             candidate = Candidate(
-                chosen.key, in_front if in_front and chosen is self.current else chosen.source, chosen.home, neighbours
+                chosen.key,
+                in_front if in_front and chosen is self.current else chosen.source,
+                chosen.home,
+                neighbours,
+                chosen.stored_files,
             )
             self._store.update(candidate=candidate, problem=chosen.problem, in_front=in_front)
         else:
             self._store.update(candidate=None, in_front=in_front)
         self.find_bar.refresh()
         self.changed.emit()
+
+    def _publish_caret(self) -> None:
+        name = self.mark_name(self.current) if self.current else None
+        caret = (name, self.current.editor.caret_place()[0]) if self.current and name is not None else None
+        if caret != self._store.state.caret:
+            self._store.update(caret=caret)
 
     def _title(self, index: int, buffer: Buffer, buffers: list[Buffer]) -> None:
         title = buffer.name

@@ -58,6 +58,7 @@ class TextView(QWidget):
         self.key_filter: Callable[[QKeyEvent], bool] = lambda _: False
         self.paste_filter: Callable[[str], str] = lambda text: text
         self._own_edit = False
+        self._folding = False  # a new fold makes Scintilla ask for the styles of the lines below it
         self._sci = sci = ScintillaEdit(self)
         self.setFocusProxy(sci)
         layout = QVBoxLayout(self)
@@ -85,8 +86,10 @@ class TextView(QWidget):
         """The widget that takes the keys."""
         return self._sci
 
-    def set_look(self, theme: Theme, font_size: int, wrap: bool) -> None:
+    def set_look(self, theme: Theme, font_size: int, wrap: bool, margins: bool = True) -> None:
         look.apply(self._sci, theme, font_size, wrap)
+        if not margins:
+            self._sci.setMargins(0)
 
     # Text
 
@@ -261,6 +264,14 @@ class TextView(QWidget):
     def has_margin_mark(self, severity: str, line: int) -> bool:
         return bool(self._sci.markerGet(line) >> look.MARKERS[severity] & 1)
 
+    def highlight_lines(self, lines: Iterable[int]) -> None:
+        self._sci.markerDeleteAll(look.LINE_MARKER)
+        for line in lines:
+            self._sci.markerAdd(line, look.LINE_MARKER)
+
+    def is_highlighted(self, line: int) -> bool:
+        return bool(self._sci.markerGet(line) >> look.LINE_MARKER & 1)
+
     def set_notes(self, notes: dict[int, tuple[str, bool]]) -> None:
         """Put a note at the end of each line. The values are (text, whether it warns)."""
         self._sci.eOLAnnotationClearAll()
@@ -321,7 +332,7 @@ class TextView(QWidget):
 
     def _style(self, until: int) -> None:
         sci = self._sci
-        if until <= sci.endStyled():
+        if until <= sci.endStyled() or self._folding:
             return
         first = self.line_at(sci.endStyled())
         start, last = sci.positionFromLine(first), self.line_at(until - 1)
@@ -330,9 +341,11 @@ class TextView(QWidget):
         styles = b"".join(lexed.styles for _, _, lexed in lines)
         sci.startStyling(start, 0)
         self._send_bytes(Sci.Message.SetStylingEx, len(styles), styles)
+        self._folding = True
         for number, (line, _, lexed) in enumerate(lines, first):
             sci.setLineState(number, lexed.after.pack())
             sci.setFoldLevel(number, look.fold_level(lexed.fold_level, lexed.opens_fold, blank=not line.strip()))
+        self._folding = False
 
     def _modified(self, kind: int, _position: int, _length: int, lines_added: int, text: QByteArray, *_: int) -> None:
         if kind & Sci.ModificationFlags.InsertCheck:

@@ -12,10 +12,14 @@ from workbench.ui.theme import SEVERITY_TONES, Theme
 
 MARK_MARGIN, _NUMBER_MARGIN, _FOLD_MARGIN = range(3)
 MARKERS = {"note": 0, "warning": 1, "error": 2}
+LINE_MARKER = 3
 INDICATORS = {"note": 8, "warning": 9, "error": 10, "match": 11}
 MESSAGE_STYLES = {"note": 40, "warning": 41, "error": 42}
 NOTE_STYLE = 43
 _BRACE_INDICATOR = 12
+_FOLD_BASE, _FOLD_BLANK, _FOLD_HEADER = map(
+    int, (Sci.FoldLevel.Base, Sci.FoldLevel.WhiteFlag, Sci.FoldLevel.HeaderFlag)
+)
 _FOLD_MARKERS = -(1 << 25)  # bits 25 to 31, as a signed mask
 
 
@@ -26,8 +30,7 @@ def send_bytes(sci: ScintillaEdit, message: int, argument: int, data: bytes) -> 
 
 
 def fold_level(level: int, opens: bool, blank: bool) -> int:
-    flag = Sci.FoldLevel.WhiteFlag if blank else Sci.FoldLevel.HeaderFlag if opens else 0
-    return Sci.FoldLevel.Base + level | flag
+    return _FOLD_BASE + level | (_FOLD_BLANK if blank else _FOLD_HEADER if opens else 0)
 
 
 def configure(sci: ScintillaEdit) -> None:
@@ -46,7 +49,7 @@ def configure(sci: ScintillaEdit) -> None:
     sci.setWrapIndentMode(Sci.WrapIndentMode.Indent)
     sci.setXCaretPolicy(Sci.CaretPolicy.Slop | Sci.CaretPolicy.Even, 80)
     sci.setCaretWidth(2)
-    sci.setCaretLineVisibleAlways(False)
+    sci.setCaretLineVisibleAlways(True)
     sci.setExtraAscent(1)
     sci.setExtraDescent(1)
     sci.setMouseDwellTime(450)
@@ -125,6 +128,10 @@ def apply(sci: ScintillaEdit, theme: Theme, font_size: int, wrap: bool) -> None:
         sci.indicSetOutlineAlpha(indicator, 150)
     sci.braceHighlightIndicator(True, _BRACE_INDICATOR)
 
+    sci.markerDefine(LINE_MARKER, Sci.MarkerSymbol.Background)
+    sci.markerSetBack(LINE_MARKER, _bgr(theme.wash("accent", 0.25)))
+    sci.markerSetLayer(LINE_MARKER, Sci.Layer.UnderText)
+
     outline = Sci.MarkerOutline
     for marker in (outline.FolderOpen, outline.FolderOpenMid):
         _define_marker(sci, marker, "down", theme.faint, height - 6)
@@ -140,7 +147,7 @@ def apply(sci: ScintillaEdit, theme: Theme, font_size: int, wrap: bool) -> None:
 
 def fit_line_numbers(sci: ScintillaEdit) -> None:
     width = sci.textWidth(Sci.StylesCommon.LineNumber, "9" * max(len(str(sci.lineCount())), 2)) + 6
-    if width != sci.marginWidthN(_NUMBER_MARGIN):
+    if sci.margins() and width != sci.marginWidthN(_NUMBER_MARGIN):
         sci.setMarginWidthN(_NUMBER_MARGIN, width)
 
 

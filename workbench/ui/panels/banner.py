@@ -127,6 +127,7 @@ def _detail(result: Result) -> str:
     parts = [
         wording.ACTION_TITLES[result.action],
         f"{wording.counted(warnings, 'warning')} in Verdict" if warnings else "",
+        wording.change(result),
         result.device_name or result.device,
         f"{result.size} size" if result.size else "",
         f"{result.elapsed_s:.1f} s",

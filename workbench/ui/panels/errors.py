@@ -32,7 +32,7 @@ class ErrorsPanel(widgets.Panel):
         top.setStretch(0, 1)
         self._layout = widgets.column(self.content, top, self.table)
         self._layout.setStretch(1, 1)
-        store.watch(lambda s: (s.dossier.check, s.out_of_date(s.dossier.check), s.output, s.theme), self._render)
+        store.watch(lambda s: (s.shown(s.dossier.check), s.output), self._render)
 
     @cached_property
     def figure(self) -> "ErrorHistogram":

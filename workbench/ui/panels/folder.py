@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QPushButton, QTreeWidgetItem
+from PySide6.QtWidgets import QTreeWidgetItem
 
 from workbench.ui import problem_folder, widgets
 from workbench.ui.state import State, Store
@@ -18,9 +18,7 @@ class FolderPanel(widgets.Panel):
         super().__init__("open")
         self._store, self._tasks = store, tasks
         self._scan: Task | None = None
-        ask = QPushButton("Open Folder…")
-        ask.clicked.connect(self.open_requested)
-        self.empty_layout.insertWidget(3, ask, 0, Qt.AlignmentFlag.AlignHCenter)
+        self.offer("Open Folder…", self.open_requested.emit)
         self.search = widgets.field("Search the problems")
         self.new = widgets.tool_button("New Candidate", "Start a candidate for the chosen problem", "new")
         self.use = widgets.tool_button("Use", "Check the current file against the chosen problem", "reference")

@@ -76,7 +76,7 @@ class HeatmapPanel(widgets.Panel):
         self.rows.activated.connect(lambda: self._look(self.view and self.view.with_rows(self.rows.currentData())))
         self.columns.activated.connect(lambda i: self._look(self.view and self.view.with_columns(i)))
         store.watch(lambda s: (s.dossier.check, s.output, s.theme), self._render)
-        store.watch(lambda s: (s.dossier.check, s.output, s.theme, s.out_of_date(s.dossier.check)), self._caption)
+        store.watch(lambda s: (s.shown(s.dossier.check), s.output), self._caption)
         store.watch(lambda state: state.focus, self._jump)
         store.watch(lambda state: state.job is None, self._retry)
 
@@ -89,6 +89,10 @@ class HeatmapPanel(widgets.Panel):
         figure.pointed.connect(self._describe)
         self._picture_layout.insertWidget(1, figure, 1)
         return figure
+
+    @property
+    def has_figure(self) -> bool:
+        return self.view is not None
 
     @property
     def settled(self) -> bool:

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable
 
-from PySide6.QtWidgets import QFormLayout, QLineEdit, QScrollArea
+from PySide6.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QScrollArea
 
 from workbench.ui import widgets
 from workbench.ui.state import State, Store
@@ -56,6 +56,9 @@ class OptionsPanel(QScrollArea):
         self.atol = self._field("KernelBench's atol", positive, lambda text: check(atol=tolerance(text)))
         self.rtol = self._field("KernelBench's rtol", positive, lambda text: check(rtol=tolerance(text)))
         self._form.addRow("Benchmark against", self.baselines)
+        self.graph = QCheckBox("Also time as CUDA graphs, without launch costs")
+        self.graph.clicked.connect(lambda on: option(cuda_graph=on))
+        self._form.addRow("", self.graph)
         self.vary = self._field(
             "Check Shapes also varies",
             "names of the problem's constants",
@@ -92,6 +95,7 @@ class OptionsPanel(QScrollArea):
         self.complaint.hide()
         self.random.setCurrentIndex(self.random.findData(check.random))
         self.baselines.setCurrentIndex(list(_BASELINES.values()).index(options.compile_modes))
+        self.graph.setChecked(options.cuda_graph)
         for field, text in (
             (self.seed, str(check.seed)),
             (self.atol, f"{check.atol:g}"),

@@ -22,7 +22,7 @@ class ShapesPanel(widgets.Panel):
         self.caption = Caption()
         self.table = widgets.Table("Result", "Case", "Sizes", "Detail")
         widgets.column(self.content, self.caption, self.table)
-        store.watch(lambda s: (s.dossier.shapes, s.out_of_date(s.dossier.shapes), s.theme), self._render)
+        store.watch(lambda state: state.shown(state.dossier.shapes), self._render)
 
     def _render(self, state: State) -> None:
         outcome = state.dossier.shapes

@@ -1,14 +1,25 @@
-"""The benchmark: candidate against reference."""
+"""The benchmark: candidate against reference, and the samples behind the medians."""
 
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from workbench.core.result import Timing
 from workbench.ui import widgets, wording
 from workbench.ui.panels.caption import Caption
 from workbench.ui.state import State, Store
 
 if TYPE_CHECKING:
+    from workbench.ui.plots.lines import SampleSpread
     from workbench.ui.plots.timing_bars import TimingBars
+
+
+def _note(timing: Timing) -> str:
+    gain = timing.speedup
+    parts = (
+        f"speed-up {gain.ratio:.3g}× ({gain.low:.3g} to {gain.high:.3g})" if gain else "",
+        f"{wording.size(timing.peak_memory_bytes)} peak" if timing.peak_memory_bytes else "",
+    )
+    return " · ".join(filter(None, parts))
 
 
 class TimingsPanel(widgets.Panel):
@@ -16,14 +27,13 @@ class TimingsPanel(widgets.Panel):
         super().__init__("chart")
         self.caption = Caption()
         self._layout = widgets.column(self.content, self.caption)
-        store.watch(lambda s: (s.dossier.bench, s.out_of_date(s.dossier.bench), s.theme, s.job is None), self._render)
+        store.watch(lambda state: (state.shown(state.dossier.bench), state.job is None), self._render)
 
     @cached_property
     def figure(self) -> "TimingBars":
         from workbench.ui.plots.timing_bars import TimingBars
 
-        figure = TimingBars()
-        self._layout.addWidget(figure, 1)
+        self._layout.addWidget(figure := TimingBars(), 1)
         return figure
 
     def _render(self, state: State) -> None:
@@ -31,16 +41,49 @@ class TimingsPanel(widgets.Panel):
         if outcome is None:
             self.show_hint("Benchmark (F6) times the candidate against the reference.")
             return
+        from workbench.ui.plots.timing_bars import Bar
+
         result = outcome.result
         wrong = result.status == "incorrect"
-        speeds = [wording.speed_against(result, timing.name) for timing in result.timings if timing.name != "candidate"]
         parts = [
             "Wrong result: this time does not count" if wrong else "",
-            ", ".join(filter(None, speeds)),
-            "more to come…" if outcome.interim and state.job else "",
+            "Still timing…" if outcome.interim and state.job else "",
+            wording.floor(result) or wording.speed_against(result),
+            wording.change(result),
             f"{result.size} size" if result.size else "",
-            "medians with 95% intervals",
         ]
         self.caption.say(state, outcome, "  ·  ".join(filter(None, parts)), "bad" if wrong else "muted")
-        self.figure.draw(result.timings, wrong, state.theme)
+        bars = [
+            Bar(
+                wording.timing_name(t) + suffix,
+                t,
+                "other" if t.name != "candidate" else "wrong" if wrong else "ours",
+                _note(t),
+            )
+            for suffix, timings in (("", result.timings), (", as a graph", result.graph_timings))
+            for t in timings
+        ]
+        self.figure.draw(bars, result.roofline.floor_ms if result.roofline else None, state.theme)
         self.show_content()
+
+
+class SamplesPanel(widgets.Panel):
+    def __init__(self, store: Store) -> None:
+        super().__init__("chart")
+        self._layout = widgets.column(self.content)
+        store.watch(lambda state: (state.dossier.bench, state.theme), self._render)
+
+    @cached_property
+    def figure(self) -> "SampleSpread":
+        from workbench.ui.plots.lines import SampleSpread
+
+        self._layout.addWidget(figure := SampleSpread(), 1)
+        return figure
+
+    def _render(self, state: State) -> None:
+        outcome = state.dossier.bench
+        if outcome and (timings := [timing for timing in outcome.result.timings if timing.samples_ms]):
+            self.figure.draw(timings, outcome.result.status == "incorrect", state.theme)
+            self.show_content()
+        else:
+            self.show_hint("Benchmark (F6) shows the spread of its samples here, as they come in.")

@@ -21,7 +21,7 @@ class VerdictPanel(widgets.Panel):
         self.view = widgets.browser("Verdict")
         self.view.anchorClicked.connect(self._follow)
         widgets.column(self.content, self.view)
-        store.watch(lambda s: (s.dossier.latest, s.out_of_date(s.dossier.latest), s.theme), self._render)
+        store.watch(lambda state: state.shown(state.dossier.latest), self._render)
 
     def _render(self, state: State) -> None:
         if outcome := state.dossier.latest:

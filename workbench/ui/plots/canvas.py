@@ -1,8 +1,11 @@
 """What every figure has in common."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import pyqtgraph as pg
+from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
 
 from workbench.ui import widgets
@@ -39,3 +42,25 @@ class Canvas(QWidget):
             for axis in self.axes:
                 axis.setPen(theme.faint)
                 axis.setTextPen(theme.muted)
+
+
+def log_ticks(low: float, high: float, text: Callable[[float], str]) -> list[list[tuple[float, str]]]:
+    """Ticks for an axis whose coordinates are exponents of ten: decades, and steps between them if there is room."""
+    span = high - low
+    factors = (1,) if span > 2.5 else (1, 2, 5) if span > 0.8 else (1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 8)
+    powers = range(math.floor(low), math.ceil(high) + 1, max(math.ceil(span / 7), 1))
+    values = [factor * 10.0**power for power in powers for factor in factors]
+    return [[(math.log10(value), text(value)) for value in values if low <= math.log10(value) <= high], []]
+
+
+def series_look(name: str, theme: Theme) -> tuple[str, str, Qt.PenStyle]:
+    """Colour, symbol and line of a timed model, so that none is told by its colour alone."""
+    if name == "candidate":
+        return theme.accent, "o", Qt.PenStyle.SolidLine
+    if name == "eager":
+        return theme.muted, "s", Qt.PenStyle.DashLine
+    return (
+        (theme.builtin, "t1", Qt.PenStyle.DotLine)
+        if name == "compile"
+        else (theme.keyword, "d", Qt.PenStyle.DashDotLine)
+    )

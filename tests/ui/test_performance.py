@@ -1,0 +1,178 @@
+"""Benchmark, Profile, Sweep, Tune, the assembly and the history, through to a real worker."""
+
+import csv
+import json
+
+import pytest
+from PySide6.QtCore import QItemSelectionModel
+from PySide6.QtWidgets import QFileDialog
+
+from workbench.core.request import Request, Source
+from workbench.core.result import Result
+from workbench.history import History
+
+TWO_KERNELS = """\
+from torch.utils.cpp_extension import load_inline
+CUDA = r'''
+__global__ void root(float* x) {
+    float value = x[threadIdx.x];
+    value = sqrtf(value);
+    x[threadIdx.x] = value;
+}
+__global__ void count(int* n) {
+    atomicAdd(n, 7);
+}
+void run(torch::Tensor x) { root<<<1, 32>>>(x.data_ptr<float>()); count<<<1, 1>>>(nullptr); }
+'''
+extension = load_inline("two", "void run(torch::Tensor x);", CUDA, functions=["run"])
+class ModelNew: pass
+"""
+
+
+def open_history(driver):
+    panel = driver.window.history
+    driver.command("show_history")
+    driver.until(lambda: not panel.loading)
+    return panel
+
+
+def test_benchmarks_show_as_they_come_and_their_versions_are_compared_restored_and_exported(live, monkeypatch):
+    window, interim = live.window, []
+    live.open_relu("import time; time.sleep(0.02)")
+    slow_text = live.editor.text()
+    window.store.watch(
+        lambda state: state.dossier.bench,
+        lambda state: interim.append(state.job and state.dossier.bench and window.timings.figure.isVisible()),
+    )
+    slow = live.run("bench", "ok")
+    assert any(interim)
+    assert len(window.samples.figure.series) == len(slow.timings)
+    assert window.timings.figure.floor.isVisible() and "above the floor" in window.timings.caption.text()
+    live.edit("import time; time.sleep(0.02)", "pass")
+    fast = live.run("bench", "ok")
+    assert f"faster than run {slow.run_id}" in window.banner.detail.text()
+
+    panel = open_history(live)
+    assert [entry.id for entry in panel.model.entries[:2]] == [fast.run_id, slow.run_id]
+    assert len(panel.figure.series["correct"].getData()[0]) == 2
+    panel.select(slow.run_id)
+    flags = QItemSelectionModel.SelectionFlag
+    panel.table.selectionModel().select(panel.model.index(0, 0), flags.Select | flags.Rows)
+    live.click(panel.compare)
+    live.until(lambda: panel.comparison)
+    assert f"faster than run {slow.run_id}" in panel.comparison.conclusion.text()
+    assert "-        import time; time.sleep(0.02)\n+        pass" in panel.comparison.diff.toPlainText()
+    panel.comparison.close()
+
+    panel.select(slow.run_id)
+    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda _parent, _title, name: (str(live.folder / name), ""))
+    for action in (panel.export_json, panel.export_csv, panel.export_report):
+        action.trigger()
+    live.until(lambda: not window.tasks.running)
+    assert json.loads((live.folder / "history.json").read_text())[0]["id"] == fast.run_id
+    assert next(csv.DictReader((live.folder / "history.csv").read_text().splitlines()))["id"] == str(fast.run_id)
+    assert "time.sleep(0.02)" in (live.folder / f"run{slow.run_id}.html").read_text()
+
+    current = live.buffer
+    live.click(panel.restore)
+    live.until(lambda: live.buffer is not current)
+    assert live.editor.text() == slow_text and live.state.problem.name == "relu"
+    assert current in window.workspace.buffers and "sleep" not in current.editor.text()
+
+
+def test_a_run_from_the_command_line_appears_and_is_restored_with_its_local_files(app):
+    panel = open_history(app)
+    assert "none yet" in panel.message.text()
+    header = Source("tile.cuh", "// as it was then")
+
+    History().add(
+        Request("check", Source("a.py", "x = 1"), app.state.problem.source, (header,)), Result("incorrect", "")
+    )
+
+    app.until(lambda: panel.model.rowCount() == 1)
+    assert panel.model.index(0, 1).data() == "Incorrect"
+    panel.select(1)
+    app.click(panel.restore)
+    app.until(lambda: app.buffer.name == "a_run1.py")
+    assert app.state.candidate.stored_files == (header,)
+
+
+def test_a_damaged_history_is_reported_and_kept(app):
+    path = History().path
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(b"not a database" * 100)
+
+    panel = open_history(app)
+
+    assert "damaged" in panel.message.text() and path.read_bytes() == b"not a database" * 100
+
+
+def test_profile_lists_both_timelines_and_draws_the_roofline(live):
+    live.open_relu()
+    text = live.state.problem.source.text.replace("torch.relu(x)", "x @ x.mT")
+    live.window.files.open_problem(str(live.write("square.py", text)))
+    live.edit("x.clamp(min=0)", "torch.bmm(x, x.mT)")
+
+    result = live.run("profile", "ok")
+
+    panel = live.window.profile
+    assert panel.isVisible() and {row.text(7) for row in panel.table.rows()} == {"candidate", "eager"}
+    assert len(panel.lanes.bars.opts["width"]) == sum(len(timeline.spans) for timeline in result.timelines)
+    assert not panel.read_counters.isEnabled()  # a CPU has no kernel to read them from
+    live.click(panel.switches.button(1))
+    assert panel.roofline.isVisible() and {"measured ceiling", "candidate", "eager"} <= set(panel.roofline.series)
+
+
+def test_a_sweep_draws_the_chosen_sizes_and_marks_the_one_that_fails(live):
+    live.open_relu("if x.shape[1] == 3: y = y + 1")
+    panel = live.window.sweep
+    live.command("show_sweep")
+    live.pick(panel.constant, "ROWS")
+    live.enter(panel.values, "2, many")
+    assert panel.complaint.isVisible() and live.state.job is None
+
+    live.enter(panel.values, "2, 3, 8")
+
+    assert sorted(point.value for point in live.finish().sweep) == [2, 3, 8]
+    assert 10 ** panel.figure.series["candidate"].getData()[0] == pytest.approx([2, 8])
+    assert panel.caption.text().startswith("ROWS=3")
+
+
+def test_tune_lists_failures_and_applies_the_best_as_one_undo_step(live):
+    live.open_relu("pause = 0.02  # tune: 0.02, 0, -1", "import time; time.sleep(pause)")
+    before, panel = live.editor.text(), live.window.tune
+
+    live.run("tune", "ok")
+
+    rows = panel.table.rows()
+    assert [row.text(0) for row in rows] == ["pause=0", "pause=0.02", "pause=-1"]
+    assert "non-negative" in rows[2].text(2) and len(panel.figure.bars.opts["width"]) == 2
+    live.click(panel.apply)
+    assert live.editor.text() == before.replace("pause = 0.02", "pause = 0")
+    live.command("undo")
+    assert live.editor.text() == before
+
+
+def test_assembly_and_source_point_at_each_other_even_after_an_edit(live):
+    live.open(TWO_KERNELS)
+    live.run("assembly", "ok")
+    panel = live.window.assembly
+    live.pick(panel.language, next(panel.language.itemData(i) for i in range(2) if "PTX" in panel.language.itemText(i)))
+    live.edit("CUDA =", "# one line further down\nCUDA =")
+    live.window.workspace.publish()
+
+    def highlighted():
+        return "\n".join(
+            panel.view.line_text(n) for n in range(panel.view.line_count()) if panel.view.is_highlighted(n)
+        )
+
+    live.place("sqrtf")
+    live.until(lambda: "sqrt" in highlighted())
+    assert "ld.global" not in highlighted()
+    live.place("atomicAdd")
+    live.until(lambda: "count" in panel.kernel.currentText() and highlighted())
+
+    live.pick(panel.kernel, next(panel.kernel.itemData(i) for i in range(2) if "root" in panel.kernel.itemText(i)))
+    store = panel.view.text().encode().index(b"st.global")
+    panel.view.reveal(store, store)
+    live.until(lambda: live.editor.caret_place()[0] == 7)

@@ -1,0 +1,105 @@
+"""PTX and SASS, linked to the source line by line in both directions."""
+
+from functools import cached_property
+
+from PySide6.QtCore import Signal
+
+from workbench.core.performance import Listing
+from workbench.ui import marks, widgets
+from workbench.ui.editor.scintilla import TextView
+from workbench.ui.panels.caption import Caption
+from workbench.ui.state import CANDIDATE, Outcome, State, Store
+
+
+class AssemblyPanel(widgets.Panel):
+    run_requested = Signal(str)
+    place_chosen = Signal(object, str, int, bool)  # the request that was run, file, line, and whether to take the focus
+
+    def __init__(self, store: Store) -> None:
+        super().__init__("chip")
+        self._store = store
+        self._outcome: Outcome | None = None
+        self.listing: Listing | None = None
+        self._followed_row = 0
+        self.offer("Show Assembly", lambda: self.run_requested.emit("assembly"))
+        self.kernel, self.language = widgets.combo("Kernel"), widgets.combo("Language")
+        self.kernel.setSizeAdjustPolicy(self.kernel.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        self.caption = Caption()
+        top = widgets.row(self.kernel, self.language)
+        top.setStretch(0, 1)
+        self._layout = widgets.column(self.content, self.caption, top)
+        for box in (self.kernel, self.language):
+            box.activated.connect(self._choose)
+        store.watch(
+            lambda state: (state.dossier.assembly, state.settings.theme, state.settings.font_size), self._render
+        )
+        store.watch(lambda state: (state.shown(state.dossier.assembly), state.caret), self._follow_source)
+
+    @cached_property
+    def view(self) -> TextView:
+        self._layout.addWidget(view := TextView(cuda_file=True), 1)
+        view.setAccessibleName("Assembly")
+        view.caret_moved.connect(self._follow_listing)
+        return view
+
+    def _render(self, state: State) -> None:
+        self._outcome = outcome = state.dossier.assembly
+        if outcome is None:
+            self.listing = None
+            self.show_hint("Show Assembly (Shift+F7) puts each kernel's PTX and SASS here. It needs no GPU.")
+            return
+        self.view.set_look(state.theme, state.settings.font_size - 1, wrap=False, margins=False)
+        kernels = dict.fromkeys(listing.kernel for listing in outcome.result.listings)
+        widgets.fill(self.kernel, [(name, name) for name in kernels], self.kernel.currentData())
+        self._choose()
+        self.show_content()
+
+    def _choose(self, *_: object, follow: bool = True) -> None:
+        assert self._outcome
+        own = [one for one in self._outcome.result.listings if one.kernel == self.kernel.currentData()]
+        titles = [f"{listing.language.upper()} for {listing.arch}" for listing in own]
+        widgets.fill(self.language, [(title, title) for title in titles], self.language.currentData())
+        self.listing, self._followed_row = own[self.language.currentIndex()], 0
+        rows = (f"{line.line or '':>4} │ {line.text.expandtabs(4)}" for line in self.listing.lines)
+        self.view.load("\n".join(rows), read_only=True)
+        if follow:
+            self._highlight(self._store.state)
+
+    def _rows_for_caret(self, state: State, listing: Listing) -> list[int]:
+        if not (self._outcome and state.caret and state.candidate):
+            return []
+        (file, line), request = state.caret, self._outcome.request
+        judged = marks.texts_of(request).get(file, "")
+        place = (
+            request.candidate.name if file == CANDIDATE else file,
+            marks.line_map(state.candidate.texts.get(file, judged), judged)(line),
+        )
+        return [row for row, one in enumerate(listing.lines) if one.line and (one.file, one.line) == place]
+
+    def _follow_source(self, state: State) -> None:
+        if not (self._outcome and self.listing):
+            return
+        if self.isVisible() and not self._rows_for_caret(state, self.listing):
+            kin = (one for one in self._outcome.result.listings if one.language == self.listing.language)
+            if other := next((one for one in kin if self._rows_for_caret(state, one)), None):
+                self.kernel.setCurrentIndex(self.kernel.findData(other.kernel))
+                self._choose(follow=False)
+        self._highlight(state)
+
+    def _highlight(self, state: State) -> None:
+        assert self._outcome and self.listing
+        rows = self._rows_for_caret(state, self.listing)
+        self.view.highlight_lines(rows)
+        if rows and self._followed_row not in rows:
+            self.view.scroll_to(max(rows[0] - 3, 0))
+        text = "Move the caret in the source or here to see what belongs to what."
+        if rows and state.caret:
+            text = f"Line {state.caret[1]} gives {len(rows):,} of the {len(self.listing.lines):,} lines here."
+        self.caption.say(state, self._outcome, text)
+
+    def _follow_listing(self) -> None:
+        row = self.view.line_at(self.view.caret())
+        if self._outcome and self.listing and row != self._followed_row and row < len(self.listing.lines):
+            self._followed_row, line = row, self.listing.lines[row]
+            if line.file and line.line:
+                self.place_chosen.emit(self._outcome.request, line.file, line.line, False)

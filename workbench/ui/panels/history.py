@@ -1,0 +1,187 @@
+"""Every stored run: time over versions, and a way to compare, restore and export them."""
+
+import itertools
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtGui import QShowEvent
+from PySide6.QtWidgets import QFileDialog, QMenu, QTableView, QToolButton
+
+from workbench import exports
+from workbench.core import documents
+from workbench.history import Entry, History, Run
+from workbench.ui import widgets
+from workbench.ui.dialogs.comparison import ComparisonDialog
+from workbench.ui.panels.run_table import RunTable, cells
+from workbench.ui.state import State, Store
+from workbench.ui.tasks import Tasks
+
+if TYPE_CHECKING:
+    from workbench.ui.plots.lines import VersionCurve
+
+_POLL_MS = 1500  # the command line writes here too
+_CHARTED = 100
+
+
+class HistoryPanel(widgets.Panel):
+    restore_requested = Signal(object)  # the Run
+
+    def __init__(self, store: Store, tasks: Tasks, history: History) -> None:
+        super().__init__("stale")
+        self._store, self._tasks, self._history = store, tasks, history
+        self._listed: tuple[str | None] | None = None  # the problem that the table holds, once it holds any
+        self._charted: object = None
+        self.loading = False
+        self.comparison: ComparisonDialog | None = None
+        self.scope = widgets.combo("Which runs", [("This problem", True), ("All problems", False)])
+        self.compare = widgets.tool_button("Compare", "Choose two runs, with Ctrl or Shift, to compare them", "compile")
+        self.restore = widgets.tool_button("Restore", "Open this version in a new tab", "stale")
+        self.export = widgets.tool_button("Export", "Save the list, or a report of one run", "save")
+        self.message = widgets.label(muted=True, wrap=True)
+        self.message.setContentsMargins(10, 2, 8, 6)
+        self.model = RunTable(self)
+        self.table = table = QTableView(showGrid=False, wordWrap=False)
+        table.setAccessibleName("Runs")
+        table.setTabKeyNavigation(False)
+        table.setModel(self.model)
+        table.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
+        table.verticalHeader().hide()
+        table.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 8)
+        table.horizontalHeader().setDefaultAlignment(Qt.AlignmentFlag.AlignLeft)
+        table.horizontalHeader().setHighlightSections(False)
+        table.horizontalHeader().setStretchLastSection(True)
+        menu = QMenu(self.export)
+        self.export_report = menu.addAction("Report of This Run (HTML)…", self._export_report)
+        self.export_json = menu.addAction("List as JSON…", lambda: self._export_list("json", exports.to_json))
+        self.export_csv = menu.addAction("List as CSV…", lambda: self._export_list("csv", exports.to_csv))
+        self.export.setMenu(menu)
+        self.export.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
+        top = widgets.row(self.scope, None, self.compare, self.restore, self.export)
+        self._layout = widgets.column(self.content, top, self.message, table)
+        self._layout.setStretch(2, 5)
+        self.show_content()
+        self._poller = QTimer(self, interval=_POLL_MS)
+        self._poller.timeout.connect(self.refresh)
+        self.scope.activated.connect(self.refresh)
+        self.compare.clicked.connect(lambda: self._with_runs(self._show_comparison))
+        for signal in (self.restore.clicked, table.activated):
+            signal.connect(lambda: self._with_runs(lambda runs: self.restore_requested.emit(runs[0])))
+        table.selectionModel().selectionChanged.connect(self._render)
+        store.watch(lambda state: (state.problem, state.job is None), self.refresh)
+        store.watch(lambda state: state.theme, self._retheme)
+
+    @cached_property
+    def figure(self) -> "VersionCurve":
+        from workbench.ui.plots.lines import VersionCurve
+
+        self._layout.insertWidget(2, figure := VersionCurve(), 4)
+        figure.chosen.connect(self.select)
+        return figure
+
+    @property
+    def has_figure(self) -> bool:
+        return bool(self._charted)
+
+    def stop(self) -> None:
+        self._poller.stop()
+
+    def select(self, number: int) -> None:
+        self.table.selectRow(next(row for row, entry in enumerate(self.model.entries) if entry.id == number))
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self._poller.start()
+        self.refresh()
+
+    def refresh(self, *_: object) -> None:
+        if self.loading or not self.isVisible():
+            return
+        wanted = self._wanted()
+        after = self.model.entries[0].id if wanted == self._listed and self.model.entries else 0
+
+        def arrived(entries: list[Entry]) -> None:
+            self.loading = False
+            if not after and (entries or wanted != self._listed):
+                self.model.replace(entries)
+            elif entries:
+                self.model.prepend(entries)
+            if entries or wanted != self._listed:
+                self._listed = wanted
+                self._say("" if self.model.entries else "Every run is kept here. There is none yet.")
+                self._fit_columns()
+                self._render()
+            if wanted != self._wanted():
+                self.refresh()
+
+        def failed(error: Exception) -> None:
+            self.loading, self._listed = False, None
+            self._say(error)
+
+        self.loading = True
+        self._tasks.call(lambda: self._history.entries(wanted[0], after), arrived, failed)
+
+    def _wanted(self) -> tuple[str | None]:
+        problem = self._store.state.problem
+        return (problem.name if problem and self.scope.currentData() else None,)
+
+    def _say(self, message: object) -> None:
+        self.message.setText(str(message))
+        self.message.setVisible(bool(str(message)))
+
+    def _fit_columns(self) -> None:
+        advance = self.fontMetrics().horizontalAdvance
+        for column, texts in enumerate(zip(*map(cells, self.model.entries[:40]), strict=True)):
+            title = self.model.headerData(column, Qt.Orientation.Horizontal)
+            self.table.setColumnWidth(
+                column, min(max(map(advance, (title, *texts))) + (38 if column == 1 else 16), 200)
+            )
+
+    def _selected(self) -> list[Entry]:
+        selection = self.table.selectionModel().selection()
+        spans = map(selection.at, range(selection.count()))
+        rows = sorted({row for span in spans for row in range(span.top(), span.bottom() + 1)})
+        return [self.model.entries[row] for row in rows]
+
+    def _retheme(self, state: State) -> None:
+        self.model.theme = state.theme
+        self._render()
+
+    def _render(self) -> None:
+        selected = self._selected()
+        self.compare.setEnabled(len(selected) == 2)
+        self.restore.setEnabled(len(selected) == 1)
+        self.export_report.setEnabled(len(selected) == 1)
+        self.export.setEnabled(bool(self.model.entries))
+        # Only times under the same conditions can be compared: those of the chosen run, or else of the newest.
+        anchor = next((entry for entry in (*selected, *self.model.entries) if entry.median_ms), None)
+        alike = (e for e in self.model.entries if anchor and e.median_ms and e.conditions == anchor.conditions)
+        charted = list(itertools.islice(alike, _CHARTED))[::-1]
+        if (charted and (charted, self.model.theme)) != (self._charted or []):
+            self._charted = charted and (charted, self.model.theme)
+            self.figure.setVisible(bool(charted))
+            if charted:
+                self.figure.draw(charted, self.model.theme)
+
+    def _with_runs(self, use: Callable[[list[Run]], None]) -> None:
+        if numbers := sorted(entry.id for entry in self._selected()[:2]):
+            self._tasks.call(lambda: [self._history.run(number) for number in numbers], use, self._say)
+
+    def _show_comparison(self, runs: list[Run]) -> None:
+        self.comparison = ComparisonDialog(self, runs[0], runs[1], self.model.theme)
+        self.comparison.show()
+
+    def _export_list(self, suffix: str, write: Callable[[list[Entry]], str]) -> None:
+        entries = self.model.entries
+        self._export(f"history.{suffix}", lambda: write(entries))
+
+    def _export_report(self) -> None:
+        number = self._selected()[0].id
+        self._export(f"run{number}.html", lambda: exports.to_html(self._history.run(number)))
+
+    def _export(self, suggested: str, text: Callable[[], str]) -> None:
+        if name := QFileDialog.getSaveFileName(self, "Export", suggested)[0]:
+            self._tasks.call(
+                lambda: documents.write(Path(name), text()), lambda _: self._say(f"Saved {name}"), self._say
+            )

@@ -1,0 +1,172 @@
+"""Where the time goes: the kernels' timelines, the roofline, and Nsight Compute's counters."""
+
+import shutil
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import QProcess, Signal
+from PySide6.QtGui import QColor
+from PySide6.QtWidgets import QButtonGroup, QPushButton, QStackedWidget, QTreeWidgetItem
+
+from workbench.core.performance import Span
+from workbench.core.result import Result
+from workbench.ui import widgets, wording
+from workbench.ui.panels.caption import Caption
+from workbench.ui.state import Outcome, State, Store
+
+if TYPE_CHECKING:
+    from workbench.ui.plots.canvas import Canvas
+    from workbench.ui.plots.lines import RooflineChart
+    from workbench.ui.plots.timeline_lanes import TimelineLanes
+
+TIMELINE, ROOFLINE, COUNTERS = range(3)
+_NAME_PIXELS = 190
+
+
+def _launch_cells(span: Span) -> tuple[str, ...]:
+    def extent(dimensions: tuple[int, ...]) -> str:
+        return "×".join(map(str, dimensions)).removesuffix("×1").removesuffix("×1")
+
+    return (
+        extent(span.grid),
+        extent(span.block),
+        "" if span.registers is None else str(span.registers),
+        "" if span.occupancy is None else f"{span.occupancy:.0%}",
+        "" if span.shared_bytes is None else wording.size(span.shared_bytes),
+    )
+
+
+class ProfilePanel(widgets.Panel):
+    run_requested = Signal(str)
+    counters_requested = Signal(str)  # the kernel's name
+    place_chosen = Signal(object, str, int, bool)  # the request that was run, file, line, and whether to take the focus
+
+    def __init__(self, store: Store) -> None:
+        super().__init__("profile")
+        self._store = store
+        self._outcome: Outcome | None = None
+        self._spans: list[tuple[str, Span]] = []
+        self.offer("Profile", lambda: self.run_requested.emit("profile"))
+        self.caption = Caption()
+        self.table = widgets.Table("Kernel", "Time", "Grid", "Block", "Regs", "Occupancy", "Shared", "Model")
+        self.counter_table = widgets.Table("Counter", "Value", "Section")
+        self.read_counters = QPushButton("Read Counters")
+        self.read_counters.setToolTip("Profile the chosen kernel with Nsight Compute")
+        self.report = widgets.field("The saved report")
+        self.report.setReadOnly(True)
+        self._open_report = QPushButton("Open in Nsight Compute")
+        self.roofline_page, self.counters_page = widgets.Panel("chart"), widgets.Panel("list")
+        timeline_page = widgets.page()
+        self._timeline_layout = widgets.column(timeline_page, self.table)
+        self._timeline_layout.setStretch(0, 3)
+        self._ceilings = widgets.label(muted=True, wrap=True)
+        self._roofline_layout = widgets.column(self.roofline_page.content, widgets.row(self._ceilings))
+        widgets.column(self.counters_page.content, self.counter_table, widgets.row(self.report, self._open_report))
+        self.pages, self.switches = QStackedWidget(), QButtonGroup(self)
+        pages = {"Timeline": timeline_page, "Roofline": self.roofline_page, "Counters": self.counters_page}
+        for title, page in pages.items():
+            self.switches.addButton(widgets.tool_button(title, title, checkable=True), self.pages.addWidget(page))
+        self.switches.button(TIMELINE).setChecked(True)
+        self.switches.idClicked.connect(self.pages.setCurrentIndex)
+        top = widgets.row(*self.switches.buttons(), None, self.read_counters)
+        widgets.column(self.content, self.caption, top, self.pages).setStretch(2, 1)
+        self.table.currentItemChanged.connect(self._enable)
+        self.table.itemClicked.connect(self._choose)
+        self.table.itemActivated.connect(self._choose)
+        self.read_counters.clicked.connect(lambda: self.counters_requested.emit(self._chosen()[1].name))
+        self._open_report.clicked.connect(lambda: QProcess.startDetached("ncu-ui", [self.report.text()]))
+        store.watch(lambda state: state.shown(state.dossier.profile), self._render)
+        store.watch(lambda state: state.job is None, lambda _: self._enable())
+
+    @cached_property
+    def lanes(self) -> "TimelineLanes":
+        from workbench.ui.plots.timeline_lanes import TimelineLanes
+
+        self._timeline_layout.insertWidget(0, lanes := TimelineLanes(), 2)
+        lanes.chosen.connect(lambda number: self._choose(self.table.rows()[number]))
+        return lanes
+
+    @cached_property
+    def roofline(self) -> "RooflineChart":
+        from workbench.ui.plots.lines import RooflineChart
+
+        self._roofline_layout.insertWidget(0, chart := RooflineChart(), 1)
+        return chart
+
+    @property
+    def figure(self) -> "Canvas":
+        return self.roofline if self.pages.currentIndex() == ROOFLINE else self.lanes
+
+    def _chosen(self) -> tuple[str, Span]:
+        return self._spans[max(self.table.currentIndex().row(), 0)]
+
+    def _enable(self) -> None:
+        model, span = self._chosen() if self.table.topLevelItemCount() else ("", None)
+        self.read_counters.setEnabled(
+            self._store.state.job is None and model == "candidate" and bool(span and span.grid)
+        )
+
+    def _choose(self, item: QTreeWidgetItem) -> None:
+        self.table.setCurrentItem(item)
+        self.lanes.select(self.table.currentIndex().row())
+        _, span = self._chosen()
+        if self._outcome and span.file and span.line:
+            self.place_chosen.emit(self._outcome.request, span.file, span.line, False)
+
+    def _render(self, state: State) -> None:
+        outcome, previous = state.dossier.profile, self._outcome
+        self._outcome = outcome
+        self.table.clear()
+        if outcome is None:
+            self.show_hint("Profile (Shift+F6) shows each kernel's time, and how far the hardware's limits are.")
+            return
+        result = outcome.result
+        wrong = result.status == "incorrect"
+        text = "Wrong result: these times do not count. " * wrong + (wording.floor(result) or result.summary)
+        self.caption.say(state, outcome, text, "bad" if wrong else "muted")
+        self._spans = [(timeline.name, span) for timeline in result.timelines for span in timeline.spans]
+        for model, span in self._spans:
+            row = self.table.add(span.name, wording.duration(span.duration_ms), *_launch_cells(span), model)
+            row.setForeground(0, QColor(state.theme.accent if model == "candidate" else state.theme.muted))
+        for number in range(2, 7):  # a CPU has no launches
+            self.table.setColumnHidden(number, not any(span.grid for _, span in self._spans))
+        for number in range(self.table.columnCount()):
+            self.table.resizeColumnToContents(number)
+        self.table.setColumnWidth(0, max(min(self.table.columnWidth(0), self.width() - 430), _NAME_PIXELS))
+        self.lanes.draw(result.timelines, state.theme)
+        self._render_roofline(state, result)
+        self._render_counters(result)
+        if outcome is not previous and outcome.request.counters_for:
+            self.switches.button(COUNTERS).click()
+        self._enable()
+        self.show_content()
+
+    def _render_roofline(self, state: State, result: Result) -> None:
+        if (roofline := result.roofline) is None or not result.timings:
+            self.roofline_page.show_hint("This run has no roofline.")
+            return
+        facts = (
+            f"The problem needs {roofline.flops / 1e9:.3g} GFLOP and moves {wording.size(roofline.moved_bytes)}. "
+            f"Measured here: {roofline.peak_flops_per_s / 1e12:.3g} TFLOP/s and {roofline.peak_bytes_per_s / 1e9:,.0f} GB/s."
+        )
+        if not (roofline.flops and roofline.moved_bytes):
+            self.roofline_page.show_hint(f"With no matmul or convolution, only memory sets the floor. {facts}")
+            return
+        self._ceilings.setText(facts)
+        self.roofline.draw(roofline, result.timings, result.status == "incorrect", state.theme)
+        self.roofline_page.show_content()
+
+    def _render_counters(self, result: Result) -> None:
+        self.counter_table.clear()
+        if result.counters is None:
+            causes = (finding.message for finding in result.findings if finding.code == "counters_unavailable")
+            usual = "Choose one of the candidate's GPU kernels in the timeline, then Read Counters."
+            self.counters_page.show_hint(next(causes, usual))
+            return
+        self.counter_table.setHeaderLabels([f"Counter of {result.counters.kernel[:40]}", "Value", "Section"])
+        for counter in result.counters.counters:
+            self.counter_table.add(counter.name, f"{counter.value} {counter.unit}".strip(), counter.section)
+        self.counter_table.fit_columns()
+        self.report.setText(result.counters.report_path or "")
+        self._open_report.setVisible(bool(result.counters.report_path and shutil.which("ncu-ui")))
+        self.counters_page.show_content()
