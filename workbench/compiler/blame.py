@@ -21,8 +21,8 @@ _NVCC_UNKNOWN_NAME = re.compile(
 )
 # What nvcc's front end refuses just as g++ does.
 _GCC_PLAIN = re.compile(
-    r"expected (?:'[;,)}\]]'|initializer|declaration)|no matching function|no match for|cannot convert|could not convert"
-    r"|call of overloaded"
+    r"expected (?:'[;,)}\]]'|initializer|declaration)|no matching function|no match for|cannot convert"
+    r"|could not convert|call of overloaded"
     r"|invalid (?:conversion|initialization|operands|types)|too (?:few|many) arguments|.* has no member named"
     r"|redeclaration|redefinition|conflicting declaration|stray|missing terminating|assignment of read-only"
     r"|request for member|conversion from .* requested|.*: No such file or directory|#error|unterminated|#\w+ without"

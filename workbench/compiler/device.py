@@ -1,6 +1,7 @@
 """Compiles the device half of a CUDA source to machine code, with nvcc and without torch's headers."""
 
 import contextlib
+import os
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,8 +13,9 @@ import msgspec
 from workbench.compiler import blame, flags, header_roles, launches, names, symbols, toolchain
 from workbench.compiler.errors import Rejected, Unsplittable
 from workbench.compiler.flatten import Edit
+from workbench.compiler.job import own_version
 from workbench.compiler.symbols import Symbol
-from workbench.compiler.tools import Outcome
+from workbench.compiler.tools import Outcome, Tools
 from workbench.compiler.unit import Keys, Unit
 from workbench.core.events import Stage
 
@@ -66,6 +68,17 @@ def _include_edits(unit: Unit, words: set[str]) -> list[Edit]:
     return [Edit(first.start, first.end, text), *dropped]
 
 
+def _run_host_pass(tools: Tools, command: list[str], folder: Path) -> Outcome:
+    """nvcc has no option to stop after its host front end, so its first steps are run as it lists them."""
+    plan = tools.run([*command, "-dryrun", "-c"], folder)
+    steps = re.findall(r"^#\$ (?!\w+=)(.*)", plan.log, re.MULTILINE)
+    last = next((number for number, step in enumerate(steps) if "cudafe++" in step), None)
+    if last is None:
+        return tools.run([*command, "-c"], folder)
+    path = os.pathsep.join([str(toolchain.cuda_home() / "bin"), os.environ.get("PATH", os.defpath)])
+    return tools.run(["sh", "-c", " && ".join(steps[: last + 1])], folder, environment={"PATH": path})
+
+
 def _run_nvcc(unit: Unit, text: str, options: list[str]) -> tuple[Path, Outcome]:
     job = unit.job
     folder = job.lease.scratch()
@@ -74,11 +87,11 @@ def _run_nvcc(unit: Unit, text: str, options: list[str]) -> tuple[Path, Outcome]
     command = [str(toolchain.cuda_home() / "bin" / "nvcc"), *flags.user_includes(job.recipe), *flags.system_flags(True)]
     command += [*job.recipe.rooted(options), *flags.nvcc_spare_includes(), _SOURCE]
     with ThreadPoolExecutor(1) as pool:
-        # nvcc also reads device code with __CUDA_ARCH__ undefined, and it must be valid that way too.
-        reads_twice = any(word.startswith("__CUDA_ARCH") for word in unit.flat.tested_words | unit.words)
-        host_pass = pool.submit(job.tools.run, [*command, "-cuda", "-o", "host.ii"], folder) if reads_twice else None
+        # Only nvcc's host pass reads templates that nothing instantiates, and code with __CUDA_ARCH__ undefined.
+        reads_twice = re.search(r"\btemplate\b|__CUDA_ARCH", text)
+        host_pass = pool.submit(_run_host_pass, job.tools, command, folder) if reads_twice else None
         outcome = job.tools.run([*command, "-fatbin", "--keep", "-Xptxas", "-v", "-o", "out.fatbin"], folder)
-        if outcome.ok and host_pass and not host_pass.result().ok:
+        if host_pass and not host_pass.result().ok:
             outcome = host_pass.result()
     return folder, Outcome(outcome.ok, job.tidy(outcome.log).replace(_SOURCE, unit.flat.source.name))
 
@@ -92,10 +105,10 @@ def compile_device(unit: Unit, host_symbols: Sequence[Symbol]) -> DeviceCode:
     options = [f"-DTORCH_EXTENSION_NAME={job.module_name}", *flags.device(job.recipe, job.architectures)]
     options += ["-lineinfo"] * job.line_info
     has_lines = any(re.fullmatch(r"--?(lineinfo|G|generate-line-info|device-debug)", option) for option in options)
-    keys = Keys(text, has_lines, "device", options, job.search_path(), toolchain.identity(True))
+    keys = Keys(text, has_lines, "device", options, job.search_path(), toolchain.identity(True), own_version())
 
     def is_missing(word: str) -> bool:
-        if word.rpartition("::")[2] in left_out or header_roles.is_host_only([word]) or word.startswith(("C10_", "cu")):
+        if word.rpartition("::")[2] in left_out or header_roles.is_host_only([word]) or re.match("C10_|cu[A-Z]", word):
             return True
         return any(word in known.macros or unit.spellings(word) & known.declared for known in unit.stock_names())
 

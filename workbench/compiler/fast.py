@@ -42,7 +42,7 @@ def _kind(hosts: Sequence[HostCode], devices: Sequence[DeviceCode]) -> BuildKind
 
 
 def _reject_refused_standard(job: Job, units: Sequence[Unit]) -> None:
-    """torch's headers stop with #error under too old a -std. The preprocessor finds that long before a compiler would."""
+    """torch's headers stop with #error under too old a -std. The preprocessor says so long before a compiler would."""
     for unit in units:
         own = flags.host(job.recipe, unit.split is not None)
         if unit.torch_include and own.variant[0] != flags.default_host().variant[0]:
@@ -53,7 +53,7 @@ def _reject_refused_standard(job: Job, units: Sequence[Unit]) -> None:
             (folder / "probe.cpp").write_text(
                 "".join(f'# {at[1]} "{at[0]}"\n{text}\n' for at, text in places), "latin-1"
             )
-            command = [toolchain.cxx(), own.variant[0], *flags.system_flags(False), "-M", "probe.cpp", "-o", "out"]
+            command = [str(toolchain.cxx()), own.variant[0], *flags.system_flags(False), "-M", "probe.cpp", "-o", "out"]
             outcome = job.tools.run(command, folder)
             if not outcome.ok and "#error" in outcome.log:
                 raise Rejected(outcome.log)
@@ -92,8 +92,12 @@ class FastBuild:
             for at, code in zip(cuda, devices, strict=True)
         ]
         library, linked, link_log = link.link(job, objects, images)
+        for unit, code in zip(self._units, host_codes, strict=True):
+            link_log = link_log.replace(str(code.object), f"{unit.flat.source.name}.o")
         log = "".join([*(code.log for code in host_codes), device_log, link_log])
-        if not linked and (not images or "cannot find -l" in link_log):
+        # nvcc makes the host's copy of a device variable static, so two files may define one of the same name.
+        may_clash = any(unit.split and unit.split.device_variables for unit in self._units) and len(images) > 1
+        if not linked and (not images or (re.search("cannot find -l|multiple definition", link_log) and not may_clash)):
             raise Rejected(log)
         if not linked:
             raise Unsplittable("the two halves do not link")

@@ -48,7 +48,7 @@ class HostFlags(NamedTuple):
 
     @property
     def optimises(self) -> bool:
-        levels = [flag for flag in self.others if flag.startswith("-O")]
+        levels = [flag for flag in (*self.others, *self.variant) if flag.startswith("-O")]
         return bool(levels) and levels[-1] != "-O0"
 
 
@@ -136,6 +136,8 @@ def _for_gxx(flags: Sequence[str]) -> HostFlags:
     # Debugging information changes no result, and would double the precompiled header.
     rest = [flag for flag in joined if not flag.startswith(("-std=", "-g"))]
     variant = [flag for flag in rest if not _ANY_HEADER.fullmatch(flag)]
+    if any(flag.startswith("-O") for flag in variant):  # the last level wins, so they stay together
+        variant = [flag for flag in rest if flag in variant or flag.startswith("-O")]
     return HostFlags((standards[-1], *variant), tuple(flag for flag in rest if flag not in variant))
 
 

@@ -23,7 +23,7 @@ _DEVICE_HEADERS = {
     r"cooperative_groups(/.*|\.h)": r"cooperative_groups",
     r"mma\.h": r"nvcuda|wmma",
     r"cuda_(pipeline|awbarrier)\w*\.h": r"nvcuda|__mbarrier\w+",
-    r"cuda/(barrier|pipeline|ptx|atomic|annotated_ptr)": r"cuda::(barrier|pipeline\w*|ptx|atomic\w*|device|thread_scope\w*)",
+    r"cuda/(barrier|pipeline|ptx|atomic|annotated_ptr)": r"cuda::(barrier|pipeline\w*|ptx|atomic\w*|device)",
     r"(ATen|THC)/.*\.cuh": r"(?!)",
     r"(device_\w+|sm_\d+_\w+)\.h": r"(?!)",
 }
@@ -41,7 +41,7 @@ _TORCH_ON_DEVICE = {
 }
 _STD_ON_DEVICE = {
     r"numeric_limits": "limits",
-    r"is_\w+|enable_if\w*|conditional\w*|\w+_constant|(true|false)_type|remove_\w+|decay\w*|make_(un)?signed\w*": "type_traits",
+    r"is_\w+|enable_if\w*|conditional\w*|\w+_constant|(true|false)_type|remove_\w+|decay\w*": "type_traits",
     r"move|forward|swap|pair|make_pair|declval|\w*(index|integer)_sequence\w*": "utility",
     r"min|max|clamp": "algorithm",
     r"u?int\w+_t|size_t|ptrdiff_t|f?abs|sqrt|exp|log|pow|tanh|fmax|fmin|floor|ceil|isnan|isinf|erf": "cmath",

@@ -1,15 +1,16 @@
 """What is compiled once for a toolchain: precompiled headers, and the bindings that every plain extension shares."""
 
 import contextlib
+import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal
 
-from workbench.compiler import cache, flags, link, names, toolchain
+from workbench.compiler import blame, cache, flags, link, names, toolchain
 from workbench.compiler.errors import ToolMissing, Unsplittable
 from workbench.compiler.job import NATIVE_DIR, Context, own_version
-from workbench.compiler.tools import Tools
+from workbench.compiler.tools import Outcome, Tools
 from workbench.core.events import Log, OnEvent, Stage
 
 Tier = Literal["light", "full"]
@@ -17,16 +18,25 @@ Tier = Literal["light", "full"]
 PRELUDE = "workbench_prelude.h"
 UNUSABLE = "workbench_precompiled_header_is_unusable"
 _HEADERS: dict[Tier, str] = {"light": "torch/types.h", "full": "torch/extension.h"}
+# Ubuntu fortifies only when optimising, which would make a header useless to the other levels.
+_SHARED_FLAGS = ("-fPIC", flags.NO_UNIQUE_SYMBOLS, "-U_FORTIFY_SOURCE")
+_AS_IF_OPTIMISING = ("-D__OPTIMIZE__", "-U__NO_INLINE__", "-DWORKBENCH_NOT_OPTIMISING")
+OPENING = f"""#include <{PRELUDE}>
+#ifdef WORKBENCH_NOT_OPTIMISING
+#undef __OPTIMIZE__
+#define __NO_INLINE__ 1
+#endif
+"""
 
 
 def precompiled(tier: Tier, variant: Sequence[str], context: Context) -> Path:
-    """A folder in which `PRELUDE` is precompiled. It is made at -O2; see `host.py` for the other levels."""
+    """A folder in which `PRELUDE` is precompiled, at -O2 unless `variant` says otherwise."""
     plugin = NATIVE_DIR / "instantiate_plugin.cpp"
 
     def make(folder: Path) -> dict[str, Path | bytes]:
         context.on_event(Stage(f"Precompiling {_HEADERS[tier]} (once only, about a minute)"))
         (folder / "source.h").write_text(f"#include <{_HEADERS[tier]}>\nextern int workbench_end_of_header;\n")
-        command = [str(toolchain.cxx()), "-O2", "-fPIC", flags.NO_UNIQUE_SYMBOLS, *variant, *flags.system_flags(False)]
+        command = [str(toolchain.cxx()), *_SHARED_FLAGS, "-O2", *variant, *flags.system_flags(False)]
         command += ["-w", "-Wfatal-errors", "-x", "c++-header", "source.h", "-o", "out"]
         context.tools.run([toolchain.cxx(), "-shared", "-fPIC", plugin, "-o", "plugin.so"], folder)
         outcome = context.tools.run([*command, "-fplugin=./plugin.so"], folder)
@@ -41,17 +51,49 @@ def precompiled(tier: Tier, variant: Sequence[str], context: Context) -> Path:
     return context.lease.obtain(key, make, context.tools.stopped)
 
 
+def compile_with(tier: Tier, own: flags.HostFlags, rest: Sequence[str], folder: Path, context: Context) -> Outcome:
+    """Run g++ on a unit that starts with `OPENING`.
+
+    One header serves nearly all flags, once the settings that g++ compares are made to agree. Where they cannot be,
+    these flags get a header of their own.
+    """
+    variant = list(own.variant)
+    agreed = [] if own.optimises else list(_AS_IF_OPTIMISING)
+    while True:
+        header = precompiled(tier, variant, context)
+        context.on_event(Stage("Compiling host code"))
+        command = [str(toolchain.cxx()), *_SHARED_FLAGS, *own.others, *variant, *agreed, "-Winvalid-pch", f"-I{header}"]
+        outcome = context.tools.run([*command, *rest], folder)
+        if UNUSABLE not in outcome.log:
+            return outcome
+        setting = re.search(r"differing settings of '(-m[\w-]+)'", outcome.log)
+        macro = re.search(r"not used because `(\w+)'", outcome.log)
+        defining = [flag for flag in own.others if macro and flag[2:].partition("=")[0] == macro[1]]
+        exact = ["-O0", *own.variant, *(flag for flag in own.others if flag.startswith(("-O", "-f")))]
+        if setting and setting[1] not in agreed and "-funroll-loops" not in own.others:
+            agreed.append(setting[1])
+        elif defining and defining[0] not in variant:
+            variant += defining
+        elif variant[0] != "-O0":
+            variant, agreed = exact + variant[len(own.variant) :], []
+        else:
+            raise Unsplittable(
+                f"g++ cannot use a precompiled header: {outcome.log.partition('.gch: ')[2].partition(' [')[0]}"
+            )
+
+
 def bindings(context: Context) -> Path:
     """The object file of native/bindings.cpp."""
 
     def make(folder: Path) -> dict[str, Path | bytes]:
-        variant = flags.default_host().variant
-        header = precompiled("light", variant, context)
+        own = flags.default_host()._replace(others=("-O1", "-fvisibility=hidden"))
+        rest = ["-include", PRELUDE, *flags.system_flags(False), "-idirafter", str(NATIVE_DIR), "-c", "-o", "out.o"]
+        quiet = Context(context.lease, lambda event: None, context.tools)
+        precompiled("light", own.variant, context)
         context.on_event(Stage("Compiling the Python bindings (once only)"))
-        command = [str(toolchain.cxx()), "-O1", "-fPIC", "-fvisibility=hidden", flags.NO_UNIQUE_SYMBOLS, *variant]
-        command += [f"-I{header}", "-include", PRELUDE, *flags.system_flags(False), "-idirafter", str(NATIVE_DIR)]
-        if not context.tools.run([*command, "-c", NATIVE_DIR / "bindings.cpp", "-o", "out.o"], folder).ok:
-            raise Unsplittable("the shared bindings do not compile with this torch")
+        outcome = compile_with("light", own, [*rest, str(NATIVE_DIR / "bindings.cpp")], folder, quiet)
+        if not outcome.ok:
+            raise Unsplittable(f"the shared bindings do not compile with this torch ({blame.first_error(outcome.log)})")
         return {"bindings.o": folder / "out.o"}
 
     key = cache.key("bindings", toolchain.identity(False), own_version("*bindings.*"))

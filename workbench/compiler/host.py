@@ -21,16 +21,14 @@ from workbench.compiler.unit import Keys, Unit
 from workbench.core.events import Stage
 
 _SOURCE = "workbench_host.cpp"
-# g++ accepts the header, made at -O2, for an unoptimised unit if the macros that tell the levels apart agree.
-_AS_IF_OPTIMISING = ["-D__OPTIMIZE__", "-U__NO_INLINE__"]
-_NOT_OPTIMISING = "#undef __OPTIMIZE__\n#define __NO_INLINE__ 1\n"
 _NVCC_VERSION = {
     "__CUDACC_VER_MAJOR__": "(CUDART_VERSION / 1000)",
     "__CUDACC_VER_MINOR__": "(CUDART_VERSION % 1000 / 10)",
 }
-_RESTRICT_TRAITS = """namespace at {
+_RESTRICT_TRAITS = """namespace torch::headeronly {
 template <class T> struct RestrictPtrTraits { using PtrType = T* __restrict__; };
 }
+namespace at { using torch::headeronly::RestrictPtrTraits; }
 """
 
 
@@ -48,6 +46,7 @@ class Host:
         self._unit, self._job = unit, unit.job
         self._flags = flags.host(unit.job.recipe, unit.split is not None)
         self._dropped_headers = False
+        self._dropped_macros: set[str] = set()
         edits, self._words = self._cuda_edits() if unit.split else ([], unit.words)
         self._text = unit.flat.edited(edits)
         shared = (self._flags, self._job.module_name, self._job.search_path(), self._job.recipe.cuda, self.table)
@@ -67,12 +66,27 @@ class Host:
         for directive in unit.flat.directives:
             asks = [token for token in directive.tokens if token.text in ("__CUDACC__", "__NVCC__")]
             edits += [Edit(token.start, token.end, "__GNUC__") for token in asks if directive.keyword != "define"]
-        if line := unit.torch_include:
-            text = unit.flat.text[line.start : line.end] + "\n"
+        if first := unit.torch_include:
+            text = unit.flat.text[first.start : first.end] + "\n"
             if header_roles.uses_half(words):
                 text += "".join(f"#include <{header}>\n" for header in header_roles.HALF_HEADERS)
-            edits.append(Edit(line.start, line.end, text + _RESTRICT_TRAITS * ("RestrictPtrTraits" in words)))
-        return edits, words
+            edits.append(Edit(first.start, first.end, text + _RESTRICT_TRAITS * ("RestrictPtrTraits" in words)))
+        return edits + self._unused_macro_edits(words), words
+
+    def _unused_macro_edits(self, words: set[str]) -> list[Edit]:
+        """Leave out the macros that only device code uses, so that tuning one does not compile the host again."""
+        unit = self._unit
+        assert unit.split
+        macros = unit.split.outline.macros
+        used = words | unit.split.outline.expand(unit.flat.tested_words)
+        if any(token.text == "##" for macro in macros if macro.name in used for token in macro.body):
+            return []
+        last_include = max((line.start for _, line in unit.flat.includes), default=0)
+        unused = [macro for macro in macros if macro.name not in used and macro.directive.start > last_include]
+        known = unit.stock_names() if unused else []
+        unused = [macro for macro in unused if not any(macro.name in one.macros for one in known)]
+        self._dropped_macros = {macro.name for macro in unused}
+        return [Edit(macro.directive.start, macro.directive.end) for macro in unused]
 
     def find(self) -> HostCode | None:
         entry = self._keys.find(self._job.lease)
@@ -100,20 +114,18 @@ class Host:
                 raise Unsplittable(f"the macro {name} is defined before torch's headers, which use that word")
         if flat.tokens and flat.tokens[0].start < unit.torch_include.start:
             return None
-        if any(
-            header in ("torch/torch.h", "torch/all.h") or header_roles.needs_pybind(header)
-            for header, _ in flat.includes
-        ):
-            return "full" if unit.extension_include and not any(h == "torch/all.h" for h, _ in flat.includes) else None
-        if unit.extension_include is None:
+        included = {header for header, _ in flat.includes}
+        if "torch/torch.h" in included or any(map(header_roles.needs_pybind, included)):
+            return "full" if included & {"torch/torch.h", "torch/extension.h"} else None
+        if "torch/extension.h" not in included:
             return "light"
-        declared, constants = self._beyond_light()
-        qualified = {names.canonical(word) for word in self._words if word.startswith(("torch::", "at::", "c10::"))}
-        needs_more = qualified & declared - {"torch::cuda"} or (self._words - unit.own_macros) & constants
-        return "full" if needs_more or self._words & {"py", "pybind11"} else "light"
+        # Other needs show as a failure of the light tier. A macro would not: it may just change what the code means.
+        macros = (self._words - unit.own_macros) & self._beyond_light()[1]
+        uses_pybind = any(word.startswith(("py::", "pybind11::")) for word in self._words)
+        return "full" if macros or uses_pybind or "torch::nn" in self._words else "light"
 
     def _prologue(self, tier: Tier | None) -> str:
-        text = f"#include <{headers.PRELUDE}>\n" + _NOT_OPTIMISING * self._pretends_to_optimise() if tier else ""
+        text = headers.OPENING if tier else ""
         text += f"#define TORCH_EXTENSION_NAME {self._job.module_name}\n"
         if self._unit.split:
             text += "#include <workbench_cuda.h>\n"
@@ -121,35 +133,25 @@ class Host:
             text += "".join(f"#define {name} {value}\n" for name, value in _NVCC_VERSION.items() if name in asked)
         return text
 
-    def _pretends_to_optimise(self) -> bool:
-        return not self._flags.optimises and not any(flag.startswith("-O") for flag in self._flags.variant)
-
     def _run_gxx(self, tier: Tier | None, folder: Path) -> Outcome:
         job, unit = self._job, self._unit
         (folder / _SOURCE).write_bytes((self._prologue(tier) + self._text + "\n" + unit.probes(())).encode("latin-1"))
-        command = [str(toolchain.cxx()), "-fPIC", flags.NO_UNIQUE_SYMBOLS, "-Winvalid-pch"]
-        command += [f"-I{NATIVE_DIR}"] if tier == "light" else ["-idirafter", str(NATIVE_DIR)]
-        command += [*flags.user_includes(job.recipe), *flags.system_flags(job.recipe.cuda)]
-        command += [*job.recipe.rooted(self._flags.others), *(flags.spare_includes() if job.recipe.cuda else ())]
+        rest = [f"-I{NATIVE_DIR}"] if tier == "light" else ["-idirafter", str(NATIVE_DIR)]
+        rest += [*flags.user_includes(job.recipe), *flags.system_flags(job.recipe.cuda), _SOURCE]
+        rest += flags.spare_includes() if job.recipe.cuda else []
         if unit.split:
-            command += ["-isystem", str(toolchain.cuda_home() / "include" / "cccl"), "-S", "-o", "host.s"]
-            command += ["-Wno-unknown-pragmas", "-Wno-unused", "-Wno-attributes", "-Wno-psabi"]
+            rest += ["-isystem", str(toolchain.cuda_home() / "include" / "cccl"), "-S", "-o", "host.s"]
+            rest += ["-Wno-unknown-pragmas", "-Wno-unused", "-Wno-attributes", "-Wno-psabi"]
         else:
-            command += ["-c", "-o", "host.o"]
-        variant = list(self._flags.variant)
-        while True:
-            prelude = [f"-I{headers.precompiled(tier, variant, job)}"] if tier else []
-            prelude += _AS_IF_OPTIMISING if tier and self._pretends_to_optimise() else []
+            rest += ["-c", "-o", "host.o"]
+        own = self._flags._replace(others=tuple(job.recipe.rooted(self._flags.others)))
+        if tier:
+            outcome = headers.compile_with(tier, own, rest, folder, job)
+        else:
             job.on_event(Stage("Compiling host code"))
-            outcome = job.tools.run([*command, *variant, *prelude, _SOURCE], folder)
-            if headers.UNUSABLE not in outcome.log:
-                return Outcome(outcome.ok, job.tidy(outcome.log).replace(_SOURCE, unit.flat.source.name))
-            # A macro that torch's headers use needs a header of its own.
-            culprit = re.search(r"not used because `(\w+)'", outcome.log)
-            added = [flag for flag in self._flags.others if culprit and flag[2:].partition("=")[0] == culprit[1]]
-            if not added or added[0] in variant:
-                raise Unsplittable("g++ cannot use a precompiled header with these flags")
-            variant += added
+            command = [str(toolchain.cxx()), "-fPIC", flags.NO_UNIQUE_SYMBOLS, *own.others, *own.variant]
+            outcome = job.tools.run([*command, *rest], folder)
+        return Outcome(outcome.ok, job.tidy(outcome.log).replace(_SOURCE, unit.flat.source.name))
 
     def _is_genuine(self, tier: Tier | None, log: str) -> bool:
         unit = self._unit
@@ -157,7 +159,7 @@ class Host:
             return "internal compiler error" not in log  # these are the stock build's own headers and compiler
 
         def is_missing(word: str) -> bool:
-            if unit.split and (word.startswith("__") or word in unit.split.left_out_of_host()):
+            if unit.split and (word.startswith("__") or word in unit.split.left_out_of_host() | self._dropped_macros):
                 return True
             if self._dropped_headers and ("::" in word or not word.islower() or "using namespace" in unit.flat.text):
                 return True
@@ -169,13 +171,13 @@ class Host:
         return blame.host_error_is_genuine(log, unit.file_names, is_missing, unit.split is not None)
 
     def _may_need_full(self, log: str) -> bool:
-        if self._unit.extension_include is None:
+        unit = self._unit
+        if not any(header == "torch/extension.h" for header, _ in unit.flat.includes):
             return False
         declared, _ = self._beyond_light()
-        spellings = {
-            spelling for word in re.findall(r"\w+", blame.first_error(log)) for spelling in self._unit.spellings(word)
-        }
-        return not self._unit.split or "workbench_bindings" in log or bool(spellings & declared)
+        said = re.findall(r"\w+", blame.first_error(log))
+        named = {spelling for word in said for spelling in (f"torch::{word}", *unit.spellings(word))}
+        return not unit.split or "workbench_bindings" in log or bool(named & declared)
 
     def compile(self) -> HostCode:
         job, unit = self._job, self._unit

@@ -12,7 +12,7 @@ from workbench.core.events import OnEvent
 from workbench.core.result import BuildKind
 
 NATIVE_DIR = Path(__file__).with_name("native")
-_FORMAT = 1  # raise it when the same sources should no longer give the library that is in users' caches
+_FORMAT = 2  # raise it when the same sources should no longer give the library that is in users' caches
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,4 +72,5 @@ class Job(Context):
 @functools.cache
 def own_version(pattern: str = "*") -> str:
     """Stands for the code that a fast build adds to the user's: the files in native/ that match."""
-    return cache.key([path.read_bytes() for path in sorted(NATIVE_DIR.rglob(pattern)) if path.is_file()], _FORMAT)
+    files = [path.read_bytes() for path in sorted(NATIVE_DIR.rglob(pattern)) if path.is_file()]
+    return cache.key(files, _FORMAT if pattern == "*" else 1)

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 _COMMENT = r"//(?:\\\r?\n|[^\n])*|/\*(?s:.*?)\*/"
-_STRING = r"""(?:u8|[uUL])?(?:R"(?P<fence>[^\s()\\]{0,16})\((?s:.*?)\)(?P=fence)"|"(?:\\\r?\n|\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])+')"""
+_RAW_STRING = r'R"(?P<fence>[^\s()\\]{0,16})\((?s:.*?)\)(?P=fence)"'
+_STRING = rf"""(?:u8|[uUL])?(?:{_RAW_STRING}|"(?:\\\r?\n|\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])+')"""
 _NUMBER = r"\.?\d(?:[eEpP][+-]|'\w|[\w.])*"
 _DIRECTIVE = rf"""^[ \t]*(?:/\*.*?\*/[ \t]*)?\#(?:\\[ \t]*\r?\n|{_COMMENT}|"(?:\\.|[^"\\\n])*"|'"'|[^\n])*"""
 _CODE = re.compile(rf"(?P<skip>{_COMMENT}|\\[ \t]*\r?\n)|{_STRING}|{_NUMBER}|[\w$\x80-\xff]+|::|->|\#\#|\S", re.ASCII)

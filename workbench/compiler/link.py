@@ -66,7 +66,7 @@ def link(job: Job, objects: Sequence[Path], images: Sequence[Image]) -> tuple[Pa
         (folder / "images.s").write_text(_images_assembly(images))
         inputs += [Path("images.s"), support / "registration.o"]
     needed = [name for name in _TORCH_LIBRARIES if job.recipe.cuda or "cuda" not in name]
-    command = [toolchain.cxx(), "-shared", *inputs, f"-L{support}", *job.recipe.rooted(job.recipe.ldflags)]
+    command = [*map(str, (toolchain.cxx(), *inputs)), "-shared", f"-L{support}", *job.recipe.rooted(job.recipe.ldflags)]
     command += [*libraries.link_flags(job.recipe, folder, job.tools), f"-L{toolchain.torch_dir() / 'lib'}"]
     command += ["-Wl,--no-as-needed", *(f"-l{name}" for name in needed), *["-lcudart"] * job.recipe.cuda]
     outcome = job.tools.run([*command, "-o", "library.so"], folder)

@@ -1,6 +1,5 @@
 """Reads the kernels' machine code out of a built library, so that two builds can be compared without NVIDIA's tools."""
 
-import re
 import struct
 from collections.abc import Iterator
 from pathlib import Path
@@ -31,13 +30,15 @@ def _cubins(fatbins: bytes) -> Iterator[tuple[int, bytes]]:
             entry += entry_size + length
 
 
+def in_cubin(cubin: bytes) -> dict[str, bytes]:
+    """The SASS of each kernel, as encoded, by its C++ name."""
+    if not cubin.startswith(b"\x7fELF"):
+        raise ValueError("The machine code is compressed. Build it with --no-compress.")
+    sections = _sections(cubin).items()
+    return {symbols.readable(name[6:]): code for name, code in sections if name.startswith(".text.")}
+
+
 def kernels(library: Path) -> dict[str, bytes]:
-    """The SASS of each kernel, as encoded, by its architecture and C++ name."""
-    found = {}
-    for arch, cubin in _cubins(_sections(library.read_bytes()).get(".nv_fatbin", b"")):
-        if not cubin.startswith(b"\x7fELF"):
-            raise ValueError(f"The machine code in {library} is compressed. Build it with --no-compress.")
-        for name, code in _sections(cubin).items():
-            if kernel := re.fullmatch(r"\.text\.(.+)", name):
-                found[f"sm_{arch} {symbols.readable(kernel[1])}"] = code
-    return found
+    """The same for a library or an object file, with each name after its architecture."""
+    cubins = _cubins(_sections(library.read_bytes()).get(".nv_fatbin", b""))
+    return {f"sm_{arch} {name}": code for arch, cubin in cubins for name, code in in_cubin(cubin).items()}

@@ -119,7 +119,8 @@ class Outline:
 
     def read(self, tokens: Sequence[Token]) -> list[Declaration]:
         """The declarations in `tokens`, those inside namespaces and linkage blocks included."""
-        found, index, scopes = [], 0, []
+        found, index = [], 0
+        scopes: list[Token] = []
         while index < len(tokens):
             texts = [token.text for token in tokens[index : index + 3]] + ["", ""]
             if texts[0] == ";":
@@ -153,9 +154,12 @@ class Outline:
         while index < len(tokens) and tokens[index].text not in (";", "}"):
             token, before = tokens[index], tokens[max(index - 1, first)]
             is_function = made.kind == "function"
-            if token.text == "operator" and not initialiser and not is_function:
+            if token.text == "operator" and not initialiser and not is_function and "using" not in made.head:
                 made.name, made.is_qualified = token, before.text == "::"
-                index = next((at for at in range(index + 2, len(tokens)) if tokens[at].text == "("), index + 1)
+                opening = next((at for at in range(index + 2, len(tokens)) if tokens[at].text == "("), None)
+                if opening is None:
+                    raise Unsplittable("an operator has no parameters")
+                index = opening
                 made.kind, made.parameters = "function", tokens[index : closer(tokens, index) + 1]
                 index += len(made.parameters) - 1
             elif token.text == "<" and before.is_name and not initialiser:
@@ -231,7 +235,7 @@ def _scope_brace(tokens: Sequence[Token], index: int, texts: list[str]) -> int |
     """The index of the `{` if a namespace or an `extern "C"` block opens at `index`."""
     if texts[0] == "extern" and texts[1].startswith('"') and texts[2] == "{":
         return index + 2
-    if "namespace" == texts[0] or texts[:2] == ["inline", "namespace"]:
+    if texts[0] == "namespace" or texts[:2] == ["inline", "namespace"]:
         end = next((at for at in range(index, len(tokens)) if tokens[at].text in ("{", ";", "=")), None)
         return end if end is not None and tokens[end].text == "{" else None
     return None

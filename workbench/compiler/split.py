@@ -6,6 +6,7 @@ least one of them, so that no error hides.
 
 import collections
 import functools
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -223,25 +224,24 @@ class Split:
         """The names, outside any function, that the host half declares too."""
         return {name for one in self._on_host for name in one.names}
 
-    def host(self) -> tuple[list[Edit], set[str]]:
-        """The edits that make the host unit, and the words left in it."""
-        half = self._host_half(stubs=True)
-        edits = half.render(self._on_host)
-        words = set().union(*(half.words[one] for one in self._on_host))
+    def _refuse_what_needs_nvcc(self, edits: list[Edit], words: set[str], kernels: set[str]) -> None:
         if launcher := header_roles.library_launcher(words):
             raise Unsplittable(f"host code calls {launcher}, whose kernels only nvcc can launch")
         bodies = [_outside(one.body, edits) for one in _nested(self._on_host) if one.body]
         if any("__device__" in self._words(body) for body in bodies):
             raise Unsplittable("host code has a __device__ lambda")
+        bodies += [macro.body for macro in self.outline.macros if "__global__" not in self._words(macro.body)]
+        if called := [name for body in bodies for name in launches.unconfigured_calls(body, kernels)]:
+            raise Unsplittable(f"the kernel {called[0]} is called without <<<...>>>")
+
+    def host(self) -> tuple[list[Edit], set[str]]:
+        """The edits that make the host unit, and the words left in it."""
+        half = self._host_half(stubs=True)
+        edits = half.render(self._on_host)
+        words = set().union(*(half.words[one] for one in self._on_host))
         kernels = {name for kernel in self._kernels for name in kernel.names}
-        functions = {
-            name for one in self.declarations if one.kind == "function" and not _is_kernel(one) for name in one.names
-        }
-        statements = [macro.body for macro in self.outline.macros if "__global__" not in self._words(macro.body)]
-        for name in (
-            name for body in bodies + statements for name in launches.unconfigured_calls(body, kernels - functions)
-        ):
-            raise Unsplittable(f"the kernel {name} is called without <<<...>>>")
+        functions = self.host_functions | self.device_functions
+        self._refuse_what_needs_nvcc(edits, words, kernels - functions)
         for tokens in (self.flat.tokens, *(macro.body for macro in self.outline.macros)):
             kept = _outside(tokens, edits)
             for launch in launches.find_launches(kept):
@@ -261,9 +261,9 @@ class Split:
         named = lexer.words(lexer.lex(instances)[0])
         kept = self._device_closure(self._device_roots | (set(self.declarations) - self._on_host), named)
         dropped = [one for one in self.declarations if one not in kept]
-        types = {name for one in kept if one.kind == "type" for name in one.names}
+        templates = {name for one in kept if "template" in one.head for name in one.names}
         for one in dropped:
-            if one.tokens[0].text == "template" and one.kind != "function" and (shared := one.names & types):
+            if "template" in one.head and not _runs_on_host_only(one) and (shared := one.names & templates):
                 raise Unsplittable(f"a specialisation of {min(shared)} needs torch, and device code uses the template")
         words = named.union(*(self._device.words[one] for one in kept))
         words |= {f"using namespace {self._opened_namespace(one)}" for one in kept if self._opened_namespace(one)}
@@ -281,8 +281,7 @@ def surely_unpaired(flat: Flat, error: Unclosed) -> bool:
 
     edges = [directive.start for directive in flat.directives if re.match("if|el|endif", directive.keyword)]
     branches = (
-        [token for token in flat.tokens if start < token.start < end]
-        for start, end in zip(edges, edges[1:], strict=False)
+        [token for token in flat.tokens if start < token.start < end] for start, end in itertools.pairwise(edges)
     )
     from_headers = any(re.search(r"(^|_)(BEGIN|END|HANDLE_TH)(_|$)", word) for word in lexer.words(flat.tokens))
     own_macros = (directive.tokens for directive in flat.directives if directive.keyword == "define")

@@ -21,7 +21,7 @@ from workbench.compiler.errors import BuildFailed, Rejected, ToolMissing, Unspli
 from workbench.compiler.fast import FastBuild
 from workbench.compiler.job import Job, Product
 from workbench.compiler.recipe import Recipe, read_call
-from workbench.compiler.tools import Tools
+from workbench.compiler.tools import DISK_FULL, Tools
 from workbench.core.events import Event, Log, OnEvent
 from workbench.core.result import Build
 from workbench.core.transcript import Transcript
@@ -140,8 +140,9 @@ class Builder:
             record(rejection.log, None)
             return BuildFailed(f"Error building extension '{recipe.name}':\n{rejection.log}")
         except OSError as error:
-            advice = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Set XDG_CACHE_HOME"
-            raise ToolMissing(f"The build could not use its cache folder: {error}. {advice} and try again.") from error
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise ToolMissing(DISK_FULL) from error
+            raise ToolMissing(f"The build could not use its cache: {error}. Point XDG_CACHE_HOME elsewhere.") from error
         record(product.log, Build(product.kind, time.perf_counter() - started, recipe.name, product.note))
         if isinstance(extension, ModuleType):
             self._on_load(extension, recipe.cuda)

@@ -53,12 +53,12 @@ def _arguments(job: Job, folder: Path) -> dict[str, Any]:
     }
 
 
-def _write_build_files(job: Job, folder: Path) -> None:
+def write_build_files(job: Job, folder: Path) -> None:
     environment = {
         "PATH": os.pathsep.join([os.environ.get("PATH", os.defpath), str(toolchain.ninja().parent)]),
         flags.ARCH_VARIABLE: job.architectures,
     }
-    replaced = {
+    replaced: dict[str, Any] = {
         "CUDA_HOME": str(toolchain.cuda_home()) if job.recipe.cuda else None,
         "JIT_EXTENSION_VERSIONER": type(cpp_extension.JIT_EXTENSION_VERSIONER)(),
         "_run_ninja_build": lambda *args, **kwargs: None,
@@ -71,7 +71,7 @@ def _write_build_files(job: Job, folder: Path) -> None:
 def build(job: Job, note: str | None, on_line: Callable[[str], None]) -> Product:
     job.on_event(Stage("Building the stock way"))
     folder = job.lease.scratch()
-    _write_build_files(job, folder)
+    write_build_files(job, folder)
     said: list[str] = []
     command_follows = False
 

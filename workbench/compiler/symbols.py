@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from workbench.compiler.errors import Unsplittable
 
-_SLOT = re.compile(r"^(_ZZ(\w+)E14workbench_slot):", re.MULTILINE)
+_SLOT = re.compile(r"^\s*(?:\.comm\s+|\.set\s+)?(\S*workbench_slot[^\s,:]*)[,:]", re.MULTILINE)
 _OBJECT_SIZE = re.compile(r"^\s*\.size\s+([\w$]+), (\d+)$|^\s*\.comm\s+([\w$]+),(\d+)", re.MULTILINE)
 _PTX_SYMBOL = re.compile(
     r"^(?:\.(?:visible|weak) )?\.(?:(entry) |(global|const) (?:\.\S+ (?:\d+ )?)+)([\w$]+)", re.MULTILINE
@@ -62,7 +62,8 @@ def on_host(assembly: str, device_variables: Collection[str], table: str) -> tup
     """Find the stubs and variables, and write their table. It goes into the same file, so it can name static ones."""
     labels = set(re.findall(r"^([\w$]+):", assembly, re.MULTILINE))
     symbols, rows = [], []
-    for slot, encoding in _SLOT.findall(assembly):
+    for slot in dict.fromkeys(_SLOT.findall(assembly)):
+        encoding = slot.removeprefix("_ZZ").removesuffix("E14workbench_slot")
         stub = next((name for name in (f"_Z{encoding}", encoding.lstrip("L0123456789")) if name in labels), None)
         if stub is None:
             raise Unsplittable(f"the kernel {readable('_Z' + encoding)} could not be found in the host code")
@@ -98,7 +99,7 @@ def pair(host: Sequence[Symbol], device: Sequence[Symbol]) -> list[Symbol]:
         name, parameters = _name_and_parameters(wanted.mangled)
         found = [symbol for symbol in device if symbol.is_kernel == wanted.is_kernel and names[symbol][0] == name]
         # The compilers may spell the dependent types in a template's parameters differently.
-        if len(found) > 1 or not name.endswith(">"):
+        if len(found) > 1:
             found = [symbol for symbol in found if names[symbol][1] == parameters]
         if len(found) != 1:
             raise Unsplittable(f"{name} was not found once in the device code")

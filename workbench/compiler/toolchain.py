@@ -44,7 +44,7 @@ def torch_cuda_version() -> str | None:
 def wheel_home() -> Path | None:
     """The folder that NVIDIA's wheels for torch's CUDA share. It has headers and libraries even without nvcc."""
     major = (torch_cuda_version() or "").partition(".")[0]
-    folders = (Path(site) / "nvidia" / f"cu{major}" for site in (torch_dir().parent, *sys.path))
+    folders = (Path(site) / "nvidia" / f"cu{major}" for site in (str(torch_dir().parent), *sys.path))
     return next((folder for folder in folders if folder.is_dir()), None)
 
 

@@ -13,10 +13,9 @@ import psutil
 
 from workbench.compiler.errors import ToolMissing
 
+DISK_FULL = "The disk is full, so the build could not finish. Free some space, or run: kernel-workbench cache --clear"
 _MACHINE_FAULTS = {
-    "No space left on device|Disk quota exceeded|File size limit exceeded|File too large": (
-        "The disk is full, so the build could not finish. Free some space, or run: kernel-workbench cache --clear"
-    ),
+    "No space left on device|Disk quota exceeded|File size limit exceeded|File too large": DISK_FULL,
     "Killed signal terminated program|died due to signal 9|virtual memory exhausted|out of memory allocating": (
         "The compiler ran out of memory. Close other programs and try again."
     ),

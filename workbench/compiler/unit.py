@@ -59,7 +59,10 @@ class Unit:
         if "::" in word:
             return {names.canonical(word)}
         opened = re.findall(r"\bnamespace\s+(?:\w+::)*(\w+)\s*[;{]", self.flat.text)
-        return {word, *(names.canonical(f"{scope}::{word}") for scope in (*opened, "torch"))}
+        # A call with a tensor or a c10::Half among its arguments also finds torch's functions.
+        opened += ["torch"] if re.search(rf"(?<![\w.>:]){re.escape(word)}\s*\(", self.flat.text) else []
+        # The index holds the letters of template parameters, which declare nothing.
+        return {word, *(names.canonical(f"{scope}::{word}") for scope in opened)} if word[1:] else set()
 
     def probes(self, used: Iterable[str]) -> str:
         """Lines that fail if a macro of torch's headers, which the code depends on, is absent from our lighter ones."""

@@ -2,6 +2,8 @@
 #pragma once
 #pragma GCC system_header
 
+#include <torch/cuda.h>
+#include <torch/version.h>
 #include <workbench_bindings.h>
 
 namespace torch {
