@@ -24,7 +24,7 @@ def record(forward: Callable[[], object], device: torch.device) -> list[Span]:
     # The profiler's own start distorts its first pass.
     for _ in range(2):
         devices.synchronize(device)
-        with torch.profiler.profile(activities=[activity]) as profiler:
+        with torch.profiler.profile(activities=[activity], acc_events=True) as profiler:
             forward()
             devices.synchronize(device)
     with tempfile.TemporaryDirectory() as folder:
