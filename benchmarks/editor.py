@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 from window_driver import Window, click, machine, pause, real_window, until
 
@@ -19,7 +20,6 @@ from PySide6.QtGui import QKeyEvent
 from PySide6.QtWidgets import QApplication
 
 from workbench import catalog
-from workbench.core.request import Source
 
 LINES = 5000
 TYPED = "const float value = fmaxf(x[index], 0.0f) * scale; "
@@ -129,7 +129,9 @@ def main() -> None:
         print(machine(window))
         if launches:
             print(f"launch to first key   median {statistics.median(launches):.2f} s   worst {max(launches):.2f} s")
-        window.files.open_copy(Source("long.py", long_file()), window.store.state.problem)
+        path = Path(os.environ["XDG_DATA_HOME"], "long.py")
+        path.write_text(long_file())
+        window.files.open(path)
         pause(5)  # the spare worker is still starting
         time_keys(window, "idle", busy=False)
         time_keys(window, "during a build", busy=True)

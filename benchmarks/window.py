@@ -1,6 +1,7 @@
 """Times the real window from a kernel edit to the verdict on screen, at the small size, on whatever device there is.
 
-python benchmarks/window.py [--problem NAME] [--edits N] [--screenshot PATH [--kernel NAME] [--theme light]] [--tour FOLDER]
+python benchmarks/window.py [--problem NAME] [--edits N] [--screenshot PATH [--kernel NAME] [--theme light]]
+    [--tour FOLDER]
 """
 
 import argparse

@@ -38,7 +38,7 @@ def tour(window: Window, problem: str, folder: Path) -> None:
 
     run("profile")
     if rows := window.profile.table.rows():
-        window.profile.table.itemClicked.emit(rows[0])
+        window.profile.table.itemClicked.emit(rows[0], 0)
     window.docks.reveal("samples")
     picture("2-timeline")
     window.profile.switches.button(1).click()

@@ -57,7 +57,7 @@ class Driver:
         assert widget is not None, "nothing has the keyboard"
         return widget
 
-    def until(self, condition, timeout_s=400):
+    def until(self, condition, timeout_s=90):
         """Runs a real event loop: QTest's waits would starve the background threads of the interpreter's lock."""
         loop, poll, limit = QEventLoop(), QTimer(interval=5), QTimer(singleShot=True)
         poll.timeout.connect(lambda: condition() and loop.quit())
@@ -82,7 +82,7 @@ class Driver:
         assert self.state.job.action == action
 
     def finish(self):
-        self.until(lambda: self.state.job is None and self.window.heatmap.settled)
+        self.until(lambda: self.state.job is None and self.window.heatmap.settled, 500)
         return self.state.dossier.latest.result
 
     def run(self, action, expect=None):
@@ -161,14 +161,14 @@ def _children():
     return {child for child in psutil.Process().children() if child.status() != psutil.STATUS_ZOMBIE}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def history(tmp_path_factory):
     return History(tmp_path_factory.mktemp("history") / "runs.sqlite")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def engine(history):
-    """Shared by a module's tests, since a worker takes seconds to start."""
+    """Shared by this folder's tests, since a worker takes seconds to start."""
     before = _children()
     with Engine(history) as shared:
         yield shared
@@ -206,6 +206,7 @@ def open_window(qtbot, request, tmp_path, monkeypatch):
     while windows:
         windows.pop().deleteLater()
     QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+    QApplication.instance().setStyleSheet("")  # as in a new process; the next window also opens twice as fast
     gc.collect()
     started = set(threading.enumerate()) - threads
     assert not [thread for thread in started if not thread.name.startswith("Dummy")], "a thread was left running"
@@ -223,7 +224,7 @@ def app(open_window):
 
 @pytest.fixture
 def live(engine, open_window):
-    """A window on the module's engine, set to the CPU."""
+    """A window on the shared engine, set to the CPU."""
     driver = open_window(engine)
     driver.pick(driver.window.toolbar.device, "cpu")
     return driver

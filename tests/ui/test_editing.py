@@ -118,6 +118,7 @@ def test_go_to_line_symbol_and_bracket(ed):
     assert ed.editor.caret_place() == (7, 1)
 
     ed.window.docks.reveal("outline")
+    ed.until(ed.window.outline.table.rows)
     rows = ed.window.outline.table.rows()
     assert [(row.text(0).strip(), row.text(1)) for row in rows] == [
         ("scale_rows", "kernel"),

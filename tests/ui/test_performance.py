@@ -39,6 +39,8 @@ def open_history(driver):
 def test_benchmarks_show_as_they_come_and_their_versions_are_compared_restored_and_exported(live, monkeypatch):
     window, interim = live.window, []
     live.open_relu("import time; time.sleep(0.02)")
+    own_conditions = live.state.problem.source.text + "# timed by no other test\n"
+    window.files.open_problem(str(live.write("relu.py", own_conditions)))
     slow_text = live.editor.text()
     window.store.watch(
         lambda state: state.dossier.bench,

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from workbench import catalog
-from workbench.core.result import Diagnostic
+from workbench.core.request import Request, Source
+from workbench.core.result import Diagnostic, Result
 from workbench.ui import marks
 from workbench.ui.editor import cuda_api, formatting, lexer, outline
 from workbench.ui.editor.code_editor import toggle_comments
@@ -26,7 +27,7 @@ def test_any_text_gets_a_style_for_each_byte_and_symbols_that_point_at_their_nam
         assert lexer.Context.unpack(lexed.after.pack()) == lexed.after
     for symbol in outline.symbols(text, cuda_file):
         assert text.split("\n")[symbol.line - 1][symbol.column - 1 :].startswith(symbol.name)
-    cuda_api.signature(text, cuda_file, text)
+    cuda_api.signature(text, text)
 
 
 def test_a_docstring_is_not_cuda_but_a_string_in_a_list_is():
@@ -58,7 +59,7 @@ void declared(int);
     ],
 )
 def test_signature_help_marks_the_parameter_under_the_caret(before, active):
-    found = cuda_api.signature("__global__ void k(float* x, int n) {}", True, before)
+    found = cuda_api.signature("__global__ void k(float* x, int n) {}", before)
     assert found.text[slice(*found.active)] == active
 
 
@@ -74,6 +75,13 @@ def test_lint_replaces_its_own_kind_of_mark_and_leaves_a_sanitizers():
     race, typo = (Diagnostic("error", "", line, 1, "m", tool=tool) for line, tool in ((2, "racecheck"), (3, "nvcc")))
     merged = marks.with_lint(Marks({"": "a\nb\nc"}, (race, typo)), Marks({"": "new\na\nb\nc"}))
     assert [(d.tool, d.line) for d in merged.diagnostics] == [("racecheck", 3)]
+
+
+def test_a_run_that_never_built_leaves_lints_errors_standing_and_one_that_did_clears_them():
+    linted = Marks({"": "a"}, (Diagnostic("error", "", 1, 1, "m", tool="nvcc"),))
+    request = Request("check", Source("c.py", "a"))
+    assert marks.with_run(linted, request, Result("not_checked", "No problem is chosen.")) == linted
+    assert not marks.with_run(linted, request, Result("ok", "Correct.")).diagnostics
 
 
 @given(st.lists(st.sampled_from(["a", "  b", "", "\tc", "  # d"]), min_size=1))

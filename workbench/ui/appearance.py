@@ -16,14 +16,15 @@ _STROKE = "#858d9b"  # what the icon files are drawn in: a grey that shows on bo
 _CODE_FONTS = ("JetBrains Mono", "Cascadia Mono", "Fira Code", "Source Code Pro", "DejaVu Sans Mono")
 
 
+def choose_style() -> None:
+    """The one style that looks the same on every desktop, and that follows a palette."""
+    if QApplication.style().name() != "fusion":
+        QApplication.setStyle("Fusion")
+
+
 def apply_theme(theme: Theme) -> None:
     application = QApplication.instance()
     assert isinstance(application, QApplication)
-    if application.property("theme") == theme.name:
-        return
-    if application.property("theme") is None:
-        application.setStyle("Fusion")
-    application.setProperty("theme", theme.name)
     role = QPalette.ColorRole
     palette = QPalette(QColor(theme.raised), QColor(theme.chrome))
     for colour, roles in (

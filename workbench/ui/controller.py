@@ -107,21 +107,19 @@ class Controller(QObject):
     def _hear(self, candidate: Candidate, request: Request, events: list[Event]) -> None:
         if text := "".join(event.text for event in events if isinstance(event, Log)):
             self.logged.emit(text)
-        for event in events:
-            if isinstance(event, Stage) and (job := self._store.state.job):
-                self._store.update(job=replace(job, stage=event))
-            elif isinstance(event, Interim):
-                interim = Outcome(request, event.result, interim=True)
-                self._store.update(dossiers=self._changed(candidate.key, lambda dossier: dossier.after(interim)))  # noqa: B023
+        newest = {type(event): event for event in events}
+        if isinstance(stage := newest.get(Stage), Stage) and (job := self._store.state.job):
+            self._store.update(job=replace(job, stage=stage))
+        if isinstance(interim := newest.get(Interim), Interim):
+            outcome = Outcome(request, interim.result, interim=True)
+            self._store.update(dossiers=self._changed(candidate.key, lambda dossier: dossier.after(outcome)))
 
     def _finish(self, asked_in: State, candidate: Candidate, outcome: Outcome) -> None:
         self._job = None
         result = outcome.result
 
         def file(dossier: Dossier) -> Dossier:
-            if result.status != "cancelled":
-                dossier = replace(dossier, marks=marks.marks_of(outcome.request, result))
-            return dossier.after(outcome)
+            return replace(dossier, marks=marks.with_run(dossier.marks, outcome.request, result)).after(outcome)
 
         self._remember_tensors(asked_in, result)
         wrong = [place for place, output in enumerate(result.check.outputs) if output.wrong] if result.check else []
@@ -133,7 +131,7 @@ class Controller(QObject):
         )
         self.finished.emit(outcome)
         self._describe_timer.start()
-        if self._store.state.out_of_date(outcome):
+        if not result.builds or self._store.state.out_of_date(outcome):
             self._text_changed(self._store.state)
 
     def _changed(self, key: int, change: Callable[[Dossier], Dossier]) -> dict[int, Dossier]:
@@ -185,11 +183,10 @@ class Controller(QObject):
     def _take_lint(self, candidate: Candidate, outcome: Outcome) -> None:
         state, linted = self._store.state, marks.marks_of(outcome.request, outcome.result)
         latest = state.dossier.latest
-        if latest and not state.out_of_date(latest) and latest.result.status != "cancelled":
+        new = marks.with_lint(state.dossier.marks, linted)
+        if latest and not state.out_of_date(latest):
             # A run of this very text knows more than lint does. An undo brings its marks back.
-            new = marks.marks_of(latest.request, latest.result)
-        else:
-            new = marks.with_lint(state.dossier.marks, linted)
+            new = marks.with_run(new, latest.request, latest.result)
         self._store.update(dossiers=self._changed(candidate.key, lambda dossier: replace(dossier, marks=new)))
 
     def _environment_known(self, environment: object) -> None:

@@ -66,3 +66,11 @@ def with_lint(current: Marks, linted: Marks) -> Marks:
     kept = tuple(d for d in current.diagnostics if d.tool not in _LINTED_TOOLS and (d.file, d.line) not in taken)
     failed = any(d.severity == "error" for d in linted.diagnostics)
     return Marks(linted.texts, linted.diagnostics + kept, current.kernels if failed else linted.kernels)
+
+
+def with_run(current: Marks, request: Request, result: Result) -> Marks:
+    """A run's marks replace the others, unless it ended before it could learn anything."""
+    if result.status in ("cancelled", "not_checked") and not (result.diagnostics or result.builds):
+        return current
+    new = marks_of(request, result)
+    return Marks(new.texts, new.diagnostics, new.kernels or follow(current, new.texts).kernels)

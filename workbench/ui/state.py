@@ -104,7 +104,7 @@ class Dossier:
         return replace(
             self,
             latest=outcome,
-            check=outcome if result.check else self.check,
+            check=outcome if result.check and not outcome.interim else self.check,
             bench=outcome if result.timings else self.bench,
             shapes=outcome if result.shapes else self.shapes,
             profile=outcome if result.timelines else self.profile,

@@ -1,6 +1,7 @@
 """Blocking calls on background threads, with their answers delivered on the window's thread."""
 
 import queue
+import sys
 import threading
 import traceback
 from collections.abc import Callable
@@ -72,6 +73,7 @@ class Tasks(QObject):
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
+        sys.setswitchinterval(0.0005)  # a key waits this long for a busy thread, each time that it enters Python
         self.running: set[Task] = set()
         self.closed = False
 

@@ -66,7 +66,7 @@ class Window(QMainWindow):
         self._owns_engine, self.engine = engine is None, engine or Engine(history)
         settings, complaint = load_settings()
         self.store = store = Store(State(settings))
-        store.watch(lambda state: state.theme, lambda state: appearance.apply_theme(state.theme))
+        appearance.choose_style()
         self.tasks = Tasks(self)
         self.controller = Controller(self, store, self.engine, self.tasks)
         self.workspace = Workspace(store)
@@ -82,7 +82,7 @@ class Window(QMainWindow):
         self.heatmap = HeatmapPanel(store, self.tasks, self.engine.tile)
         self.verdict, self.errors, self.shapes = VerdictPanel(store), ErrorsPanel(store), ShapesPanel(store)
         self.diagnostics, self.log, self.timings = DiagnosticsPanel(store), LogPanel(), TimingsPanel(store)
-        self.outline, self.folder = OutlinePanel(store), FolderPanel(store, self.tasks)
+        self.outline, self.folder = OutlinePanel(store, self.tasks), FolderPanel(store, self.tasks)
         self.samples, self.profile = SamplesPanel(store), ProfilePanel(store)
         self.assembly, self.sweep, self.tune = AssemblyPanel(store), SweepPanel(store), TunePanel(store)
         self.history = HistoryPanel(store, self.tasks, history)
@@ -168,6 +168,8 @@ class Window(QMainWindow):
             self.files.open_problem(chosen.key)
         elif not self.workspace.buffers:
             self.files.open_starter("deconv2d_softmax" if "deconv2d_softmax" in problem_names() else problem_names()[0])
+        # Last, because with a style sheet in place Qt would restyle each panel whenever a dock takes it in.
+        self.store.watch(lambda state: state.theme, lambda state: appearance.apply_theme(state.theme))
 
     def run(self, action: Action, **fields: Any) -> None:
         self.workspace.publish()

@@ -63,7 +63,7 @@ class Assist(QObject):
         editor, caret = self._editor, self._editor.caret()
         if editor.context_at(caret).cuda:
             before = editor.text_between(max(caret - _CALL_BYTES, 0), caret)
-            self._tip(cuda_api.signature(editor.text(), editor.cuda_file, before))
+            self._tip(cuda_api.signature(editor.text(), before))
         else:
             self._ask("signature", caret, lambda answer: self._tip(answer and Signature(*answer)))
 
@@ -153,5 +153,5 @@ class Assist(QObject):
             return
         if not editor.context_at(position).cuda:
             self._ask("hover", position, lambda answer: show(answer[0], answer[2]) if answer else None)
-        elif found := cuda_api.describe(editor.text(), editor.cuda_file, before.removesuffix(head), head + tail):
+        elif found := cuda_api.describe(editor.text(), before.removesuffix(head), head + tail):
             show(found.text, f"{found.about}\n{editor.note_after(editor.line_at(position)).strip()}".strip())

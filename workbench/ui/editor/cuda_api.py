@@ -6,7 +6,7 @@ import tomllib
 from typing import NamedTuple
 
 from workbench.paths import shipped_dir
-from workbench.ui.editor import cuda_words, outline
+from workbench.ui.editor import cuda_words
 
 SNIPPET_MARK = "  ▸ snippet"
 _SHOWN = 60
@@ -64,8 +64,7 @@ def completions(text: str, before: str, prefix: str) -> list[str]:
     if before.endswith(tuple(f"{vector}." for vector in _VECTORS)):
         return [axis for axis in "xyz" if axis.startswith(prefix)]
     known = [entry.name for entry in entries() if entry.scope == scope]
-    lead = r"(?:\.|->)" if scope == "." else re.escape(scope) if scope else r"(?<![\w.])"
-    own = re.findall(rf"{lead}(?=[A-Za-z_])((?i:{re.escape(prefix)})\w*)", text)
+    own = _own_names(text, scope, prefix)
     if prefix in own:
         own.remove(prefix)  # the word that is being typed
     if not scope:
@@ -75,17 +74,34 @@ def completions(text: str, before: str, prefix: str) -> list[str]:
     return names[:_SHOWN] + ([] if scope else snippet_items(True, prefix))
 
 
-def describe(text: str, cuda_file: bool, before: str, name: str) -> Signature | None:
+def _own_names(text: str, scope: str, prefix: str) -> list[str]:
+    """Each pattern starts with a literal, which makes the search fast enough to run between two keys."""
+    if scope:
+        return re.findall(rf"{re.escape(scope)}(?=[A-Za-z_])({re.escape(prefix)}\w*)", text)
+    if not prefix:
+        return re.findall(r"(?<![\w.])[A-Za-z_]\w*", text)
+    return re.findall(rf"{re.escape(prefix)}(?<![\w.]{re.escape(prefix)})\w*", text)
+
+
+def _own_signature(text: str, name: str) -> Signature | None:
+    for found in re.finditer(rf"{re.escape(name)}\s*\(([^;{{}}]*)\)\s*(?:const\s*)?\{{", text):
+        after_type = re.search(r"[\w>)]\s+$|\w\s*[*&]\s*$", text[max(found.start() - 80, 0) : found.start()])
+        if after_type and found[1].count("(") == found[1].count(")") and name not in cuda_words.KEYWORDS:
+            parameters = " ".join(re.sub(r"//.*|/\*.*?\*/", "", found[1]).split())
+            line = text.count("\n", 0, found.start()) + 1
+            return Signature(f"{name}({parameters})", about=f"Defined at line {line}.")
+    return None
+
+
+def describe(text: str, before: str, name: str) -> Signature | None:
     scope = scope_before(before)
-    if not scope:
-        for symbol in outline.symbols(text, cuda_file):
-            if symbol.name == name and symbol.signature:
-                return Signature(symbol.signature, about=f"A {symbol.kind}, at line {symbol.line}.")
+    if not scope and (own := _own_signature(text, name)):
+        return own
     found = (entry for entry in entries() if (entry.scope, entry.name) == (scope, name))
     return next((Signature(entry.declaration, about=entry.about) for entry in found), None)
 
 
-def signature(text: str, cuda_file: bool, before: str) -> Signature | None:
+def signature(text: str, before: str) -> Signature | None:
     """The signature of the innermost call that is open at the end of `before`."""
     level = commas = 0
     for position in range(len(before) - 1, -1, -1):
@@ -99,7 +115,7 @@ def signature(text: str, cuda_file: bool, before: str) -> Signature | None:
                 r"(\w+)\s*(?:<[^<>;]*>)?\s*(?:<<<[^;]*>>>\s*)?$", before[max(position - 300, 0) : position]
             )
             if character == "(" and called:
-                found = describe(text, cuda_file, called.string[: called.start()], called[1])
+                found = describe(text, called.string[: called.start()], called[1])
                 return found and found._replace(active=parameter_span(found.text, commas))
             level = commas = 0
     return None

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QKeyEvent
 from PySide6.QtWidgets import QFrame, QGridLayout, QLineEdit, QPushButton
+from shiboken6 import isValid
 
 from workbench.ui import widgets
 from workbench.ui.editor.code_editor import CodeEditor
@@ -20,6 +21,7 @@ class FindBar(QFrame):
         super().__init__()
         self.setObjectName("findBar")
         self._editor = editor
+        self._marked: CodeEditor | None = None
         self.pattern = widgets.field("Find", "Find")
         self.replacement = widgets.field("Replace", r"Replace (\1 is a group)")
         self.match_case = widgets.tool_button("Aa", "Match case", checkable=True)
@@ -65,13 +67,17 @@ class FindBar(QFrame):
 
     def dismiss(self) -> None:
         self.hide()
+        self.refresh()
         if editor := self._editor():
-            editor.set_spans("match", ())
             editor.setFocus()
 
     def refresh(self) -> None:
-        if editor := self._editor():
-            spans = [span for span, _ in self._matches(editor)] if not self.isHidden() else []
+        editor = None if self.isHidden() else self._editor()
+        if self._marked is not editor and self._marked is not None and isValid(self._marked):
+            self._marked.set_spans("match", ())
+        self._marked = editor
+        if editor:
+            spans = [span for span, _ in self._matches(editor)]
             editor.set_spans("match", spans[:_HIGHLIGHTS])
             if spans:
                 selected = editor.selections()[0]

@@ -14,7 +14,6 @@ class Symbol(NamedTuple):
     column: int  # from 1, in characters
     name: str
     kind: Kind
-    signature: str = ""
     depth: int = 0
 
 
@@ -42,9 +41,7 @@ def symbols(text: str, cuda_file: bool = False) -> list[Symbol]:
             indents = [outer for outer in indents if outer < indent]
             kind: Kind = "class" if definition[2] == b"class" else "method" if indents else "function"
             name = definition[3].decode("utf-8", "replace")
-            found.append(
-                Symbol(number, definition.start(3) + 1, name, "kernel" if decorated else kind, "", len(indents))
-            )
+            found.append(Symbol(number, definition.start(3) + 1, name, "kernel" if decorated else kind, len(indents)))
             indents.append(indent)
             decorated = False
         elif re.match(rb"\s*@(triton\.)?jit\b", line):
@@ -54,6 +51,7 @@ def symbols(text: str, cuda_file: bool = False) -> list[Symbol]:
 
 def _cuda_symbols(text: str) -> Iterator[Symbol]:
     code = _NOT_CODE.sub(lambda match: re.sub(r"[^\n]", " ", match[0]), text)
+    line, counted = 1, 0
     depth = start = 0  # `depth` counts the braces of the body that is being skipped
     for mark in re.finditer(r"[{};]", code):
         if depth:
@@ -63,15 +61,16 @@ def _cuda_symbols(text: str) -> Iterator[Symbol]:
         ):
             depth = 1
             if named := _name_in(head):
-                offset, name, kind, signature = named
+                offset, name, kind = named
                 position = start + offset
                 column = position - code.rfind("\n", 0, position)
-                yield Symbol(code.count("\n", 0, position) + 1, column, name, kind, signature)
+                line, counted = line + code.count("\n", counted, position), position
+                yield Symbol(line, column, name, kind)
         start = mark.end()
 
 
-def _name_in(head: str) -> tuple[int, str, Kind, str] | None:
-    """What the text before an opening brace defines: the name's offset, the name, its kind and its signature."""
+def _name_in(head: str) -> tuple[int, str, Kind] | None:
+    """What the text before an opening brace defines: the name's offset, the name and its kind."""
     level = opened = 0
     for bracket in re.finditer(r"[()]", head):
         level += 1 if bracket[0] == "(" else -1
@@ -83,8 +82,7 @@ def _name_in(head: str) -> tuple[int, str, Kind, str] | None:
                 kind: Kind = (
                     "kernel" if "__global__" in head else "device function" if "__device__" in head else "function"
                 )
-                parameters = " ".join(head[opened + 1 : bracket.start()].split())
-                return name.start(), name[1], kind, f"{name[1]}({parameters})"
+                return name.start(), name[1], kind
     if record := re.search(r"\b(?:struct|class|union|enum)\s+(?:\w+\(\w+\)\s*)?(\w+)\s*(?::[^:].*)?$", head, re.DOTALL):
-        return record.start(1), record[1], "struct", ""
+        return record.start(1), record[1], "struct"
     return None

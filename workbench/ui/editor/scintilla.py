@@ -198,6 +198,7 @@ class TextView(QWidget):
             (self._sci.addSelection if number else self._sci.setSelection)(caret, anchor)
         self._sci.chooseCaretX()
         self._sci.scrollCaret()
+        self._updated(Sci.Update.Selection)  # Scintilla reports only the user's own moves
 
     def reveal(self, start: int, end: int) -> None:
         """Select a span, unfold it, and bring it to the middle if it is near an edge or beyond."""

@@ -48,6 +48,8 @@ def configure(sci: ScintillaEdit) -> None:
     sci.setScrollWidthTracking(True)
     sci.setWrapIndentMode(Sci.WrapIndentMode.Indent)
     sci.setXCaretPolicy(Sci.CaretPolicy.Slop | Sci.CaretPolicy.Even, 80)
+    sci.setLayoutCache(Sci.LineCache.Page)
+    sci.setBufferedDraw(False)
     sci.setCaretWidth(2)
     sci.setCaretLineVisibleAlways(True)
     sci.setExtraAscent(1)
@@ -87,6 +89,7 @@ def apply(sci: ScintillaEdit, theme: Theme, font_size: int, wrap: bool) -> None:
     common = Sci.StylesCommon
     sci.styleSetFont(common.Default, appearance.code_family())
     sci.styleSetSize(common.Default, font_size)
+    sci.styleSetCheckMonospaced(common.Default, True)
     _colour(sci, common.Default, theme.text, theme.base)
     sci.styleClearAll()
     for style in Style:

@@ -60,7 +60,7 @@ class AssemblyPanel(widgets.Panel):
         titles = [f"{listing.language.upper()} for {listing.arch}" for listing in own]
         widgets.fill(self.language, [(title, title) for title in titles], self.language.currentData())
         self.listing, self._followed_row = own[self.language.currentIndex()], 0
-        rows = (f"{line.line or '':>4} │ {line.text.expandtabs(4)}" for line in self.listing.lines)
+        rows = (f"{line.line or '':>4}   {line.text.expandtabs(4)}" for line in self.listing.lines)
         self.view.load("\n".join(rows), read_only=True)
         if follow:
             self._highlight(self._store.state)

@@ -6,10 +6,12 @@ from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QColor, QShowEvent
 from PySide6.QtWidgets import QTreeWidgetItem
 
+from workbench.core.request import Source
 from workbench.ui import appearance, widgets, wording
 from workbench.ui.buffer import is_cuda_name
 from workbench.ui.editor import outline
 from workbench.ui.state import State, Store
+from workbench.ui.tasks import Tasks
 
 _PAUSE_MS = 400
 _ICONS = {"kernel": "chip", "class": "class", "struct": "class"}
@@ -18,9 +20,9 @@ _ICONS = {"kernel": "chip", "class": "class", "struct": "class"}
 class OutlinePanel(widgets.Panel):
     chosen = Signal(int, int)  # line and column
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, tasks: Tasks) -> None:
         super().__init__("list")
-        self._store = store
+        self._store, self._tasks = store, tasks
         self._symbols: list[outline.Symbol] = []
         self._listed: object = None
         self.table = widgets.Table("Name", "Kind")
@@ -29,19 +31,25 @@ class OutlinePanel(widgets.Panel):
         self.table.itemActivated.connect(self._choose)
         widgets.column(self.content, self.table)
         self._timer = QTimer(self, singleShot=True, interval=_PAUSE_MS)
-        self._timer.timeout.connect(self._render)
+        self._timer.timeout.connect(self._read)
         store.watch(lambda state: (state.in_front, state.theme, state.dossier.marks.kernels), self._schedule)
 
     def showEvent(self, event: QShowEvent) -> None:
-        self._render()
+        self._read()
 
     def _schedule(self, _: State) -> None:
         if self.isVisible():
             self._timer.start()
 
-    def _render(self) -> None:
-        source, theme = self._store.state.in_front, self._store.state.theme
-        self._symbols = outline.symbols(source.text, is_cuda_name(source.name)) if source else []
+    def _read(self) -> None:
+        source = self._store.state.in_front or Source("", "")
+        self._tasks.call(
+            lambda: outline.symbols(source.text, is_cuda_name(source.name)),
+            lambda symbols: self._render(symbols) if source == (self._store.state.in_front or source) else None,
+        )
+
+    def _render(self, symbols: list[outline.Symbol]) -> None:
+        self._symbols, theme = symbols, self._store.state.theme
         notes = [self._note(symbol) for symbol in self._symbols]
         if self._listed == (listed := ([(s.name, s.depth) for s in self._symbols], notes, theme)):
             return

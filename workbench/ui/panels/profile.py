@@ -147,7 +147,8 @@ class ProfilePanel(widgets.Panel):
             return
         facts = (
             f"The problem needs {roofline.flops / 1e9:.3g} GFLOP and moves {wording.size(roofline.moved_bytes)}. "
-            f"Measured here: {roofline.peak_flops_per_s / 1e12:.3g} TFLOP/s and {roofline.peak_bytes_per_s / 1e9:,.0f} GB/s."
+            f"Measured here: {roofline.peak_flops_per_s / 1e12:.3g} TFLOP/s "
+            f"and {roofline.peak_bytes_per_s / 1e9:,.0f} GB/s."
         )
         if not (roofline.flops and roofline.moved_bytes):
             self.roofline_page.show_hint(f"With no matmul or convolution, only memory sets the floor. {facts}")

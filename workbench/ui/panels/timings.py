@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def _note(timing: Timing) -> str:
     gain = timing.speedup
     parts = (
-        f"speed-up {gain.ratio:.3g}× ({gain.low:.3g} to {gain.high:.3g})" if gain else "",
+        f"candidate's speed-up {gain.ratio:.3g}× ({gain.low:.3g} to {gain.high:.3g})" if gain else "",
         f"{wording.size(timing.peak_memory_bytes)} peak" if timing.peak_memory_bytes else "",
     )
     return " · ".join(filter(None, parts))

@@ -35,6 +35,11 @@ class Canvas(QWidget):
             self.axes.append(axis)
         return plot
 
+    @staticmethod
+    def name_axis(plot: Any, side: str, markup: str) -> None:
+        plot.setLabel(side, markup)
+        plot.getAxis(side).resizeEvent()  # which centres the new text
+
     def set_theme(self, theme: Theme) -> None:
         if theme is not self._theme:
             self._theme = theme

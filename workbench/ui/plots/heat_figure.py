@@ -10,8 +10,9 @@ from PySide6.QtGui import QKeyEvent
 from PySide6.QtWidgets import QGraphicsRectItem
 
 from workbench.core.tiles import Tile
-from workbench.ui.heat import QUANTITIES, Quantity, Scale, Span, View
+from workbench.ui.heat import QUANTITIES, Quantity, Span, View
 from workbench.ui.plots.canvas import Canvas
+from workbench.ui.plots.heat_scale import Scale
 
 _CELL_PIXELS = 3  # one bad cell must be big enough to see
 _CLOSE_UP = 12  # elements on each side of one that is jumped to
@@ -73,11 +74,11 @@ class HeatFigure(Canvas):
         self._extent = (view.height, view.width)
         columns = f"axis {view.column_axis} (index)"
         for plot, name in zip(self.plots, ("reference", "candidate"), strict=True):
-            plot.setLabel("bottom", f"<b>{name}</b>, axis {view.column_axis}" if paired else columns)
+            self.name_axis(plot, "bottom", f"<b>{name}</b>, axis {view.column_axis}" if paired else columns)
             plot.setLimits(
                 xMin=-0.5, xMax=view.width - 0.5, yMin=-0.5, yMax=view.height - 0.5, minXRange=1, minYRange=1
             )
-            plot.setLabel("left", "" if view.row_axis is None else f"axis {view.row_axis} (index)")
+            self.name_axis(plot, "left", "" if view.row_axis is None else f"axis {view.row_axis} (index)")
             plot.showAxis("left", view.row_axis is not None)
         self.bar.axis.setLabel("value" if paired else QUANTITIES[quantity].lower())
         if not keep_zoom:

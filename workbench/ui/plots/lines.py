@@ -76,8 +76,8 @@ class SampleSpread(_Lines):
             self._add(name, np.repeat(edges, 2)[1:-1], np.repeat(shares, 2), colour, None, style)
             top = max(top, shares.max())
         self.plot.setRange(xRange=(edges[0], edges[-1]), yRange=(0, top * 1.1), padding=0)
-        self.plot.setLabel("bottom", "time above its own median (%); the end bins hold the rest")
-        self.plot.setLabel("left", "samples (%)")
+        self.name_axis(self.plot, "bottom", "time above its own median (%); the end bins hold the rest")
+        self.name_axis(self.plot, "left", "samples (%)")
 
 
 class SweepCurves(_Lines):
@@ -97,8 +97,8 @@ class SweepCurves(_Lines):
         self._log_axis("bottom", sizes, str)
         self.plot.getAxis("bottom").setTicks([[(math.log10(max(p.value, 1e-9)), str(p.value)) for p in points], []])
         self._log_axis("left", times, lambda value: f"{value:g}")
-        self.plot.setLabel("bottom", f"{html.escape(points[0].constant)} (log scale)")
-        self.plot.setLabel("left", "median time (ms)")
+        self.name_axis(self.plot, "bottom", f"{html.escape(points[0].constant)} (log scale)")
+        self.name_axis(self.plot, "left", "median time (ms)")
 
 
 class RooflineChart(_Lines):
@@ -116,8 +116,8 @@ class RooflineChart(_Lines):
             self._add(_named(timing, wrong), [intensity], [rate], colour, symbol, None, symbolSize=11)
         self._log_axis("bottom", x, lambda value: f"{value:g}", margin=0)
         self._log_axis("left", [*ceiling, *rates], lambda value: f"{value:g}")
-        self.plot.setLabel("bottom", "arithmetic intensity (FLOP per byte)")
-        self.plot.setLabel("left", "TFLOP/s")
+        self.name_axis(self.plot, "bottom", "arithmetic intensity (FLOP per byte)")
+        self.name_axis(self.plot, "left", "TFLOP/s")
 
 
 class VersionCurve(_Lines):
@@ -149,8 +149,10 @@ class VersionCurve(_Lines):
         self.plot.setXRange(-0.5, len(entries) - 0.5, padding=0.01)
         step = math.ceil(len(entries) / 8)
         self.plot.getAxis("bottom").setTicks([[(x, str(number)) for x, _, number in self._places[::step]], []])
-        self.plot.setLabel("bottom", html.escape(f"run, at size {entries[-1].size} on {entries[-1].device_name}"))
-        self.plot.setLabel("left", "time (ms)")
+        self.name_axis(
+            self.plot, "bottom", html.escape(f"run, at size {entries[-1].size} on {entries[-1].device_name}")
+        )
+        self.name_axis(self.plot, "left", "time (ms)")
 
     def _clicked(self, event: Any) -> None:
         if self._places and self.plot.vb.sceneBoundingRect().contains(event.scenePos()):

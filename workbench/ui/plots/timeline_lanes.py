@@ -43,7 +43,7 @@ class TimelineLanes(Canvas):
         self.select(None)
         self.plot.getAxis("left").setTicks([list(enumerate(lanes)), []])
         self.plot.getAxis("left").setWidth(max(map(self.fontMetrics().horizontalAdvance, lanes)) + 16)
-        self.plot.setLabel("bottom", f"time from the first kernel ({unit})")
+        self.name_axis(self.plot, "bottom", f"time from the first kernel ({unit})")
         self.plot.setLimits(xMin=0, xMax=end * self._scale * 1.01)
         self.plot.setRange(xRange=(0, end * self._scale * 1.01), yRange=(-0.55, len(lanes) - 0.45), padding=0)
 

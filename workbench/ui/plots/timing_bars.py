@@ -67,7 +67,7 @@ class TimingBars(Canvas):
         self._plot.getAxis("left").setTicks([[(row, bar.name) for row, bar in enumerate(bars)], []])
         self._plot.getAxis("left").setWidth(max(self.fontMetrics().horizontalAdvance(bar.name) for bar in bars) + 16)
         floor = f"; <span style='color:{theme.warn}'>dotted: the hardware's floor</span>" if floor_ms else ""
-        self._plot.setLabel("bottom", f"median time of one pass ({unit}) with its 95% interval{floor}")
+        self.name_axis(self._plot, "bottom", f"median time of one pass ({unit}) with its 95% interval{floor}")
         self._plot.setYRange(-0.55, len(bars) - 0.45, padding=0)
         self._longest = float(highs.max()) or 1.0
         self._make_room_for_labels()
