@@ -20,6 +20,8 @@ from workbench.compiler.unit import Keys, Unit
 from workbench.core.events import Stage
 
 _SOURCE = "workbench_device.cu"
+# The include guard of std::beta, std::hermite and their like, which are a quarter of all that nvcc reads.
+_SKIP_SPECIAL_FUNCTIONS = "-D_GLIBCXX_BITS_SPECFUN_H"
 
 
 class DeviceCode(NamedTuple):
@@ -79,52 +81,72 @@ def _run_host_pass(tools: Tools, command: list[str], folder: Path) -> Outcome:
     return tools.run(["sh", "-c", " && ".join(steps[: last + 1])], folder, environment={"PATH": path})
 
 
-def _run_nvcc(unit: Unit, text: str, options: list[str]) -> tuple[Path, Outcome]:
-    job = unit.job
-    folder = job.lease.scratch()
-    unit.flat.write_originals(folder)
-    (folder / _SOURCE).write_bytes(text.encode("latin-1"))
-    command = [str(toolchain.cuda_home() / "bin" / "nvcc"), *flags.user_includes(job.recipe), *flags.system_flags(True)]
-    command += [*job.recipe.rooted(options), *flags.nvcc_spare_includes(), _SOURCE]
-    with ThreadPoolExecutor(1) as pool:
-        # Only nvcc's host pass reads templates that nothing instantiates, and code with __CUDA_ARCH__ undefined.
-        reads_twice = re.search(r"\btemplate\b|__CUDA_ARCH", text)
-        host_pass = pool.submit(_run_host_pass, job.tools, command, folder) if reads_twice else None
-        outcome = job.tools.run([*command, "-fatbin", "--keep", "-Xptxas", "-v", "-o", "out.fatbin"], folder)
-        if host_pass and not host_pass.result().ok:
-            outcome = host_pass.result()
-    return folder, Outcome(outcome.ok, job.tidy(outcome.log).replace(_SOURCE, unit.flat.source.name))
+class Device:
+    def __init__(self, unit: Unit, host_symbols: Sequence[Symbol] = ()) -> None:
+        assert unit.split
+        self._unit, self._job, self._split = unit, unit.job, unit.split
+        job = unit.job
+        instances = _instances(unit, host_symbols)
+        edits, words, self._left_out = unit.split.device(instances)
+        self._text = unit.flat.edited([*edits, *_include_edits(unit, words)]) + instances
+        options = [f"-DTORCH_EXTENSION_NAME={job.module_name}", *flags.device(job.recipe, job.architectures)]
+        options += ["-lineinfo"] * job.line_info
+        included = re.findall(r'^\s*#\s*include\s*[<"]([^>"]+)', self._text, re.MULTILINE)
+        if "std" not in words and all(map(header_roles.is_self_contained, included)):
+            options.append(_SKIP_SPECIAL_FUNCTIONS)
+        self._options = options
+        has_lines = any(re.fullmatch(r"--?(lineinfo|G|generate-line-info|device-debug)", one) for one in options)
+        shared = (options, job.search_path(), toolchain.identity(True), own_version())
+        self._keys = Keys(self._text, has_lines, "device", shared)
 
-
-def compile_device(unit: Unit, host_symbols: Sequence[Symbol]) -> DeviceCode:
-    assert unit.split
-    job = unit.job
-    instances = _instances(unit, host_symbols)
-    edits, words, left_out = unit.split.device(instances)
-    text = unit.flat.edited([*edits, *_include_edits(unit, words)]) + instances
-    options = [f"-DTORCH_EXTENSION_NAME={job.module_name}", *flags.device(job.recipe, job.architectures)]
-    options += ["-lineinfo"] * job.line_info
-    has_lines = any(re.fullmatch(r"--?(lineinfo|G|generate-line-info|device-debug)", option) for option in options)
-    keys = Keys(text, has_lines, "device", options, job.search_path(), toolchain.identity(True), own_version())
-
-    def is_missing(word: str) -> bool:
-        if word.rpartition("::")[2] in left_out or header_roles.is_host_only([word]) or re.match("C10_|cu[A-Z]", word):
-            return True
-        return any(word in known.macros or unit.spellings(word) & known.declared for known in unit.stock_names())
-
-    entry = keys.find(job.lease)
-    is_new = entry is None
-    if entry is None:
+    def _prepare(self) -> tuple[list[str], Path]:
+        job = self._job
         job.on_event(Stage("Compiling device code"))
-        folder, outcome = _run_nvcc(unit, text, options)
-        log = blame.without_false_warnings(outcome.log, unit.split.shared_with_host())
-        if not outcome.ok and blame.device_error_is_genuine(log, unit.file_names, is_missing):
+        folder = job.lease.scratch()
+        self._unit.flat.write_originals(folder)
+        (folder / _SOURCE).write_bytes(self._text.encode("latin-1"))
+        command = [str(toolchain.cuda_home() / "bin" / "nvcc"), *flags.user_includes(job.recipe)]
+        command += [*flags.system_flags(True), *job.recipe.rooted(self._options), *flags.nvcc_spare_includes()]
+        return [*command, _SOURCE], folder
+
+    def _is_missing(self, word: str) -> bool:
+        if (
+            word.rpartition("::")[2] in self._left_out
+            or header_roles.is_host_only([word])
+            or re.match("C10_|cu[A-Z]", word)
+        ):
+            return True
+        spellings = self._unit.spellings(word)
+        return any(word in known.macros or spellings & known.declared for known in self._unit.stock_names())
+
+    def _judge(self, outcome: Outcome) -> str:
+        """The log of a run that passed."""
+        log = self._job.tidy(outcome.log).replace(_SOURCE, self._unit.flat.source.name)
+        log = blame.without_false_warnings(log, self._split.shared_with_host())
+        if outcome.ok:
+            return log
+        if blame.device_error_is_genuine(log, self._unit.file_names, self._is_missing):
             raise Rejected(log)
-        if not outcome.ok:
-            raise Unsplittable(f"the device code does not compile without torch's headers ({blame.first_error(log)})")
-        found = {symbol for ptx in folder.glob("*.ptx") for symbol in symbols.on_device(ptx.read_text("latin-1"))}
-        entry = keys.store(
-            job.lease, log, {"fatbin": folder / "out.fatbin", "symbols": msgspec.json.encode(sorted(found))}
-        )
-    listed = msgspec.json.decode((entry / "symbols").read_bytes(), type=list[Symbol])
-    return DeviceCode(entry / "fatbin", listed, (entry / "log").read_bytes().decode(), is_new)
+        raise Unsplittable(f"the device code does not compile without torch's headers ({blame.first_error(log)})")
+
+    def check(self) -> None:
+        """Look for errors, and make no code."""
+        self._judge(_run_host_pass(self._job.tools, *self._prepare()))
+
+    def compile(self) -> DeviceCode:
+        job = self._job
+        entry = self._keys.find(job.lease)
+        is_new = entry is None
+        if entry is None:
+            command, folder = self._prepare()
+            with ThreadPoolExecutor(1) as pool:
+                # Only nvcc's host pass reads templates that nothing instantiates, and code without __CUDA_ARCH__.
+                reads_twice = re.search(r"\btemplate\b|__CUDA_ARCH", self._text)
+                host_pass = pool.submit(_run_host_pass, job.tools, command, folder) if reads_twice else None
+                outcome = job.tools.run([*command, "-fatbin", "--keep", "-Xptxas", "-v", "-o", "out.fatbin"], folder)
+            log = self._judge(host_pass.result() if host_pass and not host_pass.result().ok else outcome)
+            found = {symbol for ptx in folder.glob("*.ptx") for symbol in symbols.on_device(ptx.read_text("latin-1"))}
+            listing = msgspec.json.encode(sorted(found))
+            entry = self._keys.store(job.lease, log, {"fatbin": folder / "out.fatbin", "symbols": listing})
+        listed = msgspec.json.decode((entry / "symbols").read_bytes(), type=list[Symbol])
+        return DeviceCode(entry / "fatbin", listed, (entry / "log").read_bytes().decode(), is_new)

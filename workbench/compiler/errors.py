@@ -19,3 +19,7 @@ class Rejected(Exception):
 
 class Unsplittable(Exception):
     """The fast build cannot vouch for these sources. The message says why, in a line, and the stock build decides."""
+
+
+# How the splitter trips over text that it does not foresee. Such a file may be valid, so the stock build decides.
+MISREADINGS = (LookupError, StopIteration, RecursionError)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from workbench.compiler import flags, headers, link, symbols, toolchain
-from workbench.compiler.device import DeviceCode, compile_device
+from workbench.compiler.device import Device, DeviceCode
 from workbench.compiler.errors import Rejected, Unsplittable
 from workbench.compiler.host import Host, HostCode
 from workbench.compiler.job import Job, Product
@@ -16,16 +16,15 @@ from workbench.core.result import BuildKind
 _MOST_COMPILERS = 8
 
 
-def _device_code(unit: Unit, host: Future[HostCode], host_is_cached: bool) -> DeviceCode:
+def _device_code(unit: Unit, host: Future[HostCode], host_is_cached: bool) -> DeviceCode | None:
+    """None if it needs the host half, and that failed."""
     assert unit.split
     if not unit.split.has_kernel_templates:
-        return compile_device(unit, ())
+        return Device(unit).compile()
     # Only the host's object says which instances it launches. Meanwhile the templates are checked without any.
-    trial = None if host_is_cached else compile_device(unit, ())
-    if trial and host.exception():
-        return trial
-    code = compile_device(unit, host.result().symbols)
-    return code._replace(is_new=code.is_new or bool(trial and trial.is_new))
+    if not host_is_cached:
+        Device(unit).check()
+    return None if host.exception() else Device(unit, host.result().symbols).compile()
 
 
 def _host_results(futures: Sequence[Future[HostCode]], device_log: str) -> list[HostCode]:
@@ -81,7 +80,7 @@ class FastBuild:
             cuda = [number for number, unit in enumerate(self._units) if unit.split]
             # An error in device code is the common case while editing, and does not wait for the host.
             pending = [pool.submit(_device_code, self._units[at], futures[at], cached[at] is not None) for at in cuda]
-            devices = [future.result() for future in pending]
+            devices = [code for future in pending if (code := future.result())]
             device_log = "".join(code.log for code in devices)
             host_codes = _host_results(futures, device_log)
             on_failure.pop_all()

@@ -1,5 +1,6 @@
 """Joins host objects and device images into a library. A kernel edit ends here, so this must take milliseconds."""
 
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -69,5 +70,9 @@ def link(job: Job, objects: Sequence[Path], images: Sequence[Image]) -> tuple[Pa
     command = [*map(str, (toolchain.cxx(), *inputs)), "-shared", f"-L{support}", *job.recipe.rooted(job.recipe.ldflags)]
     command += [*libraries.link_flags(job.recipe, folder, job.tools), f"-L{toolchain.torch_dir() / 'lib'}"]
     command += ["-Wl,--no-as-needed", *(f"-l{name}" for name in needed), *["-lcudart"] * job.recipe.cuda]
-    outcome = job.tools.run([*command, "-o", "library.so"], folder)
+    command += ["-o", "library.so"]
+    # gold takes a third of the time. A failure is put in the words of the stock build's linker.
+    outcome = job.tools.run([*command, "-fuse-ld=gold"], folder) if shutil.which("ld.gold") else None
+    if outcome is None or not outcome.ok or outcome.log:
+        outcome = job.tools.run(command, folder)
     return folder / "library.so", outcome.ok, job.tidy(outcome.log)

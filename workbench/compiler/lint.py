@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from workbench.compiler import cache, flags
-from workbench.compiler.device import compile_device
-from workbench.compiler.errors import Rejected, ToolMissing, Unsplittable
+from workbench.compiler.device import Device
+from workbench.compiler.errors import MISREADINGS, Rejected, ToolMissing, Unsplittable
 from workbench.compiler.host import Host
 from workbench.compiler.job import Job
 from workbench.compiler.recipe import read_call
@@ -22,7 +22,7 @@ def _device_log(unit: Unit, number: int) -> str:
     host = None
     with contextlib.suppress(Unsplittable):
         host = Host(unit, number).find() if unit.split.has_kernel_templates else None
-    return compile_device(unit, host.symbols if host else ()).log
+    return Device(unit, host.symbols if host else ()).compile().log
 
 
 def lint(
@@ -43,6 +43,6 @@ def lint(
             logs = [_device_log(Unit(job, source), number) for number, source in sources]
     except Rejected as rejection:
         return recipe.transcript(call_line, rejection.log, failed=True)
-    except (Unsplittable, ToolMissing, OSError):
+    except (Unsplittable, ToolMissing, OSError, *MISREADINGS):
         return None
     return recipe.transcript(call_line, "".join(logs), failed=False) if logs else None

@@ -17,7 +17,7 @@ from unittest import mock
 from torch.utils import cpp_extension
 
 from workbench.compiler import cache, flags, loader, stock, toolchain
-from workbench.compiler.errors import BuildFailed, Rejected, ToolMissing, Unsplittable
+from workbench.compiler.errors import MISREADINGS, BuildFailed, Rejected, ToolMissing, Unsplittable
 from workbench.compiler.fast import FastBuild
 from workbench.compiler.job import Job, Product
 from workbench.compiler.recipe import Recipe, read_call
@@ -176,8 +176,11 @@ class Builder:
         return product, self._load(job, product)
 
     def _build_fast(self, job: Job) -> tuple[Product, Extension]:
-        build = FastBuild(job)
-        product = build.run()
+        try:
+            build = FastBuild(job)
+            product = build.run()
+        except MISREADINGS as error:
+            raise Unsplittable(f"the splitter could not read the sources ({error!r})") from error
         try:
             return product, self._load(job, product)
         except Rejected as rejection:

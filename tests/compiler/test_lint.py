@@ -1,0 +1,46 @@
+import subprocess
+import sys
+
+from workbench.compiler.lint import lint
+
+KERNEL = "__global__ void k(float* y) { y[0] = 1; }\nvoid host() { not even C++; }"
+
+
+def lint_source(root, source, **options):
+    return lint(
+        "load_inline", (), {"name": "m", "cpp_sources": "", "cuda_sources": source, **options}, 3, root, "sm_90"
+    )
+
+
+def test_reports_registers_and_leaves_host_code_alone(tmp_path):
+    transcript = lint_source(tmp_path, KERNEL)
+    assert (transcript.failed, transcript.call_line) == (False, 3)
+    assert "Compiling entry function '_Z1kPf' for 'sm_90'" in transcript.log
+
+
+def test_finds_a_typo_in_a_template_that_nothing_instantiates(tmp_path):
+    transcript = lint_source(tmp_path, "template <class T>\n__global__ void k(T* y) { y[0] = oops; }")
+    assert transcript.failed
+    assert 'cuda.cu(5): error: identifier "oops" is undefined' in transcript.log
+
+
+def test_says_nothing_where_it_cannot_judge(tmp_path):
+    assert lint_source(tmp_path, None) is None
+    assert lint_source(tmp_path, KERNEL, no_such_argument=1) is None
+    assert lint_source(tmp_path, KERNEL.replace("= 1", "= int(c10::ScalarType::Float)")) is None
+
+
+def test_builds_for_the_architecture_that_the_candidate_sets(tmp_path, monkeypatch):
+    monkeypatch.delenv("TORCH_CUDA_ARCH_LIST", raising=False)
+    hopper_only = '__global__ void k() { asm volatile("wgmma.fence.sync.aligned;"); }'
+    assert lint_source(tmp_path, hopper_only).failed
+    (tmp_path / "candidate.py").write_text('import os\nos.environ["TORCH_CUDA_ARCH_LIST"] = "9.0a"\n')
+    assert not lint_source(tmp_path, hopper_only).failed
+
+
+def test_does_not_import_torch():
+    script = f"""import pathlib, sys
+from workbench.compiler.lint import lint
+assert lint("load_inline", ["m", "", {KERNEL!r}], {{}}, 1, pathlib.Path("/nowhere"), "sm_90")
+assert "torch" not in sys.modules"""
+    subprocess.run([sys.executable, "-c", script], check=True)
