@@ -138,11 +138,13 @@ class Driver:
     def open(self, text, name="candidate.py"):
         return self.window.files.open(self.write(name, text))
 
-    def open_relu(self, *body, problem=RELU_PROBLEM):
+    def open_relu(self, *body, size="full"):
         """Open a plain-PyTorch candidate for a small ReLU problem. `body` may spoil `y` before it is returned."""
         lines = "".join(f"        {line}\n" for line in ("y = x.clamp(min=0)", *body, "return y"))
         self.open(f"import torch\n\n\nclass ModelNew(torch.nn.Module):\n    def forward(self, x):\n{lines}")
-        assert self.window.files.open_problem(str(self.write("relu.py", problem)))
+        assert self.window.files.open_problem(str(self.write("relu.py", RELU_PROBLEM)))
+        if size:
+            self.pick(self.window.toolbar.size_choice, size)
 
     def edit(self, old, new):
         """Replace the first `old`, and return the line and column at which `new` starts."""

@@ -198,6 +198,11 @@ def test_sizes_changed_in_the_pane_reach_the_run(live):
     assert sizes.table.rows()[0].text(1).endswith("× 7")
 
 
+def test_a_problem_without_presets_runs_at_the_size_that_the_selector_shows(live):
+    live.open_relu(size=None)
+    assert live.window.toolbar.size_choice.currentText() == live.run("check", "ok").size == "small"
+
+
 def test_a_flood_of_output_keeps_the_log_bounded(live):
     live.open_relu("print('x' * 3_000_000)", "print('line\\n' * 100_000)")
 

@@ -34,7 +34,7 @@ def request_for(action: Action, state: State, candidate: Candidate) -> Request:
         state.problem.source if state.problem else None,
         tuple(Source(file.name, texts.get(file.name, file.text)) for file in on_disk),
         device=options.device,
-        size=options.size,
+        size=state.size,
         overrides=state.problem_overrides,
         arch=options.arch or (state.gpu.arch if action == "lint" and state.gpu else None),
         timeout_s=options.timeout_s,
@@ -227,6 +227,6 @@ class Controller(QObject):
         )
 
     def _remember_tensors(self, asked_in: State, result: Result) -> None:
-        if result.tensors and asked_in.environment:
+        if result.tensors:
             known = list(self._store.state.tensors.items())[-_REMEMBERED_SIZES:]
             self._store.update(tensors={**dict(known), asked_in.sizes_key: result.tensors})

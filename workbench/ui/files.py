@@ -63,7 +63,7 @@ class Files(QObject):
         self._poller.timeout.connect(self.look_at_disk)
         self._poller.start()
         workspace.close_requested.connect(self.close)
-        store.watch(lambda state: state.environment and state.gpu is not None, self._suit_starter)
+        store.watch(lambda state: state.on_gpu, self._suit_starter)
 
     def stop(self) -> None:
         self._poller.stop()
@@ -91,14 +91,14 @@ class Files(QObject):
             starter.notices.post("own", note, ("Use My File", keep_own), tone="accent")
 
     def open_starter(self, problem_name: str) -> None:
-        self.open_kernel(catalog.starter(problem_name, self._has_gpu())).is_starter = True
+        self.open_kernel(catalog.starter(problem_name, self._store.state.on_gpu)).is_starter = True
 
     def new_candidate(self, problem: Problem | None = None) -> None:
         problem = problem or self._store.state.problem
         try:
             if problem is None:
                 raise SkeletonError("A new candidate starts from a problem. Choose one first.")
-            text = skeleton(problem.name, problem.source.text, self._has_gpu())
+            text = skeleton(problem.name, problem.source.text, self._store.state.on_gpu)
         except SkeletonError as error:
             self._workspace.notices.post("open", str(error), tone="bad")
         else:
@@ -133,11 +133,6 @@ class Files(QObject):
         else:
             self.open_copy(Source("pasted.py", code), self._store.state.problem).only_here = True
             self._workspace.publish()
-
-    def _has_gpu(self) -> bool:
-        state = self._store.state
-        # The worker takes seconds to answer. Until then the driver's device file is a good guess.
-        return state.gpu is not None if state.environment else Path("/dev/nvidiactl").exists()
 
     def open_kernel(self, kernel: catalog.Kernel) -> Buffer:
         return self.open_copy(kernel.source, shipped_problem(kernel.problem))

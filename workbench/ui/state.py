@@ -132,6 +132,7 @@ class State:
     options: Options = field(default_factory=Options)
     overrides: Mapping[str, dict[str, str]] = field(default_factory=dict)  # by `Problem.key`
     environment: Environment | None = None
+    expects_gpu: bool = False  # a guess for the seconds until the worker has told the environment
     job: Job | None = None
     preparing: Stage | None = None  # headers being precompiled
     dossiers: Mapping[int, Dossier] = field(default_factory=dict)  # by `Candidate.key`
@@ -156,9 +157,13 @@ class State:
         return next((gpu for gpu in gpus if self.options.device in ("auto", gpu.device)), None)
 
     @property
+    def on_gpu(self) -> bool:
+        return self.gpu is not None if self.environment else self.expects_gpu
+
+    @property
     def size(self) -> str:
-        """The chosen size, with "auto" spelled out as the engine reads it."""
-        return self.options.size if self.options.size != "auto" else "full" if self.gpu else "small"
+        """What the selector shows, and so what a run uses."""
+        return self.options.size if self.options.size != "auto" else "full" if self.on_gpu else "small"
 
     @property
     def problem_overrides(self) -> dict[str, str]:

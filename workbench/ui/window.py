@@ -65,7 +65,7 @@ class Window(QMainWindow):
         history = history or History()
         self._owns_engine, self.engine = engine is None, engine or Engine(history)
         settings, complaint = load_settings()
-        self.store = store = Store(State(settings))
+        self.store = store = Store(State(settings, expects_gpu=Path("/dev/nvidiactl").exists()))
         appearance.choose_style()
         self.tasks = Tasks(self)
         self.controller = Controller(self, store, self.engine, self.tasks)

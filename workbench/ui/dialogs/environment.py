@@ -6,11 +6,11 @@ from PySide6.QtWidgets import QApplication, QDialog, QDialogButtonBox, QVBoxLayo
 
 from workbench.core.environment import CacheUsage, Environment
 from workbench.engine import Engine
-from workbench.ui import appearance, widgets, wording
+from workbench.ui import widgets, wording
 from workbench.ui.tasks import Tasks
 from workbench.ui.theme import Theme
 
-_STATES = {"ok": ("✓ found", "good"), "missing": ("✗ missing", "bad"), "optional": ("– optional", "warn")}
+_STATES = {"ok": ("✓ found", "good"), "missing": ("✗ missing", "bad"), "optional": ("– absent", "warn")}
 
 
 class EnvironmentDialog(QDialog):
@@ -27,6 +27,7 @@ class EnvironmentDialog(QDialog):
         copy.clicked.connect(lambda: QApplication.clipboard().setText(self.view.toPlainText()))
         self.clear.clicked.connect(lambda: self._ask_cache(clear=True))
         buttons.rejected.connect(self.reject)
+        buttons.button(QDialogButtonBox.StandardButton.Close).setDefault(True)
         layout = QVBoxLayout(self)
         for widget in (self.view, self.cache, buttons):
             layout.addWidget(widget)
@@ -59,10 +60,9 @@ class EnvironmentDialog(QDialog):
         rows = []
         for component in environment.components:
             word, tone = _STATES[component.state]
-            remedy = ""
-            if component.remedy:
-                style = f'color:{theme.accent}; font-family:"{appearance.code_family()}"'
-                remedy = f"<br><span style='{style}'>{escape(component.remedy)}</span>"
+            remedy = (
+                f"<br><span style='color:{theme.accent}'>{escape(component.remedy)}</span>" if component.remedy else ""
+            )
             rows.append(
                 f"<tr><td><nobr><b>{escape(component.name)}</b></nobr></td>"
                 f"<td style='color:{getattr(theme, tone)}'><nobr>{word}</nobr></td>"

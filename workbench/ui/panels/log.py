@@ -2,7 +2,7 @@
 
 import re
 
-from PySide6.QtGui import QTextCursor
+from PySide6.QtGui import QTextCursor, QTextOption
 from PySide6.QtWidgets import QPlainTextEdit
 
 from workbench.ui import appearance, widgets
@@ -19,7 +19,7 @@ class LogPanel(widgets.Panel):
         super().__init__("log")
         self.view = QPlainTextEdit(readOnly=True, undoRedoEnabled=False, maximumBlockCount=_LINES)
         self.view.setAccessibleName("Log")
-        self.view.setLineWrapMode(QPlainTextEdit.LineWrapMode.NoWrap)
+        self.view.setWordWrapMode(QTextOption.WrapMode.WrapAtWordBoundaryOrAnywhere)
         self.view.setFont(appearance.code_font())
         widgets.column(self.content, self.view)
         self.show_hint("The compilers' output, and whatever your code prints, streams in here.")

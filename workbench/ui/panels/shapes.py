@@ -20,7 +20,7 @@ class ShapesPanel(widgets.Panel):
     def __init__(self, store: Store) -> None:
         super().__init__("shapes")
         self.caption = Caption()
-        self.table = widgets.Table("Result", "Case", "Sizes", "Detail")
+        self.table = widgets.Table("Result", "Case", "Detail")
         widgets.column(self.content, self.caption, self.table)
         store.watch(lambda state: state.shown(state.dossier.shapes), self._render)
 
@@ -33,10 +33,11 @@ class ShapesPanel(widgets.Panel):
         cases = sorted(outcome.result.shapes, key=lambda case: list(_OUTCOMES).index(case.outcome))
         for case in cases:
             word, icon, tone = _OUTCOMES[case.outcome]
-            item = self.table.add(word, case.label, " ".join(f"{k}={v}" for k, v in case.sizes.items()), case.detail)
+            item = self.table.add(word, case.label, case.detail)
+            item.setToolTip(1, widgets.tooltip(f"{case.label}\n" + " ".join(f"{k}={v}" for k, v in case.sizes.items())))
             item.setIcon(0, appearance.icon(icon, state.theme, tone))
         self.table.fit_columns()
-        self.table.resizeColumnToContents(3)
+        self.table.resizeColumnToContents(2)
         counts = Counter(_OUTCOMES[case.outcome][0] for case in cases)
         self.caption.say(state, outcome, ", ".join(f"{count} {word}" for word, count in counts.items()))
         self.show_content()
