@@ -73,9 +73,9 @@ def check(engine: Engine, answer: Answer) -> Result:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkout", type=Path, help="a KernelBench checkout with runs/*/eval_results.json")
-    parser.add_argument("--count", type=int, default=50)
+    parser.add_argument("--count", type=int, default=46)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--slowest-ms", type=float, default=12, help="leave out answers recorded as slower")
+    parser.add_argument("--slowest-ms", type=float, default=9, help="leave out answers recorded as slower")
     parser.add_argument("--jobs", type=int, default=1, help="checks at once")
     parser.add_argument("--only", default="", help="a regular expression for the names to run")
     args = parser.parse_args()

@@ -33,12 +33,25 @@ def hunt(engine: Engine, mutant: Mutant) -> tuple[str, bool]:
     return catcher, by_allclose
 
 
+def fair(engine: Engine, problem: str) -> bool:
+    """Whether allclose passes the starter as it is."""
+    starter = catalog.starter(problem, gpu=True).source
+    result = engine.run(Request("check", starter, catalog.problem(problem).source, size="full"))
+    assert result.status == "ok" and result.check and result.check.allclose, result.summary
+    return result.check.allclose.passed
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=1, help="checks at once; each needs up to 12 GB of GPU memory")
     parser.add_argument("--only", default="", help="a part of a problem's name or a bug's description")
     args = parser.parse_args()
     mutants = [mutant for mutant in MUTANTS if args.only in f"{mutant.problem} {mutant.bug}"]
+    problems = sorted({mutant.problem for mutant in mutants})
+    if blind := [
+        name for name, passes in zip(problems, map_with_engines(fair, problems, args.jobs), strict=True) if not passes
+    ]:
+        print(f"allclose also fails the starter without a bug, so its catches mean nothing, on: {', '.join(blind)}\n")
     print("| Problem | Bug | allclose | Caught by | Said |\n|---|---|---|---|---|")
     outcomes = map_with_engines(hunt, mutants, args.jobs)
     catchers = ", ".join(f"{count} by {name}" for name, count in Counter(name for name, _ in outcomes).most_common())

@@ -22,6 +22,10 @@ RIGHT = {
         reference="F.layer_norm(x, [100]).mean(1)",
         candidate="((x - x.flip(1).mean(1, True)) * (x.var(1, False, True) + 1e-5).rsqrt()).mean(1)",
     ),
+    "a fast logarithm before a cancellation": dict(
+        reference="((x / 50 + 9).exp().log() - 9.01).mean()",
+        candidate="((x / 50 + 9).exp().log() * (1 + 2**-23) - 9.01).mean()",
+    ),
     "nested outputs": dict(reference="{'a': (x + 1, [x.sum()]), 'b': None, 'c': 'text', 'd': x.shape[0]}"),
     "integers and booleans": dict(reference="x.argmax(1), x > 0.5", candidate="x.max(1).indices, ~(x <= 0.5)"),
     "complex outputs": dict(reference="torch.fft.rfft(x)", candidate="torch.fft.fft(x)[:, :51]"),

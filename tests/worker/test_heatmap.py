@@ -29,6 +29,7 @@ def damaged(judge, damage, **arguments):
         ("y += 0.25", "the same +0.25"),
         ("y = torch.empty_like(x)", "The output was never written."),
         ("z = torch.empty_like(x); z[:, :5] = y[:, :5]; y = z", "Never written: channel 5."),
+        ("y += torch.nan", "Every value is NaN or infinite."),
         ("y[1, 2, 3, 4] = torch.nan", "NaN or infinite only in the element at [1, 2, 3, 4]."),
     ],
 )
@@ -42,6 +43,7 @@ def test_a_clear_pattern_is_named(judge, damage, words):
         "y += x < 0.01",
         "y += x < 0.5",
         "y = y * y",
+        "y[..., :-3] += x[..., :-3]",
         "y[..., -1, :] = y[..., 3, 9] = 0",
         "y[0, 0, 0, 1] = y[0, 3, 7, 9] = y[0, 4, 9, 5] = 0",
     ],

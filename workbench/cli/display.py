@@ -44,6 +44,7 @@ class Progress:
         )
         self._task = self._bar.add_task("")
         self._log = self._so_far = ""
+        self._stages: set[str] = set()
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -57,7 +58,8 @@ class Progress:
         if isinstance(event, Stage) and "baseline" in event.text:  # it may take a while, and the rest is known
             self._console.print(Text(f"So far: {self._so_far}", "dim"))
         match event:
-            case Stage(text) if self._bar.disable:
+            case Stage(text) if self._bar.disable and text not in self._stages:
+                self._stages.add(text)
                 self._console.print(Text(f"{text}…", "dim"))
             case Stage(text):
                 self._bar.update(self._task, description=text)

@@ -37,9 +37,12 @@ def name_pattern(evidence: Evidence) -> str | None:
         return f"Never written: {place or f'{evidence.wrong:,} elements'}."
     if evidence.all_zero:
         return "The output is all zeros."
-    if evidence.factor is not None:
+    if evidence.not_finite == math.prod(evidence.shape):
+        return "Every value is NaN or infinite. Adding to memory that was never set gives that too."
+    # An output that hardly varies fits both.
+    if evidence.factor is not None and evidence.offset is None:
         return f"Every value is {evidence.factor:.6g} times the reference's."
-    if evidence.offset is not None:
+    if evidence.offset is not None and evidence.factor is None:
         return f"Every value is off by the same {evidence.offset:+.4g}."
     if evidence.shift is not None:
         axis, step = evidence.shift
@@ -102,7 +105,7 @@ def _along(axis: int, indices: NDArray[np.int64], shape: tuple[int, ...]) -> str
     if count == 1:
         edge = " (the border)" if low in (0, size - 1) and axis in spatial_axes(shape) else ""
         return f"{role} {low}" if role else f"index {low} of axis {axis}{edge}"
-    if contiguous:
+    if contiguous and (2 * count <= size or (role and count == size - 1)):
         return f"{role}s {low} to {high}" if role else f"indices {low} to {high} of axis {axis}"
     if (period := _period(indices)) and count >= 3 and count == len(range(low % period, size, period)):
         return f"every {_ordinal(period)} {role or f'index of axis {axis}'}, from {low}"

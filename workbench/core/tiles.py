@@ -1,11 +1,11 @@
 """Heatmap tiles: the tensors stay in the worker, and the window asks for what fits its pixels."""
 
-from typing import Literal
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any, Literal
 
 from workbench.core.record import Record
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 Metric = Literal["absolute", "relative", "over_bound"]
 
@@ -46,11 +46,16 @@ class Tile(Record):
     index: bytes  # int64: the element's flat index in the output
     flags: bytes  # uint8: 0, NOT_FINITE or UNWRITTEN
 
-    def values(self, plane: Literal["error", "reference", "candidate"]) -> NDArray[np.float64]:
-        return np.frombuffer(getattr(self, plane), np.float64).reshape(self.height, self.width)
+    def values(self, plane: Literal["error", "reference", "candidate"]) -> "NDArray[Any]":
+        return self._grid(getattr(self, plane), "float64")
 
-    def indices(self) -> NDArray[np.int64]:
-        return np.frombuffer(self.index, np.int64).reshape(self.height, self.width)
+    def indices(self) -> "NDArray[Any]":
+        return self._grid(self.index, "int64")
 
-    def marks(self) -> NDArray[np.uint8]:
-        return np.frombuffer(self.flags, np.uint8).reshape(self.height, self.width)
+    def marks(self) -> "NDArray[Any]":
+        return self._grid(self.flags, "uint8")
+
+    def _grid(self, data: bytes, dtype: str) -> "NDArray[Any]":
+        import numpy  # here, because it would add a fifth of a second to every start
+
+        return numpy.frombuffer(data, dtype).reshape(self.height, self.width)

@@ -26,6 +26,7 @@ _REDUCTIONS = ("sum", "mean", "var", "std", "var_mean", "std_mean", "linalg_vect
 _LOSSES = ("mse_loss", "smooth_l1_loss", "huber_loss", "nll_loss_forward", "binary_cross_entropy")
 _POOLS = ("avg_pool2d", "avg_pool3d", "_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
 _NORMS = ("native_layer_norm", "native_group_norm", "native_batch_norm", "cudnn_batch_norm", "_fused_rms_norm")
+_APPROXIMATED = ("log", "log2", "log10", "log1p", "xlogy", "exp", "exp2", "sin", "cos", "tan")
 _ALONG_AN_AXIS = ("cumsum", "cumprod", "_softmax", "_log_softmax")
 
 
@@ -164,9 +165,10 @@ class Half(OperatorMode):
 
 
 class Reordered(OperatorMode):
-    """Adds to every sum the error that another order of its terms may give, to see what the model makes of it."""
+    """Adds the errors that another order of each sum and fast-math functions may give, to see what comes of them."""
 
-    LEAST_ERROR = 16 * FP32_ROUNDOFF
+    SUM_ERROR = 16 * FP32_ROUNDOFF  # at the least
+    FUNCTION_ERROR = 6 * FP32_ROUNDOFF  # three units in the last place, as for __logf
 
     def __init__(self, device: torch.device) -> None:
         super().__init__()
@@ -174,15 +176,16 @@ class Reordered(OperatorMode):
 
     def call(self, operator: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
         result = operator(*args, **kwargs)
-        if not (terms := _terms(name, args, result)):
+        terms = _terms(name, args, result)
+        if not terms and name not in _APPROXIMATED:
             return result
         value = next(iter(tensors_in(result).values()))
         if value.dtype == torch.float32 and value.numel() and value.device.type == self._generator.device.type:
-            error = max(self.LEAST_ERROR, summation_error(terms))
-            # Off centre, because the elements of a norm share the error of their mean.
+            error = max(self.SUM_ERROR, summation_error(terms)) if terms else self.FUNCTION_ERROR
+            # Off centre: the elements of a norm share the error of their mean, and an approximation has a bias.
             noise = torch.empty_like(value).uniform_(-error, 2 * error, generator=self._generator)
-            if value.min() >= 0 or value.max() <= 0:
-                value.addcmul_(value, noise)
-            else:  # terms cancel, so a small sum is no more exact than a typical one
+            if terms and value.min() < 0 < value.max():  # terms cancel, so a small sum is no more exact than a large
                 value.add_(noise.mul_(torch.linalg.vector_norm(value) / math.sqrt(value.numel())))
+            else:
+                value.addcmul_(value, noise)
         return result

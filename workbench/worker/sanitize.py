@@ -18,6 +18,7 @@ MISSING = (
     "compute-sanitizer is not installed. Get it with `pip install 'cuda-toolkit[sanitizer]'`, or put that of "
     "NVIDIA's CUDA Toolkit on PATH."
 )
+PADDING_BYTES = 16 * 1024
 PRINT_LIMIT = 200
 LOG_LIMIT = 8000
 
@@ -60,8 +61,11 @@ def sanitize(problem: Problem, candidate: Candidate, on_event: OnEvent) -> Resul
 def _run_tool(program: Path, tool: SanitizerTool, problem: Problem, candidate: Candidate) -> str:
     options = ["--tool", tool, "--print-limit", str(PRINT_LIMIT), "--show-backtrace", "device"]
     options += ["--target-processes", "application-only"]
-    if tool == "memcheck":  # torch makes calls that are meant to fail, and a refused launch is reported anyway
+    if tool == "memcheck":
+        # torch makes calls that are meant to fail, and a refused launch is reported anyway.
         options += ["--report-api-errors", "no"]
+        # Allocations are adjacent, so without a gap the element past one tensor is the first of the next.
+        options += ["--padding", str(PADDING_BYTES)]
     # With torch's pool of memory, a write past the end of a tensor lands in another and looks legal.
     return run_under([program, *options], problem, candidate, {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})
 
