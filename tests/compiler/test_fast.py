@@ -68,6 +68,19 @@ def test_cpp_sources_do_not_see_the_headers_of_cuda_sources(build, no_stock):
     assert "main.cpp:3:1: error: 'cudaStream_t' does not name a type" in built.log
 
 
+def test_cuda_sources_do_not_see_the_include_path_of_cpp_sources(build, no_stock, tmp_path):
+    (tmp_path / "mine.h").write_text("")
+    built = build("paths", "", '#include "mine.h"', extra_cflags=[f"-I{tmp_path}"], **BARE)
+    assert "mine.h: No such file" in built.log
+
+
+def test_a_macro_that_only_kernels_use_is_a_kernel_edit(build, no_stock, fresh):
+    source = f"#define STEP 1\n__global__ void k(int* y) {{ *y = STEP + {fresh}; }}\nvoid f() {{ k<<<1, 1>>>(0); }}"
+    first, second = (build("step", "", text, **BARE) for text in (source, source.replace("STEP 1", "STEP 2")))
+    assert second.kind == "device"
+    assert second.machine_code != first.machine_code
+
+
 def test_device_code_must_be_valid_in_the_host_pass_too(build, no_stock):
     source = (
         "#ifdef __CUDA_ARCH__\n__device__ int one() { return 1; }\n#endif\n__global__ void k(int* y) { *y = one(); }"

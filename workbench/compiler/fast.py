@@ -91,8 +91,8 @@ class FastBuild:
             for at, code in zip(cuda, devices, strict=True)
         ]
         library, linked, link_log = link.link(job, objects, images)
-        for unit, code in zip(self._units, host_codes, strict=True):
-            link_log = link_log.replace(str(code.object), f"{unit.flat.source.name}.o")
+        for unit, host_code in zip(self._units, host_codes, strict=True):
+            link_log = link_log.replace(str(host_code.object), f"{unit.flat.source.name}.o")
         log = "".join([*(code.log for code in host_codes), device_log, link_log])
         # nvcc makes the host's copy of a device variable static, so two files may define one of the same name.
         may_clash = any(unit.split and unit.split.device_variables for unit in self._units) and len(images) > 1

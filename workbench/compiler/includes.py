@@ -28,11 +28,13 @@ def _is_toolchain(folder: Path) -> bool:
 
 
 class LocalHeaders:
-    """The headers that a recipe reaches outside the toolchain."""
+    """The headers outside the toolchain that the C++ sources reach, or the CUDA sources. Each has its own flags."""
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: Recipe, cuda: bool) -> None:
         self._recipe = recipe
-        flags = recipe.rooted([part for flag in (*recipe.cflags, *recipe.cuda_cflags) for part in flag.split(",")])
+        own_flags = recipe.cuda_cflags if cuda else recipe.cflags
+        flags = recipe.rooted([part for flag in own_flags for part in flag.split(",")])
+        flags = [flag.removeprefix("-Xcompiler=") for flag in flags]
         named = [Path(value) for value in option_values(flags, _INCLUDE_OPTIONS)]
         for variable in ("CPATH", "CPLUS_INCLUDE_PATH"):
             named += map(Path, os.environ.get(variable, "").split(os.pathsep))
@@ -41,7 +43,8 @@ class LocalHeaders:
         self._files: dict[Path, File] = {}
         self.complete = True  # False when a macro names a header, so that only the compiler knows which
         forced = [self.find(name, None) for name in option_values(flags, _FORCED_OPTIONS)]
-        pending = [*recipe.sources, *filter(None, forced)]
+        sources = [source for source in recipe.sources if (source.is_cuda and recipe.cuda) == cuda]
+        pending = [*sources, *filter(None, forced)]
         seen = set(pending)
         while pending:
             file = pending.pop()

@@ -6,7 +6,7 @@ import uuid
 from pathlib import Path
 
 from workbench.compiler import cache, includes, libraries, toolchain
-from workbench.compiler.recipe import Recipe
+from workbench.compiler.recipe import File, Recipe
 from workbench.compiler.tools import Tools
 from workbench.core.events import OnEvent
 from workbench.core.result import BuildKind
@@ -39,12 +39,17 @@ class Job(Context):
     line_info: bool
 
     @functools.cached_property
-    def headers(self) -> includes.LocalHeaders:
-        return includes.LocalHeaders(self.recipe)
+    def local_headers(self) -> dict[bool, includes.LocalHeaders]:
+        """For the C++ sources under False, and the CUDA sources under True."""
+        return {cuda: includes.LocalHeaders(self.recipe, cuda) for cuda in (False, True)}
+
+    @property
+    def header_files(self) -> list[File]:
+        return [file for headers in self.local_headers.values() for file in headers.files]
 
     @functools.cached_property
     def module_name(self) -> str:
-        return self.recipe.module_name(self.headers.files)
+        return self.recipe.module_name(self.header_files)
 
     def key(self, stock: bool) -> str:
         """Names the finished library. The job's folder is no part of it, nor is the extension's name."""
@@ -53,8 +58,8 @@ class Job(Context):
             "stock" if stock else own_version(),
             toolchain.identity(recipe.cuda),
             self.module_name,
-            [(file.name, file.text) for file in (*recipe.sources, *self.headers.files)],
-            self.headers.complete or uuid.uuid4().hex,
+            [(file.name, file.text) for file in (*recipe.sources, *self.header_files)],
+            all(headers.complete for headers in self.local_headers.values()) or uuid.uuid4().hex,
             (recipe.cflags, recipe.cuda_cflags, recipe.ldflags, includes.linked_files(recipe)),
             self.search_path(),
             recipe.cuda and (self.architectures, self.line_info),

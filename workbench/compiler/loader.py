@@ -22,7 +22,7 @@ _loads = itertools.count()
 
 
 def taints_process(job: Job) -> bool:
-    files = (*job.recipe.sources, *job.headers.files)
+    files = (*job.recipe.sources, *job.header_files)
     return not job.recipe.is_python_module or any(_REGISTERS_GLOBALLY.search(file.text) for file in files)
 
 

@@ -22,7 +22,7 @@ from workbench.compiler.fast import FastBuild
 from workbench.compiler.job import Job, Product
 from workbench.compiler.recipe import Recipe, read_call
 from workbench.compiler.tools import DISK_FULL, Tools
-from workbench.core.events import Event, Log, OnEvent
+from workbench.core.events import Event, Log, OnEvent, Stage
 from workbench.core.result import Build
 from workbench.core.transcript import Transcript
 
@@ -65,6 +65,7 @@ class Builder:
         self._loaded = cache.Lease()  # holds the copies that are loaded, which the candidate may open by name
         self._one_at_a_time = threading.RLock()
         self._telling = threading.Lock()
+        self._last_event: Event | None = None
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
@@ -122,6 +123,7 @@ class Builder:
     def _attempt(self, recipe: Recipe, call_line: int | None) -> Extension | BuildFailed:
         started = time.perf_counter()
         streamed: list[str] = []
+        self._last_event = None
 
         def stream(line: str) -> None:
             streamed.append(line)
@@ -149,8 +151,11 @@ class Builder:
         return extension
 
     def _tell(self, event: Event) -> None:
+        """Compilers run side by side, and several may announce the same stage."""
         with self._telling:
-            self._on_event(event)
+            if not isinstance(event, Stage) or event != self._last_event:
+                self._on_event(event)
+            self._last_event = event
 
     def _build_and_load(self, job: Job, stream: Callable[[str], None]) -> tuple[Product, Extension]:
         key = job.key(self._stock)

@@ -18,14 +18,17 @@ _SEES_ITS_LINE = re.compile(r"__LINE__|__builtin_LINE|source_location|\bassert\b
 class Unit:
     def __init__(self, job: Job, source: File) -> None:
         self.job = job
-        self.flat = flat = Flat(source, job.headers.find)
+        is_cuda = source.is_cuda and job.recipe.cuda
+        self.flat = flat = Flat(source, job.local_headers[is_cuda].find)
+        if any(header == unit.name for header, _ in flat.includes for unit in job.recipe.units):
+            raise Unsplittable(f"{source.name} includes a generated file")
         self.file_names = {file.name for file in flat.files}
         torch_includes = [(header, line) for header, line in flat.includes if header in header_roles.TORCH_ROOTS]
         self.torch_include = torch_includes[0][1] if torch_includes else None
         self.extension_include = next((line for header, line in torch_includes if header != "torch/types.h"), None)
         if not all(flat.is_unconditional(line) for line in (self.torch_include, self.extension_include) if line):
             raise Unsplittable(f"{source.name} includes torch under an #if")
-        self.split = self._split() if source.is_cuda and job.recipe.cuda else None
+        self.split = self._split() if is_cuda else None
 
     def _split(self) -> split.Split:
         try:
