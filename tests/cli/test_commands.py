@@ -108,3 +108,14 @@ def test_a_file_or_nothing_opens_the_window():
     assert with_command(["mine.py", "--problem", "p"]) == ["window", "mine.py", "--problem", "p"]
     assert with_command(["--problem", "p"]) == ["window", "--problem", "p"]
     assert with_command(["check", "p", "mine.py"]) == ["check", "p", "mine.py"]
+
+
+def test_runs_are_listed_and_exported(candidate, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    _, result = run_json("compile", candidate("x = <b>"))
+    number = result["run_id"]
+    assert "compile_error" in run("history").stdout
+    assert [entry["id"] for entry in run_json("history")[1]["runs"]] == [number]
+    assert run("history", "--csv").stdout.splitlines()[1].startswith(f"{number},")
+    assert "x = &lt;b&gt;" in run("history", number, "--html").stdout
+    assert run_json("history", number + 1)[0] == 2

@@ -42,12 +42,15 @@ def judge(engine):
         action="check",
         device="cpu",
         fields=None,
+        on_event=lambda event: None,
+        cancel=None,
         **settings,
     ):
         problem = f"{HEAD}{constants}\n{model_text('Model', reference, init, arguments)}"
         problem += f"def get_inputs():\n    return [{inputs}]\ndef get_init_inputs():\n    return []\n"
         text = f"{HEAD}{prelude}\n{model_text('ModelNew', candidate or reference, own_init or init, arguments)}"
         sources = Source("new.py", text), Source("problem.py", problem)
-        return engine.run(Request(action, *sources, device=device, check=CheckSettings(**settings), **(fields or {})))
+        request = Request(action, *sources, device=device, check=CheckSettings(**settings), **(fields or {}))
+        return engine.run(request, on_event, cancel)
 
     return judge

@@ -142,3 +142,16 @@ def test_a_launch_that_a_graph_would_miss_is_not_timed_as_one(run_kernel, judge)
     assert "graph_unavailable" in codes(on_default_stream)
     captured = judge("x + torch.randn_like(x)", device="cuda:0", action="bench", fields=fields)
     assert [timing.name for timing in captured.graph_timings] == ["candidate", "eager"]
+
+
+def test_a_triton_candidate_runs_and_its_error_lands_on_its_line(judge):
+    prelude = (
+        "import triton\nimport triton.language as tl\n@triton.jit\ndef plus_one(x, y):\n"
+        "    at = tl.program_id(0) * 8 + tl.arange(0, 8)\n    tl.store(y + at, tl.load(x + at) + 1)\n"
+    )
+    forward = "y = torch.empty_like(x)\nplus_one[(x.numel() // 8,)](x, y)\nreturn y"
+    right = judge("x + 1", forward, prelude=prelude, device="cuda:0")
+    assert (right.status, right.findings) == ("ok", ())
+    wrong = judge("x + 1", forward, prelude=prelude.replace("load(x + at)", "load(x + where)"), device="cuda:0")
+    assert (wrong.status, wrong.diagnostics[0].line) == ("runtime_error", 9)
+    assert "where" in wrong.summary
