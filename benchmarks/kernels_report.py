@@ -37,7 +37,7 @@ def table(ladders: Sequence[Ladder]) -> str:
         rows += [("floor", ladder.floor_ms)] if ladder.floor_ms else []
         for index, (name, time_ms) in enumerate(rows):
             problem = "" if index else ladder.problem
-            lines.append(f"| {problem} | {name} | {time_ms:#.3g} | {ladder.speed(time_ms):.2f}× |")
+            lines.append(f"| {problem} | {name} | {_three_digits(time_ms)} | {ladder.speed(time_ms):.2f}× |")
     return "\n".join(lines)
 
 
@@ -59,7 +59,7 @@ def chart(ladders: Sequence[Ladder], device_name: str) -> str:
             shapes += [
                 _text(LABELS_WIDTH - 8, y + 14, bar.name, 'text-anchor="end"'),
                 f'<rect x="{LABELS_WIDTH}" y="{y + 3}" width="{speed * unit:.1f}" height="14" fill="{colour}"/>',
-                _text(label_x, y + 14, f"{speed:.2f}×, {bar.time_ms:#.3g} ms"),
+                _text(label_x, y + 14, f"{speed:.2f}×, {_three_digits(bar.time_ms)} ms"),
             ]
             y += ROW
         shapes.append(f'<path d="M{LABELS_WIDTH + unit:.1f} {top}V{y}" stroke="{TEXT_COLOUR}" stroke-dasharray="3"/>')
@@ -73,3 +73,7 @@ def chart(ladders: Sequence[Ladder], device_name: str) -> str:
 
 def _text(x: float, y: float, words: str, attributes: str = "") -> str:
     return f'<text x="{x:.0f}" y="{y:.0f}" {attributes}>{escape(words)}</text>'
+
+
+def _three_digits(value: float) -> str:
+    return f"{value:#.3g}".removesuffix(".")
