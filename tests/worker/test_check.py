@@ -1,5 +1,6 @@
 """The check passes right kernels and fails wrong ones."""
 
+import psutil
 import pytest
 
 LINEAR = "self.a = nn.Linear(100, 100)"
@@ -298,6 +299,12 @@ def test_running_out_of_memory_names_a_size_to_try(judge):
     result = judge("x + 1", constants="B, L = 2**40, 2**10")
     assert result.status == "not_checked"
     assert f"--set B={2**38}" in result.summary
+
+
+def test_taking_more_memory_than_is_free_is_refused_before_the_system_kills_anything(judge):
+    quarter = psutil.virtual_memory().total // 4
+    result = judge(f"[torch.empty({quarter}, dtype=torch.uint8) for _ in range(5)] and x + 1")
+    assert (result.status, result.summary[:13]) == ("not_checked", "Out of memory")
 
 
 def test_overrides_reach_derived_constants(judge):

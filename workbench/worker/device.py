@@ -3,9 +3,12 @@
 import ctypes
 import functools
 import re
+import resource
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 import torch
 
 from workbench.core import sizes
@@ -14,6 +17,7 @@ from workbench.worker.faults import Fault, LaunchError
 from workbench.worker.gpus import FALLBACK_ARCH
 
 CPU = torch.device("cpu")
+MEMORY_SHARE = 0.8  # of what is free, that a job on the CPU may take
 # cudaErrorIllegalAddress, cudaErrorMisalignedAddress and cudaErrorInvalidAddressSpace.
 ADDRESS_ERRORS = (700, 716, 717)
 
@@ -33,6 +37,19 @@ def choose(request: Request) -> torch.device:
         raise Fault("not_checked", f"This machine has no {name}: {have}. `kernel-workbench doctor` shows more.")
     torch.cuda.set_device(index)
     return torch.device("cuda", index)
+
+
+@contextmanager
+def memory_limit(device: torch.device) -> Iterator[None]:
+    """Linux grants any allocation and kills a process later. With a limit it refuses, which can be reported."""
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    if device.type == "cpu" and before[0] == resource.RLIM_INFINITY:
+        limit = psutil.Process().memory_info().data + int(MEMORY_SHARE * psutil.virtual_memory().available)
+        resource.setrlimit(resource.RLIMIT_DATA, (limit, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)
 
 
 def name_of(device: torch.device) -> str:

@@ -100,7 +100,9 @@ class _Job:
 
     def run(self) -> Result:
         try:
-            result = self._act()
+            self._device = devices.choose(self._request)
+            with devices.memory_limit(self._device):
+                result = self._act(self._device)
         except Fault as fault:
             result = Result(fault.status, fault.summary, diagnostics=fault.diagnostics, findings=fault.findings)
         except NeedsGpu:
@@ -114,9 +116,8 @@ class _Job:
         self._graph_failed = self._request.cuda_graph and not result.graph_timings
         return self._dressed(result)
 
-    def _act(self) -> Result:
+    def _act(self, device: torch.device) -> Result:
         request = self._request
-        self._device = device = devices.choose(request)
         if request.problem:
             self._problem, self._size = load_problem(request, self._space, device)
         elif request.action not in _BUILD_ONLY:
