@@ -3,7 +3,7 @@
     python benchmarks/coverage.py FOLDER... [--sample 100] [--compare 20] [--jobs 8]
 
 Every load_inline or load call that the text of a file resolves is built; no candidate is executed. The stock build
-runs for each call that the fast build refuses or hands over, and its nvcc step for a seeded few that it
+runs for each call that the fast build refuses or hands over, and its device pass for a seeded few that it
 accepts, whose machine code is then compared. The exit code is 1 if the two ever disagree.
 """
 
@@ -68,10 +68,15 @@ def build_stock(job: Job, row: Row) -> list[Path]:
     folder = job.lease.scratch()
     stock.write_build_files(job, folder)
     objects = [f"{Path(source.name).stem}.cuda.o" for source in job.recipe.sources if source.is_cuda]
-    # Where the fast build succeeds, only the CUDA sources were compiled differently. Elsewhere the suspect goes first.
-    steps = [objects] if row.fast == "built" else [["main.o"] if "main.cpp" in row.why else objects, []]
-    for targets in steps:
-        outcome = job.tools.run([toolchain.ninja(), *targets], folder)
+    if row.fast == "built":
+        # Only the machine code is in question, and nvcc makes it in half the time that the object would take.
+        commands = [job.tools.run([toolchain.ninja(), "-t", "commands", name], folder).log for name in objects]
+        steps = [["sh", "-c", command.replace(" -c ", " -fatbin ")] for command in commands]
+    else:
+        suspects = ["main.o"] if "main.cpp" in row.why else objects
+        steps = [[str(toolchain.ninja()), *targets] for targets in (suspects, [])]
+    for step in steps:
+        outcome = job.tools.run(step, folder)
         if not outcome.ok:
             raise Rejected(outcome.log)
     if row.fast != "built":
