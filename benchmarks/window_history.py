@@ -32,18 +32,21 @@ def fill(history: History, problem: Source) -> None:
 
 
 def main() -> None:
-    times = []
+    times, whole = [], []
     for _ in range(3):  # a new window each time, so that each opening is a first one
         with real_window(precompile_headers=False, live_diagnostics=False) as window:
             fill(History(), window.store.state.problem.source)
-            pause(8)  # the spare worker starts, and the plotting library loads
+            pause(8)  # the spare worker starts, and the window makes its figures
             started = time.perf_counter()
             window.commands.actions["show_history"].trigger()
-            until(lambda window=window: window.history.model.rowCount() == RUNS)
+            until(window.history.model.rowCount)
             window.repaint()
             times.append(1000 * (time.perf_counter() - started))
+            until(lambda window=window: window.history.model.rowCount() == RUNS)
+            whole.append(1000 * (time.perf_counter() - started))
             where = machine(window)
     print(f"{where}\nHistory with {RUNS:,} runs: median {statistics.median(times):.0f} ms, worst {max(times):.0f} ms")
+    print(f"The oldest run is listed after {statistics.median(whole):.0f} ms")
 
 
 if __name__ == "__main__":

@@ -96,7 +96,7 @@ def main() -> None:
             step(window, kind, number)
             if number % 100 == 0 or number == runs:
                 counts.append(census(window, number))
-    first, last = counts[0], counts[-1]
+    first, last = {name: min(count[name] for count in counts) for name in counts[0]}, counts[-1]
     slack = {"memory MiB": MEMORY_SLACK_MIB, "workers MiB": first["workers MiB"] // 10}
     if grown := [name for name in first if last[name] > first[name] + slack.get(name, 0)]:
         raise SystemExit(f"Grew: {', '.join(grown)}.")

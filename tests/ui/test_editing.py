@@ -228,6 +228,14 @@ def test_the_palette_runs_a_command_and_the_theme_reaches_chrome_and_editor(ed):
     assert QApplication.focusWidget() is ed.editor.input_widget
 
 
+def test_clipboard_keys_act_on_the_panel_that_has_the_keyboard(ed):
+    ed.window.log.append("from the log")
+    ed.command("show_log")
+    for keys in ("Ctrl+A", "Ctrl+C", "Ctrl+V", "Ctrl+X"):
+        ed.keys(keys)
+    assert QApplication.clipboard().text() == "from the log" and ed.editor.text() == TEXT
+
+
 def test_zoom_changes_how_much_fits(ed):
     columns = ed.editor.columns_on_screen()
     ed.keys("Ctrl+=")

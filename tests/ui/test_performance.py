@@ -99,6 +99,14 @@ def test_a_run_from_the_command_line_appears_and_is_restored_with_its_local_file
     assert app.state.candidate.stored_files == (header,)
 
 
+def test_the_newest_runs_show_first_and_the_rest_follow(app, monkeypatch):
+    monkeypatch.setattr("workbench.ui.panels.history._FIRST_PAGE", 2)
+    for _ in range(5):
+        History().add(Request("check", Source("a.py", ""), app.state.problem.source), Result("ok", ""))
+
+    assert [entry.id for entry in open_history(app).model.entries] == [5, 4, 3, 2, 1]
+
+
 def test_a_damaged_history_is_reported_and_kept(app):
     path = History().path
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from PySide6.QtGui import QAction, QKeySequence
-from PySide6.QtWidgets import QApplication, QMenu
+from PySide6.QtWidgets import QAbstractItemView, QApplication, QLineEdit, QMenu, QPlainTextEdit, QTextEdit
 
 from workbench.ui import desktop, widgets
 from workbench.ui.editor.assist import Assist
 from workbench.ui.editor.code_editor import CodeEditor
+from workbench.ui.editor.scintilla import Command, TextView
 from workbench.ui.export import FIGURES, export_figure, has_figure
 from workbench.ui.problem_menu import ProblemMenu
 from workbench.ui.state import State
@@ -127,9 +128,10 @@ class Commands:
         text("undo", "&Undo", "Ctrl+Z", lambda editor: editor.command("Undo"))
         text("redo", "&Redo", "Ctrl+Shift+Z;Ctrl+Y", lambda editor: editor.command("Redo"))
         menu.addSeparator()
-        text("cut", "Cu&t", "Ctrl+X", lambda editor: editor.command("CutAllowLine"))
-        text("copy", "&Copy", "Ctrl+C", lambda editor: editor.command("CopyAllowLine"))
-        self._add(menu, "paste", "&Paste", "Ctrl+V", self._paste)
+        self._add(menu, "cut", "Cu&t", "Ctrl+X", partial(self._clipboard, "CutAllowLine"))
+        self._add(menu, "copy", "&Copy", "Ctrl+C", partial(self._clipboard, "CopyAllowLine"))
+        self._add(menu, "paste", "&Paste", "Ctrl+V", partial(self._clipboard, "Paste"))
+        self._add(menu, "select_all", "Select &All", "Ctrl+A", partial(self._clipboard, "SelectAll"))
         menu.addSeparator()
         self._add(menu, "find", "&Find", "Ctrl+F", lambda: find_bar.summon(False))
         self._add(menu, "replace", "R&eplace", "Ctrl+H", lambda: find_bar.summon(True))
@@ -152,16 +154,27 @@ class Commands:
         lines("duplicate", "Duplicate Line", "Ctrl+Shift+D", lambda editor: editor.command("SelectionDuplicate"))
         lines("delete_line", "Delete Line", "Ctrl+Shift+K", lambda editor: editor.command("LineDelete"))
         select = partial(self._on_text, menu.addMenu("&Selection"))
-        select("select_all", "Select All", "Ctrl+A", lambda editor: editor.command("SelectAll"))
         select("next_occurrence", "Add Next Occurrence", "Ctrl+D", lambda editor: editor.select_occurrences(False))
         select("occurrences", "Select All Occurrences", "Ctrl+Shift+L", lambda editor: editor.select_occurrences(True))
         select("caret_up", "Add Cursor Above", "Ctrl+Alt+Up;Ctrl+Shift+Up", lambda editor: editor.add_caret(-1))
         select("caret_down", "Add Cursor Below", "Ctrl+Alt+Down;Ctrl+Shift+Down", lambda editor: editor.add_caret(1))
 
-    def _paste(self) -> None:
-        if editor := self._window.focused_editor():
-            editor.command("Paste")
-        else:
+    def _clipboard(self, command: Command) -> None:
+        """These act on whatever has the keyboard. With that in a panel, they must not change a tab out of sight."""
+        focus, editor = QApplication.focusWidget(), self._window.focused_editor()
+        if focus and isinstance(view := focus.parent(), TextView):
+            view.command(command)
+        elif isinstance(focus, QLineEdit | QPlainTextEdit | QTextEdit):
+            {"CutAllowLine": focus.cut, "CopyAllowLine": focus.copy, "Paste": focus.paste}.get(
+                command, focus.selectAll
+            )()
+        elif isinstance(focus, QAbstractItemView):
+            if command == "CopyAllowLine" and (row := focus.currentIndex()).isValid():
+                cells = (row.siblingAtColumn(column).data() or "" for column in range(focus.model().columnCount()))
+                QApplication.clipboard().setText("\t".join(cells).rstrip())
+        elif editor:
+            editor.command(command)
+        elif command == "Paste":
             self.actions["paste_as_new"].trigger()
 
     def _go(self, menu: QMenu) -> None:

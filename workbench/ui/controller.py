@@ -19,7 +19,7 @@ from workbench.ui import marks
 from workbench.ui.state import Candidate, Dossier, Job, Outcome, State, Store
 from workbench.ui.tasks import Task, Tasks
 
-LINT_PAUSE_MS = 350
+_LINT_PAUSE_MS = 150  # on top of the workspace's own pause
 _DESCRIBE_PAUSE_MS = 200
 _REMEMBERED_SIZES = 64
 
@@ -58,7 +58,7 @@ class Controller(QObject):
         self._lint: Task | None = None
         self._lint_owed = False
         self._describing: Task | None = None
-        self._lint_timer = QTimer(self, singleShot=True, interval=LINT_PAUSE_MS)
+        self._lint_timer = QTimer(self, singleShot=True, interval=_LINT_PAUSE_MS)
         self._lint_timer.timeout.connect(self._start_lint)
         self._describe_timer = QTimer(self, singleShot=True, interval=_DESCRIBE_PAUSE_MS)
         self._describe_timer.timeout.connect(self._describe)

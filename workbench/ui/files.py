@@ -1,7 +1,6 @@
 """Opening, saving and closing: candidates, problems, and the shipped kernels."""
 
 import contextlib
-import re
 from pathlib import Path
 
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
@@ -13,6 +12,13 @@ from workbench.core.documents import Document, DocumentError
 from workbench.core.request import Source
 from workbench.history import Run
 from workbench.ui.buffer import Buffer, Stamp, is_cuda_name, stamp_of
+from workbench.ui.problem_files import (
+    find_problem,
+    looks_like_problem,
+    problem_names,
+    shipped_problem,
+    why_not_a_problem,
+)
 from workbench.ui.skeleton import SkeletonError, skeleton
 from workbench.ui.state import Problem, State, Store
 from workbench.ui.workspace import Workspace
@@ -21,34 +27,6 @@ _DISK_POLL_MS = 700  # polling also sees files that are replaced by a rename, an
 _RECENT_FILES = 12
 _LOCAL_TABS = 6  # the others open from Go to File, or from their diagnostics
 _OPEN_FILTER = "Candidates and sources (*.py *.cu *.cuh *.cpp *.h *.hpp *.md *.txt *.json);;All files (*)"
-
-
-def shipped_problem(name: str) -> Problem:
-    # The folder in its name tells its diagnostics from those of a candidate that is named after it.
-    return Problem(name, Source(f"problems/{name}.py", catalog.problem(name).source.text))
-
-
-def problem_names() -> list[str]:
-    return [problem.name for problem in catalog.problems()]
-
-
-def find_problem(key: str) -> Problem:
-    """Read a shipped problem by name, or any other from its path. Raises DocumentError."""
-    if key in problem_names():
-        return shipped_problem(key)
-    path = Path(key).absolute()
-    if not path.suffix and not path.exists():
-        raise DocumentError(f"There is no problem {key}. Give a file, or one of {', '.join(problem_names())}.")
-    return Problem(path.stem, Source(str(path), documents.read(path).source.text), path)
-
-
-def _defines(text: str, name: str) -> bool:
-    return re.search(rf"^(?:(?:class|def)\s+{name}\b|{name}\s*=)", text, re.MULTILINE) is not None
-
-
-def looks_like_problem(text: str) -> bool:
-    plain = not _defines(text, "ModelNew") and not re.search(r"cpp_extension|triton", text)
-    return plain and _defines(text, "Model") and _defines(text, "get_inputs")
 
 
 class Files(QObject):
@@ -220,11 +198,7 @@ class Files(QObject):
         except DocumentError as error:
             notices.post("open", str(error), tone="bad")
             return None
-        text, path = problem.source.text, problem.path
-        if path and not _defines(text, "get_inputs") and not re.search(r"import\s.*(\*|get_inputs)", text):
-            note = f"{path.name} is not a problem: it has no get_inputs."
-            if _defines(text, "ModelNew"):
-                note += " It has ModelNew, so it looks like a candidate."
+        if (path := problem.path) and (note := why_not_a_problem(path, problem.source.text)):
             notices.post("open", note, ("Open as a Candidate", lambda: self.open(path)), tone="bad")
             return None
         return problem

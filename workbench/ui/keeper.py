@@ -10,7 +10,7 @@ from workbench.core import documents
 from workbench.core.documents import Document, DocumentError
 from workbench.core.request import Source
 from workbench.ui.buffer import Buffer
-from workbench.ui.files import find_problem
+from workbench.ui.problem_files import find_problem
 from workbench.ui.session import Session, SessionFile, Tab
 from workbench.ui.settings import save_settings
 from workbench.ui.state import State, Store
@@ -67,7 +67,7 @@ class Keeper(QObject):
             self._writing.wait()
         try:
             self._file.write(self._snapshot())
-        except (OSError, DocumentError):
+        except (OSError, ValueError, DocumentError):
             return False
         return True
 
@@ -137,7 +137,7 @@ class Keeper(QObject):
             self._saved_settings = state.settings
             try:
                 save_settings(state.settings)
-            except (OSError, DocumentError) as error:
+            except (OSError, ValueError, DocumentError) as error:
                 self._workspace.notices.post("settings", f"The settings were not saved. {error}")
 
 

@@ -71,7 +71,7 @@ class SessionFile:
         return [session for _, session in sorted(found, key=lambda pair: pair[0])], complaints
 
     def write(self, session: Session) -> None:
-        """Raises OSError or DocumentError."""
+        """Raises OSError, DocumentError, or ValueError for a path that is not valid Unicode."""
         self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         if not self._lock.is_locked:
             self._lock.acquire()

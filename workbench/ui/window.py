@@ -1,10 +1,9 @@
 """The main window: it makes the parts and wires them together."""
 
-import importlib
 from pathlib import Path
 from typing import Any
 
-from PySide6.QtCore import QByteArray, QPoint, QTimer
+from PySide6.QtCore import QByteArray, QPoint
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QShowEvent
 from PySide6.QtWidgets import QDialog, QMainWindow, QMenu, QWidget
 
@@ -23,7 +22,8 @@ from workbench.ui.docks import ON_DEMAND, PANELS, Docks
 from workbench.ui.editor.assist import Assist
 from workbench.ui.editor.code_editor import CodeEditor
 from workbench.ui.editor.python_client import PythonClient
-from workbench.ui.files import Files, find_problem, problem_names
+from workbench.ui.figure_maker import FigureMaker
+from workbench.ui.files import Files
 from workbench.ui.keeper import Keeper
 from workbench.ui.navigator import Navigator
 from workbench.ui.palette import Palette
@@ -44,6 +44,7 @@ from workbench.ui.panels.sweep import SweepPanel
 from workbench.ui.panels.timings import SamplesPanel, TimingsPanel
 from workbench.ui.panels.tune import TunePanel
 from workbench.ui.panels.verdict import VerdictPanel
+from workbench.ui.problem_files import find_problem
 from workbench.ui.rewrites import Rewrites
 from workbench.ui.settings import FONT_SIZES, Settings, load_settings
 from workbench.ui.state import CANDIDATE, Focus, Outcome, State, Store
@@ -53,7 +54,7 @@ from workbench.ui.toolbar import Toolbar
 from workbench.ui.workspace import Workspace
 
 TITLE = "Kernel Workbench"
-_LULL_MS = 3000
+_FIRST_PROBLEM = "deconv2d_softmax"
 _TEXT_MENU = ("quick_fix", "format", "comment", "cut", "copy", "paste", "select_all")
 
 
@@ -112,6 +113,7 @@ class Window(QMainWindow):
         )
         self._arranged = False
         self._turned_to_explain = False  # we, not the user, put the verdict in front of the heatmap
+        self._figures = FigureMaker(self, store, [self.heatmap, self.errors, self.timings, self.samples, self.history])
         self._connect()
 
     def _connect(self) -> None:
@@ -140,13 +142,8 @@ class Window(QMainWindow):
         self.files.saved.connect(self._run_on_save)
         self.workspace.added.connect(self._wire_buffer)
         self.workspace.changed.connect(self._retitle)
+        self.workspace.caret_moved.connect(self._figures.postpone)
         self._wire_editor(self.reference.view)
-        # Loading the plotting library holds the window up once, so it waits for a pause in the typing.
-        lull = QTimer(self, singleShot=True, interval=_LULL_MS)
-        lull.timeout.connect(lambda: self.tasks.closed or importlib.import_module("workbench.ui.plots.canvas"))
-        self.store.watch(
-            lambda s: s.environment and (s.in_front, s.caret), lambda s: lull.start() if s.environment else None
-        )
 
     def start(self, candidate: Path | None = None, problem: str | None = None) -> None:
         """Bring back the last session, and open what was asked for."""
@@ -167,7 +164,7 @@ class Window(QMainWindow):
         if chosen and chosen.path:
             self.files.open_problem(chosen.key)
         elif not self.workspace.buffers:
-            self.files.open_starter("deconv2d_softmax" if "deconv2d_softmax" in problem_names() else problem_names()[0])
+            self.files.open_starter(_FIRST_PROBLEM)
         # Last, because with a style sheet in place Qt would restyle each panel whenever a dock takes it in.
         self.store.watch(lambda state: state.theme, lambda state: appearance.apply_theme(state.theme))
 
@@ -209,15 +206,14 @@ class Window(QMainWindow):
 
     def _text_menu(self, point: QPoint) -> None:
         menu = QMenu(self)
-        menu.addActions([self.commands.actions[name] for name in _TEXT_MENU if name in self.commands.actions])
+        menu.addActions([self.commands.actions[name] for name in _TEXT_MENU])
         menu.aboutToHide.connect(menu.deleteLater)
         menu.popup(point)
 
     def _run_started(self, action: str) -> None:
         self.log.begin(wording.ACTION_TITLES[action])
         if action in ("check", "bench"):
-            # The plots are made while the worker is busy, so that neither the launch nor the verdict waits for them.
-            QTimer.singleShot(0, self, lambda: (self.heatmap.figure, self.errors.figure, self.timings.figure))
+            self._figures.hurry()
         if action == "bench" and not self.docks.is_showing("samples"):
             self.docks.bring_forward("timings")
         elif action in ON_DEMAND:
@@ -302,6 +298,7 @@ class Window(QMainWindow):
         self.docks.manager.hideManagerAndFloatingWidgets()
         self.python.close()
         self.history.stop()
+        self._figures.stop()
         for dialog in self.findChildren(QDialog):
             dialog.close()
         if self._owns_engine:

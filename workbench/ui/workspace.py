@@ -15,7 +15,7 @@ from workbench.ui.editor.find_bar import FindBar
 from workbench.ui.state import CANDIDATE, Candidate, Dossier, Problem, State, Store
 from workbench.ui.widgets import Notices, Panel, column, menu_text, tooltip
 
-_PUBLISH_MS = 60  # the text reaches the panels after the key has been painted
+_PUBLISH_MS = 200  # longer than the gap between two keys, so that the panels' work never delays one
 
 
 class Workspace(QWidget):
@@ -59,6 +59,7 @@ class Workspace(QWidget):
         state, editor = self._store.state, buffer.editor
         editor.set_look(state.theme, state.settings.font_size, state.settings.word_wrap)
         editor.edited.connect(self._publisher.start)
+        editor.modified_changed.connect(self._retitle)
         editor.modified_changed.connect(self._publisher.start)
         editor.caret_moved.connect(self.caret_moved)
         self._store.update(dossiers={**state.dossiers, buffer.key: Dossier()})
@@ -109,9 +110,8 @@ class Workspace(QWidget):
     def publish(self) -> None:
         """Bring the store up to date with the editors."""
         self._publisher.stop()
+        self._retitle()
         buffers = self.buffers
-        for index, buffer in enumerate(buffers):
-            self._title(index, buffer, buffers)
         in_front = self.current.source if self.current else None
         if chosen := self.candidate:
             neighbours = tuple(Source(name, b.editor.text()) for b in buffers if (name := self.mark_name(b)))
@@ -133,6 +133,11 @@ class Workspace(QWidget):
         caret = (name, self.current.editor.caret_place()[0]) if self.current and name is not None else None
         if caret != self._store.state.caret:
             self._store.update(caret=caret)
+
+    def _retitle(self) -> None:
+        buffers = self.buffers
+        for index, buffer in enumerate(buffers):
+            self._title(index, buffer, buffers)
 
     def _title(self, index: int, buffer: Buffer, buffers: list[Buffer]) -> None:
         title = buffer.name

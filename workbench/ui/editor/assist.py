@@ -17,7 +17,7 @@ from workbench.ui.editor.lexer import Style
 from workbench.ui.editor.python_client import Kind, PythonClient
 from workbench.ui.editor.snippet import SnippetWalk
 
-_PAUSE_MS = 90
+_PAUSE_MS = 20  # after the key's paint, and well before the next key
 _CALL_BYTES = 2000  # how far back an open call is looked for
 _TIP_COLUMNS = 88
 

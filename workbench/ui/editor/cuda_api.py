@@ -63,15 +63,18 @@ def completions(text: str, before: str, prefix: str) -> list[str]:
     scope = scope_before(before)
     if before.endswith(tuple(f"{vector}." for vector in _VECTORS)):
         return [axis for axis in "xyz" if axis.startswith(prefix)]
-    known = [entry.name for entry in entries() if entry.scope == scope]
     own = _own_names(text, scope, prefix)
     if prefix in own:
         own.remove(prefix)  # the word that is being typed
-    if not scope:
-        known += sorted(cuda_words.BUILTINS | cuda_words.TYPES | cuda_words.KEYWORDS)
-    names = [name for name in dict.fromkeys([*own, *known]) if name.lower().startswith(prefix.lower())]
+    names = [name for name in dict.fromkeys([*own, *_known_names(scope)]) if name.lower().startswith(prefix.lower())]
     names.sort(key=lambda name: (name != prefix, not name.startswith(prefix)))
     return names[:_SHOWN] + ([] if scope else snippet_items(True, prefix))
+
+
+@functools.lru_cache(maxsize=16)
+def _known_names(scope: str) -> list[str]:
+    words = () if scope else sorted(cuda_words.BUILTINS | cuda_words.TYPES | cuda_words.KEYWORDS)
+    return [*(entry.name for entry in entries() if entry.scope == scope), *words]
 
 
 def _own_names(text: str, scope: str, prefix: str) -> list[str]:

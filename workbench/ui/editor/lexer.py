@@ -102,6 +102,11 @@ def lex_lines(text: bytes, context: Context) -> Iterator[tuple[bytes, Context, L
         context = lexed.after
 
 
+def context_after(part: bytes, before: Context) -> Context:
+    """The context in mid-line. It changes only at a triple quote, as far as the language goes."""
+    return lex.__wrapped__(part, before).after if b'"""' in part or b"'''" in part else before
+
+
 @functools.lru_cache(maxsize=20_000)
 def lex(line: bytes, before: Context) -> Lexed:
     styles = bytearray(len(line))

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from PySide6.QtCore import QObject, QProcess, QTimer, Signal
 
 Kind = Literal["complete", "signature", "hover"]
-_LIMIT_MS = 60_000
+_LIMIT_MS = 120_000
 
 
 class PythonClient(QObject):

@@ -4,6 +4,7 @@ It runs as a process of its own: jedi takes seconds on torch, and on a thread it
 jedi reads source and executes none. Its project is the interpreter's folder, so nothing beside the user's file loads.
 """
 
+import gc
 import json
 import os
 import sys
@@ -35,7 +36,9 @@ def answer(question: dict[str, Any]) -> Any:
 def main() -> None:
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    os.nice(5)
+    # jedi would import torch for its compiled part, which has stubs. Collecting while it builds its trees is as slow.
+    sys.modules["torch"] = None  # type: ignore[assignment]
+    gc.set_threshold(200_000)
     for line in sys.stdin:
         try:
             reply = {"answer": answer(json.loads(line))}

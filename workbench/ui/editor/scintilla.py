@@ -58,6 +58,7 @@ class TextView(QWidget):
         self.key_filter: Callable[[QKeyEvent], bool] = lambda _: False
         self.paste_filter: Callable[[str], str] = lambda text: text
         self._own_edit = False
+        self._suggested: Sequence[str] = ()
         self._folding = False  # a new fold makes Scintilla ask for the styles of the lines below it
         self._sci = sci = ScintillaEdit(self)
         self.setFocusProxy(sci)
@@ -168,7 +169,7 @@ class TextView(QWidget):
         line = self.line_at(position)
         start = self.line_span(line)[0]
         self._style(start)
-        return lexer.lex(self._bytes(start, position), self._context_before(line)).after
+        return lexer.context_after(self._bytes(start, position), self._context_before(line))
 
     def style_at(self, position: int) -> lexer.Style:
         self._style(position + 1)
@@ -284,10 +285,11 @@ class TextView(QWidget):
         return _decode(self._sci.eOLAnnotationText(line))
 
     def suggest(self, typed: str, words: Sequence[str]) -> None:
-        if words:
-            self._sci.autoCShow(byte_length(typed), "\n".join(words))
-        else:
+        if not words:
             self._sci.autoCCancel()
+        elif not (self._sci.autoCActive() and words == self._suggested):  # a new list is a new window
+            self._suggested = words
+            self._sci.autoCShow(byte_length(typed), "\n".join(words))
 
     def suggestion(self) -> str | None:
         """The selected suggestion, while the list shows."""

@@ -1,7 +1,6 @@
 """The adapter's second half: Scintilla's margins, styles and key map."""
 
 import ctypes
-import math
 
 from pyside6_scintilla import Scintilla as Sci
 from pyside6_scintilla import ScintillaEdit
@@ -164,9 +163,8 @@ def _colour(sci: ScintillaEdit, style: int, fore: str, back: str) -> None:
 
 
 def _define_marker(sci: ScintillaEdit, marker: int, icon: str, colour: str, points: int) -> None:
-    scale = math.ceil(sci.devicePixelRatioF())
-    picture = appearance.image(icon, colour, points * scale)
+    # One pixel to a point, also on a dense screen: Scintilla's Qt layer does not scale a marker down.
+    picture = appearance.image(icon, colour, points)
     sci.rGBAImageSetWidth(picture.width())
     sci.rGBAImageSetHeight(picture.height())
-    sci.rGBAImageSetScale(100 * scale)
     send_bytes(sci, Sci.Message.MarkerDefineRGBAImage, marker, bytes(picture.constBits()))

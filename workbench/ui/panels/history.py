@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 _POLL_MS = 1500  # the command line writes here too
 _CHARTED = 100
+_OLDER_MS = 150
+_FIRST_PAGE = 500  # these show at once, and the older ones follow
 
 
 class HistoryPanel(widgets.Panel):
@@ -78,6 +80,7 @@ class HistoryPanel(widgets.Panel):
         from workbench.ui.plots.lines import VersionCurve
 
         self._layout.insertWidget(2, figure := VersionCurve(), 4)
+        figure.hide()
         figure.chosen.connect(self.select)
         return figure
 
@@ -106,7 +109,7 @@ class HistoryPanel(widgets.Panel):
             if not after and (entries or wanted != self._listed):
                 self.model.replace(entries)
             elif entries:
-                self.model.prepend(entries)
+                self.model.insert(0, entries)
             if entries or wanted != self._listed:
                 self._listed = wanted
                 self._say("" if self.model.entries else "Every run is kept here. There is none yet.")
@@ -114,13 +117,27 @@ class HistoryPanel(widgets.Panel):
                 self._render()
             if wanted != self._wanted():
                 self.refresh()
+            elif not after and len(entries) == _FIRST_PAGE:
+                self.loading = True
+                QTimer.singleShot(
+                    _OLDER_MS,
+                    self,
+                    lambda: self._tasks.call(lambda: self._history.entries(wanted[0]), completed, failed),
+                )
+
+        def completed(entries: list[Entry]) -> None:
+            self.loading, oldest = False, self.model.entries[-1].id
+            self.model.insert(len(self.model.entries), [entry for entry in entries if entry.id < oldest])
+            self._render()
 
         def failed(error: Exception) -> None:
             self.loading, self._listed = False, None
             self._say(error)
 
         self.loading = True
-        self._tasks.call(lambda: self._history.entries(wanted[0], after), arrived, failed)
+        self._tasks.call(
+            lambda: self._history.entries(wanted[0], after, None if after else _FIRST_PAGE), arrived, failed
+        )
 
     def _wanted(self) -> tuple[str | None]:
         problem = self._store.state.problem
@@ -173,8 +190,8 @@ class HistoryPanel(widgets.Panel):
         self.comparison.show()
 
     def _export_list(self, suffix: str, write: Callable[[list[Entry]], str]) -> None:
-        entries = self.model.entries
-        self._export(f"history.{suffix}", lambda: write(entries))
+        (problem,) = self._wanted()
+        self._export(f"history.{suffix}", lambda: write(self._history.entries(problem)))
 
     def _export_report(self) -> None:
         number = self._selected()[0].id

@@ -13,6 +13,7 @@ from workbench.ui.theme import DARK
 _HEADERS = ("Run", "Outcome", "Time", "Against eager", "File", "When", "Size", "Problem")
 Index = QModelIndex | QPersistentModelIndex
 _ROOT = QModelIndex()
+_TEXT, _TIP, _ICON = Qt.ItemDataRole.DisplayRole, Qt.ItemDataRole.ToolTipRole, Qt.ItemDataRole.DecorationRole
 
 
 def cells(entry: Entry) -> tuple[str, ...]:
@@ -42,10 +43,11 @@ class RunTable(QAbstractTableModel):
         self.entries = entries
         self.endResetModel()
 
-    def prepend(self, entries: list[Entry]) -> None:
-        self.beginInsertRows(_ROOT, 0, len(entries) - 1)
-        self.entries = entries + self.entries
-        self.endInsertRows()
+    def insert(self, row: int, entries: list[Entry]) -> None:
+        if entries:
+            self.beginInsertRows(_ROOT, row, row + len(entries) - 1)
+            self.entries[row:row] = entries
+            self.endInsertRows()
 
     def rowCount(self, parent: Index = _ROOT) -> int:
         return 0 if parent.isValid() else len(self.entries)
@@ -62,11 +64,11 @@ class RunTable(QAbstractTableModel):
 
     def data(self, index: Index, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
         entry = self.entries[index.row()]
-        if role == Qt.ItemDataRole.DisplayRole:
+        if role == _TEXT:
             return cells(entry)[index.column()]
-        if role == Qt.ItemDataRole.ToolTipRole:
+        if role == _TIP:
             return widgets.tooltip(f"{wording.ACTION_TITLES.get(entry.action)} on {entry.device_name}: {entry.summary}")
-        if role == Qt.ItemDataRole.DecorationRole and index.column() == 1:
+        if role == _ICON and index.column() == 1:
             headline = wording.headline(Result(entry.status, "", entry.action))
             return appearance.icon(headline.icon, self.theme, headline.tone)
         return None
