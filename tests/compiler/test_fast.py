@@ -74,6 +74,13 @@ def test_cuda_sources_do_not_see_the_include_path_of_cpp_sources(build, no_stock
     assert "mine.h: No such file" in built.log
 
 
+def test_headers_are_found_where_the_environment_tells_torch_to_look(build, no_stock, tmp_path, monkeypatch):
+    (tmp_path / "include").mkdir()
+    (tmp_path / "include" / "cudnn_mine.h").write_text("")
+    monkeypatch.setenv("CUDNN_HOME", str(tmp_path))
+    assert build("cudnn", "", "#include <cudnn_mine.h>", **BARE).kind != "failed"
+
+
 def test_a_macro_that_only_kernels_use_is_a_kernel_edit(build, no_stock, fresh):
     source = f"#define STEP 1\n__global__ void k(int* y) {{ *y = STEP + {fresh}; }}\nvoid f() {{ k<<<1, 1>>>(0); }}"
     first, second = (build("step", "", text, **BARE) for text in (source, source.replace("STEP 1", "STEP 2")))

@@ -111,6 +111,9 @@ def system_flags(cuda: bool) -> list[str]:
     folders = [include, include / "torch" / "csrc" / "api" / "include"]
     if cuda and toolchain.cuda_home() != Path("/usr"):
         folders.append(toolchain.cuda_home() / "include")
+    if cuda:
+        folders += [Path(folder) for folder in [os.environ.get("CUDA_INC_PATH")] if folder and folder != "/usr/include"]
+        folders += [home / "include" for home in toolchain.cudnn_homes()]
     folders.append(toolchain.python_include())
     return ["-DTORCH_API_INCLUDE_EXTENSION_H", *(part for folder in folders for part in ("-isystem", str(folder)))]
 

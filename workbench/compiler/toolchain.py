@@ -97,9 +97,15 @@ def spare_cuda_includes() -> list[Path]:
     return [wheels / "include"] if wheels and wheels != cuda_home() and (wheels / "include").is_dir() else []
 
 
+def cudnn_homes() -> list[Path]:
+    """The cuDNN that the environment names for torch's builds, if any."""
+    named = os.environ.get("CUDNN_HOME") or os.environ.get("CUDNN_PATH")
+    return [Path(named)] if named else []
+
+
 def cuda_library_dirs() -> list[Path]:
     home = cuda_home()
-    folders = [home / "lib64", home / "lib"]
+    folders = [home / "lib64", home / "lib", *(cudnn / "lib64" for cudnn in cudnn_homes())]
     if wheels := wheel_home():
         folders += [wheels / "lib", wheels.parent / "cudnn" / "lib"]
     return [folder for folder in dict.fromkeys(folders) if folder.is_dir()]
@@ -147,7 +153,8 @@ def identity(cuda: bool) -> tuple[str, ...]:
         files += [Path(found) for found in [shutil.which(os.environ.get("CC", "gcc"))] if found]
     stamps = [f"{file.resolve()} {file.stat().st_size} {file.stat().st_mtime_ns}" for file in files]
     names = ("CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "PYTORCH_NVCC")
-    return (*stamps, *(os.environ.get(name, "") for name in names))
+    extra = [*map(str, cudnn_homes()), *filter(None, [os.environ.get("CUDA_INC_PATH")])] if cuda else []
+    return (*stamps, *(os.environ.get(name, "") for name in names), *extra)
 
 
 def _version(tool: Path) -> str:
