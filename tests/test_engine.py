@@ -9,8 +9,10 @@ import uuid
 
 import psutil
 import pytest
+from msgspec.structs import replace
 
 from workbench import catalog
+from workbench.core import documents
 from workbench.core.events import Log, Stage
 from workbench.core.request import Request, Source
 from workbench.engine import Engine
@@ -100,6 +102,14 @@ def test_a_candidate_leaves_no_setting_to_the_next(engine):
     assert engine.run(doing("assert 'LEFT' not in os.environ and sys.stdout")).status == "ok"
 
 
+def test_a_module_beside_the_candidate_is_imported_anew_for_each_job(engine, tmp_path):
+    for factor, status in ((1, "ok"), (2, "incorrect")):
+        (tmp_path / "helper.py").write_text(f"FACTOR = {factor}\n")
+        request = doing("import helper; x = x * helper.FACTOR")
+        files = documents.local_files(tmp_path / "mine.py", request.candidate.text)
+        assert engine.run(replace(request, local_files=files)).status == status
+
+
 def test_cuda_that_did_not_run_is_never_called_correct(engine):
     cuda = catalog.starter("separable_conv1d", gpu=True).source
     problem = catalog.problem("separable_conv1d").source
@@ -124,6 +134,8 @@ def test_compile_says_when_a_build_is_out_of_reach(engine):
 def test_a_missing_class_and_swapped_files_are_explained(engine):
     result = engine.run(Request("check", Source("mine.py", "x = 1\n"), PROBLEM))
     assert (result.status, "ModelNew" in result.summary) == ("compile_error", True)
+    misspelt = Source("mine.py", f"{PROBLEM.text}class Modelnew(Model): pass\n")
+    assert "only Modelnew" in engine.run(Request("check", misspelt, PROBLEM)).summary
     swapped = engine.run(Request("check", PROBLEM, doing().candidate))
     assert (swapped.status, "wrong way round" in swapped.summary) == ("not_checked", True)
 

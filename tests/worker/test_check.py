@@ -6,6 +6,10 @@ import pytest
 LINEAR = "self.a = nn.Linear(100, 100)"
 NORMED = "self.a = nn.Linear(100, 100); self.n = nn.LayerNorm(100); self.b = nn.Linear(100, 8)"
 CUT = "cut = lambda t: (t.view(torch.int32) & -8192).view(torch.float32)"
+ROUTE = "w, i = self.a(x).topk(2, -1)\nreturn (self.e[i] * w.softmax(-1)[..., None]).sum(1)"
+ROUTED = dict(
+    reference=ROUTE, init=f"{LINEAR}; self.e = nn.Parameter(torch.randn(100, 16))", constants="B, L = 4096, 100"
+)
 
 
 def codes(result):
@@ -27,6 +31,24 @@ RIGHT = {
         reference="((x / 50 + 9).exp().log() - 9.01).mean()",
         candidate="((x / 50 + 9).exp().log() * (1 + 2**-23) - 9.01).mean()",
     ),
+    "routing whose choices flip under TF32": dict(
+        ROUTED, candidate=ROUTE.replace("self.a(x)", "F.linear(cut(x), cut(self.a.weight), self.a.bias)"), prelude=CUT
+    ),
+    "a mask of the lowest number": dict(reference="(x * 2).masked_fill(x < 0.5, torch.finfo(x.dtype).min)"),
+    "an answer that is left in the input": dict(reference="x.mul_(2)\nreturn", candidate="x.add_(x)\nreturn"),
+    "an 8-bit output": dict(reference="(x * 2).clamp(-9, 9).to(torch.float8_e4m3fn)"),
+    "numpy's generator": dict(reference="x * __import__('numpy').random.rand()"),
+    "state that starts as None": dict(
+        reference="self.n += 1\nself.h = x * self.n if self.h is None else self.h + x\nreturn self.h * 1",
+        init="self.h = None; self.n = 0",
+    ),
+    "a constant mask among the inputs": dict(
+        reference="x * m",
+        candidate="torch.where(m > 0, x, 0)",
+        arguments="x, m",
+        inputs="torch.empty(B, L).uniform_(), torch.ones(B, L).tril()",
+    ),
+    "a dataclass": dict(reference="__import__('dataclasses').make_dataclass('Out', ['y'])(x * 2)"),
     "nested outputs": dict(reference="{'a': (x + 1, [x.sum()]), 'b': None, 'c': 'text', 'd': x.shape[0]}"),
     "integers and booleans": dict(reference="x.argmax(1), x > 0.5", candidate="x.max(1).indices, ~(x <= 0.5)"),
     "complex outputs": dict(reference="torch.fft.rfft(x)", candidate="torch.fft.fft(x)[:, :51]"),
@@ -126,6 +148,14 @@ WRONG = {
     "a scalar 0.1% off": ("not", dict(reference="x.square().mean()", candidate="x.square().mean() * 1.001")),
     "a finite value for NaN": ("output", dict(reference="(x - 0.5).log()", candidate="(x - 0.5).log().nan_to_num()")),
     "infinity of the wrong sign": ("output", dict(reference="1 / (x * 0)", candidate="-1 / (x * 0)")),
+    "routing that is 10% off": ("0.9 times", dict(ROUTED, candidate=f"{ROUTE} * 0.9")),
+    "wrong values beside a mask": (
+        "output",
+        dict(reference="(x * 2).masked_fill(x < 0.5, -1e9)", candidate="(x * 2.1).masked_fill(x < 0.5, -1e9)"),
+    ),
+    "a wrong answer left in the input": ("input[0]", dict(reference="x.mul_(2)\nreturn", candidate="None")),
+    "other values left in an input": ("in place", dict(reference="x.mul_(2) + 0", candidate="x * 2 + x.zero_()")),
+    "no quantization": ("output", dict(reference="x.to(torch.float8_e4m3fn).float()", candidate="x + 0")),
     "an extra axis": ("shape [1, 24, 100]", dict(reference="x + 1", candidate="x[None] + 1")),
     "another type": ("dtype float64", dict(reference="x + 1", candidate="x.double() + 1")),
     "nothing returned": ("is None", dict(reference="x + 1", candidate="None")),
@@ -157,6 +187,7 @@ def test_a_wrong_kernel_fails(judge, case):
             "y = torch.empty_like(x)\ny.untyped_storage()[y.nbytes :].fill_(0)\nreturn y.copy_(x + 1)",
             "out_of_bounds_write",
         ),
+        ("y = torch.zeros_like(x)\ny.untyped_storage()[y.nbytes :].fill_(0)\nreturn y + x + 1", "out_of_bounds_write"),
         ("self.y = getattr(self, 'y', x + 1)\nreturn self.y", "replayed_output"),
     ],
 )
@@ -271,6 +302,11 @@ def test_a_warning_does_not_fail(judge, code, arguments):
     result = judge(**arguments)
     assert result.status == "ok", result.summary
     assert code in codes(result)
+
+
+def test_a_problems_settings_end_with_its_job(judge):
+    assert judge("x * 2", constants="B, L = 2, 9\ntorch.set_default_dtype(torch.bfloat16)").status == "ok"
+    assert judge("x * 2").check.outputs[0].dtype == "float32"
 
 
 def test_a_sound_problem_and_kernel_draw_no_other_warning(judge):

@@ -31,6 +31,10 @@ def test_ignoring_strides_fails_and_a_refusal_does_not(judge):
     assert outcomes(result)["B=2, L=32, transposed inputs"] == "incorrect"
 
 
+def test_a_slip_in_the_code_is_no_refusal(judge):
+    assert judge(**ROWS, candidate="x * 2 if x.shape[2] > 1 else undefined").status == "runtime_error"
+
+
 def test_a_size_that_the_reference_refuses_is_skipped(judge):
     result = judge(**ROWS | {"reference": "F.avg_pool1d(x, 3)"})
     assert (result.status, outcomes(result)["B=2, L=2"]) == ("ok", "skipped")

@@ -126,7 +126,11 @@ def history(
     with _reporting(as_json):
         stored = None if run is None else History().run(run)
         listed = limit or (None if as_json or as_csv else LISTED_RUNS)
-        entries = [stored.entry] if stored else History().entries(problem and Path(problem).stem, limit=listed)
+        entries = (
+            [stored.entry]
+            if stored
+            else History().entries(problem and Path(problem).name.removesuffix(".py"), limit=listed)
+        )
     if as_json:
         whole = {"request": stored.request, "result": stored.result} if stored else {}
         display.print_json({**_answer("ok", f"{len(entries)} runs."), "runs": exports.to_records(entries), **whole})

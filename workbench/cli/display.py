@@ -179,4 +179,4 @@ def print_history(entries: list[Entry]) -> None:
         taken = "" if entry.median_ms is None else f"{entry.median_ms:.4g}{'' if entry.status == 'ok' else ' (wrong)'}"
         cells = entry.action, entry.problem, entry.candidate.rpartition("/")[2], entry.size, entry.status, taken
         table.add_row(str(entry.id), when, *cells)
-    _console().print(table if entries else "No runs are stored yet.", soft_wrap=False)
+    _console().print(table if entries else "No runs were found.", soft_wrap=False)

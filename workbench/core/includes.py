@@ -1,4 +1,4 @@
-"""Finds the local sources and headers that a candidate uses, from its text alone.
+"""Finds the local sources, headers and Python modules that a candidate uses, from its text alone.
 
 A path is usually put together from pieces, so every string that names a folder is tried with every string that names
 a source. That may find a file too many, which costs nothing.
@@ -19,6 +19,7 @@ SUFFIXES = (".cu", ".cuh", ".h", ".hh", ".hpp", ".hxx", ".c", ".cc", ".cpp", ".c
 _MAX_FILES = 500
 _MAX_FOLDERS = 50
 _SHORT_STRING = re.compile(r"""(?=(["'])([^"'\\\n]{1,250})\1)""")
+_IMPORT = re.compile(r"^[ \t]*(?:import|from)[ \t]+(\w+)", re.MULTILINE)
 _INCLUDE = re.compile(r"""#[ \t]*include[ \t]*\\?["<]([^">\\\n]+)""")
 
 
@@ -31,6 +32,7 @@ def used_by(folder: Path, text: str, text_of: Callable[[Path], str | None]) -> t
     folders = _folders(folder, sorted(strings | {posixpath.dirname(string) for string in strings}))
     names = sorted("*" + s if s in SUFFIXES else s for s in strings if s.endswith(SUFFIXES))
     pending = [posixpath.join(base, name) for name in [*names, *_INCLUDE.findall(text)] for base in folders]
+    pending += _modules(text)
     found: dict[str, str] = {}
     tried = set()
     while pending and len(found) < _MAX_FILES:
@@ -43,7 +45,12 @@ def used_by(folder: Path, text: str, text_of: Callable[[Path], str | None]) -> t
                 found[name] = content
                 bases = [posixpath.dirname(name), *folders]
                 pending += [posixpath.join(base, header) for header in _INCLUDE.findall(content) for base in bases]
+                pending += _modules(content) if name.endswith(".py") else []
     return tuple(Source(name, found[name]) for name in sorted(found))
+
+
+def _modules(text: str) -> list[str]:
+    return [f"{name}.py" for name in _IMPORT.findall(text)]
 
 
 def _is_inside(name: str) -> bool:

@@ -178,7 +178,8 @@ class Files(QObject):
         return buffer
 
     def _open_local_files(self, candidate: Buffer, path: Path) -> None:
-        for file in documents.local_files(path, candidate.editor.text())[:_LOCAL_TABS]:
+        files = documents.local_files(path, candidate.editor.text())
+        for file in [file for file in files if not file.name.endswith(".py")][:_LOCAL_TABS]:
             if not self._workspace.holding(local := path.parent / file.name):
                 with contextlib.suppress(DocumentError):  # an empty header has nothing to show
                     self._workspace.add(documents.read(local), local, None)

@@ -121,6 +121,8 @@ class Actions:
         if not (timed := [point.value for point in points if point.timings]):
             failure = Result("not_checked", f"No size could be timed. {points[0].summary}")
         summary = f"Correct at {len(timed)} sizes, {dimension} from {min(timed, default=0)} to {max(timed, default=0)}."
+        if untimed := [point for point in points if not point.timings]:
+            summary += f" {len(untimed)} could not be timed. At {dimension}={untimed[0].value}: {untimed[0].summary}"
         return replace(failure or Result("ok", summary), sweep=tuple(points))
 
     def _only_waiting(self, event: Event) -> None:

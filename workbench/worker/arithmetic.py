@@ -103,7 +103,8 @@ class Float64(OperatorMode):
             raise ValueError("binary_cross_entropy needs values from 0 to 1")
         if torch.Tag.nondeterministic_seeded in operator.tags and not _factors(name):
             return self._draw(operator, args, kwargs)
-        if isinstance(kwargs.get("dtype"), torch.dtype) and kwargs["dtype"].is_floating_point:
+        # A cast to 8 bits is no loss of precision by the way, but quantization, which the candidate must do too.
+        if isinstance(dtype := kwargs.get("dtype"), torch.dtype) and dtype.is_floating_point and dtype.itemsize > 1:
             kwargs["dtype"] = torch.float64
         if _is_fresh(operator):
             result = map_tensors(widen, operator(*map_tensors(widen, args), **kwargs))

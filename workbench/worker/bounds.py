@@ -20,6 +20,10 @@ SLACK = 2e-5
 # The worst error among fewer elements than this is a matter of luck, and is pooled over more seeds.
 FEW_ELEMENTS = 256
 POOLED_SEEDS = 8
+# The bound on the bulk of the elements is there for gross errors, so each of its terms is generous.
+BULK_QUANTILE = 0.9
+BULK_MARGIN = 8.0
+BULK_SLACK = 1e-3
 
 _TF32: tuple[Way, ...] = ("default", "tf32 rounded", "tf32 truncated")
 
@@ -38,13 +42,36 @@ class Yardstick:
         outputs = self.reference.truth(self.inputs, self.seed)
         self.truths = {name: Truth(values) for name, values in only_tensors(outputs).items()}
         self._errors: dict[Way, dict[str, float]] = {}
+        self._samples: dict[tuple[Way, str], torch.Tensor] = {}
 
     def measure(self, way: Way, outputs: Outputs | None = None) -> dict[str, float]:
         """For each output the worst error, or for integers how many elements differ."""
         if way not in self._errors:
             outputs = outputs or self.reference.run(self.inputs, self.seed, way)
             self._errors[way] = {name: _error(truth, outputs[name]) for name, truth in self.truths.items()}
+            for name, truth in self.truths.items():
+                if self._errors[way][name] and outputs[name].is_floating_point():
+                    self._samples[way, name] = truth.excess_errors(outputs[name], BULK_SLACK / MARGIN)
         return self._errors[way]
+
+    def bounds(self, name: str, dtype: torch.dtype, precision: Precision, thorough: bool) -> list[Bound]:
+        """An output must meet them all.
+
+        Where rounding flips a threshold or a top-k, the reference's worst error is as large as the output itself.
+        A second bound then holds all but a few elements to its typical error.
+        """
+        worst, truth = self.bound(name, dtype, precision, thorough), self.truths[name]
+        samples = [self._samples[way, name] for way in self._ways(precision, thorough) if (way, name) in self._samples]
+        if not samples or truth.values.numel() < FEW_ELEMENTS:
+            return [worst]
+        relative = max(BULK_SLACK, worst.relative)
+        typical = max(errors.quantile(BULK_QUANTILE).item() for errors in samples)
+        floor = BULK_MARGIN * typical + relative * truth.rms + torch.finfo(torch.float32).tiny
+        if worst.floor <= BULK_MARGIN * floor:
+            return [worst]
+        outliers = max(int((errors > floor / MARGIN).sum()) for errors in samples)
+        exceptions = 4 * (outliers + 3) * truth.values.numel() // len(samples[0])
+        return [worst, Bound(floor, relative, exceptions=exceptions)]
 
     def bound(self, name: str, dtype: torch.dtype, precision: Precision, thorough: bool) -> Bound:
         """The thorough bound is never the tighter one. It takes more runs, so it is asked for only after a miss."""

@@ -57,8 +57,13 @@ class Candidate:
         with self.running():
             names = vars(execute(ast.parse(source.text), self.path, lent))
         self._model_class = names.get("ModelNew", names.get("Model"))
-        if not callable(self._model_class):
-            message = "The candidate defines no class ModelNew."
+        classes = [name for name, value in names.items() if isinstance(value, type)]
+        # Beside a pasted copy of the reference, a slip in the name would have the reference checked against itself.
+        slips = [
+            name for name in classes if re.fullmatch(r"(?i)model_?new|new_?model", name) and "ModelNew" not in names
+        ]
+        if slips or not callable(self._model_class):
+            message = f"The candidate defines no class ModelNew{f', only {slips[0]}' if slips else ''}."
             hint = "Add `class ModelNew(nn.Module)`, with the same constructor and forward as the problem's Model."
             raise Fault("compile_error", message, (on_line(source, 1, message, hint),))
 
@@ -146,7 +151,8 @@ class Candidate:
             advice = "A kernel used an address that it may not use. Sanitize finds the line."
             return Fault("runtime_error", summary, diagnostics, (Finding("illegal_address", advice, "error"),))
         from_cuda = lasting or "CUDA error" in str(error)
-        return (Fault if from_cuda else Refusal)("runtime_error", summary, diagnostics)
+        is_a_slip = isinstance(error, NameError | AttributeError | TypeError | ImportError)
+        return (Fault if from_cuda or is_a_slip else Refusal)("runtime_error", summary, diagnostics)
 
     def _class_line(self) -> int:
         classes = [node for node in ast.parse(self.request.candidate.text).body if isinstance(node, ast.ClassDef)]

@@ -6,7 +6,10 @@ from functools import cached_property
 
 import torch
 
-from workbench.worker.tensors import Box, pieces
+from workbench.worker.tensors import Box, pieces, sample
+
+_FLOAT64_EXTREME = 1e300
+_LEAST_MASK = 1e3
 
 
 @dataclass(frozen=True)
@@ -31,13 +34,27 @@ class Truth:
         for box in pieces(values):
             piece = values[box].double()
             low, high = (end.item() for end in piece.aminmax())
-            if not math.isfinite(high - low):
-                self.finite = False
+            if not high - low < _FLOAT64_EXTREME or not -low < _FLOAT64_EXTREME:
+                # A mask of `finfo(x.dtype).min` means the lowest fp32 number.
+                extreme = piece.isfinite() & (piece.abs() > _FLOAT64_EXTREME)
+                piece.copy_(torch.where(extreme, piece.sign() * torch.finfo(torch.float32).max, piece))
+                self.finite &= bool(piece.isfinite().all())
                 piece = piece.nan_to_num(0, 0, 0)
                 low, high = (end.item() for end in piece.aminmax())
             self.largest = max(self.largest, -low, high)
             norms.append(torch.linalg.vector_norm(piece).item())
         self.rms = math.hypot(*norms) / math.sqrt(max(1, values.numel()))
+        self._masked_from = math.inf
+        if self.largest >= _LEAST_MASK:
+            self._leave_out_mask()
+
+    def _leave_out_mask(self) -> None:
+        """Many elements at one huge value, far from all the others, are a mask. It says nothing of the scale."""
+        magnitudes = sample(self.values).double().abs().nan_to_num(0, 0)
+        rest = magnitudes[magnitudes < 0.9 * self.largest]
+        if 0 < len(rest) < 0.99 * len(magnitudes) and rest.max() < self.largest / 100:
+            self._masked_from = 0.9 * self.largest
+            self.largest, self.rms = rest.max().item(), rest.square().mean().sqrt().item()
 
     def errors(self, other: torch.Tensor, box: Box) -> torch.Tensor:
         """Absolute errors in float64. A NaN or an infinity is right only where the truth has the same."""
@@ -57,10 +74,17 @@ class Truth:
         worst = 0.0
         for box in pieces(other):
             errors = self.errors(other, box)
+            if self._masked_from < math.inf:
+                errors.masked_fill_(self.magnitudes(box) >= self._masked_from, 0)
             if math.isinf(largest := errors.max().item()):
                 largest = errors.nan_to_num_(posinf=0).max().item()
             worst = max(worst, largest)
         return worst
+
+    def excess_errors(self, other: torch.Tensor, relative: float) -> torch.Tensor:
+        """A sample of the errors, less the part that is relative to each element."""
+        truth = sample(self.values).double()
+        return ((truth - sample(other)).abs() - relative * truth.abs()).nan_to_num(0, 0, 0).clamp(min=0)
 
     def differences(self, other: torch.Tensor) -> int:
         return sum(int((self.values[box] != other[box]).sum()) for box in pieces(other))

@@ -9,7 +9,7 @@ from workbench.core.static_calls import StaticCall
 from workbench.worker import inputs as input_sets
 from workbench.worker.candidate import Candidate
 from workbench.worker.dimensions import small_problem
-from workbench.worker.faults import NeedsGpu, Refusal
+from workbench.worker.faults import Fault, NeedsGpu
 from workbench.worker.problem import Problem
 
 
@@ -34,13 +34,16 @@ def compile_all(candidate: Candidate, problem: Problem | None) -> Result:
 
 
 def reach_lazy_builds(candidate: Candidate, problem: Problem) -> None:
-    # An error at run time is the check's to report; the builds made before it still count.
-    with suppress(Refusal):
+    try:
         model = candidate.model(problem, 0)
         if any(call.unresolved for call in candidate.unreached_calls()):
             inputs = input_sets.draw(small_problem(problem), candidate.device, 0)
             with torch.no_grad(), candidate.running():
                 model(*inputs)
+    except Fault as fault:
+        # An error at run time is the check's to report; the builds made before it still count.
+        if fault.status != "runtime_error":
+            raise
 
 
 def build_unreached(candidate: Candidate) -> list[StaticCall]:

@@ -2,12 +2,15 @@
 
 import ctypes
 import functools
+import pickle
+import random
 import re
 import resource
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import psutil
 import torch
 
@@ -72,14 +75,16 @@ def synchronize(device: torch.device) -> None:
 
 
 def seed(device: torch.device, value: int) -> None:
+    random.seed(value)
+    np.random.seed(value % 2**32)
     torch.default_generator.manual_seed(value)
     if device.type == "cuda":
         torch.cuda.manual_seed(value)
 
 
-def generator_state(device: torch.device) -> torch.Tensor:
+def generator_state(device: torch.device) -> bytes:
     states = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
-    return torch.cat(states)
+    return pickle.dumps([random.getstate(), np.random.get_state(), *(state.numpy().tobytes() for state in states)])
 
 
 @functools.cache

@@ -95,10 +95,12 @@ def small_problem(problem: Problem) -> Problem:
         small = resized(problem, {each: min(limit, each.value(problem)) for each, limit in limits.items()})
         try:
             Reference(small, devices.CPU, 0).run(input_sets.draw(small, devices.CPU, 0), 0, "default")
-        except ReferenceFailed:
-            continue
-        return small
-    raise Fault("not_checked", "The problem has no small preset, and fails when shrunk. Use --size full with --set.")
+        except ReferenceFailed as failure:
+            cause = failure
+        else:
+            return small
+    message = f"The problem has no small preset, and did not run when it was shrunk on the CPU. {cause.summary}"
+    raise Fault("not_checked", message, cause.diagnostics)
 
 
 def load_problem(request: Request, space: Workspace, device: torch.device) -> tuple[Problem, str]:

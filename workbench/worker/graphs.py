@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from workbench.worker import device as devices
-from workbench.worker.tensors import map_tensors, sample, tensors_in
+from workbench.worker.tensors import map_tensors, roughly_equal, sample, tensors_in
 
 
 class NotCaptured(RuntimeError):
@@ -28,15 +28,12 @@ class Graphed:
         device = torch.device("cuda", torch.cuda.current_device())
         devices.seed(device, 0)
         self.prepared(other_inputs)()
-        replayed = [sample(tensor).double() for tensor in tensors_in(self._outputs).values()]
+        replayed = [sample(tensor) for tensor in tensors_in(self._outputs).values()]
         devices.seed(device, 0)
         direct = model(*map_tensors(torch.clone, other_inputs))
         torch.cuda.synchronize()
-        for got, tensor in zip(replayed, tensors_in(direct).values(), strict=True):
-            want = sample(tensor).double()
-            scale = float(want.nan_to_num(0, 0, 0).abs().max()) if want.numel() else 0.0
-            if not torch.allclose(got, want, rtol=1e-2, atol=1e-3 * scale, equal_nan=True):
-                raise NotCaptured("its replay gives other values; launch every kernel on the current stream")
+        if not all(map(roughly_equal, map(sample, tensors_in(direct).values()), replayed)):
+            raise NotCaptured("its replay gives other values; launch every kernel on the current stream")
 
     def prepared(self, inputs: list[Any]) -> Callable[[], None]:
         """Copy the inputs to where the graph reads them, and return the call that replays it."""

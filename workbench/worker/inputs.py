@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 from workbench.worker import device as devices
 from workbench.worker.faults import is_out_of_memory
 from workbench.worker.problem import Problem
-from workbench.worker.tensors import map_tensors, tensors_in
+from workbench.worker.tensors import identical, map_tensors, tensors_in
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,12 @@ def draw(problem: Problem, device: torch.device, seed: int, variant: Variant = P
     with _Redrawn(variant) as redrawn:
         inputs = _generate(problem, device, seed)
     if not redrawn.draws:
-        return list(map_tensors(lambda tensor: _varied(tensor, variant), inputs))
+        # What is the same under another seed, such as a mask, was not drawn, and stays unless nothing was.
+        others = tensors_in(_generate(problem, device, seed + 1)).values()
+        drawn = {
+            id(t) for t, other in zip(tensors_in(inputs).values(), others, strict=False) if not identical(t, other)
+        }
+        return list(map_tensors(lambda t: _varied(t, variant) if id(t) in drawn or not drawn else t, inputs))
     if all(tensor.is_floating_point() for tensor in tensors_in(inputs).values()):
         return inputs
     # Indices and masks may be made from uniform numbers, and must stay in their range.

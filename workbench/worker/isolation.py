@@ -72,16 +72,22 @@ def _write_settings(values: list[Any]) -> None:
 
 
 @contextmanager
-def tf32(allowed: bool | None) -> Iterator[None]:
-    """Allow or forbid TF32 in torch's matmuls and convolutions. None keeps torch's defaults."""
+def kept_settings() -> Iterator[None]:
     before = _read_settings()
-    if allowed is not None:
-        torch.backends.cuda.matmul.allow_tf32 = allowed
-        torch.backends.cudnn.allow_tf32 = allowed
     try:
         yield
     finally:
         _write_settings(before)
+
+
+@contextmanager
+def tf32(allowed: bool | None) -> Iterator[None]:
+    """Allow or forbid TF32 in torch's matmuls and convolutions. None keeps torch's defaults."""
+    with kept_settings():
+        if allowed is not None:
+            torch.backends.cuda.matmul.allow_tf32 = allowed
+            torch.backends.cudnn.allow_tf32 = allowed
+        yield
 
 
 def _namespaces() -> list[Any]:

@@ -3,10 +3,12 @@
 import gc
 import sys
 import threading
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import torch
 from msgspec.structs import replace
 
@@ -25,6 +27,7 @@ from workbench.worker.candidate import Candidate
 from workbench.worker.comparison import Comparison
 from workbench.worker.dimensions import load_problem, smaller_size
 from workbench.worker.faults import Fault, NeedsGpu, OutOfMemory, is_out_of_memory
+from workbench.worker.isolation import kept_settings
 from workbench.worker.outputs import flatten
 from workbench.worker.problem import Problem
 from workbench.worker.reference import Reference
@@ -50,9 +53,10 @@ class Jobs:
             self._token, self._comparisons = "", []
         self._count += 1
         threads = set(threading.enumerate())
-        with workspace(request, self._scratch) as space:
+        with workspace(request, self._scratch) as space, kept_settings(), warnings.catch_warnings():
             job = _Job(request, space, self._send)
             result = job.run()
+        _end_leftover_processes()
         if result.check:
             self._token, self._comparisons = result.check.token, job.comparisons
         stray = [thread for thread in threading.enumerate() if thread not in threads and _runs(thread, space)]
@@ -68,6 +72,13 @@ class Jobs:
         if query.token != self._token or not 0 <= query.output < len(self._comparisons):
             return None
         return heatmap.tile(self._comparisons[query.output], query)
+
+
+def _end_leftover_processes() -> None:
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if "compile_worker" not in " ".join(child.cmdline()):  # torch.compile keeps a pool
+                child.kill()
 
 
 def _runs(thread: threading.Thread, space: Workspace) -> bool:
@@ -119,6 +130,7 @@ class _Job:
     def _act(self, device: torch.device) -> Result:
         request = self._request
         if request.problem:
+            self._send(Stage("Loading the problem"))
             self._problem, self._size = load_problem(request, self._space, device)
         elif request.action not in _BUILD_ONLY:
             raise Fault("not_checked", f"There is no problem to {request.action} against. Choose one first.")

@@ -8,7 +8,7 @@ import torch
 from workbench.core.result import Finding
 from workbench.worker import device as devices
 from workbench.worker.arithmetic import OperatorMode
-from workbench.worker.tensors import bits, identical, map_tensors, row_major_strides, tensors_in
+from workbench.worker.tensors import bits, identical, map_tensors, roughly_equal, row_major_strides, tensors_in
 
 Layout = Literal["as given", "padded rows", "transposed", "misaligned"]
 
@@ -16,6 +16,8 @@ GUARD_BYTES = 16 * 1024
 # A guarded tensor lives until the forward pass ends, so a deep model's temporaries are guarded only up to this sum.
 GUARDED_LIMIT_BYTES = 2 << 30
 _ALLOCATORS = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
+# These get a guard band, but keep their values.
+_FILLERS = ("clone", *(form.format(fill) for fill in ("zeros", "ones", "full") for form in ("{}", "{}_like", "new_{}")))
 
 
 def _poison_byte(dtype: torch.dtype) -> int:
@@ -80,17 +82,23 @@ class GuardedInputs:
         self._copies = tensors_in(self.values)
         self._fenced = {name: fenced[id(tensor)] for name, tensor in self._copies.items() if id(tensor) in fenced}
 
-    def findings(self, may_change: set[str]) -> list[Finding]:
+    def findings(self, written: dict[str, torch.Tensor]) -> list[Finding]:
+        """`written` is what the reference leaves in the inputs that it changes. The candidate may do the same."""
         found = [
             Finding("out_of_bounds_write", f"The candidate wrote {side} of {name}.", "error")
             for name, fenced in self._fenced.items()
             if (side := fenced.breach())
         ]
-        return found + [
-            Finding("input_mutated", f"The candidate changed {name}, which the reference leaves alone.", "error")
-            for name, original in self._originals.items()
-            if name not in may_change and not identical(original, self._copies[name])
-        ]
+        for name, copy in self._copies.items():
+            if identical(self._originals[name], copy):
+                continue
+            if name not in written:
+                message = f"The candidate changed {name}, which the reference leaves alone."
+                found.append(Finding("input_mutated", message, "error"))
+            elif not roughly_equal(written[name], copy):
+                message = f"The reference changes {name} in place, but the candidate leaves other values in it."
+                found.append(Finding("input_mutated", message, "error"))
+        return found
 
 
 class PoisonedAllocations(OperatorMode):
@@ -114,15 +122,15 @@ class PoisonedAllocations(OperatorMode):
             with self:
                 return operator.redispatch(torch._C.DispatchKeySet(backend), *args, **kwargs)
         result = operator(*args, **kwargs)
-        if name not in _ALLOCATORS or result.layout != torch.strided or result.is_meta or not result.numel():
+        if name not in _ALLOCATORS + _FILLERS or result.layout != torch.strided or result.is_meta or not result.numel():
             return result
         storage = result.untyped_storage()
         if self._guarded_bytes < GUARDED_LIMIT_BYTES and not kwargs.get("pin_memory") and "out" not in kwargs:
             fenced = _Fenced.like(result, list(result.stride()), 0)
             self._fenced.append((fenced, result.shape))
             self._guarded_bytes += storage.nbytes()
-            result = fenced.tensor
-        else:
+            result = fenced.tensor if name in _ALLOCATORS else fenced.tensor.copy_(result)
+        elif name in _ALLOCATORS:
             storage.fill_(_poison_byte(result.dtype))
         # A kernel on another stream would race with the fill.
         if result.is_cuda and not torch.cuda.is_current_stream_capturing():

@@ -6,13 +6,14 @@ import numpy as np
 import torch
 
 from workbench.core.result import Finding
-from workbench.worker.tensors import dtype_name, leaves
+from workbench.worker.tensors import dtype_name, leaves, tensors_in
 
 Outputs = dict[str, Any]
 
 
-def flatten(returned: Any) -> Outputs:
-    return {name: _plain(value) for name, value in leaves(returned, "output").items()}
+def flatten(returned: Any, inputs: list[Any] | None = None) -> Outputs:
+    """With `inputs`, these count as outputs too."""
+    return {name: _plain(value) for name, value in (leaves(returned, "output") | tensors_in(inputs)).items()}
 
 
 def _plain(value: Any) -> Any:
@@ -25,6 +26,8 @@ def _plain(value: Any) -> Any:
         tensor = torch.Tensor.detach(value).as_subclass(torch.Tensor)
     if tensor.layout != torch.strided:
         tensor = tensor.to_dense()
+    if tensor.is_floating_point() and tensor.element_size() == 1:  # torch has little arithmetic for 8-bit floats
+        return tensor.half()
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 

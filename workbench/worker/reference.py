@@ -31,12 +31,16 @@ class Reference:
         self.multiplies = True
         self.longest_sum = 1
         self.is_random = False
-        self.changed_inputs: set[str] = set()
+        self.answers_in_place = False  # it returns no tensor, so what it leaves in its inputs is its answer
+        self.written_inputs: dict[str, torch.Tensor] = {}  # as the last default run left them
         self._proven = False
 
     def keep_state(self) -> None:
         """Every later run starts from the model as it is now."""
-        self.state = State(slots(self.model))
+        self.state = State(self.model, slots(self.model))
+
+    def reset(self) -> None:
+        self.state.restore(self.state.changed)
 
     def truth(self, inputs: list[Any], seed: int) -> Outputs:
         """If float64 fails on the problem's own inputs, the reference's own type stands in from then on."""
@@ -55,13 +59,14 @@ class Reference:
         own = map_tensors(torch.clone, inputs)
         # Factors that are already cut lose nothing more on tensor cores, which are faster.
         allowed = {"default": None, "strict": False, "reordered": False}.get(way, True)
-        self.state.restore()
+        self.reset()
         with tf32(allowed):
             outputs = self._forward(self.model, own, seed, self._mode(way))
+        self.state.note_changes()
         if way == "default":
             after = tensors_in(own)
             before = tensors_in(inputs).items()
-            self.changed_inputs |= {name for name, tensor in before if not identical(tensor, after[name])}
+            self.written_inputs = {name: after[name] for name, tensor in before if not identical(tensor, after[name])}
         return outputs
 
     def describe(self, inputs: list[Any], outputs: Outputs) -> tuple[TensorInfo, ...]:
@@ -77,7 +82,7 @@ class Reference:
         )
 
     def _in_float64(self, inputs: list[Any], seed: int) -> Outputs:
-        self.state.restore()
+        self.reset()
         with self.problem.running():
             model = copy.deepcopy(self.model).double()
             wide = map_tensors(lambda t: t.clone() if (wider := arithmetic.widen(t)) is t else wider, inputs)
@@ -93,8 +98,9 @@ class Reference:
             with mode:
                 returned = model(*inputs)
             devices.synchronize(self.device)
-        self.is_random |= not torch.equal(before, devices.generator_state(self.device))
-        return flatten(returned)
+        self.is_random |= before != devices.generator_state(self.device)
+        self.answers_in_place = not only_tensors(flatten(returned))
+        return flatten(returned, inputs if self.answers_in_place else None)
 
     def _mode(self, way: Way) -> AbstractContextManager[Any]:
         match way:

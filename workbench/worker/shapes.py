@@ -61,6 +61,8 @@ class ShapeCheck:
         if not counts["ok"]:
             return Result("not_checked", f"No case could be checked. {cases[0].detail}", shapes=tuple(cases))
         refused = f"; it refuses {counts['unsupported']} more as unsupported" if counts["unsupported"] else ""
+        if cases[0].outcome == "unsupported":
+            refused += f", among them the size that was asked for ({cases[0].label})"
         fixed = Finding("no_sizes", "No batch or spatial constant was found to vary. Name one with --vary.")
         summary = f"Correct at {counts['ok']} sizes and layouts{refused}."
         return Result("ok", summary, findings=() if self._base else (fixed,), shapes=tuple(cases))

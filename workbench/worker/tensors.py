@@ -1,5 +1,6 @@
 """Walking nested values, and big tensors a piece at a time."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,9 +16,11 @@ CHUNK_ELEMENTS = {"cuda": 1 << 25, "cpu": 1 << 20}
 
 
 def leaves(value: Any, name: str) -> dict[str, Any]:
-    """Everything inside nested tuples, lists and dicts, by the expression that reaches it."""
+    """Everything inside nested tuples, lists, dicts and dataclasses, by the expression that reaches it."""
     if isinstance(value, Mapping):
         items = list(value.items())
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        items = [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
     elif isinstance(value, tuple | list):
         items = list(enumerate(value))
     else:
@@ -73,7 +76,7 @@ def sample(tensor: torch.Tensor, count: int = 1 << 16) -> torch.Tensor:
 def bits(tensor: torch.Tensor) -> torch.Tensor:
     """The same memory as integers, which compare equal even where they hold a NaN."""
     if tensor.is_complex():
-        tensor = torch.view_as_real(tensor)
+        tensor = torch.view_as_real(tensor.resolve_conj())
     return tensor.view({1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.element_size()])
 
 
@@ -83,6 +86,17 @@ def identical(first: torch.Tensor, second: torch.Tensor) -> bool:
     if first.layout != torch.strided:
         return identical(first.to_dense(), second.to_dense())
     return torch.equal(bits(first), bits(second))
+
+
+def roughly_equal(want: torch.Tensor, got: torch.Tensor) -> bool:
+    """The same computation in whatever precision, judged on a sample."""
+    if want.shape != got.shape:
+        return False
+    if want.is_complex():
+        want, got = torch.view_as_real(want.resolve_conj()), torch.view_as_real(got.resolve_conj())
+    want, got = sample(want).double(), sample(got).double()
+    scale = float(want.nan_to_num(0, 0, 0).abs().max()) if want.numel() else 0.0
+    return torch.allclose(got, want, rtol=1e-2, atol=1e-2 * scale, equal_nan=True)
 
 
 def dtype_name(dtype: torch.dtype) -> str:

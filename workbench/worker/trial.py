@@ -37,16 +37,16 @@ class Contestant:
         self.layout = layout
         self.allow_tf32 = False if candidate.request.check.precision == "fp32" else None
         self.model = candidate.model(reference.problem, seed)
-        reference.state.restore()
+        reference.reset()
         self.matching = Matching(reference.model, self.model)
         self.keep_state()
 
     def keep_state(self) -> None:
         # Only what stands for the reference's state: the rest may be a cache that the candidate fills itself.
-        self._state = State(theirs for _, theirs in self.matching.pairs)
+        self._state = State(self.model, (theirs for _, theirs in self.matching.pairs))
 
     def run(self, inputs: list[Any], seed: int, poison: bool = True) -> tuple[Outputs, list[Finding]]:
-        self._state.restore()
+        self._state.restore(self.reference.state.changed)
         guarded = GuardedInputs(inputs, self.layout)
         allocations = PoisonedAllocations()
         devices.seed(self.candidate.device, seed)
@@ -54,7 +54,8 @@ class Contestant:
         with tf32(self.allow_tf32), torch.no_grad(), self.candidate.running(), allocations if poison else nullcontext():
             returned = self.model(*guarded.values)
         self.candidate.extension_calls += allocations.custom_operator_calls
-        return flatten(returned), guarded.findings(self.reference.changed_inputs) + allocations.findings()
+        outputs = flatten(returned, guarded.values if self.reference.answers_in_place else None)
+        return outputs, guarded.findings(self.reference.written_inputs) + allocations.findings()
 
 
 @dataclass
@@ -160,7 +161,7 @@ class Trial:
             outcome.allclose = self.allclose(outputs)
             outputs = map_tensors(torch.clone, outputs)  # the next run may reuse a buffer
             again, _ = contestant.run(self.yardstick.inputs, self.seed, poison=False)
-            if stale := contestant.matching.stale_statistics():
+            if stale := contestant.matching.stale(self.reference.state.changed):
                 message = f"The reference updates {', '.join(stale[:4])}, but the candidate's end up different."
                 outcome.findings.append(Finding("state_differs", message))
         self._weigh(outcome, outputs, tightest)
@@ -191,8 +192,9 @@ class Trial:
 
     def _compare(self, outputs: Outputs, precision: Precision) -> list[Comparison]:
         def compare(name: str, thorough: bool) -> Comparison:
-            bound = self.yardstick.bound(name, outputs[name].dtype, precision, thorough)
-            return Comparison(name, self.yardstick.truths[name], outputs[name], bound)
+            bounds = self.yardstick.bounds(name, outputs[name].dtype, precision, thorough)
+            comparisons = [Comparison(name, self.yardstick.truths[name], outputs[name], bound) for bound in bounds]
+            return next((comparison for comparison in comparisons if not comparison.passed), comparisons[0])
 
         quick = [compare(name, thorough=False) for name in self.yardstick.truths]
         return [comparison if comparison.passed else compare(comparison.name, thorough=True) for comparison in quick]

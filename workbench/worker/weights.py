@@ -98,9 +98,14 @@ class Matching:
             slot.tensor.detach().add_(offsets.to(slot.tensor), alpha=slot.constant() or 1.0)
         return chosen
 
-    def stale_statistics(self) -> list[str]:
-        """Running statistics on which the two models disagree, once each has run on the same inputs."""
-        tracked = [(ours, theirs) for ours, theirs in self.pairs if ours.attribute in _STATISTICS]
+    def stale(self, changed: set[str]) -> list[str]:
+        """The state on which the two models disagree, once each has run on the same inputs."""
+        tracked = [
+            (ours, theirs)
+            for ours, theirs in self.pairs
+            if ours.name in changed and all(isinstance(slot.tensor, torch.Tensor) for slot in (ours, theirs))
+            if ours.tensor.is_floating_point() and ours.tensor.numel() == theirs.tensor.numel()
+        ]
         return [
             ours.name
             for ours, theirs in tracked
@@ -115,10 +120,30 @@ def _like(ours: Slot, theirs: Slot) -> torch.Tensor:
 class State:
     """What a forward pass may change, such as BatchNorm's statistics, kept so that every run starts alike."""
 
-    def __init__(self, places: Iterable[Slot]) -> None:
+    def __init__(self, model: nn.Module, places: Iterable[Slot]) -> None:
         self._saved = [(slot, slot.tensor, slot.tensor.clone()) for slot in places if slot.kind != "parameter"]
+        # A step counter, or a hidden state that starts as None.
+        self._plain = [
+            (f"{prefix}.{attribute}".lstrip("."), module, attribute, value)
+            for prefix, module in model.named_modules()
+            for attribute, value in (vars(module) | module._buffers).items()
+            if value is None or isinstance(value, int | float)
+        ]
+        self.changed: set[str] = set()
 
-    def restore(self) -> None:
+    def note_changes(self) -> None:
+        self.changed |= {name for name, module, key, value in self._plain if getattr(module, key, value) is not value}
+        self.changed |= {
+            slot.name
+            for slot, tensor, values in self._saved
+            if slot.tensor is not tensor or not identical(tensor, values)
+        }
+
+    def restore(self, plain_names: set[str]) -> None:
+        """Puts back every tensor, and of the other attributes those that are named."""
+        for name, module, attribute, value in self._plain:
+            if name in plain_names:
+                setattr(module, attribute, value)
         for slot, tensor, values in self._saved:
             if slot.tensor is not tensor:
                 setattr(slot.module, slot.attribute, tensor)

@@ -46,10 +46,14 @@ def workspace(request: Request, scratch: Path) -> Iterator[Workspace]:
         for path, file in files.items():
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(file.text, encoding="utf-8")
+        sys.path.append(str(space.root))  # for modules beside the candidate
         with chdir(space.root):
             yield space
     finally:
         os.environ.clear()
         os.environ.update(environment)
         sys.path[:] = search_path
+        for module in (path.stem for path in files if path.suffix == ".py"):
+            if str(getattr(sys.modules.get(module), "__file__", "")).startswith(str(top)):
+                del sys.modules[module]
         shutil.rmtree(top, ignore_errors=True)
