@@ -31,6 +31,12 @@ RIGHT = {
         reference="((x / 50 + 9).exp().log() - 9.01).mean()",
         candidate="((x / 50 + 9).exp().log() * (1 + 2**-23) - 9.01).mean()",
     ),
+    "a fast logarithm against an exact one": dict(
+        reference="F.kl_div(x.log(), y, reduction='batchmean')",
+        candidate="(y * (y.double().log() + 4e-7 - x.double().log())).sum(1).mean().float()",
+        arguments="x, y",
+        inputs="torch.rand(64, 4096).softmax(1), torch.rand(64, 4096).softmax(1)",
+    ),
     "routing whose choices flip under TF32": dict(
         ROUTED, candidate=ROUTE.replace("self.a(x)", "F.linear(cut(x), cut(self.a.weight), self.a.bias)"), prelude=CUT
     ),

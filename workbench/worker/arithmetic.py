@@ -1,5 +1,6 @@
 """Runs the reference in another arithmetic, by standing between it and torch's operators."""
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -174,6 +175,8 @@ class Reordered(OperatorMode):
     def __init__(self, device: torch.device) -> None:
         super().__init__()
         self._generator = torch.Generator(device).manual_seed(0)
+        # Unequal, so that two functions' biases cancel neither in their sum nor in their difference.
+        self._function_biases = itertools.cycle((1.0, -0.5))
 
     def call(self, operator: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
         result = operator(*args, **kwargs)
@@ -184,7 +187,8 @@ class Reordered(OperatorMode):
         if value.dtype == torch.float32 and value.numel() and value.device.type == self._generator.device.type:
             error = max(self.SUM_ERROR, summation_error(terms)) if terms else self.FUNCTION_ERROR
             # Off centre: the elements of a norm share the error of their mean, and an approximation has a bias.
-            noise = torch.empty_like(value).uniform_(-error, 2 * error, generator=self._generator)
+            bias = error * (0.5 if terms else next(self._function_biases))
+            noise = torch.empty_like(value).uniform_(bias - 1.5 * error, bias + 1.5 * error, generator=self._generator)
             if terms and value.min() < 0 < value.max():  # terms cancel, so a small sum is no more exact than a large
                 value.add_(noise.mul_(torch.linalg.vector_norm(value) / math.sqrt(value.numel())))
             else:
