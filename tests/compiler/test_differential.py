@@ -68,9 +68,9 @@ def test_every_edit_under_one_name_gives_what_stock_gives(build, fresh, gpu_pres
         assert fast.kind == kind, step
         assert len(fast.machine_code) == 2
         assert fast.machine_code == stock.machine_code, step
-        seen.append(output_of(fast.extension) if gpu_present else fast.machine_code)
-        if gpu_present:
-            assert seen[-1] == output_of(stock.extension), step
+        ours, theirs = (output_of(built.extension) if gpu_present else None for built in (fast, stock))
+        assert ours == theirs, step
+        seen.append((fast.machine_code, ours))
     # On a GPU this also shows that `calls` starts at zero again.
     assert seen[2] == seen[0]
     assert all(later != seen[0] for later in [seen[1], *seen[3:-1]])
