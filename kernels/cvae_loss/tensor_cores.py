@@ -7,8 +7,8 @@ in registers, and refills each step as soon as it has used it: the next layer's 
 
 From Hopper on, each kernel starts while the one before it still runs, which hides the gaps between the launches.
 
-It supports 784 inputs, 10 labels, 400 hidden units and 20 latents, at any batch size. Every block reads all the
-weights from the L2 cache, and that limits it.
+It supports 784 inputs, 10 labels, 400 hidden units and 20 latents, at any batch size. The products take over
+half its time, and waits for the input and at the ends of layers take the rest.
 """
 
 import torch

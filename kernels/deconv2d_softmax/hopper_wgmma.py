@@ -1,16 +1,16 @@
-"""Hopper's warpgroup product holds a pixel's channels together, and stores fall on cache lines.
+"""Hopper's warpgroup product holds a pixel's channels together, and stores fill whole sectors.
 
 The cells and their numbering are those of `tensor_cores`: cell (i, j) is the outputs (2i - 1 + py, 2j - 1 + px), on a
 grid of (H + 1) x (W + 1) whose last row and column read as zeros. Hopper's shared memory holds all the weights of one
 py, 128 KB, and one `wgmma` multiplies 64 cells by both px and all channels. So a tile needs only one warpgroup, and a
 pixel's softmax only four lanes. The warpgroups of a block work on tiles of their own, and fill each other's gaps.
 
-Planes are 129 x 129, so every channel starts at another place in its cache line, and a warp that stored the same 32
-pixels of every channel would cut two lines and two sectors each time. The results pass through shared memory instead,
-and are read back rotated, by another amount for each channel, so that a warp's store is one whole line.
+Planes are 129 x 129, so every channel starts at another place in its 32-byte sector, and a partly written sector is
+slow: L2 may have to read the rest from memory. So the results pass through shared memory and are read back rotated, by
+another amount for each channel, and tiles overlap by a sector. Only the ends of rows are then partial.
 
 It supports 64 -> 128 channels and a 4 x 4 filter with stride 2 and padding 1, at any batch and image size. Writing the
-output limits it.
+output limits it, the ends of rows most of all.
 """
 
 import torch
@@ -39,7 +39,6 @@ constexpr int PIECES = C_IN / 8;    // of 16 bytes in an input pixel
 constexpr int COLUMNS = 2 * C_OUT;  // of the product: column 8i + 2t + px is channel i + 32t
 constexpr int ROUNDS = 4;           // in which the results leave, each with STAGED values of i
 constexpr int STAGED = 32 / ROUNDS;
-constexpr bool PREFETCH = false;
 constexpr unsigned ALL_LANES = 0xffffffff;
 constexpr float LOG2_E = 1.44269504f;
 
@@ -303,8 +302,9 @@ __device__ __forceinline__ void stage(const Shared& shared, Workspace& space, co
 // A warp stores four channels at a time. They are 32 planes apart, so their sectors start at the same pixels, and
 // one rotation gives lane 0 such a start in all of them. A sector belongs to the tile in whose advance it starts.
 __device__ __forceinline__ void store_staged(const Workspace& space, int plane, int first) {
-#pragma unroll 1
-    for (int i = threadIdx.x / 32 % 4; i < STAGED; i += 4) {
+#pragma unroll
+    for (int k = 0; k < STAGED; k += 4) {
+        const int i = k + threadIdx.x / 32 % 4;
         const unsigned channel = first + i, rotation = -(space.phase + channel * plane) % SECTOR;
 #pragma unroll
         for (int start = 0; start < PIXELS; start += 32) {
@@ -328,9 +328,7 @@ __global__ void __launch_bounds__(THREADS, 1)
     extern __shared__ uint4 memory[];
     Shared& shared = *reinterpret_cast<Shared*>(memory);
     Workspace& space = shared.workspaces[threadIdx.x / GROUP_THREADS];
-    const int first_tile = blockIdx.y * GROUPS + threadIdx.x / GROUP_THREADS, step = gridDim.y * GROUPS;
-    float fetched[C_IN];
-    if (PREFETCH) fetch_tile(fetched, x, s, first_tile);
+    const int first_tile = blockIdx.y + threadIdx.x / GROUP_THREADS * gridDim.y, step = gridDim.y * GROUPS;
 
     const float slope = -scale * LOG2_E;  // sigmoid(scale * v) = 1 / (1 + 2^(slope * v))
     if (threadIdx.x < C_OUT) {
@@ -345,11 +343,11 @@ __global__ void __launch_bounds__(THREADS, 1)
     __syncthreads();
 
     for (int tile = first_tile; tile < s.tiles; tile += step) {
-        if (!PREFETCH) fetch_tile(fetched, x, s, tile);
+        float fetched[C_IN];
+        fetch_tile(fetched, x, s, tile);
         const float unit = convert_tile(space, fetched);
         find_targets(space, out, s, tile);
         sync_group();
-        if (PREFETCH) fetch_tile(fetched, x, s, tile + step);
         prefetch_inputs(x, s, tile + step);
         prefetch_seams(out, s, tile);
 

@@ -5,7 +5,7 @@ their own. `deconvolve` then runs twice: once to sum the exponentials, and once 
 
 Cell (z, y, x) is the 2 x 2 x 2 outputs from (2z, 2y, 2x). Along each axis, tap 1 takes the cell's own voxel to the even
 output, and taps 2 and 0 take that voxel and the next to the odd one. So 27 small products make a cell, and none
-multiplies a stuffed zero. A block brings 8 x 32 cells to a common unit in shared memory. A warp owns 8 channels, whose
+multiplies a stuffed zero. A block brings 16 x 32 cells to a common unit in shared memory. A warp owns 8 channels, whose
 weights fill 108 registers a thread, and takes 16 cells at a time; a lane ends with four adjacent outputs of a row.
 
 It supports 32 -> 64 channels, pooling by 2, a 3 x 3 x 3 filter with stride 2, padding 1 and output padding 1, and a
@@ -28,9 +28,9 @@ CUDA_SOURCE = r"""
 
 constexpr int C_IN = 32, C_OUT = 64, TAPS = 27;
 constexpr int PIECES = C_IN / 8;  // of 16 bytes in a voxel
-constexpr int POOL_THREADS = 128;
+constexpr int POOL_THREADS = 512;
 constexpr int WARPS = 4, THREADS = 32 * WARPS, PARTS = C_OUT / (8 * WARPS);  // PARTS blocks share a tile's channels
-constexpr int TILE_H = 8, TILE_W = 32;                                       // cells
+constexpr int TILE_H = 16, TILE_W = 32;                                      // cells
 constexpr int LINES = 2 * (TILE_H + 1), VOXELS = LINES * (TILE_W + 1);       // what a tile reads
 constexpr int ODD = TILE_W / 2 + 4;  // a line holds its even voxels, and from here, in other banks, its odd ones
 constexpr int LINE_PITCH = ODD + TILE_W / 2;
@@ -53,6 +53,9 @@ struct Operands {
     const float* bias;
     float low, range;  // of the clamp
 };
+
+using Lines = uint4[LINES][PIECES][LINE_PITCH];
+static_assert(sizeof(Lines) < 99 * 1024, "an RTX card gives a block no more");
 
 struct Tile {
     int n, z, y, x;
@@ -128,7 +131,8 @@ __global__ void pack_weights(const float* weight, __half* packed, float* units) 
         packed[((co / 8 * TAPS + tap) * 32 + lane) * 8 + element] = __float2half(values[tap] * inverse_of(unit));
 }
 
-__global__ void __launch_bounds__(POOL_THREADS) pool_to_halves(const float* x, uint4* voxels, float* units, Shape s) {
+__global__ void __launch_bounds__(POOL_THREADS, 1)
+    pool_to_halves(const float* x, uint4* voxels, float* units, Shape s) {
     const int64_t index = static_cast<int64_t>(blockIdx.x) * POOL_THREADS + threadIdx.x;
     if (index >= s.voxels) return;
     const int64_t row = index / s.w, slice = row / s.h, n = slice / s.d;
@@ -152,8 +156,7 @@ __global__ void __launch_bounds__(POOL_THREADS) pool_to_halves(const float* x, u
 }
 
 // Fills `lines` with the tile's voxels, all in the largest of their units, and returns that unit.
-__device__ __forceinline__ float load_tile(uint4 (&lines)[LINES][PIECES][LINE_PITCH], const Operands& in,
-                                           const Shape& s, const Tile& tile) {
+__device__ __forceinline__ float load_tile(Lines& lines, const Operands& in, const Shape& s, const Tile& tile) {
     constexpr int ROUNDS = (VOXELS + THREADS - 1) / THREADS;
     __shared__ float peaks[WARPS];
     uint4 pieces[ROUNDS][PIECES] = {};
@@ -193,8 +196,8 @@ __device__ __forceinline__ float load_tile(uint4 (&lines)[LINES][PIECES][LINE_PI
 }
 
 // Convolves 16 cells from (y, x) in the tile, into sums[2 pz + py][px]. Rows g and g + 8 are cells 2g and 2g + 1.
-__device__ __forceinline__ void multiply_cells(const uint4 (&lines)[LINES][PIECES][LINE_PITCH],
-                                               const uint4 (&weights)[TAPS], int y, int x, float (&sums)[4][2][4]) {
+__device__ __forceinline__ void multiply_cells(const Lines& lines, const uint4 (&weights)[TAPS], int y, int x,
+                                               float (&sums)[4][2][4]) {
     const int lane = threadIdx.x % 32;
 #pragma unroll
     for (int neighbour = 0; neighbour < 8; ++neighbour) {
@@ -226,7 +229,8 @@ __device__ __forceinline__ void store_cells(float* to, const float (&e)[4], int 
 template <Pass PASS>
 __global__ void __launch_bounds__(THREADS, 2) deconvolve(Operands in, const float* factors, float* result, Shape s) {
     constexpr bool WRITE = PASS != SUM;
-    __shared__ uint4 lines[LINES][PIECES][LINE_PITCH];
+    extern __shared__ uint4 memory[];
+    Lines& lines = *reinterpret_cast<Lines*>(memory);
     const int tiles = s.d * s.tiles_y * s.tiles_x, index = blockIdx.x / PARTS % tiles, row = index / s.tiles_x;
     const Tile tile = {static_cast<int>(blockIdx.x / PARTS / tiles), row / s.tiles_y, row % s.tiles_y * TILE_H,
                        index % s.tiles_x * TILE_W};
@@ -336,14 +340,17 @@ torch::Tensor deconv3d_softmax(torch::Tensor x, torch::Tensor weight, torch::Ten
     torch::Tensor tile_sums = torch::empty({batch, C_OUT, tiles}, x.options());
     torch::Tensor factors = torch::empty({batch, C_OUT}, x.options());
     const int blocks = batch * tiles * PARTS;
+    const auto sum_kernel = deconvolve<SUM>;
+    const auto write_kernel = s.w % 2 == 0 ? deconvolve<WRITE_EVEN> : deconvolve<WRITE_ODD>;
+    for (const auto kernel : {sum_kernel, write_kernel})
+        C10_CUDA_CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Lines)));
 
-    deconvolve<SUM><<<blocks, THREADS, 0, stream>>>(in, nullptr, tile_sums.data_ptr<float>(), s);
+    sum_kernel<<<blocks, THREADS, sizeof(Lines), stream>>>(in, nullptr, tile_sums.data_ptr<float>(), s);
     C10_CUDA_KERNEL_LAUNCH_CHECK();
     softmax_factors<<<batch * C_OUT, 32, 0, stream>>>(tile_sums.data_ptr<float>(), scale.data_ptr<float>(),
                                                       factors.data_ptr<float>(), tiles);
     C10_CUDA_KERNEL_LAUNCH_CHECK();
-    const auto write_kernel = s.w % 2 == 0 ? deconvolve<WRITE_EVEN> : deconvolve<WRITE_ODD>;
-    write_kernel<<<blocks, THREADS, 0, stream>>>(in, factors.data_ptr<float>(), out.data_ptr<float>(), s);
+    write_kernel<<<blocks, THREADS, sizeof(Lines), stream>>>(in, factors.data_ptr<float>(), out.data_ptr<float>(), s);
     C10_CUDA_KERNEL_LAUNCH_CHECK();
     return out;
 }
