@@ -52,8 +52,12 @@ def output_of(library):
     return y.cpu().numpy().tobytes()
 
 
+def steps_like_the_original(results):
+    return [step for step, result in results.items() if result == results["the original"]]
+
+
 def test_every_edit_under_one_name_gives_what_stock_gives(build, fresh, gpu_present):
-    seen = []
+    codes, outputs = {}, {}
     for step, old, new, kind in EDITS:
         source, header, flag = (text.replace(old, new) if old else text for text in (SOURCE, HEADER, "-O2"))
         call = {
@@ -70,10 +74,12 @@ def test_every_edit_under_one_name_gives_what_stock_gives(build, fresh, gpu_pres
         assert fast.machine_code == stock.machine_code, step
         ours, theirs = (output_of(built.extension) if gpu_present else None for built in (fast, stock))
         assert ours == theirs, step
-        seen.append((fast.machine_code, ours))
-    # On a GPU this also shows that `calls` starts at zero again.
-    assert seen[2] == seen[0]
-    assert all(later != seen[0] for later in [seen[1], *seen[3:-1]])
+        codes[step], outputs[step] = fast.machine_code, ours
+    assert steps_like_the_original(codes) == ["the original", "the original again", "host code"]
+    if gpu_present:
+        del outputs["a flag"]  # fast math may round to the same 64 values
+        # Going back also shows that `calls` starts at zero again.
+        assert steps_like_the_original(outputs) == ["the original", "the original again"]
 
 
 def build_expert(build, source=EXPERT, **options):
