@@ -78,7 +78,7 @@ def write(path: Path, text: str, encoding: str = "utf-8", newline: str = "\n") -
 
 
 def local_files(path: Path, text: str) -> tuple[Source, ...]:
-    """Return the sources and headers in or below the candidate's folder that it names, and those that they include."""
+    """Return the sources, headers and modules in or below the candidate's folder that it uses, directly or not."""
 
     def text_of(file: Path) -> str | None:
         try:
