@@ -60,7 +60,16 @@ class Driver:
     def until(self, condition, timeout_s=90):
         """Runs a real event loop: QTest's waits would starve the background threads of the interpreter's lock."""
         loop, poll, limit = QEventLoop(), QTimer(interval=5), QTimer(singleShot=True)
-        poll.timeout.connect(lambda: condition() and loop.quit())
+
+        def look():
+            waiting = False  # a condition that raises ends the wait, and raises again below
+            try:
+                waiting = not condition()
+            finally:
+                if not waiting:
+                    loop.quit()
+
+        poll.timeout.connect(look)
         limit.timeout.connect(loop.quit)
         poll.start()
         limit.start(timeout_s * 1000)
@@ -68,7 +77,7 @@ class Driver:
             loop.exec()
         poll.stop()
         limit.stop()
-        assert condition()
+        assert condition(), f"the job is {self.state.job}\n{self.window.log.view.toPlainText()[-2000:]}"
 
     def click(self, widget):
         assert widget.isEnabled() and widget.isVisible()
@@ -83,7 +92,9 @@ class Driver:
 
     def finish(self):
         self.until(lambda: self.state.job is None and self.window.heatmap.settled, 500)
-        return self.state.dossier.latest.result
+        result = self.state.dossier.latest.result
+        print(f"{result.action}: {result.status} in {result.elapsed_s:.1f} s, builds {result.builds}", flush=True)
+        return result
 
     def run(self, action, expect=None):
         self.start(action)

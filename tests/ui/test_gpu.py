@@ -50,17 +50,25 @@ def test_an_illegal_address_offers_sanitize_which_marks_the_line(engine, open_wi
     assert driver.editor.has_margin_mark("error", line - 1), result.summary
 
 
-def test_a_starter_is_timed_as_a_graph_profiled_disassembled_and_tuned(engine, open_window):
+@pytest.fixture
+def driver(engine, open_window):
+    """A window on a CUDA starter at the small size."""
     driver = open_window(engine)
-    window = driver.window
     driver.choose_kernel("deconv2d_softmax", "cuda_starter")
-    driver.pick(window.toolbar.size_choice, "small")
-    driver.pick(window.options.baselines, "Eager only")
+    driver.pick(driver.window.toolbar.size_choice, "small")
+    driver.pick(driver.window.options.baselines, "Eager only")
+    return driver
+
+
+def test_a_starter_is_timed_as_a_graph(driver):
+    window = driver.window
     window.options.graph.click()
     result = driver.run("bench", "ok")
     assert len(window.timings.figure.bars.opts["width"]) == len(result.timings) + len(result.graph_timings) == 4
-    window.options.graph.click()
 
+
+def test_a_profiled_kernel_leads_to_its_source_and_its_counters(driver):
+    window = driver.window
     driver.run("profile", "ok")
     table = window.profile.table
     driver.click_row(table, next(number for number, row in enumerate(table.rows()) if "deconvolve" in row.text(0)))
@@ -72,11 +80,16 @@ def test_a_starter_is_timed_as_a_graph_profiled_disassembled_and_tuned(engine, o
     assert window.profile.counters_page.isVisible()
     assert window.profile.counter_table.rows() or window.profile.counters_page.hint.text() in refusals
 
+
+def test_the_caret_highlights_its_instructions(driver):
     driver.run("assembly", "ok")
     driver.place("out[index] = sum;")
-    view = window.assembly.view
+    view = driver.window.assembly.view
     driver.until(lambda: any(map(view.is_highlighted, range(view.line_count()))), 30)
 
+
+def test_tune_lists_a_block_that_is_too_large_and_applies_the_best(driver):
+    window = driver.window
     driver.edit("THREADS = 256;", "THREADS = 256;  // tune: 128, 2048\n")
     result = driver.run("tune", "ok")
     assert window.tune.table.rows()[-1].text(0) == "THREADS=2048" and not window.tune.table.rows()[-1].text(1)
