@@ -47,8 +47,9 @@ constexpr int SLOT_PITCH = C_IN / 8 + 1;  // in 16-byte pieces
 constexpr int ODD_SLOTS = SLOTS / 2 + 4;  // even slots come first, and odd ones start here
 constexpr int PIXEL_PITCH = C_OUT + 4;
 
-// Named barriers. FULL + c: chunk c is in its buffer. FREE + c: the buffer for chunk c has been read.
-constexpr int MATRIX_ONLY = 1, FULL = 2, FREE = FULL + CHUNKS, HANDOVER_THREADS = MATRIX_THREADS + 32;
+// Named barriers. The matrix warps meet chunk c's softmax warp twice at HANDOVER + c: when the chunk is in the buffer,
+// and when it has been read.
+constexpr int MATRIX_ONLY = 1, HANDOVER = 2, HANDOVER_THREADS = MATRIX_THREADS + 32;
 
 struct Shape {
     int h, w, out_h, out_w, cells, tiles;
@@ -57,7 +58,7 @@ struct Shape {
 struct Shared {
     float raw[C_IN / 2][MATRIX_THREADS];  // each thread reads back only what it copied
     uint4 inputs[2][(ODD_SLOTS + SLOTS / 2) * SLOT_PITCH];
-    float logits[2][32 * PIXEL_PITCH + 32];
+    float logits[32 * PIXEL_PITCH + 32];
     float2 affine[C_OUT];  // unit of the weights and bias, in base 2
     float shift[C_OUT];    // the bias inside the sigmoid, as an exponent of 2
     float peaks[MATRIX_WARPS];
@@ -94,10 +95,6 @@ __device__ __forceinline__ void wait_for_copies() { asm volatile("cp.async.wait_
 
 __device__ __forceinline__ void barrier_wait(int name, int threads) {
     asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
-}
-
-__device__ __forceinline__ void barrier_signal(int name, int threads) {
-    asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory");
 }
 
 // As an `if`, this would pull the arithmetic before it into a branch.
@@ -234,15 +231,15 @@ __device__ __forceinline__ int logits_of(int pixel) { return pixel * PIXEL_PITCH
 __device__ __forceinline__ void hand_over(Shared& shared, int chunk, const float (&sums)[2][2][4], float unit) {
     const int lane = threadIdx.x % 32, channel = threadIdx.x / 32 * 16 + lane / 4 * 2;
     const float2 first = shared.affine[channel], second = shared.affine[channel + 1];
-    float* to = &shared.logits[chunk % 2][logits_of(lane % 4 * 8) + channel];
-    barrier_wait(FREE + chunk, HANDOVER_THREADS);
+    float* to = &shared.logits[logits_of(lane % 4 * 8) + channel];
+    barrier_wait(HANDOVER + (chunk + CHUNKS - 1) % CHUNKS, HANDOVER_THREADS);
 #pragma unroll
     for (int pixel = 0; pixel < 8; ++pixel) {
         const float(&sum)[4] = sums[pixel / 2 % 2][pixel % 2];
         *reinterpret_cast<float2*>(to + pixel * PIXEL_PITCH) = make_float2(
             sum[pixel / 4] * (unit * first.x) + first.y, sum[2 + pixel / 4] * (unit * second.x) + second.y);
     }
-    barrier_signal(FULL + chunk, HANDOVER_THREADS);
+    barrier_wait(HANDOVER + chunk, HANDOVER_THREADS);
 }
 
 __device__ __forceinline__ void run_matrix_warp(Shared& shared, const float* x, const uint4* packed, const Shape& s) {
@@ -263,6 +260,7 @@ __device__ __forceinline__ void run_matrix_warp(Shared& shared, const float* x, 
             hand_over(shared, chunk, sums, unit);
         }
     }
+    barrier_wait(HANDOVER + CHUNKS - 1, HANDOVER_THREADS);
 }
 
 // Replaces the logits by their exponentials, and returns the sum. Four partial results keep the chains short.
@@ -281,9 +279,8 @@ __device__ __forceinline__ float exponentiate(float (&values)[C_OUT]) {
 
 __device__ __forceinline__ void run_softmax_warp(Shared& shared, float* out, const Shape& s, float slope) {
     const int lane = threadIdx.x % 32, chunk = threadIdx.x / 32 - MATRIX_WARPS;
-    const int successor = (chunk + 2) % CHUNKS;  // the next chunk to use this one's buffer
     const int plane = s.out_h * s.out_w;
-    if (successor < chunk) barrier_signal(FREE + successor, HANDOVER_THREADS);
+    if (chunk == CHUNKS - 1) barrier_wait(HANDOVER + chunk, HANDOVER_THREADS);  // the buffer starts free
 
     for (int tile = blockIdx.y; tile < s.tiles; tile += gridDim.y) {
         const int within = 16 * chunk + lane / 2, index = tile * CELLS + within;
@@ -293,15 +290,14 @@ __device__ __forceinline__ void run_softmax_warp(Shared& shared, float* out, con
         float* to = out + static_cast<int64_t>(cell.n) * C_OUT * plane + (oy * s.out_w + ox);
 
         float values[C_OUT];
-        barrier_wait(FULL + chunk, HANDOVER_THREADS);
+        barrier_wait(HANDOVER + chunk, HANDOVER_THREADS);
 #pragma unroll
         for (int c = 0; c < C_OUT; c += 4) {
-            const float4 four = *reinterpret_cast<const float4*>(&shared.logits[chunk % 2][logits_of(lane) + c]);
+            const float4 four = *reinterpret_cast<const float4*>(&shared.logits[logits_of(lane) + c]);
             values[c] = four.x, values[c + 1] = four.y, values[c + 2] = four.z, values[c + 3] = four.w;
         }
-        if (successor > chunk || tile + gridDim.y < s.tiles) barrier_signal(FREE + successor, HANDOVER_THREADS);
-
         const float factor = slope * fast_reciprocal(exponentiate(values));
+        barrier_wait(HANDOVER + chunk, HANDOVER_THREADS);  // by now the next chunk is about ready for the buffer
 #pragma unroll
         for (int c = 0; c < C_OUT; ++c, to += plane) {
             if (c % 16 == 0) __syncwarp();  // keeps the compiler from working so far ahead that it spills
