@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+from collections.abc import Mapping
 from typing import Self
 
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from workbench.core import obituary, sampling
 from workbench.core.environment import CacheUsage, Environment
 from workbench.core.events import Event, Interim, Log, OnEvent, Stage
+from workbench.core.host import parse_host
 from workbench.core.protocol import Checkpoint, Done, FetchTile, InspectCache, Job, Prepare, Reply, Run, Survey
 from workbench.core.python_errors import syntax_error
 from workbench.core.request import Request
@@ -27,6 +29,10 @@ class EngineError(RuntimeError):
     """The workbench itself failed to answer a query."""
 
 
+class HostUnavailableError(EngineError):
+    """A query did not reach the host, or its answer did not come back."""
+
+
 def _ignore(event: Event) -> None:
     pass
 
@@ -34,13 +40,20 @@ def _ignore(event: Event) -> None:
 class Engine:
     """Safe to call from several threads. Processes start when they are first needed, and end with `close`."""
 
-    def __init__(self, history: History | None = None) -> None:
-        """With a `history`, every run is stored in it."""
-        self._history = history
-        self._jobs = Runner()
+    def __init__(
+        self, history: History | None = None, host: str | None = None, variables: Mapping[str, str] | None = None
+    ) -> None:
+        """With a `history`, every run is stored in it. With a `host`, the workers run there, through ssh.
+        `variables`, such as CUDA_VISIBLE_DEVICES, are added to the workers' environment.
+
+        Raises `HostError` if `host` is not of the form [USER@]HOST[:PORT][:FOLDER]. Nothing connects yet.
+        """
+        self.history = history
+        self.host = None if host is None else parse_host(host)
+        self._jobs = Runner(None, self.host, variables)
         # Processes of their own, so that neither ever holds up a job.
-        self._lints = Runner()
-        self._headers = Runner()
+        self._lints = Runner(None, self.host, variables)
+        self._headers = Runner(None, self.host, variables)
 
     def __enter__(self) -> Self:
         return self
@@ -57,6 +70,8 @@ class Engine:
         started = time.monotonic()
 
         def stamped(result: Result) -> Result:
+            if self.host and result.device_name:  # two machines' times are not to be compared, whatever their cards
+                result = replace(result, device_name=f"{result.device_name} on {self.host.label}")
             elapsed_s = time.monotonic() - started
             return replace(result, action=request.action, source_hash=request.candidate.digest, elapsed_s=elapsed_s)
 
@@ -70,13 +85,16 @@ class Engine:
         else:
             result = _run_on(self._lints if request.action == "lint" else self._jobs, request, relay, cancel)
         result = _with_saved_report(stamped(result))
-        if self._history is None or request.action in ("lint", "describe"):
+        if self.history is None or request.action in ("lint", "describe"):
             return result
-        return _stored(self._history, request, result)
+        return _stored(self.history, request, result)
 
     def tile(self, query: TileQuery) -> Tile | None:
         """None when the outputs are gone, because another job has run since, and while one is running."""
-        done = self._jobs.ask_current(FetchTile(query), QUERY_LIMIT_S)
+        try:
+            done = self._jobs.ask_current(FetchTile(query), QUERY_LIMIT_S)
+        except Interrupted as end:
+            raise _unanswered(end) from None
         if done and done.failure:
             raise EngineError(done.failure)
         return done.tile if done else None
@@ -95,7 +113,9 @@ class Engine:
 
         try:
             done = self._headers.ask(Prepare(), relay, cancel, math.inf)
-        except Interrupted:
+        except Interrupted as end:
+            if end.fault:
+                on_event(Log(f"Headers were not precompiled: {end.fault.message}\n"))
             return
         if done.failure:
             on_event(Log(f"Headers were not precompiled: {done.failure}\n"))
@@ -118,7 +138,7 @@ def run(request: Request, on_event: OnEvent = _ignore, cancel: threading.Event |
 
 def _run_on(runner: Runner, request: Request, on_event: OnEvent, cancel: threading.Event | None) -> Result:
     known = Result("cancelled", "Cancelled.")
-    stage = "Starting the worker"
+    stage = f"Starting the worker on {runner.host.label}" if runner.host else "Starting the worker"
 
     def hear(reply: Reply) -> None:
         nonlocal known, stage
@@ -134,6 +154,8 @@ def _run_on(runner: Runner, request: Request, on_event: OnEvent, cancel: threadi
         done = runner.ask(Run(request), hear, cancel, request.timeout_s)
     except Interrupted as end:
         known = replace(known, check=None)  # its tensors ended with the process
+        if end.fault:
+            return obituary.out_of_reach(known, end.fault)
         if end.reason == "timeout":
             return obituary.timed_out(known, request, stage, end.output)
         if end.reason == "died":
@@ -184,11 +206,17 @@ def _unreadable(request: Request) -> Result | None:
     return None
 
 
+def _unanswered(end: Interrupted) -> EngineError:
+    if end.fault:
+        return HostUnavailableError(end.fault.message)
+    return EngineError(f"The worker gave no answer ({end.reason}). {end.output[-500:]}".strip())
+
+
 def _query(runner: Runner, job: Job) -> Done:
     try:
         done = runner.ask(job, lambda reply: None, None, QUERY_LIMIT_S)
     except Interrupted as end:
-        raise EngineError(f"The worker gave no answer ({end.reason}). {end.output[-500:]}".strip()) from None
+        raise _unanswered(end) from None
     if done.failure:
         raise EngineError(done.failure)
     return done

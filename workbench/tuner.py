@@ -12,10 +12,12 @@ from msgspec.structs import replace
 
 from workbench.core import sampling, tunables
 from workbench.core.events import Event, Interim, Log, OnEvent, Stage
-from workbench.core.obituary import on_line
+from workbench.core.host import host_fault
+from workbench.core.obituary import on_line, out_of_reach
+from workbench.core.protocol import CountCores
 from workbench.core.request import Request
 from workbench.core.result import Result, Variant
-from workbench.runner import Runner
+from workbench.runner import Interrupted, Runner
 
 MOST_BUILDERS = 8
 
@@ -37,14 +39,20 @@ def tune(request: Request, main: Runner, run_on: RunOn, on_event: OnEvent, cance
         if isinstance(event, Log) or (isinstance(event, Stage) and event.text.startswith("Waiting")):
             on_event(event)
 
-    builds = _build_all(requests, main, run_on, on_event, cancel)
+    try:
+        cores = _cores(main, cancel, request.timeout_s)
+    except Interrupted as end:
+        if end.fault:
+            return out_of_reach(Result("not_checked", ""), end.fault)
+        cores = 1  # the first build meets the same end, and reports it
+    builds = _build_all(requests, cores, main, run_on, on_event, cancel)
     variants: list[Variant] = []
     results: list[Result] = []
     for index, (values, variant, result) in enumerate(zip(choices, requests, builds, strict=True)):
-        if result.status != "compile_error":
+        if result.status != "compile_error" and not host_fault(result):
             on_event(Stage(f"Timing {tunables.label(values)}", index / len(choices)))
             result = run_on(main, replace(variant, action="bench", compile_modes=()), relay, cancel)
-        if result.status == "cancelled":
+        if result.status == "cancelled" or host_fault(result):
             return replace(result, timings=(), variants=_ranked(variants))
         timing = (result.graph_timings or result.timings)[0] if result.status == "ok" else None
         variants.append(Variant(values, result.status, result.summary, timing, is_current=index == 0))
@@ -53,28 +61,41 @@ def tune(request: Request, main: Runner, run_on: RunOn, on_event: OnEvent, cance
     return _concluded(variants, results[0])
 
 
+def _cores(main: Runner, cancel: threading.Event | None, limit_s: float) -> int:
+    if main.host is None:
+        return len(os.sched_getaffinity(0))
+    return main.ask(CountCores(), lambda reply: None, cancel, limit_s).cores or 1
+
+
 def _build_all(
-    requests: list[Request], main: Runner, run_on: RunOn, on_event: OnEvent, cancel: threading.Event | None
+    requests: list[Request], cores: int, main: Runner, run_on: RunOn, on_event: OnEvent, cancel: threading.Event | None
 ) -> list[Result]:
-    count = min(len(requests), len(os.sched_getaffinity(0)), MOST_BUILDERS)
+    count = min(len(requests), cores, MOST_BUILDERS)
     idle: queue.SimpleQueue[Runner] = queue.SimpleQueue()
+    cut_off: list[Result] = []  # once the host is out of reach, no other variant waits to learn the same
 
     def build(request: Request) -> Result:
+        if cut_off:
+            return cut_off[0]
         runner = idle.get()
         try:
-            return run_on(runner, replace(request, action="compile"), lambda event: None, cancel)
+            result = run_on(runner, replace(request, action="compile"), lambda event: None, cancel)
         finally:
             idle.put(runner)
+        if host_fault(result):
+            cut_off.append(result)
+        return result
 
     with ExitStack() as stack, ThreadPoolExecutor(count) as pool:
         idle.put(main)
         for _ in range(count - 1):
-            idle.put(stack.enter_context(closing(Runner(parent=main))))
+            idle.put(stack.enter_context(closing(main.helper())))
         futures = [pool.submit(build, request) for request in requests]
         on_event(Stage(f"Building {len(requests)} variants", 0.0))
         for done, _ in enumerate(as_completed(futures), 1):
             on_event(Stage(f"Built {done} of {len(requests)} variants", done / len(requests)))
-    return [future.result() for future in futures]
+    builds = [future.result() for future in futures]
+    return cut_off[:1] * len(builds) or builds
 
 
 def _ranked(variants: list[Variant]) -> tuple[Variant, ...]:

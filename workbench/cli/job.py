@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from workbench import catalog
 from workbench.cli import display
 from workbench.core import documents
+from workbench.core.host import HostError, parse_host
 from workbench.core.request import DEFAULT_TIMEOUT_S, Action, Request, Source
 from workbench.core.result import Result
 from workbench.engine import Engine
@@ -25,15 +26,29 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Fields = dict[str, Any]
 
 
+def _checked_host(text: str | None) -> str | None:
+    try:
+        if text is not None:
+            parse_host(text)
+    except HostError as error:
+        raise typer.BadParameter(str(error)) from None
+    return text
+
+
+_HOST_HELP = "Run there, through ssh: user@box, or user@box:~/folder to say where the workbench is installed."
+HostOption = Annotated[str | None, typer.Option("--host", metavar="SSH_HOST", help=_HOST_HELP, callback=_checked_host)]
+Timeout = Annotated[float, typer.Option(metavar="SECONDS", min=0.001, help="The limit for the job, builds included.")]
+StockBuild = Annotated[bool, typer.Option("--stock-build", help="Build as stock load_inline does.")]
+
+
 def _always(
-    timeout: Annotated[
-        float, typer.Option(metavar="SECONDS", min=0.001, help="The limit for the job, builds included.")
-    ] = DEFAULT_TIMEOUT_S,
-    stock_build: Annotated[bool, typer.Option("--stock-build", help="Build as stock load_inline does.")] = False,
+    timeout: Timeout = DEFAULT_TIMEOUT_S,
+    stock_build: StockBuild = False,
     as_json: Json = False,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Stream the whole log to stderr.")] = False,
+    host: HostOption = None,
 ) -> Fields:
-    return {"timeout_s": timeout, "stock_build": stock_build, "as_json": as_json, "verbose": verbose}
+    return {"timeout_s": timeout, "stock_build": stock_build, "as_json": as_json, "verbose": verbose, "host": host}
 
 
 def job_command(action: Action, purpose: str, *groups: Callable[..., Fields]) -> Callable[..., None]:
@@ -53,7 +68,9 @@ def job_command(action: Action, purpose: str, *groups: Callable[..., Fields]) ->
     return command
 
 
-def _run(action: Action, problem: str | None, candidate: Path, as_json: bool, verbose: bool, **fields: Any) -> int:
+def _run(
+    action: Action, problem: str | None, candidate: Path, as_json: bool, verbose: bool, host: str | None, **fields: Any
+) -> int:
     request = None
     try:
         source = _read(candidate)
@@ -65,7 +82,7 @@ def _run(action: Action, problem: str | None, candidate: Path, as_json: bool, ve
         cancel = threading.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda number, frame: cancel.set())
-        with display.Progress(verbose) as progress, Engine(History()) as engine:
+        with display.Progress(verbose) as progress, Engine(History(), host) as engine:
             result = engine.run(request, progress.hear, cancel)
         if not verbose and not as_json and result.status != "compile_error":
             progress.show_end_of_log(result)

@@ -14,6 +14,10 @@ DEFAULTS = CheckSettings()
 
 Candidate = Annotated[Path, typer.Argument(help="A file that defines ModelNew.")]
 Tolerance = Annotated[float, typer.Option(min=0, help="For KernelBench's verdict, which is shown beside ours.")]
+Device = Annotated[str, typer.Option(help="cpu, cuda:N, or auto: the first GPU if there is one.")]
+Size = Annotated[str, typer.Option(help="small, full, or auto: what suits the device and the command.")]
+Settings = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Override a constant.")]
+PrecisionOption = Annotated[Precision, typer.Option(help="The arithmetic that the kernel may use.")]
 
 
 def _building(
@@ -29,23 +33,26 @@ def _building(
 def _running(
     problem: Annotated[str, typer.Argument(help=PROBLEM_HELP)],
     candidate: Candidate,
-    device: Annotated[str, typer.Option(help="cpu, cuda:N, or auto: the first GPU if there is one.")] = "auto",
-    size: Annotated[str, typer.Option(help="small, full, or auto: what suits the device and the command.")] = "auto",
-    settings: Annotated[
-        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Override a constant.")
-    ] = None,
+    device: Device = "auto",
+    size: Size = "auto",
+    settings: Settings = None,
 ) -> Fields:
+    overrides = parse_overrides(settings)
+    return {"problem": problem, "candidate": candidate, "device": device, "size": size, "overrides": overrides}
+
+
+def parse_overrides(settings: list[str] | None) -> dict[str, str]:
     overrides = {}
     for setting in settings or []:
         name, equals, value = setting.partition("=")
         if not equals or not name.strip().isidentifier():
             raise typer.BadParameter(f"{setting!r} is not NAME=VALUE, such as N=4.", param_hint="--set")
         overrides[name.strip()] = value
-    return {"problem": problem, "candidate": candidate, "device": device, "size": size, "overrides": overrides}
+    return overrides
 
 
 def _judging(
-    precision: Annotated[Precision, typer.Option(help="The arithmetic that the kernel may use.")] = DEFAULTS.precision,
+    precision: PrecisionOption = DEFAULTS.precision,
     random: Annotated[Randomness, typer.Option(help="The same draws, or means and spreads.")] = DEFAULTS.random,
     seed: Annotated[int, typer.Option(min=0, max=2**62, help="Any trial's seed repeats its run.")] = DEFAULTS.seed,
     atol: Tolerance = DEFAULTS.atol,

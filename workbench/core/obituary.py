@@ -5,9 +5,10 @@ import signal
 
 from msgspec.structs import replace
 
+from workbench.core.host import HostFault
 from workbench.core.protocol import CANDIDATE_FILE, PROBLEM_FILE
 from workbench.core.request import Request, Source
-from workbench.core.result import Diagnostic, Result, Status
+from workbench.core.result import Diagnostic, Finding, Result, Status
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)
 _CAUSES = {
@@ -34,6 +35,11 @@ def crashed(known: Result, request: Request, stage: str, exit_code: int, output:
 def timed_out(known: Result, request: Request, stage: str, output: str) -> Result:
     what = f"Stopped at the time limit of {request.timeout_s:g} s"
     return _placed(known, request, "timeout", what, stage, output)
+
+
+def out_of_reach(known: Result, fault: HostFault) -> Result:
+    findings = (*known.findings, Finding(fault.code, fault.message, "note"))
+    return replace(known, status="not_checked", summary=fault.message, findings=findings)
 
 
 def on_line(source: Source, line: int, message: str, hint: str | None = None) -> Diagnostic:

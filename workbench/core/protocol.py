@@ -15,6 +15,9 @@ from workbench.core.tiles import Tile, TileQuery
 CANDIDATE_FILE = "workbench_candidate.py"
 PROBLEM_FILE = "workbench_problem.py"
 
+LOG_LIMIT_BYTES = 256 * 1024  # of one job's own output; a flood must not drown the window
+TAIL_BYTES = 32 * 1024  # of its end, which is kept for a post-mortem
+
 _LENGTH = struct.Struct("<I")
 
 
@@ -38,6 +41,10 @@ class InspectCache(Record, tag=True):
     clear: bool
 
 
+class CountCores(Record, tag=True):
+    """Asks how many processors the worker may use."""
+
+
 class Checkpoint(Record, tag=True):
     """What is known so far, for the runner to report if the worker dies before it is done."""
 
@@ -53,9 +60,10 @@ class Done(Record, tag=True):
     cache: CacheUsage | None = None
     failure: str | None = None  # our own fault, never the user's
     retire: bool = False  # this process must not take another job, though it may still serve tiles
+    cores: int | None = None
 
 
-Job = Run | FetchTile | Survey | Prepare | InspectCache
+Job = Run | FetchTile | Survey | Prepare | InspectCache | CountCores
 Reply = Stage | Log | Interim | Checkpoint | Done
 
 

@@ -100,6 +100,8 @@ class Server:
                 if clear:
                     cache.clear()
                 return Done(cache=cache.usage())
+            case protocol.CountCores():
+                return Done(cores=len(os.sched_getaffinity(0)))
 
 
 def serve(scratch: Path, preload: bool) -> NoReturn:

@@ -25,6 +25,10 @@ TERM_GRACE_S = 1.0
 
 
 def main() -> NoReturn:
+    supervise(preload="--preload" in sys.argv)
+
+
+def supervise(preload: bool) -> NoReturn:
     libc = ctypes.CDLL(None)
     # Orphans become our children, so a compiler in a process group of its own is still found.
     libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -35,7 +39,7 @@ def main() -> NoReturn:
         libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
         from workbench.worker.server import serve
 
-        serve(scratch, preload="--preload" in sys.argv)
+        serve(scratch, preload)
 
     statuses: dict[int, int] = {}
     _wait_for_an_end(worker, statuses)

@@ -1,0 +1,1 @@
+"""A worker on another machine, reached through the system's ssh."""
