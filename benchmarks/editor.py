@@ -1,9 +1,12 @@
 """Times a keystroke to its paint on a 5,000-line file, idle and during a build, and the launch to a usable window.
 
-python benchmarks/editor.py [--launches N]
+python benchmarks/editor.py [--launches N] [--keys N]
+
+Half of the file is CUDA and half is Python. Diagnostics and suggestions as you type are on.
 """
 
 import argparse
+import itertools
 import os
 import statistics
 import subprocess
@@ -12,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from window_driver import Window, click, machine, pause, real_window, until
+from window_driver import Window, machine, pause, real_window, until
 
 # isort: split
 from PySide6.QtCore import QEvent, QObject, Qt, QTimer
@@ -20,12 +23,13 @@ from PySide6.QtGui import QKeyEvent
 from PySide6.QtWidgets import QApplication
 
 from workbench import catalog
+from workbench.core.request import Source
 
 LINES = 5000
 TYPED = "const float value = fmaxf(x[index], 0.0f) * scale; "
 # From fast typing to a pause long enough for the work that waits for one: keys then land in the middle of that work.
-GAPS_S = (0.06, 0.11, 0.08, 0.07, 0.15, 0.09, 0.10, 0.36, 0.065, 0.095, 0.26, 0.41)
-FILLER = """
+GAPS_S = (0.03, 0.06, 0.04, 0.05, 0.21, 0.03, 0.04, 0.07, 0.03, 0.05, 0.04, 0.36, 0.03, 0.06, 0.04, 0.03, 0.38)
+CUDA_FILLER = """
 __device__ float filler_{0}(float x, int rounds) {{
     // Some arithmetic, so that the file has something to colour.
     for (int i = 0; i < rounds; ++i) {{
@@ -34,21 +38,32 @@ __device__ float filler_{0}(float x, int rounds) {{
     return x;
 }}
 """
-# The real `launch`, with a key sent as soon as the event loop turns. It reports once that key is painted.
+PYTHON_FILLER = """
+
+def filler_{0}(x: torch.Tensor, rounds: int = 3) -> torch.Tensor:
+    # Some arithmetic, so that the file has something to parse.
+    for step in range(rounds):
+        x = torch.addcmul(x, x, torch.exp(-x), value=1.0{0} + step)
+    return x
+"""
+# The real program, with a key sent as soon as the window has been painted. It reports once that key is painted too.
 LAUNCH = """
-import os, sys
-from workbench.ui import app, controller
-from PySide6.QtCore import Qt
-from PySide6.QtTest import QTest
-def first_key(self):
-    window = self.parent()
-    QTest.keyClick(window.workspace.current.editor.input_widget, Qt.Key.Key_X)
-    window.repaint()
-    print("usable", flush=True)
-    window.close()
-controller.Controller.warm_up = first_key
-sys.argv = ["kernel-workbench"]
 from workbench.cli import main
+from workbench.ui import app
+import gc
+gc.disable()  # as `launch` does before it imports the window
+from PySide6.QtCore import QEvent, Qt
+from PySide6.QtGui import QKeyEvent
+from PySide6.QtWidgets import QApplication
+from workbench.ui.window import Window
+def first_key(window):
+    editor = window.workspace.current.editor
+    key = QKeyEvent(QEvent.Type.KeyPress, Qt.Key.Key_X, Qt.KeyboardModifier.NoModifier, "x")
+    QApplication.sendEvent(editor.input_widget, key)
+    window.repaint()
+    print("usable" if editor.is_modified() else "deaf", flush=True)
+    window.close()
+Window.warm_up = first_key
 main()
 """
 
@@ -69,72 +84,94 @@ class Paints(QObject):
 
 def long_file() -> str:
     text = catalog.starter("deconv2d_softmax", gpu=True).source.text
-    count = (LINES - text.count("\n")) // FILLER.count("\n") + 1
-    fillers = "".join(FILLER.format(number) for number in range(count))
-    return text.replace("\n__global__", f"{fillers}\n__global__", 1)
+    room = (LINES - text.count("\n")) // 2
+    cuda, python = (
+        "".join(map(filler.format, range(room // filler.count("\n") + 1))) for filler in (CUDA_FILLER, PYTHON_FILLER)
+    )
+    return text.replace("\n__global__", f"{cuda}\n__global__", 1) + python
 
 
-def time_keys(window: Window, title: str, busy: bool) -> None:
-    """Each key counts from when it was due, so time that the window spent on anything else is included."""
-    editor, paints, times = window.workspace.current.editor, Paints(), []
-    editor.input_widget.viewport().installEventFilter(paints)
+def time_key(window: Window, paints: Paints, character: str, gap_s: float) -> float:
+    """A key counts from when it was due, so time that the window spent on anything else is included."""
+    editor, gap_ms = window.workspace.current.editor, round(1000 * gap_s)
+
+    def press() -> None:
+        paints.at = 0.0
+        key = QKeyEvent(QEvent.Type.KeyPress, ord(character.upper()), Qt.KeyboardModifier.NoModifier, character)
+        QApplication.sendEvent(editor.input_widget, key)
+
+    paints.at = -1.0
+    timer = QTimer(singleShot=True, timerType=Qt.TimerType.PreciseTimer)
+    timer.timeout.connect(press)
+    due = time.perf_counter() + gap_ms / 1000
+    timer.start(gap_ms)
+    until(lambda: paints.at > 0, 30)
+    return 1000 * (paints.at - due)
+
+
+def time_keys(window: Window, count: int, busy: bool) -> None:
+    editor, paints, builds = window.workspace.current.editor, Paints(), []
     original = editor.text()
-    for number, character in enumerate(TYPED * 4):
-        if number % len(TYPED) == 0:
-            editor.set_text(original.replace("THREADS = 256;", f"THREADS = 256, NEW_{time.time_ns()} = 0;"))
-            if busy and window.store.state.job is None:
-                click(window, "compile")
-            editor.go_to(original.count("\n", 0, original.index("return x;", len(original) // 2)) + 1, 5)
-            pause(0.2)
-        due = time.perf_counter() + GAPS_S[number % len(GAPS_S)]
-        building = window.store.state.job is not None
 
-        def press(character: str = character) -> None:
-            paints.at = 0.0
-            key = QKeyEvent(QEvent.Type.KeyPress, ord(character.upper()), Qt.KeyboardModifier.NoModifier, character)
-            QApplication.sendEvent(editor.input_widget, key)
+    def build(outcome: object = None) -> None:
+        """One build follows another, each of a text that compiles and that no cache has seen."""
+        if outcome:
+            builds.append(outcome.result.status)
+        text = original.replace("THREADS = 256;", f"THREADS = 256, NEW_{time.time_ns()} = 0;")
+        window.run("compile", candidate=Source("long.py", text))
 
-        paints.at = -1.0
-        timer = QTimer(singleShot=True, timerType=Qt.TimerType.PreciseTimer)
-        timer.timeout.connect(press)
-        timer.start(round(1000 * (due - time.perf_counter())))
-        until(lambda: paints.at > 0)
-        if building == busy:
-            times.append(1000 * (paints.at - due))
+    editor.go_to(original.count("\n", 0, original.index("return x;", len(original) // 4)) + 1, 5)
+    pause(0.2)
+    if busy:
+        window.controller.finished.connect(build)
+        build()
+    editor.input_widget.viewport().installEventFilter(paints)
+    keys = itertools.islice(zip(itertools.cycle(TYPED), itertools.cycle(GAPS_S)), count)
+    times = sorted(time_key(window, paints, character, gap_s) for character, gap_s in keys)
+    if busy:
+        window.controller.finished.disconnect(build)
+    if failed := set(builds) - {"ok"}:
+        raise SystemExit(f"A build ended as {failed.pop()}, so these keys were not timed during one.")
     editor.set_text(original)
-    times.sort()
-    median, most = statistics.median(times), times[len(times) * 95 // 100]
-    figures = f"median {median:5.1f} ms   95% {most:5.1f} ms   worst {times[-1]:5.1f} ms"
-    print(f"key to paint, {title:15} {figures}   ({len(times)} keys, {editor.line_count():,} lines)", flush=True)
+    figures = f"median {statistics.median(times):4.1f} ms   95% {times[count * 95 // 100]:4.1f} ms"
+    figures += f"   worst {times[-1]:4.1f} ms   over 16 ms: {sum(ms > 16 for ms in times)} of {count}"
+    title = "during a build" if busy else "idle"
+    print(f"key to paint, {title:15} {figures}   ({editor.line_count():,} lines)", flush=True)
 
 
-def time_launch(bytecode: str) -> float:
+def time_launches(count: int) -> list[float]:
+    """The first launch is not counted. It compiles the bytecode, as installing does, and leaves tabs to restore."""
+    times = []
     with tempfile.TemporaryDirectory() as folder:
         variables = {**os.environ, "XDG_CONFIG_HOME": folder, "XDG_DATA_HOME": folder}
-        variables |= {"PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
-        started = time.perf_counter()
-        with subprocess.Popen([sys.executable, "-c", LAUNCH], stdout=subprocess.PIPE, env=variables) as process:
-            if process.stdout.readline().strip() != b"usable":
-                raise SystemExit("The window did not open.")
-            return time.perf_counter() - started
+        variables |= {"PYTHONPYCACHEPREFIX": f"{folder}/bytecode", "PYTHONDONTWRITEBYTECODE": ""}
+        for _ in range(count + 1):
+            started = time.perf_counter()
+            with subprocess.Popen([sys.executable, "-c", LAUNCH], stdout=subprocess.PIPE, env=variables) as process:
+                if process.stdout.readline().strip() != b"usable":
+                    raise SystemExit("The window did not open, or took no key.")
+                times.append(time.perf_counter() - started)
+    return times[1:]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--launches", type=int, default=5)
-    count = parser.parse_args().launches
-    with tempfile.TemporaryDirectory() as bytecode:  # the first launch compiles it, as installing does
-        launches = [time_launch(bytecode) for _ in range(count and count + 1)][1:]
+    parser.add_argument("--keys", type=int, default=100, help="idle, and as many again during a build")
+    arguments = parser.parse_args()
+    if arguments.launches:
+        times = time_launches(arguments.launches)
+        print(f"launch to first key   median {statistics.median(times):.2f} s   worst {max(times):.2f} s", flush=True)
+    if not arguments.keys:
+        return
     with real_window(precompile_headers=False) as window:
-        print(machine(window))
-        if launches:
-            print(f"launch to first key   median {statistics.median(launches):.2f} s   worst {max(launches):.2f} s")
+        print(machine(window), flush=True)
         path = Path(os.environ["XDG_DATA_HOME"], "long.py")
         path.write_text(long_file())
         window.files.open(path)
-        pause(5)  # the spare worker is still starting
-        time_keys(window, "idle", busy=False)
-        time_keys(window, "during a build", busy=True)
+        until(lambda: not window.figures.busy)
+        time_keys(window, arguments.keys, busy=False)
+        time_keys(window, arguments.keys, busy=True)
 
 
 if __name__ == "__main__":

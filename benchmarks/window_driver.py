@@ -1,6 +1,7 @@
 """Drives the real window for the benchmarks, with settings and a session of its own."""
 
 import contextlib
+import gc
 import os
 import tempfile
 import time
@@ -16,13 +17,14 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
 from workbench.core.result import Result
+from workbench.ui.app import QT_ARGUMENTS
 from workbench.ui.window import Window
 
 
 @contextlib.contextmanager
 def real_window(size: tuple[int, int] = (1366, 768), **settings: object) -> Iterator[Window]:
     """The window as `launch` starts it, once its worker has answered."""
-    _application = QApplication.instance() or QApplication([])
+    _application = QApplication.instance() or QApplication(list(QT_ARGUMENTS))
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(XDG_CONFIG_HOME=folder, XDG_DATA_HOME=folder)
         window = Window()
@@ -31,7 +33,8 @@ def real_window(size: tuple[int, int] = (1366, 768), **settings: object) -> Iter
             window.resize(*size)
             window.start()
             window.show()
-            window.controller.warm_up()
+            gc.freeze()
+            window.warm_up()
             until(lambda: window.store.state.environment)
             yield window
         finally:

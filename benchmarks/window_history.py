@@ -9,7 +9,7 @@ import statistics
 import time
 from contextlib import closing
 
-from window_driver import machine, pause, real_window, until
+from window_driver import machine, real_window, until
 
 from workbench.core.request import Request, Source
 from workbench.core.result import Result, Timing
@@ -36,7 +36,7 @@ def main() -> None:
     for _ in range(3):  # a new window each time, so that each opening is a first one
         with real_window(precompile_headers=False, live_diagnostics=False) as window:
             fill(History(), window.store.state.problem.source)
-            pause(8)  # the spare worker starts, and the window makes its figures
+            until(lambda window=window: not window.figures.busy)
             started = time.perf_counter()
             window.commands.actions["show_history"].trigger()
             until(window.history.model.rowCount)

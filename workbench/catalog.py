@@ -1,6 +1,7 @@
 """The shipped problems and kernels, read as text and never executed."""
 
 import ast
+import functools
 from pathlib import Path
 
 from workbench.core import sizes
@@ -52,19 +53,25 @@ def presets(text: str) -> tuple[str, ...]:
 def kernels(problem_name: str) -> list[Kernel]:
     """The problem's ladder, from the plainest rung to the fastest."""
     sources = map(_read, sorted((shipped_dir("kernels") / problem_name).glob("*.py")))
-    return [
-        Kernel(problem_name, Path(source.name).stem, _headline(source), sizes.literal(source.text, "REQUIRES"), source)
-        for source in sorted(sources, key=lambda source: sizes.literal(source.text, "RUNG"))
-    ]
+    ladder = sorted(sources, key=lambda source: sizes.literal(source.text, "RUNG"))
+    return [_kernel(problem_name, source) for source in ladder]
 
 
 def starter(problem_name: str, gpu: bool) -> Kernel:
-    return {kernel.name: kernel for kernel in kernels(problem_name)}["cuda_starter" if gpu else "cpp_starter"]
+    """Raises KeyError for a problem that is not shipped."""
+    paths = {path.stem: path for path in (shipped_dir("kernels") / problem_name).glob("*.py")}
+    return _kernel(problem_name, _read(paths["cuda_starter" if gpu else "cpp_starter"]))
+
+
+def _kernel(problem_name: str, source: Source) -> Kernel:
+    requires = sizes.literal(source.text, "REQUIRES")
+    return Kernel(problem_name, Path(source.name).stem, _headline(source), requires, source)
 
 
 def _read(path: Path) -> Source:
     return Source(path.name, path.read_text(encoding="utf-8"))
 
 
+@functools.cache
 def _headline(source: Source) -> str:
     return (ast.get_docstring(ast.parse(source.text)) or "").partition("\n")[0]

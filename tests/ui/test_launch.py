@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-LAUNCH = "import sys; from workbench.ui.app import launch; sys.exit(launch(None, None))"
+LAUNCH = "from workbench.cli import main; main()"
 
 
 def launch(prelude="", **variables):
@@ -38,12 +38,17 @@ def test_a_system_library_that_does_not_load_is_named_with_the_packages_to_insta
 def test_the_window_opens_without_torch_or_the_plots_and_closes_cleanly(tmp_path):
     prelude = """
 import sys
-from workbench.ui.controller import Controller
+from workbench.ui.window import Window
 def look(self):
-    print(sorted({"torch", "pyqtgraph", "jedi"} & set(sys.modules)), self.parent().isVisible())
-    self.parent().close()
-Controller.warm_up = look
+    print(sorted({"torch", "pyqtgraph", "jedi", "typer"} & set(sys.modules)), self.isVisible())
+    print(self.workspace.current.name, self.store.state.problem.name)
+    self.close()
+Window.warm_up = look
+sys.argv[1:] = ["mine.py", "--problem", "cvae_loss"]
 """
-    ended = launch(prelude, QT_QPA_PLATFORM="offscreen", XDG_DATA_HOME=str(tmp_path))
+    (tmp_path / "mine.py").write_text("class ModelNew: pass")
+    prelude = prelude.replace('"mine.py"', repr(str(tmp_path / "mine.py")))
 
-    assert (ended.returncode, ended.stdout.strip()) == (0, "[] True"), ended.stderr
+    ended = launch(prelude, QT_QPA_PLATFORM="offscreen", XDG_DATA_HOME=str(tmp_path), XDG_CONFIG_HOME=str(tmp_path))
+
+    assert (ended.returncode, ended.stdout) == (0, "[] True\nmine.py cvae_loss\n"), ended.stderr

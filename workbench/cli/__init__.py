@@ -1,9 +1,30 @@
 """The command line: a thin front end on the engine."""
 
 import sys
+from pathlib import Path
 
 
 def main() -> None:
+    arguments = sys.argv[1:]
+    if plain := _plain_window(arguments):
+        from workbench.ui.app import launch
+
+        sys.exit(launch(*plain))
+
     from workbench.cli.commands import app, with_command
 
-    app(args=with_command(sys.argv[1:]), prog_name="kernel-workbench")
+    app(args=with_command(arguments), prog_name="kernel-workbench")
+
+
+def _plain_window(arguments: list[str]) -> tuple[Path | None, str | None] | None:
+    """The usual ways to ask for the window, which then need not wait for the parser to load. It takes all others."""
+    problem = None
+    match arguments:
+        case [*others, "--problem", problem] | ["--problem", problem, *others]:
+            arguments = others
+    match arguments:
+        case []:
+            return None, problem
+        case [name] if "." in name and not name.startswith("-"):
+            return Path(name), problem
+    return None

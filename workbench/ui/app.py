@@ -1,5 +1,6 @@
 """Opens the window, or says why it cannot. Qt is imported only once it is known to work."""
 
+import gc
 import os
 import signal
 import sys
@@ -9,6 +10,8 @@ from types import TracebackType
 
 from workbench.ui import display
 
+# Fusion is the one style that looks the same on every desktop, and that follows a palette.
+QT_ARGUMENTS = ("kernel-workbench", "-style", "fusion")
 _COMMAND_LINE = """\
 Everything but the window works from the command line:
   kernel-workbench problems                     list the problems and their kernels
@@ -20,6 +23,7 @@ Everything but the window works from the command line:
 
 def launch(candidate: Path | None = None, problem: str | None = None) -> int:
     """Run the window until it closes, and return the exit code."""
+    gc.disable()  # nearly all that the launch makes is there to stay
     if obstacle := display.obstacle():
         _explain(obstacle)
         return 2
@@ -36,10 +40,11 @@ def launch(candidate: Path | None = None, problem: str | None = None) -> int:
             os._exit(2)
 
     previous = qInstallMessageHandler(hear)
-    application = QApplication(["kernel-workbench"])
+    application = QApplication(list(QT_ARGUMENTS))
     qInstallMessageHandler(previous)
     application.setApplicationName("kernel-workbench")
 
+    from workbench.ui.first_paint import FirstPaint
     from workbench.ui.window import Window
 
     window = Window()
@@ -52,8 +57,10 @@ def launch(candidate: Path | None = None, problem: str | None = None) -> int:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: QTimer.singleShot(0, window.close))
     window.start(candidate, problem)
+    FirstPaint(window, window.warm_up)  # the workers' start would slow the paint
     window.show()
-    QTimer.singleShot(0, window.controller.warm_up)  # after the first paint, which the workers' start would slow
+    gc.freeze()  # so that no later collection walks it all between two keys
+    gc.enable()
     return application.exec()
 
 

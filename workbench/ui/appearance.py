@@ -12,14 +12,9 @@ from PySide6.QtWidgets import QApplication
 from workbench.paths import shipped_dir
 from workbench.ui.theme import Theme, Tone
 
+_RESOURCES = shipped_dir("resources")
 _STROKE = "#858d9b"  # what the icon files are drawn in: a grey that shows on both themes
 _CODE_FONTS = ("JetBrains Mono", "Cascadia Mono", "Fira Code", "Source Code Pro", "DejaVu Sans Mono")
-
-
-def choose_style() -> None:
-    """The one style that looks the same on every desktop, and that follows a palette."""
-    if QApplication.style().name() != "fusion":
-        QApplication.setStyle("Fusion")
 
 
 def apply_theme(theme: Theme) -> None:
@@ -39,13 +34,17 @@ def apply_theme(theme: Theme) -> None:
     for one in (role.WindowText, role.Text, role.ButtonText):
         palette.setColor(QPalette.ColorGroup.Disabled, one, QColor(theme.faint))
     application.setPalette(palette)
-    resources = shipped_dir("resources")
-    sheet = Template((resources / "style.qss").read_text("utf-8"))
-    application.setStyleSheet(sheet.substitute(dataclasses.asdict(theme), icons=(resources / "icons").as_posix()))
+    sheet = Template((_RESOURCES / "style.qss").read_text("utf-8"))
+    application.setStyleSheet(sheet.substitute(dataclasses.asdict(theme), icons=(_RESOURCES / "icons").as_posix()))
+
+
+@functools.cache
+def _drawing(name: str) -> str:
+    return (_RESOURCES / "icons" / f"{name}.svg").read_text("utf-8")
 
 
 def image(name: str, colour: str, pixels: int) -> QImage:
-    drawing = (shipped_dir("resources") / "icons" / f"{name}.svg").read_text("utf-8").replace(_STROKE, colour)
+    drawing = _drawing(name).replace(_STROKE, colour)
     canvas = QImage(pixels, pixels, QImage.Format.Format_RGBA8888)
     canvas.fill(Qt.GlobalColor.transparent)
     painter = QPainter(canvas)
@@ -68,7 +67,7 @@ def coloured_icon(name: str, colour: str, disabled: str) -> QIcon:
 
 
 def app_icon() -> QIcon:
-    return QIcon(str(shipped_dir("resources") / "kernel-workbench.svg"))
+    return QIcon(str(_RESOURCES / "kernel-workbench.svg"))
 
 
 @functools.cache

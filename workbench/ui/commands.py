@@ -106,7 +106,7 @@ class Commands:
         for key, title in FIGURES.items():
             self._add(figures, f"export_{key}", f"{title} as PNG…", "", partial(export_figure, window, key))
         figures.aboutToShow.connect(self._enable_exports)
-        self._add(menu, "settings", "Se&ttings…", "Ctrl+,", window.preferences.show)
+        self._add(menu, "settings", "Se&ttings…", "Ctrl+,", lambda: window.preferences.show())
         menu.addSeparator()
         self._add(menu, "close", "&Close Tab", "Ctrl+W", lambda: workspace.current and files.close(workspace.current))
         self._add(menu, "quit", "&Quit", "Ctrl+Q", window.close)

@@ -1,8 +1,17 @@
 """Where the panels stand."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
 import PySide6QtAds as ads
 from PySide6.QtCore import QByteArray
+from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QWidget
+
+from workbench.ui import widgets
+
+W = TypeVar("W", bound=QWidget)
 
 LAYOUT_VERSION = 1
 
@@ -16,8 +25,28 @@ _GROUPS = {
 PANELS = [key for group in _GROUPS.values() for key in group]
 
 
+class _Seat(QWidget):
+    """Keeps a panel's place, and asks for the panel when it comes into sight."""
+
+    def __init__(self, ask: Callable[[], QWidget]) -> None:
+        super().__init__()
+        self._ask = ask
+        self._layout = widgets.column(self)
+
+    def take(self, panel: QWidget) -> None:
+        self._layout.addWidget(panel)
+        if self.isVisible():
+            panel.show()
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self._ask()
+
+
 class Docks:
-    def __init__(self, parent: QWidget, editor: QWidget, panels: dict[str, QWidget]) -> None:
+    def __init__(self, parent: QWidget, editor: QWidget, panel_of: Callable[[str], QWidget]) -> None:
+        """`panel_of` gives the same panel for a key each time. If it has to make one, it calls `fill`."""
+        self._panel_of = panel_of
+        self._seats = {key: _Seat(partial(panel_of, key)) for key in PANELS}
         flag = ads.CDockManager.eConfigFlag
         ads.CDockManager.setConfigFlags(flag.DefaultOpaqueConfig)
         for option, on in (
@@ -31,7 +60,7 @@ class Docks:
         ):
             ads.CDockManager.setConfigFlag(option, on)
         self.manager = ads.CDockManager(parent)
-        self.docks = {key: self._dock(key, panel) for key, panel in panels.items()}
+        self.docks = {key: self._dock(key, seat) for key, seat in self._seats.items()}
         self._centre = self._dock("editor", editor)
         centre = self.manager.setCentralWidget(self._centre)
         areas: dict[str, ads.CDockAreaWidget] = {}
@@ -55,6 +84,10 @@ class Docks:
         dock.setWidget(widget, ads.CDockWidget.eInsertMode.ForceNoScrollArea)
         return dock
 
+    def fill(self, key: str, panel: W) -> W:
+        self._seats[key].take(panel)
+        return panel
+
     def reveal(self, key: str, focus: bool = False) -> None:
         dock = self.docks[key]
         if dock.isClosed():
@@ -62,7 +95,7 @@ class Docks:
         dock.setAsCurrentTab()
         if focus:
             dock.activateWindow()
-            widget = dock.widget()
+            widget = self._panel_of(key)
             widget.setFocus()
             widget.focusNextChild()
 

@@ -1,43 +1,83 @@
-"""Makes the panels' figures ahead of need.
+"""Makes the panels' figures ahead of need, without holding the window up.
 
-Loading pyqtgraph and making a plot hold the window up for some tenths of a second. So that neither the launch, nor
-typing, nor a verdict waits for that, it is done in a pause, or while the first run keeps the worker busy.
+pyqtgraph takes most of a second to load. Half of that is PySide building the classes that pyqtgraph names, which
+belongs on the window's thread and is done here in short slices. The rest makes no Qt object, and goes to a thread.
 """
 
-from typing import Any
+import gc
+import importlib
+import time
+from collections.abc import Callable, Iterator, Sequence
 
 from PySide6.QtCore import QObject, QTimer
 
-from workbench.ui.state import State, Store
+from workbench.ui.tasks import Tasks
 
-_PAUSE_MS = 2500
-_BETWEEN_MS = 30
+_PAUSE_MS = 700  # since the last key
+_SLICE_S = 0.003
+_QT_MODULES = ("QtCore", "QtGui", "QtWidgets", "QtOpenGL", "QtOpenGLWidgets", "QtTest")
+
+
+def _load_plots() -> None:
+    gc.disable()  # a collection would hold the interpreter, and with it the keyboard
+    try:
+        importlib.import_module("workbench.ui.plots.canvas")
+        gc.freeze()
+    finally:
+        gc.enable()
 
 
 class FigureMaker(QObject):
-    def __init__(self, parent: QObject, store: Store, panels: list[Any]) -> None:
-        """Each panel makes its `figure` when that is first read."""
+    def __init__(self, parent: QObject, tasks: Tasks, makers: Sequence[Callable[[], object]]) -> None:
+        """Each maker is one step, which no key can interrupt."""
         super().__init__(parent)
-        self._panels = panels
+        self._tasks, self._makers = tasks, makers
+        self._steps: Iterator[bool] | None = None
         self._timer = QTimer(self, singleShot=True)
-        self._timer.timeout.connect(self._make_next)
-        store.watch(lambda state: state.environment, self._wait)
+        self._timer.timeout.connect(self._work)
 
-    def hurry(self) -> None:
-        self._timer.start(0)
+    @property
+    def busy(self) -> bool:
+        return self._steps is not None
+
+    def start(self) -> None:
+        self._steps = self._all_steps()
+        self._timer.start(_PAUSE_MS)
 
     def stop(self) -> None:
+        self._steps = None
         self._timer.stop()
+
+    def hurry(self) -> None:
+        if self._timer.isActive():
+            self._timer.start(0)
 
     def postpone(self) -> None:
         if self._timer.isActive():
             self._timer.start(_PAUSE_MS)
 
-    def _wait(self, state: State) -> None:
-        if state.environment and self._panels:
-            self._timer.start(_PAUSE_MS)
+    def _all_steps(self) -> Iterator[bool]:
+        """Yields whether the next step may follow at once."""
+        for name in _QT_MODULES:
+            try:
+                module = importlib.import_module(f"PySide6.{name}")
+            except ImportError:  # pyqtgraph does without the last three
+                continue
+            for member in dir(module):
+                getattr(module, member)
+                yield True
+        self._tasks.call(_load_plots, lambda _: self._timer.start(_PAUSE_MS))
+        yield False
+        for make in self._makers:
+            make()
+            yield True
 
-    def _make_next(self) -> None:
-        if self._panels:
-            _ = self._panels.pop(0).figure
-            self._timer.start(_BETWEEN_MS)
+    def _work(self) -> None:
+        deadline = time.monotonic() + _SLICE_S
+        for goes_on in self._steps or ():
+            if not goes_on:
+                return
+            if time.monotonic() > deadline:
+                self._timer.start(1)
+                return
+        self.stop()

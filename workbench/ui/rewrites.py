@@ -2,11 +2,12 @@
 
 import dataclasses
 from functools import partial
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 from PySide6.QtCore import QObject, QTimer
 
-from workbench.core import documents, fixes, indentation, tunables
+from workbench.core import documents, indentation, tunables
 from workbench.core.result import Diagnostic
 from workbench.ui.buffer import Buffer
 from workbench.ui.dialogs.picker import Item, Picker
@@ -17,6 +18,9 @@ from workbench.ui.state import Marks, State, Store
 from workbench.ui.tasks import Tasks
 from workbench.ui.workspace import Workspace
 
+if TYPE_CHECKING:
+    from workbench.core.fixes import Fix
+
 _PAUSE_MS = 250
 _FIXED_DIAGNOSTICS = 20
 
@@ -25,7 +29,9 @@ def _texts(state: State) -> dict[str, str]:
     return {**state.dossier.marks.texts, **(state.candidate.texts if state.candidate else {})}
 
 
-def _find_fixes(diagnostics: list[Diagnostic], texts: dict[str, str]) -> dict[Diagnostic, tuple[fixes.Fix, ...]]:
+def _find_fixes(diagnostics: list[Diagnostic], texts: dict[str, str]) -> dict[Diagnostic, tuple["Fix", ...]]:
+    from workbench.core import fixes  # slow to load, and of no use to the launch
+
     found = {
         one: tuple(fixes.fixes_for(texts[one.file], replace(one, file=one.file or "candidate.py")))
         for one in diagnostics
@@ -55,7 +61,7 @@ class Rewrites(QObject):
         if (buffer := self._workspace.candidate) and any(one.tool == "python" for one in hinted):
             self._check_indentation(buffer)
 
-    def _take_fixes(self, found: dict[Diagnostic, tuple[fixes.Fix, ...]]) -> None:
+    def _take_fixes(self, found: dict[Diagnostic, tuple["Fix", ...]]) -> None:
         self._store.update(fixes={one: tuple(fix.title for fix in some) for one, some in found.items()})
 
     def apply_fix(self, diagnostic: Diagnostic, title: str) -> None:

@@ -123,8 +123,9 @@ def fill(box: QComboBox, choices: Sequence[tuple[str, object]], current: object)
 
 
 def set_invalid(widget: QWidget, invalid: bool) -> None:
-    widget.setProperty("invalid", invalid)
-    widget.style().polish(widget)
+    if bool(widget.property("invalid")) != invalid:
+        widget.setProperty("invalid", invalid)
+        widget.style().polish(widget)
 
 
 class Table(QTreeWidget):

@@ -1,5 +1,6 @@
 """The main window: it makes the parts and wires them together."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from workbench.ui.controller import Controller
 from workbench.ui.dialogs.environment import EnvironmentDialog
 from workbench.ui.dialogs.picker import Picker
 from workbench.ui.dialogs.preferences import PreferencesDialog
-from workbench.ui.docks import ON_DEMAND, PANELS, Docks
+from workbench.ui.docks import Docks
 from workbench.ui.editor.assist import Assist
 from workbench.ui.editor.code_editor import CodeEditor
 from workbench.ui.editor.python_client import PythonClient
@@ -47,10 +48,11 @@ from workbench.ui.panels.verdict import VerdictPanel
 from workbench.ui.problem_files import find_problem
 from workbench.ui.rewrites import Rewrites
 from workbench.ui.settings import FONT_SIZES, Settings, load_settings
-from workbench.ui.state import CANDIDATE, Focus, Outcome, State, Store
+from workbench.ui.state import Focus, Outcome, State, Store
 from workbench.ui.status_bar import StatusBar
 from workbench.ui.tasks import Tasks
 from workbench.ui.toolbar import Toolbar
+from workbench.ui.usher import Usher
 from workbench.ui.workspace import Workspace
 
 TITLE = "Kernel Workbench"
@@ -63,11 +65,10 @@ class Window(QMainWindow):
 
     def __init__(self, engine: Engine | None = None, history: History | None = None) -> None:
         super().__init__()
-        history = history or History()
-        self._owns_engine, self.engine = engine is None, engine or Engine(history)
+        self._runs = history or History()
+        self._owns_engine, self.engine = engine is None, engine or Engine(self._runs)
         settings, complaint = load_settings()
         self.store = store = Store(State(settings, expects_gpu=Path("/dev/nvidiactl").exists()))
-        appearance.choose_style()
         self.tasks = Tasks(self)
         self.controller = Controller(self, store, self.engine, self.tasks)
         self.workspace = Workspace(store)
@@ -79,23 +80,18 @@ class Window(QMainWindow):
             self._keeper.keep_settings()
 
         self.banner = Banner(store)
-        self.reference, self.sizes, self.options = ReferencePanel(store), SizesPanel(store), OptionsPanel(store)
-        self.heatmap = HeatmapPanel(store, self.tasks, self.engine.tile)
-        self.verdict, self.errors, self.shapes = VerdictPanel(store), ErrorsPanel(store), ShapesPanel(store)
-        self.diagnostics, self.log, self.timings = DiagnosticsPanel(store), LogPanel(), TimingsPanel(store)
-        self.outline, self.folder = OutlinePanel(store, self.tasks), FolderPanel(store, self.tasks)
-        self.samples, self.profile = SamplesPanel(store), ProfilePanel(store)
-        self.assembly, self.sweep, self.tune = AssemblyPanel(store), SweepPanel(store), TunePanel(store)
-        self.history = HistoryPanel(store, self.tasks, history)
+        self.reference, self.heatmap = ReferencePanel(store), HeatmapPanel(store, self.tasks, self.engine.tile)
+        self.diagnostics, self.log = DiagnosticsPanel(store), LogPanel()
         centre = QWidget()
         self.setCentralWidget(centre)
-        self.docks = Docks(centre, self.workspace, {name: getattr(self, name) for name in PANELS})
+        self.docks = Docks(centre, self.workspace, lambda key: getattr(self, key))
+        for key in ("reference", "heatmap", "diagnostics", "log"):
+            self.docks.fill(key, getattr(self, key))
         layout = widgets.column(centre, self.banner, self.docks.manager)
         layout.setSpacing(3)
         layout.setStretch(1, 1)
         self.navigator = Navigator(store, self.workspace, self.files, self.docks, self.reference.view)
-        self.environment = EnvironmentDialog(self, self.engine, self.tasks)
-        self.preferences = PreferencesDialog(self, store)
+        self._usher = Usher(store, self.docks, self.navigator)
         self.picker = Picker(self)
         self.picks = Palette(self.picker, store, self.workspace, self.files)
         self.rewrites = Rewrites(store, self.workspace, self.tasks, self.navigator, self.picker)
@@ -112,19 +108,102 @@ class Window(QMainWindow):
             min(room.width(), max(1366, room.width() * 4 // 5)), min(room.height(), max(768, room.height() * 4 // 5))
         )
         self._arranged = False
-        self._turned_to_explain = False  # we, not the user, put the verdict in front of the heatmap
-        self._figures = FigureMaker(self, store, [self.heatmap, self.errors, self.timings, self.samples, self.history])
+        charted = ("heatmap", "errors", "timings", "samples", "history")
+        self.figures = FigureMaker(self, self.tasks, [lambda key=key: getattr(self, key).figure for key in charted])  # type: ignore[misc]
         self._connect()
+
+    # A panel that starts out of sight is made when it is first shown or asked for, and then catches up with the state.
+
+    @cached_property
+    def sizes(self) -> SizesPanel:
+        return self.docks.fill("sizes", SizesPanel(self.store))
+
+    @cached_property
+    def options(self) -> OptionsPanel:
+        return self.docks.fill("options", OptionsPanel(self.store))
+
+    @cached_property
+    def outline(self) -> OutlinePanel:
+        panel = OutlinePanel(self.store, self.tasks)
+        panel.chosen.connect(self.navigator.go_to)
+        return self.docks.fill("outline", panel)
+
+    @cached_property
+    def folder(self) -> FolderPanel:
+        panel = FolderPanel(self.store, self.tasks)
+        panel.open_requested.connect(self.files.ask_folder)
+        panel.problem_chosen.connect(self.files.take_problem)
+        return self.docks.fill("folder", panel)
+
+    @cached_property
+    def verdict(self) -> VerdictPanel:
+        panel = VerdictPanel(self.store)
+        panel.seed_chosen.connect(self._repeat_from)
+        return self.docks.fill("verdict", panel)
+
+    @cached_property
+    def errors(self) -> ErrorsPanel:
+        panel = ErrorsPanel(self.store)
+        panel.chosen.connect(self._show_element)
+        return self.docks.fill("errors", panel)
+
+    @cached_property
+    def history(self) -> HistoryPanel:
+        panel = HistoryPanel(self.store, self.tasks, self._runs)
+        panel.restore_requested.connect(self.files.restore)
+        return self.docks.fill("history", panel)
+
+    @cached_property
+    def shapes(self) -> ShapesPanel:
+        return self.docks.fill("shapes", ShapesPanel(self.store))
+
+    @cached_property
+    def timings(self) -> TimingsPanel:
+        return self.docks.fill("timings", TimingsPanel(self.store))
+
+    @cached_property
+    def samples(self) -> SamplesPanel:
+        return self.docks.fill("samples", SamplesPanel(self.store))
+
+    @cached_property
+    def profile(self) -> ProfilePanel:
+        panel = ProfilePanel(self.store)
+        panel.run_requested.connect(self.run)
+        panel.counters_requested.connect(lambda kernel: self.run("profile", counters_for=kernel))
+        panel.place_chosen.connect(self.navigator.show_judged)
+        return self.docks.fill("profile", panel)
+
+    @cached_property
+    def assembly(self) -> AssemblyPanel:
+        panel = AssemblyPanel(self.store)
+        panel.run_requested.connect(self.run)
+        panel.place_chosen.connect(self.navigator.show_judged)
+        return self.docks.fill("assembly", panel)
+
+    @cached_property
+    def sweep(self) -> SweepPanel:
+        panel = SweepPanel(self.store)
+        panel.run_requested.connect(self.run)
+        return self.docks.fill("sweep", panel)
+
+    @cached_property
+    def tune(self) -> TunePanel:
+        panel = TunePanel(self.store)
+        panel.run_requested.connect(self.run)
+        panel.apply_requested.connect(self.rewrites.apply_variant)
+        return self.docks.fill("tune", panel)
+
+    @cached_property
+    def environment(self) -> EnvironmentDialog:
+        return EnvironmentDialog(self, self.engine, self.tasks)
+
+    @cached_property
+    def preferences(self) -> PreferencesDialog:
+        return PreferencesDialog(self, self.store)
 
     def _connect(self) -> None:
         self.toolbar.problem_chosen.connect(self.files.choose_problem)
-        for asker in (self.banner, self.profile, self.assembly, self.sweep, self.tune):
-            asker.run_requested.connect(self.run)
-        self.profile.counters_requested.connect(lambda kernel: self.run("profile", counters_for=kernel))
-        self.profile.place_chosen.connect(self.navigator.show_judged)
-        self.assembly.place_chosen.connect(self.navigator.show_judged)
-        self.tune.apply_requested.connect(self.rewrites.apply_variant)
-        self.history.restore_requested.connect(self.files.restore)
+        self.banner.run_requested.connect(self.run)
         self.controller.started.connect(self._run_started)
         self.controller.logged.connect(self.log.append)
         self.controller.finished.connect(self._run_finished)
@@ -132,17 +211,12 @@ class Window(QMainWindow):
         self.diagnostics.chosen.connect(self.navigator.show)
         self.diagnostics.titled.connect(self.docks.docks["diagnostics"].setWindowTitle)
         self.diagnostics.fix_chosen.connect(self.rewrites.apply_fix)
-        self.outline.chosen.connect(self.navigator.go_to)
-        self.folder.open_requested.connect(self.files.ask_folder)
-        self.folder.problem_chosen.connect(self.files.take_problem)
         self.files.folder_opened.connect(lambda: self.docks.reveal("folder", focus=True))
         self.python.unavailable.connect(lambda text: self.workspace.notices.post("jedi", text))
-        self.errors.chosen.connect(self._show_element)
-        self.verdict.seed_chosen.connect(self._repeat_from)
         self.files.saved.connect(self._run_on_save)
         self.workspace.added.connect(self._wire_buffer)
         self.workspace.changed.connect(self._retitle)
-        self.workspace.caret_moved.connect(self._figures.postpone)
+        self.workspace.caret_moved.connect(self.figures.postpone)
         self._wire_editor(self.reference.view)
 
     def start(self, candidate: Path | None = None, problem: str | None = None) -> None:
@@ -167,6 +241,15 @@ class Window(QMainWindow):
             self.files.open_starter(_FIRST_PROBLEM)
         # Last, because with a style sheet in place Qt would restyle each panel whenever a dock takes it in.
         self.store.watch(lambda state: state.theme, lambda state: appearance.apply_theme(state.theme))
+
+    def warm_up(self) -> None:
+        """Start what is slow and will be wanted: the workers, the figures, and once a worker is up, jedi."""
+        self.controller.warm_up()
+        self.figures.start()
+        self.store.watch(
+            lambda state: state.environment is not None and state.settings.suggest_while_typing,
+            lambda state: self.python.warm_up() if state.environment and state.settings.suggest_while_typing else None,
+        )
 
     def run(self, action: Action, **fields: Any) -> None:
         self.workspace.publish()
@@ -213,33 +296,12 @@ class Window(QMainWindow):
     def _run_started(self, action: str) -> None:
         self.log.begin(wording.ACTION_TITLES[action])
         if action in ("check", "bench"):
-            self._figures.hurry()
-        if action == "bench" and not self.docks.is_showing("samples"):
-            self.docks.bring_forward("timings")
-        elif action in ON_DEMAND:
-            self.docks.reveal(action)
+            self.figures.hurry()
+        self._usher.run_started(action)
 
     def _run_finished(self, outcome: Outcome) -> None:
-        result, state, docks = outcome.result, self.store.state, self.docks
-        self.log.end(result.summary)
-        if state.dossier.latest is not outcome or result.status == "cancelled":
-            return
-        errors = [d for d in state.dossier.marks.diagnostics if d.severity == "error"]
-        if errors or (result.diagnostics and result.action in ("compile", "sanitize")):
-            docks.bring_forward("diagnostics")
-            if errors and errors[0].file == CANDIDATE and not state.out_of_date(outcome):
-                self.navigator.show(errors[0], take_focus=False)
-        elif result.status in ("crashed", "timeout", "runtime_error"):
-            docks.bring_forward("log")
-        if result.action in ON_DEMAND and getattr(state.dossier, result.action) is outcome:
-            return
-        if result.check and result.check.outputs:
-            if self._turned_to_explain or (result.status == "incorrect" and any(map(docks.is_showing, ON_DEMAND))):
-                docks.bring_forward("heatmap")
-            self._turned_to_explain = False
-        elif result.status != "ok" and not errors:
-            self._turned_to_explain |= docks.is_showing("heatmap")
-            docks.bring_forward("verdict")
+        self.log.end(outcome.result.summary)
+        self._usher.run_finished(outcome)
 
     def _run_on_save(self) -> None:
         if (action := self.store.state.settings.run_on_save) != "off":
@@ -297,8 +359,7 @@ class Window(QMainWindow):
         self._keeper.release()
         self.docks.manager.hideManagerAndFloatingWidgets()
         self.python.close()
-        self.history.stop()
-        self._figures.stop()
+        self.figures.stop()
         for dialog in self.findChildren(QDialog):
             dialog.close()
         if self._owns_engine:

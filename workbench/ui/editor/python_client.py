@@ -1,4 +1,4 @@
-"""Talks to the jedi process. It starts with the first question, and only the newest question waits its turn."""
+"""Talks to the jedi process. Only the newest question waits its turn."""
 
 import json
 import sys
@@ -36,16 +36,23 @@ class PythonClient(QObject):
         self._waiting = {"kind": kind, "text": text, "line": line, "column": column}, on_answer
         self._send()
 
+    def warm_up(self) -> None:
+        """Have jedi read torch now, which takes it seconds, and not at the first `torch.`."""
+        self._start("--warm")
+
     def close(self) -> None:
         self._closed = True
         self._process.kill()
         self._process.waitForFinished()
 
+    def _start(self, *options: str) -> None:
+        if self._process.state() == QProcess.ProcessState.NotRunning and not self._closed:
+            self._process.start(sys.executable, ["-P", str(Path(__file__).with_name("python_server.py")), *options])
+
     def _send(self) -> None:
         if self._asked or self._waiting is None or self._closed:
             return
-        if self._process.state() == QProcess.ProcessState.NotRunning:
-            self._process.start(sys.executable, ["-P", str(Path(__file__).with_name("python_server.py"))])
+        self._start()
         (question, self._asked), self._waiting = self._waiting, None
         self._process.write(json.dumps(question).encode() + b"\n")
         self._watchdog.start()

@@ -4,13 +4,23 @@ It runs as a process of its own: jedi takes seconds on torch, and on a thread it
 jedi reads source and executes none. Its project is the interpreter's folder, so nothing beside the user's file loads.
 """
 
+import contextlib
 import gc
 import json
 import os
+import select
 import sys
 from typing import Any
 
 _SHOWN = 100
+_USUAL = ("torch.", "torch.nn.", "torch.nn.functional.", "torch.empty(1).")
+
+
+def warm() -> None:
+    with contextlib.suppress(Exception):  # the first real question reports what is wrong
+        for line in _USUAL:
+            if not select.select([sys.stdin], [], [], 0)[0]:
+                answer({"kind": "complete", "text": f"import torch\n{line}", "line": 2, "column": len(line)})
 
 
 def answer(question: dict[str, Any]) -> Any:
@@ -39,6 +49,9 @@ def main() -> None:
     # jedi would import torch for its compiled part, which has stubs. Collecting while it builds its trees is as slow.
     sys.modules["torch"] = None  # type: ignore[assignment]
     gc.set_threshold(200_000)
+    os.nice(5)  # builds and the window come first
+    if "--warm" in sys.argv:
+        warm()
     for line in sys.stdin:
         try:
             reply = {"answer": answer(json.loads(line))}

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import Qt, QTimer, Signal
-from PySide6.QtGui import QShowEvent
+from PySide6.QtGui import QHideEvent, QShowEvent
 from PySide6.QtWidgets import QFileDialog, QMenu, QTableView, QToolButton
 
 from workbench import exports
@@ -88,15 +88,15 @@ class HistoryPanel(widgets.Panel):
     def has_figure(self) -> bool:
         return bool(self._charted)
 
-    def stop(self) -> None:
-        self._poller.stop()
-
     def select(self, number: int) -> None:
         self.table.selectRow(next(row for row, entry in enumerate(self.model.entries) if entry.id == number))
 
     def showEvent(self, event: QShowEvent) -> None:
         self._poller.start()
         self.refresh()
+
+    def hideEvent(self, event: QHideEvent) -> None:
+        self._poller.stop()
 
     def refresh(self, *_: object) -> None:
         if self.loading or not self.isVisible():
