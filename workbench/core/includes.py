@@ -18,7 +18,7 @@ SUFFIXES = (".cu", ".cuh", ".h", ".hh", ".hpp", ".hxx", ".c", ".cc", ".cpp", ".c
 
 _MAX_FILES = 500
 _MAX_FOLDERS = 50
-_SHORT_STRING = re.compile(r"""(?=(["'])([^"'\\\n]{1,250})\1)""")
+_SHORT_STRING = re.compile(r"""(["'])(?=([^"'\\\n]{1,250})\1)""")
 _IMPORT = re.compile(r"^[ \t]*(?:import|from)[ \t]+(\w+)", re.MULTILINE)
 _INCLUDE = re.compile(r"""#[ \t]*include[ \t]*\\?["<]([^">\\\n]+)""")
 

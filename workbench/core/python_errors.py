@@ -5,8 +5,8 @@ import re
 from workbench.core.hints import NO_BREAK_SPACE
 from workbench.core.indentation import looks_flattened
 from workbench.core.python_text import Lines, compile_quietly, parse_or_none
-from workbench.core.request import Source
-from workbench.core.result import Diagnostic
+from workbench.core.request import Request, Source
+from workbench.core.result import Diagnostic, Result
 
 FLATTENED = "The file's indentation was flattened"
 
@@ -125,6 +125,17 @@ def syntax_error(source: Source) -> Diagnostic | None:
     except (ValueError, RecursionError, MemoryError) as error:
         reason = str(error) or "it is nested too deeply"
         return Diagnostic("error", source.name, 1, 1, f"Python cannot compile this file: {reason}")
+    return None
+
+
+def unreadable(request: Request) -> Result | None:
+    """What can be refused from the text alone."""
+    if request.action != "describe" and (error := syntax_error(request.candidate)):
+        summary = f"Python cannot read line {error.line}: {error.message}"
+        return Result("compile_error", summary, diagnostics=(error,))
+    if request.problem and request.action != "lint" and (error := syntax_error(request.problem)):
+        summary = f"Python cannot read line {error.line} of the problem: {error.message}"
+        return Result("not_checked", summary, diagnostics=(error,))
     return None
 
 
