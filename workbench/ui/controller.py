@@ -12,16 +12,19 @@ from PySide6.QtCore import QObject, QTimer, Signal
 
 from workbench.core import documents
 from workbench.core.events import Event, Interim, Log, OnEvent, Stage
+from workbench.core.host import host_fault
 from workbench.core.request import Action, Request, Source
 from workbench.core.result import Result
 from workbench.engine import Engine
 from workbench.ui import marks
+from workbench.ui.machine import Machine
 from workbench.ui.state import Candidate, Dossier, Job, Outcome, State, Store
 from workbench.ui.tasks import Task, Tasks
 
 _LINT_PAUSE_MS = 150  # on top of the workspace's own pause
 _DESCRIBE_PAUSE_MS = 200
 _REMEMBERED_SIZES = 64
+_LINTED = ("ok", "compile_error", "not_checked")
 
 
 def request_for(action: Action, state: State, candidate: Candidate) -> Request:
@@ -53,36 +56,40 @@ class Controller(QObject):
 
     def __init__(self, parent: QObject, store: Store, engine: Engine, tasks: Tasks) -> None:
         super().__init__(parent)
-        self._store, self._engine, self._tasks = store, engine, tasks
+        self._store, self._tasks = store, tasks
+        self.machine = Machine(self, store, engine, tasks)
+        self.machine.logged.connect(self.logged)
         self._job: Task | None = None
         self._lint: Task | None = None
-        self._lint_owed = False
+        self._lint_owed = self._lint_superseded = False
         self._describing: Task | None = None
         self._lint_timer = QTimer(self, singleShot=True, interval=_LINT_PAUSE_MS)
         self._lint_timer.timeout.connect(self._start_lint)
         self._describe_timer = QTimer(self, singleShot=True, interval=_DESCRIBE_PAUSE_MS)
         self._describe_timer.timeout.connect(self._describe)
         store.watch(lambda state: (state.candidate, state.settings.live_diagnostics), self._text_changed)
-        store.watch(lambda state: (state.sizes_key, state.environment), lambda _: self._describe_timer.start())
+        store.watch(lambda state: (state.host, state.connection), self._text_changed)
+        store.watch(
+            lambda state: (state.sizes_key, state.environment, state.connection), lambda _: self._describe_timer.start()
+        )
 
     def warm_up(self) -> None:
-        self._tasks.call(self._engine.warm, lambda _: None)
-        self._tasks.call(self._engine.environment, self._environment_known)
+        self.machine.start()
 
     def run(self, action: Action, **fields: Any) -> None:
         """`fields` are those of the request that a panel chooses, such as the kernel whose counters to read."""
         state, candidate = self._store.state, self._store.state.candidate
         if state.job or candidate is None:
             return
-        if self._lint:
-            self._lint.cancel.set()
+        self._supersede_lint()
         self._lint_timer.stop()
         self._lint_owed = False
         asked: list[Request] = []
+        engine = self.machine.engine
 
         def work(on_event: OnEvent, cancel: threading.Event) -> Outcome:
             asked.append(structs.replace(request_for(action, state, candidate), **fields))
-            return Outcome(asked[0], self._engine.run(asked[0], on_event, cancel))
+            return Outcome(asked[0], engine.run(asked[0], on_event, cancel))
 
         def failed(error: Exception) -> None:
             self.logged.emit("".join(traceback.format_exception(error)))
@@ -124,6 +131,7 @@ class Controller(QObject):
         self._remember_tensors(asked_in, result)
         wrong = [place for place, output in enumerate(result.check.outputs) if output.wrong] if result.check else []
         shown = self._store.state.output
+        self.machine.learn_from(result)
         self._store.update(
             job=None,
             dossiers=self._changed(candidate.key, file),
@@ -145,9 +153,14 @@ class Controller(QObject):
             dossiers[key] = dossier
         return dossiers
 
-    def _text_changed(self, state: State) -> None:
-        if self._lint:
+    def _supersede_lint(self) -> None:
+        """Stopping a lint ends its worker, which on a host would cost a login for each pause in the typing."""
+        self._lint_superseded = True
+        if self._lint and self.machine.engine.host is None:
             self._lint.cancel.set()
+
+    def _text_changed(self, state: State) -> None:
+        self._supersede_lint()
         if state.candidate is None:
             return
         self._store.update(dossiers=self._changed(state.candidate.key, lambda dossier: dossier))
@@ -159,17 +172,20 @@ class Controller(QObject):
         self._lint_owed = self._lint is not None
         if candidate is None or self._lint_owed or not state.settings.live_diagnostics:
             return
-        if not candidate.source.text.strip():
+        if not candidate.source.text.strip() or state.connection:
             return
+        self._lint_superseded, engine = False, self.machine.engine
 
         def work(on_event: OnEvent, cancel: threading.Event) -> Outcome:
             request = request_for("lint", state, candidate)
-            return Outcome(request, self._engine.run(request, lambda _: None, cancel))
+            return Outcome(request, engine.run(request, lambda _: None, cancel))
 
         def done(outcome: Outcome | None) -> None:
-            superseded = self._lint is None or self._lint.cancel.is_set()
             self._lint = None
-            if outcome and not superseded and outcome.result.status in ("ok", "compile_error", "not_checked"):
+            result = outcome.result if outcome and engine is self.machine.engine else None
+            if result and host_fault(result):
+                self.machine.learn_from(result)
+            elif outcome and not self._lint_superseded and outcome.result.status in _LINTED:
                 self._take_lint(candidate, outcome)
             if self._lint_owed:
                 self._start_lint()
@@ -189,30 +205,15 @@ class Controller(QObject):
             new = marks.with_run(new, latest.request, latest.result)
         self._store.update(dossiers=self._changed(candidate.key, lambda dossier: replace(dossier, marks=new)))
 
-    def _environment_known(self, environment: object) -> None:
-        self._store.update(environment=environment)
-        if self._store.state.settings.precompile_headers:
-            self._tasks.stream(self._engine.prepare, self._prepared, self._hear_preparation, self._not_prepared)
-
-    def _hear_preparation(self, events: list[Event]) -> None:
-        if stages := [event for event in events if isinstance(event, Stage)]:
-            self._store.update(preparing=stages[-1])
-
-    def _prepared(self, _: object) -> None:
-        self._store.update(preparing=None)
-
-    def _not_prepared(self, error: Exception) -> None:
-        self.logged.emit(f"The headers could not be precompiled: {error}\n")
-        self._store.update(preparing=None)
-
     def _describe(self) -> None:
         """Ask for the problem's shapes. That executes the problem, so only a shipped one is asked about."""
         state = self._store.state
         problem = state.problem
         if problem is None or problem.path or state.environment is None or state.sizes_key in state.tensors:
             return
-        if state.job or self._describing:
+        if state.job or self._describing or state.connection:
             return
+        engine = self.machine.engine
         request = request_for("describe", state, Candidate(0, Source("candidate.py", "")))
 
         def done(result: Result | None) -> None:
@@ -223,7 +224,7 @@ class Controller(QObject):
                 self._describe_timer.start()
 
         self._describing = self._tasks.stream(
-            lambda _, cancel: self._engine.run(request, lambda _: None, cancel), done, None, lambda _: done(None)
+            lambda _, cancel: engine.run(request, lambda _: None, cancel), done, None, lambda _: done(None)
         )
 
     def _remember_tensors(self, asked_in: State, result: Result) -> None:

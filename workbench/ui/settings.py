@@ -7,6 +7,7 @@ import msgspec
 import platformdirs
 
 from workbench.core import documents
+from workbench.core.host import parse_host
 from workbench.core.record import Record
 from workbench.paths import APP_NAME
 
@@ -24,6 +25,13 @@ class Settings(Record):
     precompile_headers: bool = True
     run_on_save: Literal["off", "compile", "check", "bench"] = "off"
     recent_files: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()  # each as `--host` takes it
+    host: str | None = None  # where runs go; None is this computer
+    host_device: str = "auto"
+
+    def __post_init__(self) -> None:
+        for host in self.hosts if self.host is None else (*self.hosts, self.host):
+            parse_host(host)
 
 
 def settings_path() -> Path:

@@ -10,6 +10,7 @@ import msgspec
 
 from workbench.core.environment import Environment, Gpu
 from workbench.core.events import Stage
+from workbench.core.host import Host, parse_host
 from workbench.core.request import DEFAULT_TIMEOUT_S, Action, CheckSettings, Request, Source
 from workbench.core.result import Diagnostic, KernelResources, Result, TensorInfo
 from workbench.ui.settings import Settings
@@ -133,6 +134,8 @@ class State:
     overrides: Mapping[str, dict[str, str]] = field(default_factory=dict)  # by `Problem.key`
     environment: Environment | None = None
     expects_gpu: bool = False  # a guess for the seconds until the worker has told the environment
+    connecting: bool = False  # to the host
+    host_trouble: str | None = None  # why the host is out of reach
     job: Job | None = None
     preparing: Stage | None = None  # headers being precompiled
     dossiers: Mapping[int, Dossier] = field(default_factory=dict)  # by `Candidate.key`
@@ -145,6 +148,15 @@ class State:
     @property
     def theme(self) -> Theme:
         return THEMES[self.settings.theme]
+
+    @property
+    def host(self) -> Host | None:
+        return parse_host(self.settings.host) if self.settings.host else None
+
+    @property
+    def connection(self) -> str | None:
+        """In a few words, why the host cannot be used now. None if it can, and on this computer."""
+        return "connecting…" if self.connecting else "not connected" if self.host_trouble else None
 
     @property
     def dossier(self) -> Dossier:
@@ -222,6 +234,19 @@ class Store:
 
     def set_check(self, **changes: Any) -> None:
         self.set_options(check=msgspec.structs.replace(self.state.options.check, **changes))
+
+    def choose_host(self, host: str | None) -> None:
+        """Send runs there from now on, or for None to this computer. It replaces a known host with the same login."""
+        settings = self.state.settings
+        if host == settings.host:
+            return
+        hosts = {parse_host(each).login: each for each in (*settings.hosts, host) if each is not None}
+        self.set_settings(host=host, hosts=tuple(hosts.values()), host_device="auto")
+
+    def forget_host(self, host: str) -> None:
+        if host == self.state.settings.host:
+            self.choose_host(None)
+        self.set_settings(hosts=tuple(each for each in self.state.settings.hosts if each != host))
 
     def close(self) -> None:
         self._watches.clear()

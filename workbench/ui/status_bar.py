@@ -21,7 +21,7 @@ class StatusBar(QStatusBar):
         self.place.setFixedWidth(self.fontMetrics().horizontalAdvance("Line 00000, column 0000"))
         workspace.caret_moved.connect(self._render_caret)
         workspace.changed.connect(self._render_caret)
-        store.watch(lambda state: (state.preparing, state.options), self._render)
+        store.watch(lambda state: (state.preparing, state.options, state.host, state.connection), self._render)
 
     def _render(self, state: State) -> None:
         stage = state.preparing
@@ -29,6 +29,7 @@ class StatusBar(QStatusBar):
         self.background.setText(f"{stage.text}{share}. This is done once; you can work meanwhile." if stage else "")
         options = state.options
         modes = (
+            state.host and f"{state.host.login}: {state.connection or 'connected'}",
             "Stock build" * options.stock_build,
             "Statistical check" * (options.check.random != "same"),
             options.arch,

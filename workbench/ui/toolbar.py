@@ -6,6 +6,7 @@ from PySide6.QtWidgets import QMenu, QSizePolicy, QToolBar, QToolButton, QWidget
 
 from workbench import catalog
 from workbench.ui import appearance, widgets
+from workbench.ui.device_selector import DeviceSelector
 from workbench.ui.state import State, Store
 
 _BUTTONS = ("compile", "check", "bench", "shapes", "sanitize", "profile", "cancel")
@@ -23,7 +24,7 @@ class Toolbar(QToolBar):
         self._shipped = catalog.problems()
         self.problem = widgets.combo("Problem")
         self.problem.setMaximumWidth(200)
-        self.device, self.size_choice = widgets.combo("Device"), widgets.combo("Size of the problem")
+        self.device, self.size_choice = DeviceSelector(store), widgets.combo("Size of the problem")
         self.precision = widgets.combo(
             "Precision that the candidate must meet", [(name, name) for name in ("fp32", "tf32", "half")]
         )
@@ -53,11 +54,10 @@ class Toolbar(QToolBar):
             self.addWidget(caption)
             self.addWidget(box)
         self.problem.activated.connect(self._choose_problem)
-        self.device.activated.connect(lambda: store.set_options(device=self.device.currentData()))
         self.size_choice.activated.connect(lambda: store.set_options(size=self.size_choice.currentData()))
         self.precision.activated.connect(lambda: store.set_check(precision=self.precision.currentData()))
         self._store = store
-        store.watch(lambda s: (s.problem, s.options, s.environment, s.problem_overrides), self._render)
+        store.watch(lambda s: (s.problem, s.options, s.size, s.problem_overrides), self._render)
         store.watch(lambda state: state.theme, self._paint)
 
     def _choose_problem(self) -> None:
@@ -72,11 +72,6 @@ class Toolbar(QToolBar):
         widgets.fill(self.problem, problems, problem.key if problem else "")
         for index, shipped in enumerate(self._shipped):
             self.problem.setItemData(index, widgets.tooltip(shipped.description), Qt.ItemDataRole.ToolTipRole)
-
-        gpus = state.environment.gpus if state.environment else ()
-        devices = [(f"{gpu.device} {gpu.name.removeprefix('NVIDIA ')[:10].strip()}", gpu.device) for gpu in gpus]
-        devices = [*devices, ("CPU", "cpu")] if state.environment else [("finding…", "auto")]
-        widgets.fill(self.device, devices, options.device)
 
         names = ("full", *catalog.presets(problem.source.text)) if problem else ("full", "small")
         if options.size not in ("auto", *names):

@@ -1,4 +1,4 @@
-"""Help → Environment: what this machine has, and how to mend what it lacks."""
+"""Help → Environment: what the chosen machine has, and how to mend what it lacks."""
 
 from html import escape
 
@@ -7,6 +7,7 @@ from PySide6.QtWidgets import QApplication, QDialog, QDialogButtonBox, QVBoxLayo
 from workbench.core.environment import CacheUsage, Environment
 from workbench.engine import Engine
 from workbench.ui import widgets, wording
+from workbench.ui.machine import Machine
 from workbench.ui.tasks import Tasks
 from workbench.ui.theme import Theme
 
@@ -14,10 +15,9 @@ _STATES = {"ok": ("✓ found", "good"), "missing": ("✗ missing", "bad"), "opti
 
 
 class EnvironmentDialog(QDialog):
-    def __init__(self, parent: QWidget, engine: Engine, tasks: Tasks) -> None:
+    def __init__(self, parent: QWidget, machine: Machine | Engine, tasks: Tasks) -> None:
         super().__init__(parent)
-        self._engine, self._tasks = engine, tasks
-        self.setWindowTitle("Environment")
+        self._machine, self._tasks = machine, tasks
         self.resize(820, 520)
         self.view = widgets.browser("Environment")
         self.cache = widgets.label(muted=True, wrap=True)
@@ -33,6 +33,8 @@ class EnvironmentDialog(QDialog):
             layout.addWidget(widget)
 
     def summon(self, theme: Theme, known: Environment | None) -> None:
+        self._engine = self._machine if isinstance(self._machine, Engine) else self._machine.engine
+        self.setWindowTitle(f"Environment of {self._engine.host.label}" if self._engine.host else "Environment")
         if known:
             self._render(theme, known)
         else:
