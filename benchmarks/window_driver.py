@@ -22,7 +22,7 @@ from workbench.ui.window import Window
 
 
 @contextlib.contextmanager
-def real_window(size: tuple[int, int] = (1366, 768), **settings: object) -> Iterator[Window]:
+def real_window(size: tuple[int, int] = (1366, 768), workers: bool = True, **settings: object) -> Iterator[Window]:
     """The window as `launch` starts it, once its worker has answered."""
     _application = QApplication.instance() or QApplication(list(QT_ARGUMENTS))
     with tempfile.TemporaryDirectory() as folder:
@@ -34,8 +34,11 @@ def real_window(size: tuple[int, int] = (1366, 768), **settings: object) -> Iter
             window.start()
             window.show()
             gc.freeze()
-            window.warm_up()
-            until(lambda: window.store.state.environment)
+            if workers:
+                window.warm_up()
+                until(lambda: window.store.state.environment)
+            else:
+                window.figures.start()
             yield window
         finally:
             window.close()

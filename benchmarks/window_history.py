@@ -9,7 +9,7 @@ import statistics
 import time
 from contextlib import closing
 
-from window_driver import machine, real_window, until
+from window_driver import real_window, until
 
 from workbench.core.request import Request, Source
 from workbench.core.result import Result, Timing
@@ -34,7 +34,7 @@ def fill(history: History, problem: Source) -> None:
 def main() -> None:
     times, whole = [], []
     for _ in range(3):  # a new window each time, so that each opening is a first one
-        with real_window(precompile_headers=False, live_diagnostics=False) as window:
+        with real_window(workers=False, live_diagnostics=False) as window:
             fill(History(), window.store.state.problem.source)
             until(lambda window=window: not window.figures.busy)
             started = time.perf_counter()
@@ -44,8 +44,7 @@ def main() -> None:
             times.append(1000 * (time.perf_counter() - started))
             until(lambda window=window: window.history.model.rowCount() == RUNS)
             whole.append(1000 * (time.perf_counter() - started))
-            where = machine(window)
-    print(f"{where}\nHistory with {RUNS:,} runs: median {statistics.median(times):.0f} ms, worst {max(times):.0f} ms")
+    print(f"History with {RUNS:,} runs: median {statistics.median(times):.0f} ms, worst {max(times):.0f} ms")
     print(f"The oldest run is listed after {statistics.median(whole):.0f} ms")
 
 

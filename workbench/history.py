@@ -112,6 +112,12 @@ class History:
         with self._transaction() as database:
             return [Entry(*row) for row in database.execute(query, (after, problem, problem, limit or -1))]
 
+    def counts_since(self, moment: float) -> dict[str, int]:
+        """How many runs each problem has had since a time, in seconds since 1970."""
+        query = "SELECT problem, count(*) FROM runs WHERE time >= ? GROUP BY problem ORDER BY max(id) DESC"
+        with self._transaction() as database:
+            return dict(database.execute(query, (moment,)))
+
     def run(self, number: int) -> Run:
         query = f"SELECT request, result, {_COLUMNS} FROM runs JOIN details ON run = id WHERE id = ?"
         with self._transaction() as database:

@@ -6,7 +6,7 @@ import pytest
 from PySide6.QtCore import QPoint
 from PySide6.QtWidgets import QApplication, QToolTip
 
-from workbench.core.result import Diagnostic
+from workbench.core.result import Diagnostic, KernelResources
 from workbench.ui.editor.formatting import find_clang_format
 from workbench.ui.editor.lexer import Style
 
@@ -92,18 +92,35 @@ def test_find_and_replace_with_a_regular_expression(ed):
 
     bar.regex.click()
     ed.enter(bar.pattern, "(")
-    assert "missing )" in bar.count.text()
+    ed.until(lambda: "missing )" in bar.count.text())
     ed.enter(bar.pattern, r"val(ue)s\b")
     bar.replacement.setText(r"\2")
     bar.replace_all_button.click()
-    assert ed.editor.text() == TEXT and "group" in bar.count.text()
-    bar.replacement.setText(r"q\1")
+    ed.until(lambda: "group" in bar.count.text())
+    assert ed.editor.text() == TEXT
+    bar.replacement.setText(r"q\1$1")
     bar.replace_all_button.click()
-    assert ed.editor.text() == TEXT.replace("values", "que")
+    ed.until(lambda: bar.count.text() == "2 replaced")
+    assert ed.editor.text() == TEXT.replace("values", "queue")
 
     ed.keys("Esc")
     ed.keys("Ctrl+Z")
     assert bar.isHidden() and ed.editor.text() == TEXT
+
+
+def test_a_pattern_that_backtracks_without_end_leaves_the_window_alive_and_is_given_up(app, monkeypatch):
+    monkeypatch.setattr("workbench.ui.editor.searcher._LIMIT_S", 0.2)
+    app.open("a" * 60 + "!\n")
+    bar = app.window.workspace.find_bar
+    app.keys("Ctrl+F")
+    bar.regex.click()
+
+    app.type("(a+)+$")
+
+    assert bar.searcher.busy
+    app.until(lambda: "Too slow" in bar.count.text())
+    app.enter(bar.pattern, "a+!")
+    app.until(lambda: bar.count.text() == "1 of 1")
 
 
 def test_go_to_line_symbol_and_bracket(ed):
@@ -242,6 +259,17 @@ def test_zoom_changes_how_much_fits(ed):
     assert ed.editor.columns_on_screen() < columns
     ed.keys("Ctrl+0")
     assert ed.editor.columns_on_screen() == columns
+
+
+def test_a_kernels_note_moves_above_a_line_that_leaves_it_no_room(ed):
+    ed.editor.show_marks([], [KernelResources("scale_rows", "", 4, "sm_90", 40, 0, 0, 0)])
+    ed.window.resize(2400, 768)
+    ed.until(lambda: "40 registers" in ed.editor.note_after(3))
+
+    ed.window.resize(1200, 768)
+
+    ed.until(lambda: "40 registers" in ed.editor.note_after(2))
+    assert not ed.editor.note_after(3)
 
 
 def test_no_two_commands_share_a_key_and_every_panel_has_one(app):

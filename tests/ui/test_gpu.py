@@ -17,7 +17,7 @@ def test_a_cuda_starter_compiles_passes_and_is_timed_at_full_size(engine, open_w
     driver.pick(window.options.baselines, "Eager only")
 
     result = driver.run("compile", "ok")
-    assert result.kernels and all("register" in driver.editor.note_after(k.line - 1) for k in result.kernels)
+    assert result.kernels and all("register" in driver.editor.resources_at(k.line - 1) for k in result.kernels)
 
     result = driver.run("check", "ok")
     assert (result.size, result.device[:4], window.banner.headline.text()) == ("full", "cuda", "Passed")

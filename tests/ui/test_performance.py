@@ -7,7 +7,8 @@ import pytest
 from PySide6.QtCore import QItemSelectionModel
 from PySide6.QtWidgets import QFileDialog
 
-from workbench.core.request import Request, Source
+from workbench import catalog
+from workbench.core.request import CheckSettings, Request, Source
 from workbench.core.result import Result
 from workbench.history import History
 
@@ -97,6 +98,27 @@ def test_a_run_from_the_command_line_appears_and_is_restored_with_its_local_file
     app.click(panel.restore)
     app.until(lambda: app.buffer.name == "a_run1.py")
     assert app.state.candidate.stored_files == (header,)
+
+
+def test_a_run_on_another_problem_is_pointed_out_and_restored_with_its_conditions_on_request(app):
+    panel = open_history(app)
+    problem = catalog.problem("cvae_loss").source
+    request = Request("check", Source("a.py", ""), problem, overrides={"N": "4"}, check=CheckSettings(precision="half"))
+    History().add(request, Result("ok", "", size="full", device="cpu"))
+    app.command("show_heatmap")
+    app.command("show_history")
+
+    app.until(panel.elsewhere.isVisible)
+    assert panel.elsewhere.text() == "Show 1 new run on cvae_loss" and not panel.model.entries
+    app.click(panel.elsewhere)
+    app.until(lambda: panel.model.entries)
+    panel.select(1)
+    app.click(panel.restore)
+    app.until(lambda: app.buffer.name == "a_run1.py")
+    assert "full size, N=4, half precision" in app.buffer.notices.text("restored") and panel.elsewhere.isHidden()
+    app.answer(app.buffer.notices, "Use These")
+    state = app.state
+    assert (state.size, state.problem_overrides, state.options.check.precision) == ("full", {"N": "4"}, "half")
 
 
 def test_the_newest_runs_show_first_and_the_rest_follow(app, monkeypatch):

@@ -10,7 +10,7 @@ from workbench import catalog
 from workbench.core.request import Request, Source
 from workbench.core.result import Diagnostic, Result
 from workbench.ui import marks
-from workbench.ui.editor import cuda_api, formatting, lexer, outline
+from workbench.ui.editor import cuda_api, formatting, lexer, outline, search
 from workbench.ui.editor.code_editor import toggle_comments
 from workbench.ui.skeleton import SkeletonError, skeleton
 from workbench.ui.state import Marks
@@ -88,6 +88,14 @@ def test_a_run_that_never_built_leaves_lints_errors_standing_and_one_that_did_cl
 def test_commenting_twice_changes_nothing(lines):
     lines = ["x", *lines]
     assert toggle_comments(toggle_comments(lines, "#"), "#") == lines
+
+
+def test_a_search_counts_bytes_and_replaces_more_matches_than_it_lists():
+    assert search.find(search.Query("é AB abc", "(?i)ab", True, True, True)).spans == [(3, 5)]
+    assert search.find(search.Query("é a a", "a", replacement=r"\1$1", only=(5, 6))).edits == [(4, 5, r"\1$1")]
+    count = search.MOST_MATCHES + 5
+    found = search.find(search.Query("a " * count, "a", replacement="b"))
+    assert (len(found.spans), found.replaced, found.edits) == (count - 5, count, [(0, 2 * count, "b " * count)])
 
 
 def formatted(text):

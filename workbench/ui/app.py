@@ -21,7 +21,7 @@ Everything but the window works from the command line:
   kernel-workbench --help"""
 
 
-def launch(candidate: Path | None = None, problem: str | None = None) -> int:
+def launch(candidate: Path | None = None, problem: str | None = None, host: str | None = None) -> int:
     """Run the window until it closes, and return the exit code."""
     gc.disable()  # nearly all that the launch makes is there to stay
     if obstacle := display.obstacle():
@@ -56,6 +56,8 @@ def launch(candidate: Path | None = None, problem: str | None = None) -> int:
     sys.excepthook = report
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: QTimer.singleShot(0, window.close))
+    if host:
+        window.store.choose_host(host)
     window.start(candidate, problem)
     FirstPaint(window, window.warm_up)  # the workers' start would slow the paint
     window.show()

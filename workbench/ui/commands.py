@@ -251,6 +251,7 @@ class Commands:
             lambda on: store.set_options(stock_build=on),
         )
         self._setting(menu, "live_diagnostics", "&Diagnostics as You Type")
+        self._add(menu, "hosts", "Re&mote Hosts…", "", lambda: window.hosts.ask())
 
     def _help(self, menu: QMenu) -> None:
         self._add(menu, "environment", "&Environment", "", self._window.show_environment)

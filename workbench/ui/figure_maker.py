@@ -6,6 +6,7 @@ belongs on the window's thread and is done here in short slices. The rest makes 
 
 import gc
 import importlib
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 
@@ -15,13 +16,14 @@ from workbench.ui.tasks import Tasks
 
 _PAUSE_MS = 700  # since the last key
 _SLICE_S = 0.003
+_PLOTS = "workbench.ui.plots.canvas"
 _QT_MODULES = ("QtCore", "QtGui", "QtWidgets", "QtOpenGL", "QtOpenGLWidgets", "QtTest")
 
 
 def _load_plots() -> None:
     gc.disable()  # a collection would hold the interpreter, and with it the keyboard
     try:
-        importlib.import_module("workbench.ui.plots.canvas")
+        importlib.import_module(_PLOTS)
         gc.freeze()
     finally:
         gc.enable()
@@ -33,6 +35,7 @@ class FigureMaker(QObject):
         super().__init__(parent)
         self._tasks, self._makers = tasks, makers
         self._steps: Iterator[bool] | None = None
+        self._waiting: list[Callable[[], object]] = []
         self._timer = QTimer(self, singleShot=True)
         self._timer.timeout.connect(self._work)
 
@@ -41,8 +44,17 @@ class FigureMaker(QObject):
         return self._steps is not None
 
     def start(self) -> None:
-        self._steps = self._all_steps()
-        self._timer.start(_PAUSE_MS)
+        if not self.busy:
+            self._steps = self._all_steps()
+            self._timer.start(_PAUSE_MS)
+
+    def when_loaded(self, then: Callable[[], object]) -> None:
+        if hasattr(sys.modules.get(_PLOTS), "Canvas"):
+            then()
+        else:
+            self._waiting.append(then)
+            self.start()
+            self.hurry()
 
     def stop(self) -> None:
         self._steps = None
@@ -66,11 +78,16 @@ class FigureMaker(QObject):
             for member in dir(module):
                 getattr(module, member)
                 yield True
-        self._tasks.call(_load_plots, lambda _: self._timer.start(_PAUSE_MS))
+        self._tasks.call(_load_plots, self._loaded)
         yield False
         for make in self._makers:
             make()
             yield True
+
+    def _loaded(self, _: None) -> None:
+        while self._waiting:
+            self._waiting.pop()()
+        self._timer.start(_PAUSE_MS)
 
     def _work(self) -> None:
         deadline = time.monotonic() + _SLICE_S

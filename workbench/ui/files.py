@@ -12,6 +12,7 @@ from workbench.core.documents import Document, DocumentError
 from workbench.core.request import Source
 from workbench.history import Run
 from workbench.ui.buffer import Buffer, Stamp, is_cuda_name, stamp_of
+from workbench.ui.conditions import offer_conditions
 from workbench.ui.problem_files import (
     find_problem,
     looks_like_problem,
@@ -98,8 +99,10 @@ class Files(QObject):
                 shipped_problem(run.entry.problem) if shipped else Problem(run.entry.problem, judged, Path(judged.name))
             )
         name = f"{Path(request.candidate.name).stem}_run{run.entry.id}.py"
-        self.open_copy(Source(name, request.candidate.text), problem).stored_files = request.local_files
+        buffer = self.open_copy(Source(name, request.candidate.text), problem)
+        buffer.stored_files = request.local_files
         self._workspace.publish()
+        offer_conditions(self._store, run, buffer.notices)
 
     def paste_as_new(self, text: str) -> None:
         code = documents.unwrap(text)[0].replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff")

@@ -1,5 +1,6 @@
 """The main window: it makes the parts and wires them together."""
 
+import time
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from workbench.ui.editor.code_editor import CodeEditor
 from workbench.ui.editor.python_client import PythonClient
 from workbench.ui.figure_maker import FigureMaker
 from workbench.ui.files import Files
+from workbench.ui.hosts import Hosts
 from workbench.ui.keeper import Keeper
 from workbench.ui.navigator import Navigator
 from workbench.ui.palette import Palette
@@ -80,7 +82,8 @@ class Window(QMainWindow):
             self._keeper.keep_settings()
 
         self.banner = Banner(store)
-        self.reference, self.heatmap = ReferencePanel(store), HeatmapPanel(store, self.tasks, self.engine.tile)
+        self.reference = ReferencePanel(store)
+        self.heatmap = HeatmapPanel(store, self.tasks, self.controller.machine.tile)
         self.diagnostics, self.log = DiagnosticsPanel(store), LogPanel()
         centre = QWidget()
         self.setCentralWidget(centre)
@@ -99,6 +102,7 @@ class Window(QMainWindow):
         self.commands = Commands(self)
         self.toolbar = Toolbar(store, self.commands.actions)
         self.addToolBar(self.toolbar)
+        self.hosts = Hosts(self, store, self.controller.machine, self.workspace.notices)
         self.status = StatusBar(store, self.workspace)
         self.setStatusBar(self.status)
         self.setWindowIcon(appearance.app_icon())
@@ -108,6 +112,7 @@ class Window(QMainWindow):
             min(room.width(), max(1366, room.width() * 4 // 5)), min(room.height(), max(768, room.height() * 4 // 5))
         )
         self._arranged = False
+        self._opened = time.time()
         charted = ("heatmap", "errors", "timings", "samples", "history")
         self.figures = FigureMaker(self, self.tasks, [lambda key=key: getattr(self, key).figure for key in charted])  # type: ignore[misc]
         self._connect()
@@ -149,7 +154,7 @@ class Window(QMainWindow):
 
     @cached_property
     def history(self) -> HistoryPanel:
-        panel = HistoryPanel(self.store, self.tasks, self._runs)
+        panel = HistoryPanel(self.store, self.tasks, self._runs, self.figures.when_loaded, self._opened)
         panel.restore_requested.connect(self.files.restore)
         return self.docks.fill("history", panel)
 
@@ -195,7 +200,7 @@ class Window(QMainWindow):
 
     @cached_property
     def environment(self) -> EnvironmentDialog:
-        return EnvironmentDialog(self, self.engine, self.tasks)
+        return EnvironmentDialog(self, self.controller.machine, self.tasks)
 
     @cached_property
     def preferences(self) -> PreferencesDialog:
@@ -203,6 +208,7 @@ class Window(QMainWindow):
 
     def _connect(self) -> None:
         self.toolbar.problem_chosen.connect(self.files.choose_problem)
+        self.toolbar.device.hosts_requested.connect(self.hosts.ask)
         self.banner.run_requested.connect(self.run)
         self.controller.started.connect(self._run_started)
         self.controller.logged.connect(self.log.append)
@@ -359,9 +365,11 @@ class Window(QMainWindow):
         self._keeper.release()
         self.docks.manager.hideManagerAndFloatingWidgets()
         self.python.close()
+        self.workspace.find_bar.searcher.stop()
         self.figures.stop()
         for dialog in self.findChildren(QDialog):
             dialog.close()
+        self.controller.machine.close()
         if self._owns_engine:
             self.engine.close()
         self.tasks.join()

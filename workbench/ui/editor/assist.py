@@ -154,4 +154,4 @@ class Assist(QObject):
         if not editor.context_at(position).cuda:
             self._ask("hover", position, lambda answer: show(answer[0], answer[2]) if answer else None)
         elif found := cuda_api.describe(editor.text(), before.removesuffix(head), head + tail):
-            show(found.text, f"{found.about}\n{editor.note_after(editor.line_at(position)).strip()}".strip())
+            show(found.text, f"{found.about}\n{editor.resources_at(editor.line_at(position))}".strip())

@@ -12,11 +12,13 @@ from workbench.core.result import Diagnostic, KernelResources
 from workbench.ui import wording
 from workbench.ui.editor.lexer import Style
 from workbench.ui.editor.scintilla import TextView, byte_length
+from workbench.ui.theme import Theme
 
 _PAIRS = {"(": ")", "[": "]", "{": "}"}
 _SEVERITIES = ("error", "warning", "note")
 _MESSAGES_PER_LINE = 3
 _MESSAGE_ROWS = 6
+_NOTE_PLACES = (0, -1, 1, -2, 2, -3)  # lines from a kernel's first, in order of liking
 _ENDS_BLOCK = re.compile(r"\s*(return|pass|break|continue|raise)\b")
 _SHORTCUT_KEYS = Qt.KeyboardModifier.ControlModifier | Qt.KeyboardModifier.AltModifier
 
@@ -116,12 +118,16 @@ class CodeEditor(TextView):
         for severity in _SEVERITIES:
             self.set_spans(severity, [self.span_of(d) for d in diagnostics if d.severity == severity])
         self._show_messages()
-        by_line = defaultdict(list)
-        for kernel in kernels:
-            by_line[kernel.line - 1].append(kernel)
-        self.set_notes(
-            {line: (f" {wording.resources(some)} ", any(k.spill_bytes for k in some)) for line, some in by_line.items()}
-        )
+        self._show_notes()
+
+    def resources_at(self, line: int) -> str:
+        """What the kernel that starts on a line takes, if one does."""
+        some = [kernel for kernel in self._kernels if kernel.line - 1 == line]
+        return wording.resources(some) if some else ""
+
+    def set_look(self, theme: Theme, font_size: int, wrap: bool, margins: bool = True) -> None:
+        super().set_look(theme, font_size, wrap, margins)
+        self._rewrap()
 
     def span_of(self, diagnostic: Diagnostic) -> tuple[int, int]:
         line = max(0, min(diagnostic.line, self.line_count()) - 1)
@@ -137,8 +143,22 @@ class CodeEditor(TextView):
         self._marks_moved = bool(self.diagnostics or self._kernels)
 
     def _rewrap(self) -> None:
-        if self.diagnostics and not self._marks_moved and self.columns_on_screen() != self._wrapped_at:
+        marked = self.diagnostics or self._kernels
+        if marked and not self._marks_moved and self.columns_on_screen() != self._wrapped_at:
             self._show_messages()
+            self._show_notes()
+
+    def _show_notes(self) -> None:
+        """A note follows its kernel's first line or, where it would be out of sight, a shorter one nearby."""
+        notes: dict[int, tuple[str, bool]] = {}
+        for line in sorted({kernel.line - 1 for kernel in self._kernels}):
+            text = f" {self.resources_at(line)} "
+            near = [n for n in (line + step for step in _NOTE_PLACES) if 0 <= n < self.line_count() and n not in notes]
+            widths = {n: len(self.line_text(n).expandtabs(4)) + len(text) + 1 for n in near}
+            if widths:
+                place = min(near, key=lambda n: max(widths[n], self._wrapped_at))
+                notes[place] = text, any(k.spill_bytes for k in self._kernels if k.line - 1 == line)
+        self.set_notes(notes)
 
     def _show_messages(self) -> None:
         self._wrapped_at = self.columns_on_screen()

@@ -1,17 +1,19 @@
 """Find and replace, with Python's regular expressions."""
 
-import itertools
 import re
 from collections.abc import Callable
+from functools import partial
 
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QKeyEvent
-from PySide6.QtWidgets import QFrame, QGridLayout, QLineEdit, QPushButton
+from PySide6.QtGui import QHideEvent, QKeyEvent
+from PySide6.QtWidgets import QFrame, QGridLayout, QPushButton
 from shiboken6 import isValid
 
 from workbench.ui import widgets
 from workbench.ui.editor.code_editor import CodeEditor
 from workbench.ui.editor.scintilla import byte_length
+from workbench.ui.editor.search import MOST_MATCHES, Found, Query
+from workbench.ui.editor.searcher import Searcher
 
 _HIGHLIGHTS = 2000
 
@@ -22,8 +24,11 @@ class FindBar(QFrame):
         self.setObjectName("findBar")
         self._editor = editor
         self._marked: CodeEditor | None = None
+        self.searcher = Searcher(self)
+        self._replacing = False
+        self._replaced = ("", "", "")  # after Replace All: the text, the pattern, and what to say while both stay
         self.pattern = widgets.field("Find", "Find")
-        self.replacement = widgets.field("Replace", r"Replace (\1 is a group)")
+        self.replacement = widgets.field("Replace", "Replace ($1 is a group)")
         self.match_case = widgets.tool_button("Aa", "Match case", checkable=True)
         self.whole_word = widgets.tool_button("Word", "Whole words only", checkable=True)
         self.regex = widgets.tool_button(".*", "Regular expression", checkable=True)
@@ -76,19 +81,14 @@ class FindBar(QFrame):
         if self._marked is not editor and self._marked is not None and isValid(self._marked):
             self._marked.set_spans("match", ())
         self._marked = editor
-        if editor:
-            spans = [span for span, _ in self._matches(editor)]
-            editor.set_spans("match", spans[:_HIGHLIGHTS])
-            if spans:
-                selected = editor.selections()[0]
-                self.count.setText(f"{spans.index(selected) + 1 if selected in spans else '?'} of {len(spans):,}")
+        if editor and not (self._replacing and self.searcher.busy):
+            self._search(editor, partial(self._mark, editor))
 
     def step(self, direction: int) -> None:
         """Select the next match, the previous one, or for 0 the first from the selection's start."""
-        if not self.pattern.text() and direction:
-            self.summon(False)
-        elif editor := self._editor():
-            if spans := [span for span, _ in self._matches(editor)]:
+
+        def go(editor: CodeEditor, found: Found) -> None:
+            if spans := found.spans:
                 selected = editor.selections()[0]
                 if direction < 0:
                     target = next((span for span in reversed(spans) if span[0] < selected[0]), spans[-1])
@@ -98,23 +98,35 @@ class FindBar(QFrame):
                 editor.reveal(*target)
             self.refresh()
 
+        if not self.pattern.text() and direction:
+            self.summon(False)
+        elif editor := self._editor():
+            self._search(editor, partial(go, editor))
+
     def replace_one(self) -> None:
-        if editor := self._editor():
-            selected = editor.selections()[0]
-            chosen = [match for span, match in self._matches(editor) if span == selected]
-            if (edits := self._edits(chosen)) is None:
-                return
-            if edits:
-                editor.apply_edits(edits)
-                editor.select([(selected[0] + byte_length(edits[0][2]),) * 2])
+        def replace(editor: CodeEditor, start: int, found: Found) -> None:
+            if found.edits:
+                editor.apply_edits(found.edits)
+                editor.select([(start + byte_length(found.edits[0][2]),) * 2])
             self.step(1)
 
+        if editor := self._editor():
+            selected = editor.selections()[0]
+            self._search(editor, partial(replace, editor, selected[0]), self.replacement.text(), selected)
+
     def replace_all(self) -> None:
-        editor = self._editor()
-        if editor and (edits := self._edits([match for _, match in self._matches(editor)])):
-            editor.apply_edits(edits)
-            self.refresh()
-            self.count.setText(f"{len(edits):,} replaced")
+        def replace(editor: CodeEditor, found: Found) -> None:
+            if found.edits:
+                editor.apply_edits(found.edits)
+                editor.set_spans("match", ())
+                self._replaced = editor.text(), self.pattern.text(), f"{found.replaced:,} replaced"
+                self.count.setText(self._replaced[2])
+
+        if editor := self._editor():
+            self._search(editor, partial(replace, editor), self.replacement.text())
+
+    def hideEvent(self, event: QHideEvent) -> None:
+        self.searcher.stop()
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.key() == Qt.Key.Key_Escape:
@@ -126,40 +138,43 @@ class FindBar(QFrame):
         else:
             self.step(-1 if event.modifiers() & Qt.KeyboardModifier.ShiftModifier else 1)
 
-    def _edits(self, matches: list[re.Match[str]]) -> list[tuple[int, int, str]] | None:
-        template = self.replacement.text()
-        try:
-            edits = [(*m.span(), m.expand(template) if self.regex.isChecked() else template) for m in matches]
-        except (re.error, IndexError) as error:
-            self._complain(self.replacement, str(error))
-            return None
-        widgets.set_invalid(self.replacement, False)
-        return edits
+    def _search(
+        self,
+        editor: CodeEditor,
+        then: Callable[[Found], None],
+        replacement: str | None = None,
+        only: tuple[int, int] | None = None,
+    ) -> None:
+        """Calls `then` now or later, unless the text or the tab has changed by then."""
+        regex, case, word = (switch.isChecked() for switch in (self.regex, self.match_case, self.whole_word))
+        query = Query(editor.text(), self.pattern.text(), regex, case, word, replacement, only)
 
-    def _matches(self, editor: CodeEditor) -> list[tuple[tuple[int, int], re.Match[str]]]:
-        """Each match with its span in the editor's positions."""
-        source = self.pattern.text()
-        if not source:
-            self.count.clear()
-            return []
-        source = source if self.regex.isChecked() else re.escape(source)
-        if self.whole_word.isChecked():
-            source = rf"(?<!\w)(?:{source})(?!\w)"
-        try:
-            pattern = re.compile(source, re.MULTILINE | (0 if self.match_case.isChecked() else re.IGNORECASE))
-        except (re.error, OverflowError) as error:
-            self._complain(self.pattern, str(error))
-            return []
-        text = editor.text()
-        matches = list(pattern.finditer(text))
-        edges = [0, *(edge for match in matches for edge in match.span())]
-        if not text.isascii():
-            edges = [0, *itertools.accumulate(byte_length(text[a:b]) for a, b in itertools.pairwise(edges))]
-        widgets.set_invalid(self.pattern, False)
-        if not matches:
-            self.count.setText("No matches")
-        return list(zip(zip(edges[1::2], edges[2::2], strict=True), matches, strict=True))
+        def answered(found: Found) -> None:
+            if self._editor() is not editor or editor.text() != query.text:
+                return
+            widgets.set_invalid(self.pattern, bool(found.bad_pattern))
+            widgets.set_invalid(self.replacement, bool(found.bad_replacement))
+            if found.bad_replacement:
+                self.count.setText(found.bad_replacement)
+            else:
+                then(found)
 
-    def _complain(self, field: QLineEdit, cause: str) -> None:
-        widgets.set_invalid(field, True)
-        self.count.setText(cause.partition(" at position")[0])
+        self._replacing = replacement is not None
+        if query.pattern:
+            self.searcher.ask(query, answered)
+        else:
+            self.searcher.stop()
+            answered(Found([], []))
+
+    def _mark(self, editor: CodeEditor, found: Found) -> None:
+        spans, selected = found.spans, editor.selections()[0]
+        number = spans.index(selected) if selected in spans else None
+        first = max((number or 0) - _HIGHLIGHTS // 2, 0)
+        editor.set_spans("match", spans[first : first + _HIGHLIGHTS])
+        if self._replaced[:2] == (editor.text(), self.pattern.text()):
+            self.count.setText(self._replaced[2])
+        elif spans:
+            more = "+" if len(spans) == MOST_MATCHES else ""
+            self.count.setText(f"{'?' if number is None else number + 1} of {len(spans):,}{more}")
+        else:
+            self.count.setText(found.bad_pattern or ("No matches" if self.pattern.text() else ""))

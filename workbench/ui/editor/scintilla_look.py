@@ -11,6 +11,7 @@ from workbench.ui.theme import SEVERITY_TONES, Theme
 
 MARK_MARGIN, _NUMBER_MARGIN, _FOLD_MARGIN = range(3)
 MARKERS = {"note": 0, "warning": 1, "error": 2}
+_GLYPHS = {"note": "○", "warning": "▲", "error": "✖"}
 LINE_MARKER = 3
 INDICATORS = {"note": 8, "warning": 9, "error": 10, "match": 11}
 MESSAGE_STYLES = {"note": 40, "warning": 41, "error": 42}
@@ -122,7 +123,7 @@ def apply(sci: ScintillaEdit, theme: Theme, font_size: int, wrap: bool) -> None:
         sci.indicSetStyle(INDICATORS[severity], Sci.IndicatorStyle.Squiggle)
         sci.indicSetStrokeWidth(INDICATORS[severity], 130)
         sci.indicSetFore(INDICATORS[severity], _bgr(theme.colour(tone)))
-        _define_marker(sci, MARKERS[severity], severity, theme.colour(tone), height - 3)
+        _define_marker(sci, MARKERS[severity], _GLYPHS[severity], theme.colour(tone), theme)
     for indicator, colour in ((INDICATORS["match"], theme.warn), (_BRACE_INDICATOR, theme.accent)):
         sci.indicSetStyle(indicator, Sci.IndicatorStyle.StraightBox)
         sci.indicSetFore(indicator, _bgr(colour))
@@ -136,9 +137,9 @@ def apply(sci: ScintillaEdit, theme: Theme, font_size: int, wrap: bool) -> None:
 
     outline = Sci.MarkerOutline
     for marker in (outline.FolderOpen, outline.FolderOpenMid):
-        _define_marker(sci, marker, "down", theme.faint, height - 6)
+        _define_marker(sci, marker, "▾", theme.faint, theme)
     for marker in (outline.Folder, outline.FolderEnd):
-        _define_marker(sci, marker, "right", theme.text, height - 6)
+        _define_marker(sci, marker, "▸", theme.text, theme)
     sci.setMarginBackN(MARK_MARGIN, _bgr(theme.base))
     sci.setFoldMarginColour(True, _bgr(theme.base))
     sci.setFoldMarginHiColour(True, _bgr(theme.base))
@@ -162,9 +163,8 @@ def _colour(sci: ScintillaEdit, style: int, fore: str, back: str) -> None:
     sci.styleSetBack(style, _bgr(back))
 
 
-def _define_marker(sci: ScintillaEdit, marker: int, icon: str, colour: str, points: int) -> None:
-    # One pixel to a point, also on a dense screen: Scintilla's Qt layer does not scale a marker down.
-    picture = appearance.image(icon, colour, points)
-    sci.rGBAImageSetWidth(picture.width())
-    sci.rGBAImageSetHeight(picture.height())
-    send_bytes(sci, Sci.Message.MarkerDefineRGBAImage, marker, bytes(picture.constBits()))
+def _define_marker(sci: ScintillaEdit, marker: int, glyph: str, colour: str, theme: Theme) -> None:
+    # Characters are sharp at any density. Scintilla's Qt layer draws a picture at one pixel to a point.
+    sci.send(Sci.Message.MarkerDefine, marker, Sci.MarkerSymbol.Character + ord(glyph))
+    sci.markerSetFore(marker, _bgr(colour))
+    sci.markerSetBack(marker, _bgr(theme.base))

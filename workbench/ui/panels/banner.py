@@ -55,7 +55,7 @@ class Banner(QFrame):
                 state.dossier.latest,
                 state.out_of_date(state.dossier.latest),
                 state.theme,
-                state.environment,
+                (state.environment, state.host, state.connection),
                 (state.candidate is None, state.problem is None),
             ),
             self._render,
@@ -137,10 +137,13 @@ def _detail(result: Result) -> str:
 
 
 def _device_note(state: State) -> str:
+    if state.host and state.connection:
+        return f"Connecting to {state.host.label}…" if state.connecting else f"Not connected to {state.host.label}."
     if state.environment is None:
         return "Starting the worker…"
     if missing := [component.name for component in state.environment.components if component.state == "missing"]:
         return f"Missing: {', '.join(missing)}. Help → Environment says what to do."
     if not state.environment.gpus:
-        return "No GPU here: Compile still builds CUDA, and the C++ kernels run on the CPU."
+        where = f"on {state.host.label}" if state.host else "here"
+        return f"No GPU {where}: Compile still builds CUDA, and the C++ kernels run on the CPU."
     return ", ".join(f"{gpu.name} ({gpu.arch})" for gpu in state.environment.gpus)

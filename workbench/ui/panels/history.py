@@ -1,6 +1,7 @@
 """Every stored run: time over versions, and a way to compare, restore and export them."""
 
 import itertools
+import time
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -13,11 +14,12 @@ from PySide6.QtWidgets import QFileDialog, QMenu, QTableView, QToolButton
 from workbench import exports
 from workbench.core import documents
 from workbench.history import Entry, History, Run
-from workbench.ui import widgets
+from workbench.ui import widgets, wording
 from workbench.ui.dialogs.comparison import ComparisonDialog
 from workbench.ui.panels.run_table import RunTable, cells
 from workbench.ui.state import State, Store
 from workbench.ui.tasks import Tasks
+from workbench.ui.theme import Theme
 
 if TYPE_CHECKING:
     from workbench.ui.plots.lines import VersionCurve
@@ -31,11 +33,20 @@ _FIRST_PAGE = 500  # these show at once, and the older ones follow
 class HistoryPanel(widgets.Panel):
     restore_requested = Signal(object)  # the Run
 
-    def __init__(self, store: Store, tasks: Tasks, history: History) -> None:
+    def __init__(
+        self,
+        store: Store,
+        tasks: Tasks,
+        history: History,
+        with_plots: Callable[[Callable[[], None]], None],
+        since: float,
+    ) -> None:
+        """Runs on other problems are pointed out if they came after `since`, or after the problem was chosen."""
         super().__init__("stale")
+        self._with_plots, self._since, self._problem = with_plots, since, store.state.problem
         self._store, self._tasks, self._history = store, tasks, history
         self._listed: tuple[str | None] | None = None  # the problem that the table holds, once it holds any
-        self._charted: object = None
+        self._charted: tuple[list[Entry], Theme] | None = None
         self.loading = False
         self.comparison: ComparisonDialog | None = None
         self.scope = widgets.combo("Which runs", [("This problem", True), ("All problems", False)])
@@ -44,6 +55,9 @@ class HistoryPanel(widgets.Panel):
         self.export = widgets.tool_button("Export", "Save the list, or a report of one run", "save")
         self.message = widgets.label(muted=True, wrap=True)
         self.message.setContentsMargins(10, 2, 8, 6)
+        self.elsewhere = widgets.tool_button("", "List the runs of all problems", "note")
+        self.elsewhere.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+        self.elsewhere.hide()
         self.model = RunTable(self)
         self.table = table = QTableView(showGrid=False, wordWrap=False)
         table.setAccessibleName("Runs")
@@ -62,12 +76,13 @@ class HistoryPanel(widgets.Panel):
         self.export.setMenu(menu)
         self.export.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
         top = widgets.row(self.scope, None, self.compare, self.restore, self.export)
-        self._layout = widgets.column(self.content, top, self.message, table)
+        self._layout = widgets.column(self.content, top, self.message, table, self.elsewhere)
         self._layout.setStretch(2, 5)
         self.show_content()
         self._poller = QTimer(self, interval=_POLL_MS)
         self._poller.timeout.connect(self.refresh)
         self.scope.activated.connect(self.refresh)
+        self.elsewhere.clicked.connect(self._show_all)
         self.compare.clicked.connect(lambda: self._with_runs(self._show_comparison))
         for signal in (self.restore.clicked, table.activated):
             signal.connect(lambda: self._with_runs(lambda runs: self.restore_requested.emit(runs[0])))
@@ -99,13 +114,20 @@ class HistoryPanel(widgets.Panel):
         self._poller.stop()
 
     def refresh(self, *_: object) -> None:
+        if self._problem != self._store.state.problem:
+            self._problem, self._since = self._store.state.problem, time.time()
         if self.loading or not self.isVisible():
             return
         wanted = self._wanted()
         after = self.model.entries[0].id if wanted == self._listed and self.model.entries else 0
 
-        def arrived(entries: list[Entry]) -> None:
-            self.loading = False
+        def read() -> tuple[list[Entry], dict[str, int]]:
+            entries = self._history.entries(wanted[0], after, None if after else _FIRST_PAGE)
+            return entries, self._history.counts_since(self._since) if wanted[0] else {}
+
+        def arrived(answer: tuple[list[Entry], dict[str, int]]) -> None:
+            self.loading, (entries, counts) = False, answer
+            self._point_out({name: count for name, count in counts.items() if name != wanted[0]})
             if not after and (entries or wanted != self._listed):
                 self.model.replace(entries)
             elif entries:
@@ -135,9 +157,17 @@ class HistoryPanel(widgets.Panel):
             self._say(error)
 
         self.loading = True
-        self._tasks.call(
-            lambda: self._history.entries(wanted[0], after, None if after else _FIRST_PAGE), arrived, failed
-        )
+        self._tasks.call(read, arrived, failed)
+
+    def _point_out(self, counts: dict[str, int]) -> None:
+        where = "other problems" if len(counts) != 1 else next(iter(counts))[:40] or "no problem"
+        runs = wording.counted(sum(counts.values()), "new run")
+        self.elsewhere.setText(widgets.menu_text(f"Show {runs} on {where}"))
+        self.elsewhere.setVisible(bool(counts))
+
+    def _show_all(self) -> None:
+        self.scope.setCurrentIndex(self.scope.findData(False))
+        self.refresh()
 
     def _wanted(self) -> tuple[str | None]:
         problem = self._store.state.problem
@@ -175,11 +205,14 @@ class HistoryPanel(widgets.Panel):
         anchor = next((entry for entry in (*selected, *self.model.entries) if entry.median_ms), None)
         alike = (e for e in self.model.entries if anchor and e.median_ms and e.conditions == anchor.conditions)
         charted = list(itertools.islice(alike, _CHARTED))[::-1]
-        if (charted and (charted, self.model.theme)) != (self._charted or []):
-            self._charted = charted and (charted, self.model.theme)
-            self.figure.setVisible(bool(charted))
-            if charted:
-                self.figure.draw(charted, self.model.theme)
+        if (wanted := (charted, self.model.theme) if charted else None) != self._charted:
+            self._charted = wanted
+            self._with_plots(self._chart)
+
+    def _chart(self) -> None:
+        self.figure.setVisible(self._charted is not None)
+        if self._charted:
+            self.figure.draw(*self._charted)
 
     def _with_runs(self, use: Callable[[list[Run]], None]) -> None:
         if numbers := sorted(entry.id for entry in self._selected()[:2]):

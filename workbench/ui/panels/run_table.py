@@ -1,5 +1,6 @@
 """The stored runs as a table that makes only the rows on screen."""
 
+import functools
 import time
 from typing import Any
 
@@ -17,9 +18,14 @@ _TEXT, _TIP, _ICON = Qt.ItemDataRole.DisplayRole, Qt.ItemDataRole.ToolTipRole, Q
 
 
 def cells(entry: Entry) -> tuple[str, ...]:
+    return _cells(entry, time.localtime()[:3])
+
+
+@functools.lru_cache(maxsize=256)  # the view asks once for each cell
+def _cells(entry: Entry, day: tuple[int, ...]) -> tuple[str, ...]:
     median, eager = entry.median_ms, entry.eager_ms
     mark = "" if entry.status == "ok" else " (wrong)" if entry.status == "incorrect" else " (unfinished)"
-    today = time.localtime(entry.time)[:3] == time.localtime()[:3]
+    today = time.localtime(entry.time)[:3] == day
     return (
         str(entry.id),
         wording.headline(Result(entry.status, "", entry.action)).text,
