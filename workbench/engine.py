@@ -1,6 +1,7 @@
 """The one way in: every front end runs its jobs through an `Engine`."""
 
 import math
+import re
 import threading
 import time
 from collections.abc import Mapping
@@ -13,7 +14,7 @@ from workbench.core.environment import CacheUsage, Environment
 from workbench.core.events import Event, Interim, Log, OnEvent, Stage
 from workbench.core.host import parse_host
 from workbench.core.protocol import Checkpoint, Done, FetchTile, InspectCache, Job, Prepare, Reply, Run, Survey
-from workbench.core.python_errors import syntax_error
+from workbench.core.python_errors import unreadable
 from workbench.core.request import Request
 from workbench.core.result import Change, Finding, Result
 from workbench.core.tiles import Tile, TileQuery
@@ -23,6 +24,7 @@ from workbench.runner import Interrupted, Runner
 from workbench.tuner import tune
 
 QUERY_LIMIT_S = 120.0
+PARSED_HERE_CHARACTERS = 6000
 
 
 class EngineError(RuntimeError):
@@ -49,6 +51,7 @@ class Engine:
         Raises `HostError` if `host` is not of the form [USER@]HOST[:PORT][:FOLDER]. Nothing connects yet.
         """
         self.history = history
+        self._is_warm = False
         self.host = None if host is None else parse_host(host)
         self._jobs = Runner(None, self.host, variables)
         # Processes of their own, so that neither ever holds up a job.
@@ -63,6 +66,7 @@ class Engine:
 
     def warm(self) -> None:
         """Keep a worker and a spare ready. Returns at once."""
+        self._is_warm = True
         self._jobs.warm()
 
     def run(self, request: Request, on_event: OnEvent = _ignore, cancel: threading.Event | None = None) -> Result:
@@ -78,7 +82,9 @@ class Engine:
         def relay(event: Event) -> None:
             on_event(Interim(stamped(event.result)) if isinstance(event, Interim) else event)
 
-        if refusal := _unreadable(request):
+        # Parsing holds the interpreter's lock, and with it a window's keyboard. The worker makes the same check.
+        is_long = self._is_warm and request.action != "tune" and len(request.candidate.text) > PARSED_HERE_CHARACTERS
+        if refusal := None if is_long else unreadable(request):
             result = refusal
         elif request.action == "tune":
             result = tune(request, self._jobs, _run_on, relay, cancel)
@@ -181,7 +187,8 @@ def _with_saved_report(result: Result) -> Result:
     if result.counters is None:
         return result
     counters = replace(result.counters, report=b"")
-    path = data_dir() / "reports" / f"{counters.kernel[:80]}-{time.strftime('%Y%m%d-%H%M%S')}.ncu-rep"
+    name = re.sub(r"\W", "_", counters.kernel[:80])  # another machine may have written it
+    path = data_dir() / "reports" / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}.ncu-rep"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(result.counters.report)
@@ -193,17 +200,6 @@ def _with_saved_report(result: Result) -> Result:
 
 def _with_finding(result: Result, code: str, message: str) -> Result:
     return replace(result, findings=(*result.findings, Finding(code, message)))
-
-
-def _unreadable(request: Request) -> Result | None:
-    """What can be refused from the text alone, without waiting for a worker."""
-    if request.action != "describe" and (error := syntax_error(request.candidate)):
-        summary = f"Python cannot read line {error.line}: {error.message}"
-        return Result("compile_error", summary, diagnostics=(error,))
-    if request.problem and request.action != "lint" and (error := syntax_error(request.problem)):
-        summary = f"Python cannot read line {error.line} of the problem: {error.message}"
-        return Result("not_checked", summary, diagnostics=(error,))
-    return None
 
 
 def _unanswered(end: Interrupted) -> EngineError:

@@ -185,11 +185,13 @@ class Runner:
     def ask_current(self, job: Job, limit_s: float) -> Done | None:
         """Ask the worker that ran the last job, retired or not. None if it is gone or stays busy.
 
-        Raises `Interrupted` if the link to it drops meanwhile.
+        Raises `Interrupted` if the link to it has dropped.
         """
         if not self._busy.acquire(timeout=0.5):
             return None
         try:
+            if self._worker and self._worker.fault:
+                raise Interrupted("died", fault=self._worker.fault)
             if self._worker is None or not self._worker.alive:
                 return None
             return self._worker.exchange(job, lambda reply: None, lambda: self._closed, limit_s)

@@ -73,7 +73,7 @@ class Tasks(QObject):
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
-        sys.setswitchinterval(0.0005)  # a key waits this long for a busy thread, each time that it enters Python
+        sys.setswitchinterval(0.0001)  # a key waits this long for a busy thread, each time that it enters Python
         self.running: set[Task] = set()
         self.closed = False
 

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from workbench.core import protocol
 from workbench.core.protocol import Done, Job, Reply
+from workbench.core.python_errors import unreadable
 from workbench.paths import cache_dir
 
 if TYPE_CHECKING:
@@ -77,6 +78,8 @@ class Server:
 
     def answer(self, job: Job) -> Done:
         match job:
+            case protocol.Run(request) if refusal := unreadable(request):
+                return Done(result=refusal)
             case protocol.Run(request) if request.action == "lint":
                 from workbench.worker.lint import lint
 

@@ -5,7 +5,6 @@ from html import escape
 from PySide6.QtWidgets import QApplication, QDialog, QDialogButtonBox, QVBoxLayout, QWidget
 
 from workbench.core.environment import CacheUsage, Environment
-from workbench.engine import Engine
 from workbench.ui import widgets, wording
 from workbench.ui.machine import Machine
 from workbench.ui.tasks import Tasks
@@ -15,7 +14,7 @@ _STATES = {"ok": ("✓ found", "good"), "missing": ("✗ missing", "bad"), "opti
 
 
 class EnvironmentDialog(QDialog):
-    def __init__(self, parent: QWidget, machine: Machine | Engine, tasks: Tasks) -> None:
+    def __init__(self, parent: QWidget, machine: Machine, tasks: Tasks) -> None:
         super().__init__(parent)
         self._machine, self._tasks = machine, tasks
         self.resize(820, 520)
@@ -33,7 +32,7 @@ class EnvironmentDialog(QDialog):
             layout.addWidget(widget)
 
     def summon(self, theme: Theme, known: Environment | None) -> None:
-        self._engine = self._machine if isinstance(self._machine, Engine) else self._machine.engine
+        self._engine = self._machine.engine
         self.setWindowTitle(f"Environment of {self._engine.host.label}" if self._engine.host else "Environment")
         if known:
             self._render(theme, known)

@@ -27,7 +27,6 @@ class HostsDialog(QDialog):
         buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Close)
         self.forget = buttons.addButton("&Forget", QDialogButtonBox.ButtonRole.ResetRole)
         self.use = buttons.addButton("Connect", QDialogButtonBox.ButtonRole.AcceptRole)
-        self.use.setDefault(True)
         form = QFormLayout()
         form.addRow("&Host", self.login)
         form.addRow("&Installed in", self.folder)
@@ -40,6 +39,7 @@ class HostsDialog(QDialog):
         layout.addLayout(form)
         layout.addWidget(self.complaint)
         layout.addWidget(buttons)
+        self.use.setDefault(True)  # only a button that is in the dialog can be its default
         self.login.setMinimumWidth(self.fontMetrics().horizontalAdvance(self.folder.placeholderText()) + 40)
         buttons.accepted.connect(self._use)
         buttons.rejected.connect(self.reject)
