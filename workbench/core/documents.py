@@ -13,7 +13,7 @@ from workbench.core.record import Record
 from workbench.core.request import Source
 from workbench.core.wrappers import broken_tool_call, unwrap
 
-__all__ = ["MAX_BYTES", "Document", "DocumentError", "local_files", "read", "unwrap", "write"]
+__all__ = ["MAX_BYTES", "Document", "DocumentError", "decode", "from_text", "local_files", "read", "unwrap", "write"]
 
 MAX_BYTES = 5_000_000
 
@@ -21,6 +21,7 @@ MAX_BYTES = 5_000_000
 _MARKED = ("utf-32-le-sig", "utf-32-be-sig", "utf-16-le-sig", "utf-16-be-sig", "utf-8-sig")
 _CODING_LINE = re.compile(rb"(?:[ \t\f]*(?:#[^\r\n]*)?(?:\r\n?|\n))??[ \t\f]*#[^\r\n]*?coding[:=][ \t]*([-\w.]+)")
 _CONTROL = re.compile(r"[\x01-\x08\x0e-\x19\x1c-\x1f]")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 class DocumentError(Exception):
@@ -38,15 +39,28 @@ def read(path: Path) -> Document:
     """Return a file's code with "\\n" line ends. The file is never executed."""
     path = Path(path)
     text, encoding, newline = _read_text(path)
-    wrapper = None
-    if path.suffix.lower() not in includes.SUFFIXES:
-        text, wrapper = unwrap(text)
-        if wrapper is None and (fault := broken_tool_call(text)):
-            raise DocumentError(f"{path.name} looks like a tool call, but {fault}. Copy the whole call again.")
+    text, wrapper = (text, None) if path.suffix.lower() in includes.SUFFIXES else _unwrapped(path.name, text)
     if not text.strip():
         what = f"The {wrapper} in {path.name}" if wrapper else path.name
         raise DocumentError(f"{what} is empty. Choose a file that has code in it.")
     return Document(Source(path.name, text), encoding, newline, wrapper)
+
+
+def from_text(name: str, text: str) -> Document:
+    """Return the code in a text that came from no file, as `read` would. `name` is what messages call it."""
+    if len(text.encode("utf-8", "surrogatepass")) > MAX_BYTES:
+        raise DocumentError(f"{name} is over the limit of {MAX_BYTES // 10**6} MB. Give one Python file's text.")
+    if _is_binary(text):
+        raise DocumentError(f"{name} has control characters, so it is not text. Give one Python file's text.")
+    text, wrapper = _unwrapped(name, _with_plain_line_ends(text.lstrip("\ufeff")))
+    if not text.strip():
+        raise DocumentError(f"{f'The {wrapper} in {name}' if wrapper else name} is empty. Give one Python file's text.")
+    return Document(Source(name, text), wrapper=wrapper)
+
+
+def decode(name: str, data: bytes) -> str:
+    """Return a file's bytes as text with "\\n" line ends, whatever its size. `name` is what messages call it."""
+    return _with_plain_line_ends(_decode(name, data)[0])
 
 
 def write(path: Path, text: str, encoding: str = "utf-8", newline: str = "\n") -> None:
@@ -104,11 +118,30 @@ def _read_text(path: Path) -> tuple[str, str, str]:
     if len(data) > MAX_BYTES:
         raise DocumentError(f"{path.name} is over the limit of {MAX_BYTES // 10**6} MB. Choose a source file.")
     text, encoding = _decode(path.name, data)
-    if "\0" in text or len(_CONTROL.findall(text)) > len(text) // 20:
+    if _is_binary(text):
         raise DocumentError(f"{path.name} is a binary file, not text. Choose a source file.")
     crlf = text.count("\r\n")
     counts = {"\n": text.count("\n") - crlf, "\r\n": crlf, "\r": text.count("\r") - crlf}
-    return text.replace("\r\n", "\n").replace("\r", "\n"), encoding, max(counts, key=counts.__getitem__)
+    return _with_plain_line_ends(text), encoding, max(counts, key=counts.__getitem__)
+
+
+def _is_binary(text: str) -> bool:
+    return "\0" in text or len(_CONTROL.findall(text)) > len(text) // 20
+
+
+def _with_plain_line_ends(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _unwrapped(name: str, text: str) -> tuple[str, str | None]:
+    code, wrapper = unwrap(text)
+    if wrapper is None and (fault := broken_tool_call(code)):
+        raise DocumentError(f"{name} looks like a tool call, but {fault}. Copy the whole call again.")
+    # JSON can spell half of a character, which neither Python nor the history can take.
+    if half := _SURROGATE.search(code):
+        line = code.count("\n", 0, half.start()) + 1
+        raise DocumentError(f"Line {line} of the code in {name} has half a character, {half[0]!a}. Remove it.")
+    return code, wrapper
 
 
 def _decode(name: str, data: bytes) -> tuple[str, str]:

@@ -1,0 +1,158 @@
+"""A result as a model reads it. Clients show it the text or the data, so each is enough to act on, and short."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from workbench.core.python_errors import FLATTENED
+from workbench.core.report import CheckReport, OutputReport
+from workbench.core.request import Request
+from workbench.core.result import Diagnostic, Result, Timing
+
+CODE = "kernel_code"
+MAX_ITEMS = 8
+MAX_WORST = 3
+MAX_CHARACTERS = 1000
+EXCERPT_WIDTH = 160
+LOG_LINES = 15
+
+_ALWAYS = ("status", "summary", "diagnostics", "findings", "builds", "timings")
+_BULK = ("samples_ms", "histogram", "token", "timelines", "tensors", "source_hash")
+_SEVERITIES = ("error", "warning", "note")
+# The stack that Python prints as it dies is already a diagnostic, and would push out the cause, which comes before it.
+_DYING_STACK = re.compile(r'  File ".*", line \d+ in |Fatal Python error|.*most recent call first|Extension modules: ')
+_FLATTENED_HINT = (
+    f"Every line of {CODE} arrived with at most one level of indentation. Send it again with its indentation. "
+    "If something on the way collapses runs of spaces, indent with tabs."
+)
+
+
+def reply(result: Result, request: Request | None = None, log: str = "") -> tuple[str, dict[str, Any]]:
+    """The text, and the keys of `--json` without their bulk."""
+    ranked = sorted(result.diagnostics, key=lambda item: _SEVERITIES.index(item.severity))
+    placed = [_placed(item, request) for item in ranked[:MAX_ITEMS]]
+    summary = result.summary.replace(request.candidate.name, CODE) if request else result.summary
+    check = result.check and _worst_first(result.check)
+    kernels = tuple(replace(kernel, file=CODE) for kernel in result.kernels)
+    diagnostics = tuple(item for item, _ in placed)
+    shown = replace(result, summary=summary, diagnostics=diagnostics, kernels=kernels, check=check)
+    omitted, printed = len(ranked) - len(placed), _end_of_log(result, log)
+
+    data = {key: value for key, value in plain(shown).items() if key in _ALWAYS or value not in (None, "", [])}
+    for entry, (item, line) in zip(data["diagnostics"], placed, strict=True):
+        entry["source_line"] = _excerpt(line, item.column)[0]
+    data |= {key: value for key, value in (("diagnostics_omitted", omitted), ("log", printed)) if value}
+
+    lines = [f"[{result.status}] {summary}"]
+    for item, line in placed:
+        lines += _diagnostic(item, line)
+    lines += [f"… and {omitted} more diagnostics."] if omitted else []
+    lines += _details(shown)
+    lines += ["The log ends with:", *(f"    {line}" for line in printed.split("\n"))] if printed else []
+    lines += _footer(result)
+    return "\n".join(map(_clipped, lines)), data
+
+
+def plain(value: Any) -> Any:
+    """As JSON can hold it, which has no NaN, with long lists and strings cut short."""
+    if isinstance(value, msgspec.Struct):
+        return {key: plain(item) for key, item in msgspec.structs.asdict(value).items() if key not in _BULK}
+    if isinstance(value, tuple):
+        return [plain(item) for item in (value if all(isinstance(item, int) for item in value) else value[:MAX_ITEMS])]
+    if isinstance(value, float):
+        return float(f"{value:.7g}") if math.isfinite(value) else None
+    return _clipped(value) if isinstance(value, str) else value
+
+
+def _clipped(text: str, limit: int = MAX_CHARACTERS) -> str:
+    """Keeps the end too, where a summary names its place."""
+    return text if len(text) <= limit else f"{text[: limit * 3 // 4]} … {text[-limit // 4 :]}"
+
+
+def _placed(item: Diagnostic, request: Request | None) -> tuple[Diagnostic, str]:
+    """The diagnostic in the caller's terms, and its line."""
+    if request is None:
+        return item, ""
+    source = next((each for each in (request.candidate, request.problem) if each and each.name == item.file), None)
+    if source is request.candidate:
+        item = replace(item, file=CODE, hint=_FLATTENED_HINT if item.message.startswith(FLATTENED) else item.hint)
+    return item, "".join(source.text.split("\n")[item.line - 1 : item.line]) if source else ""
+
+
+def _excerpt(line: str, column: int) -> tuple[str, int]:
+    """The part of a line around a column, and how many characters come before that part."""
+    start = max(0, min(column - EXCERPT_WIDTH // 2, len(line) - EXCERPT_WIDTH))
+    return line[start : start + EXCERPT_WIDTH], start
+
+
+def _diagnostic(item: Diagnostic, line: str) -> Iterator[str]:
+    yield f"{item.file}:{item.line}:{item.column}: {item.severity}: {item.message}"
+    excerpt, start = _excerpt(line.replace("\t", " "), item.column)
+    if excerpt.strip():
+        yield f"    {excerpt}"
+        yield f"    {'^':>{min(item.column - start, EXCERPT_WIDTH + 1)}}"
+    if item.hint:
+        yield f"    hint: {item.hint}"
+
+
+def _worst_first(report: CheckReport) -> CheckReport:
+    outputs = sorted(report.outputs, key=lambda output: not output.wrong)[:MAX_ITEMS]
+    return replace(report, outputs=tuple(replace(o, worst=o.worst[: MAX_WORST if o.wrong else 0]) for o in outputs))
+
+
+def _details(result: Result) -> Iterator[str]:
+    for finding in result.findings[:MAX_ITEMS]:
+        if finding.message not in result.summary:
+            yield f"{finding.severity} ({finding.code}): {finding.message}"
+    if report := result.check:
+        for output in report.outputs:
+            yield from _wrong_elements(output, result.summary)
+        if close := report.allclose:
+            verdict = "passes" if close.passed else "fails"
+            yield f"KernelBench's allclose {verdict}. {close.disagreement or ''}".strip()
+    yield from map(_timing, result.timings)
+    if result.roofline and result.timings:
+        yield f"{result.roofline.sentence(result.timings[0].median_ms)}."
+    if change := result.change:
+        yield f"Against run {change.previous_run}, which took {change.previous_ms:.4g} ms: {change.verdict}."
+    if result.status == "ok" and result.action != "check":
+        for kernel in result.kernels[:MAX_ITEMS]:
+            use = f"{kernel.registers} registers, {kernel.shared_bytes} B shared, {kernel.spill_bytes} B spilled"
+            yield f"{kernel.name} ({kernel.arch}): {use}"
+
+
+def _wrong_elements(output: OutputReport, summary: str) -> Iterator[str]:
+    if not output.wrong:
+        return
+    yield f"{output.name}, of shape {list(output.shape)}, has {output.wrong:,} wrong. The worst:"
+    for element in output.worst:
+        got = "was never written" if element.unwritten else f"is {element.candidate:.7g}"
+        yield f"    {list(element.index)} {got}, expected {element.reference:.7g}"
+    if output.pattern and output.pattern not in summary:
+        yield f"    {output.pattern}"
+
+
+def _timing(timing: Timing) -> str:
+    gain = f"; the candidate's speed-up is {timing.speedup.ratio:.2f}×" if timing.speedup else ""
+    return f"{timing.name}: {timing.median_ms:.4g} ms (95%: {timing.low_ms:.4g} to {timing.high_ms:.4g}){gain}"
+
+
+def _end_of_log(result: Result, log: str) -> str:
+    """What the candidate printed is how an agent debugs. The compilers' words are already in the diagnostics."""
+    explained = result.status == "compile_error" and any(item.severity == "error" for item in result.diagnostics)
+    if result.status in ("ok", "not_checked") or explained:
+        return ""
+    lines = [line for line in log.splitlines() if line.strip() and not _DYING_STACK.match(line)]
+    return "\n".join(_clipped(line, EXCERPT_WIDTH) for line in lines[-LOG_LINES:])
+
+
+def _footer(result: Result) -> Iterator[str]:
+    parts = [f"Run {result.run_id}"] if result.run_id else []
+    if result.device and result.action != "compile":
+        parts += [f"{result.device} ({result.device_name})", *([f"size {result.size}"] if result.size else [])]
+    if parts:
+        yield f"{', '.join(parts)}, {result.elapsed_s:.1f} s."

@@ -1,0 +1,166 @@
+"""The five tools, and the server that offers them on standard input and output."""
+
+import inspect
+import re
+import threading
+from contextlib import suppress
+from importlib import metadata
+from typing import Annotated, Any
+
+import anyio
+from mcp.server.mcpserver import Context, MCPServer
+from mcp.types import CallToolResult, TextContent, ToolAnnotations
+from msgspec.structs import replace
+from pydantic import Field
+
+from workbench.core import documents, sizes
+from workbench.core.request import Action
+from workbench.core.result import Result
+from workbench.engine import Engine
+from workbench.mcp_server import replies
+from workbench.mcp_server.offer import NO_CODE, Offer, Refusal
+from workbench.mcp_server.turns import Turns
+
+RIGHTS = "Candidates run as programs with the rights of the user who started this server. It is not a sandbox."
+MAX_TENSORS = 40
+
+_TASK = (
+    "Write one Python file that defines ModelNew, a drop-in replacement for the problem's Model: the same constructor "
+    "arguments, the same forward arguments and, as the reference's weights are copied into it, the same parameters. "
+    "Build its CUDA or C++ with torch.utils.cpp_extension.load_inline."
+)
+
+KernelCode = Annotated[
+    str, Field(description="The whole text of a Python file that defines ModelNew, with its indentation. Not a path.")
+]
+ProblemName = Annotated[
+    str | None, Field(description="A name from list_problems, never a path. Leave it out for the default problem.")
+]
+
+
+class Tools:
+    """Each public method is a tool, and its docstring is what the model is told about it."""
+
+    def __init__(self, offer: Offer, engine: Engine) -> None:
+        self._offer = offer
+        self._turns = Turns(engine)
+
+    async def compile_kernel(
+        self, context: Context, kernel_code: KernelCode, problem: ProblemName = None
+    ) -> CallToolResult:
+        """Build a candidate. Returns the errors and warnings on the lines of kernel_code, with hints, and each
+        kernel's registers and shared memory. Needs no GPU, and says nothing about correctness.
+        """
+        return await self._judge("compile", context, kernel_code, problem)
+
+    async def run_correctness(
+        self, context: Context, kernel_code: KernelCode, problem: ProblemName = None
+    ) -> CallToolResult:
+        """Build a candidate and compare it with the problem's Model in float64, on several kinds of input. When it
+        is wrong, returns the worst elements, the pattern that they follow and the end of what it printed.
+        """
+        return await self._judge("check", context, kernel_code, problem)
+
+    async def benchmark_kernel(
+        self, context: Context, kernel_code: KernelCode, problem: ProblemName = None
+    ) -> CallToolResult:
+        """Build and check a candidate, then time it beside PyTorch eager and, on a GPU, torch.compile. Returns median
+        times with their intervals, speed-ups, and the change since the last correct benchmark.
+        """
+        return await self._judge("bench", context, kernel_code, problem)
+
+    async def list_problems(self) -> CallToolResult:
+        """List the problems that the other tools' `problem` argument can name."""
+        default, problems = self._offer.default, self._offer.problems.values()
+        lines = [f"{each.name}{' (default)' * (each.name == default)}: {each.description}" for each in problems]
+        listing = [{"name": each.name, "description": each.description} for each in problems]
+        return _answer("\n".join(line.removesuffix(": ") for line in lines), {"default": default, "problems": listing})
+
+    async def get_problem(self, context: Context, problem: ProblemName = None) -> CallToolResult:
+        """Return a problem's source, and how candidates are judged: the device, the precision, and the shapes of the
+        inputs, outputs and parameters.
+        """
+        try:
+            chosen, request = self._offer.problem(problem), self._offer.request("describe", NO_CODE, problem)
+        except Refusal as refusal:
+            return _refused(refusal, "describe")
+        result, _ = await self._turns.run(request, context.report_progress)
+        tensors = sorted(result.tensors, key=lambda tensor: tensor.role == "parameter")[:MAX_TENSORS]
+        size = " ".join([result.size or request.size, *(f"{key}={text}" for key, text in request.overrides.items())])
+        where = f" on {result.device} ({result.device_name})" if result.device else ""
+        lines = [f"{chosen.name} is judged{where} at size {size}, to {request.check.precision} precision."]
+        lines += [f"{each.role} {each.name}: {each.dtype} {list(each.shape)}" for each in tensors]
+        if more := len(result.tensors) - len(tensors):
+            lines.append(f"… and {more} more tensors.")
+        if result.status != "ok":
+            lines.append(f"Its shapes are not known: {replies.plain(result.summary)}")
+        data = {
+            **{key: replies.plain(getattr(result, key)) for key in ("status", "summary", "device", "device_name")},
+            "name": chosen.name,
+            "size": result.size or request.size,
+            "overrides": request.overrides,
+            "precision": request.check.precision,
+            "constants": sizes.constants(chosen.source.text),
+            "tensors": list(map(replies.plain, tensors)),
+            "task": _TASK,
+            "source": chosen.source.text,
+        }
+        return _answer("\n".join([*lines, _TASK, "", chosen.source.text]), data)
+
+    async def _judge(self, action: Action, context: Context, code: str, problem: str | None) -> CallToolResult:
+        try:
+            candidate = replace(documents.from_text(replies.CODE, code).source, name=_candidate_name(context))
+            if re.fullmatch(r"[\w./~-]+\.(py|cu|cpp|txt|md|json)", candidate.text.strip()):
+                raise Refusal(f"{replies.CODE} is a file's name. Send the file's text: this server opens no path.")
+            request = self._offer.request(action, candidate, problem)
+        except (documents.DocumentError, Refusal) as refusal:
+            return _refused(refusal, action)
+        result, log = await self._turns.run(request, context.report_progress)
+        return _answer(*replies.reply(result, request, log))
+
+
+def serve(offer: Offer, engine: Engine) -> None:
+    """Return when the client has gone and its jobs have ended."""
+    default = f" The default problem is {offer.default}." if offer.default else ""
+    instructions = f"Builds, checks and times GPU kernels for PyTorch. Read get_problem first.{default} {RIGHTS}"
+    server: MCPServer[None] = MCPServer(
+        "kernel-workbench", "Kernel Workbench", instructions=instructions, version=_version(), log_level="WARNING"
+    )
+    tools = Tools(offer, engine)
+    for tool in (tools.compile_kernel, tools.run_correctness, tools.benchmark_kernel):
+        server.add_tool(tool, description=f"{_purpose(tool)} It executes the file.")
+    for query in (tools.list_problems, tools.get_problem):
+        server.add_tool(query, description=_purpose(query), annotations=ToolAnnotations(read_only_hint=True))
+    if not offer.settings.stock_build:
+        # Outside any call: a client that gave up on the first build would otherwise start this minute's work anew.
+        threading.Thread(target=engine.prepare, daemon=True).start()
+    try:
+        anyio.run(server.run_stdio_async)
+    except* BrokenPipeError:
+        pass  # the client went while it was being answered
+
+
+def _version() -> str:
+    with suppress(metadata.PackageNotFoundError):
+        return metadata.version("kernel-workbench")
+    return ""
+
+
+def _purpose(tool: Any) -> str:
+    return " ".join((inspect.getdoc(tool) or "").split())
+
+
+def _candidate_name(context: Context) -> str:
+    """What tells an agent's runs, and which agent's, from a person's in the history."""
+    client = context.session.client_params
+    words = re.findall(r"[a-z0-9]+", client.client_info.name.lower()[:32]) if client else []
+    return f"{'-'.join(['agent', *words])}.py"
+
+
+def _answer(text: str, data: dict[str, Any], is_error: bool = False) -> CallToolResult:
+    return CallToolResult(content=[TextContent(type="text", text=text)], structured_content=data, is_error=is_error)
+
+
+def _refused(reason: Exception, action: Action) -> CallToolResult:
+    """Only a call that cannot be served is an error. A wrong kernel is a result."""
+    return _answer(*replies.reply(Result("not_checked", str(reason), action)), is_error=True)
