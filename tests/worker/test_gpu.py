@@ -1,6 +1,9 @@
 """Faults that only a GPU has."""
 
+import contextlib
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -155,3 +158,18 @@ def test_a_triton_candidate_runs_and_its_error_lands_on_its_line(judge):
     wrong = judge("x + 1", forward, prelude=prelude.replace("load(x + at)", "load(x + where)"), device="cuda:0")
     assert (wrong.status, wrong.diagnostics[0].line) == ("runtime_error", 9)
     assert "where" in wrong.summary
+    assert codes(judge("x + 1", prelude=prelude, device="cuda:0")) == {"no_custom_kernel"}
+
+
+def test_a_benchmark_warns_of_other_processes_on_the_gpu(judge):
+    hold = (
+        "import ctypes, sys; cuda = ctypes.CDLL('libcuda.so.1'); cuda.cuInit(0)\n"
+        "print(cuda.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0), flush=True); sys.stdin.read()"
+    )
+    with contextlib.ExitStack() as stack:
+        # Three, because inside a container they can only be counted, and two could be a worker and its spare.
+        for _ in range(3):
+            other = subprocess.Popen([sys.executable, "-c", hold], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            assert stack.enter_context(other).stdout.readline() == b"0\n"
+        result = judge("x + 1", device="cuda:0", action="bench", fields={"compile_modes": ()})
+    assert {"gpu_shared", "launch_bound"} <= codes(result)

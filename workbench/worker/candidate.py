@@ -26,6 +26,7 @@ from workbench.worker import faults
 from workbench.worker.faults import Fault, LaunchError, NeedsGpu, Refusal
 from workbench.worker.isolation import Isolation
 from workbench.worker.problem import Problem, execute
+from workbench.worker.triton_launches import TritonLaunches
 from workbench.worker.workspace import Workspace
 
 _NO_CUDA = ("no NVIDIA driver", "not compiled with CUDA", "No CUDA GPUs are available", "0 active drivers")
@@ -37,11 +38,13 @@ class Candidate:
         self.device = device
         self.path = space.candidate
         self.findings: list[Finding] = []
+        self.loaded = False
         self.extension_calls = 0
         self.cuda_libraries: list[Path] = []
         # While it is not None, calls of the extension show in the profiler, and their lines are noted here.
         self.traced_calls: dict[str, int] | None = None
         self._isolation = Isolation()
+        self._triton = TritonLaunches()
         self._launch_error: LaunchError | None = None
         self._model_class: Callable[..., torch.nn.Module] | None = None
         self._arch = arch = request.arch or devices.arch_of(device)
@@ -66,6 +69,7 @@ class Candidate:
             message = f"The candidate defines no class ModelNew{f', only {slips[0]}' if slips else ''}."
             hint = "Add `class ModelNew(nn.Module)`, with the same constructor and forward as the problem's Model."
             raise Fault("compile_error", message, (on_line(source, 1, message, hint),))
+        self.loaded = True
 
     def model(self, problem: Problem, seed: int) -> torch.nn.Module:
         assert self._model_class
@@ -87,11 +91,13 @@ class Candidate:
     def conduct(self) -> list[Finding]:
         """What is worth knowing about how it reached its answer."""
         found = []
-        other_compiler = re.search(
-            r"^\s*(import|from) (triton|cupy|numba|cutlass|tilelang)", self.request.candidate.text, re.M
-        )
-        if not self.extension_calls and not other_compiler:
-            what = "The extension was built, but never called" if self.builder.attempts else "No extension was built"
+        text = self.request.candidate.text
+        imported = set(re.findall(r"^\s*(?:import|from) (triton|cupy|numba|cutlass|tilelang)", text, re.M))
+        # Only Triton's launches can be seen, and not those that torch.compile makes of a kernel.
+        unseen = imported - {"triton"} or (imported and re.search(r"torch\.compile|triton_op", text))
+        if not self.extension_calls and not self._triton.seen and not unseen:
+            what = "No Triton kernel was launched" if imported else "No extension was built"
+            what = "The extension was built, but never called" if self.builder.attempts else what
             found.append(Finding("no_custom_kernel", f"{what}: the answer comes from PyTorch alone."))
         if patched := self._isolation.patched:
             message = f"The candidate replaces {', '.join(patched[:4])}. The reference ran with the original."
@@ -114,7 +120,7 @@ class Candidate:
         """Whatever goes wrong inside, or in the GPU work that it leaves behind, is the candidate's fault."""
         self._launch_error = None
         try:
-            with self._isolation.candidate():
+            with self._isolation.candidate(), self._triton.watching():
                 yield
             if self._launch_error:  # the candidate caught it
                 raise self._launch_error
