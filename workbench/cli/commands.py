@@ -1,19 +1,17 @@
 """The program, and the commands that run no job."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from workbench import catalog, exports
-from workbench.cli import display, job_commands
-from workbench.cli.job import Json, ProblemOption
+from workbench.cli import batch_command, display, job_commands, mcp_command
+from workbench.cli.answers import answer, reporting
+from workbench.cli.job import HostOption, Json, ProblemOption
 from workbench.core import sizes
-from workbench.core.result import Status
-from workbench.engine import Engine, EngineError
-from workbench.history import History, HistoryError
+from workbench.engine import Engine
+from workbench.history import History
 from workbench.paths import shipped_dir
 
 LISTED_RUNS = 20
@@ -33,21 +31,25 @@ def with_command(arguments: list[str]) -> list[str]:
     first = arguments[0]
     commands = [command.name for command in app.registered_commands]
     is_file = first not in commands and ("." in first or Path(first).is_file())
-    return ["window", *arguments] if is_file or first.startswith("--problem") else arguments
+    return ["window", *arguments] if is_file or first.startswith(("--problem", "--host")) else arguments
 
 
 @app.command("window")
 def window(
-    candidate: Annotated[Path | None, typer.Argument(help="A file to open.")] = None, problem: ProblemOption = None
+    candidate: Annotated[Path | None, typer.Argument(help="A file to open.")] = None,
+    problem: ProblemOption = None,
+    host: HostOption = None,
 ) -> None:
     """Open the window."""
     from workbench.ui.app import launch
 
-    raise typer.Exit(launch(candidate, problem))
+    raise typer.Exit(launch(candidate, problem, host))
 
 
 for name, command in job_commands.COMMANDS.items():
     app.command(name)(command)
+app.command("batch")(batch_command.batch)
+app.command("mcp")(mcp_command.mcp)
 
 
 @app.command("problems")
@@ -72,21 +74,21 @@ def problems(as_json: Json = False) -> None:
         for problem in catalog.problems()
     ]
     if as_json:
-        display.print_json({**_answer("ok", f"{len(listing)} problems."), "problems": listing})
+        display.print_json({**answer("ok", f"{len(listing)} problems."), "problems": listing})
     else:
         display.print_problems(listing)
 
 
 @app.command("doctor")
-def doctor(as_json: Json = False) -> None:
+def doctor(as_json: Json = False, host: HostOption = None) -> None:
     """Show the GPU, the compilers and the optional tools, and how to mend what is missing."""
-    with _reporting(as_json), Engine() as engine:
+    with reporting(as_json), Engine(host=host) as engine:
         environment = engine.environment()
     missing = [component.name for component in environment.components if component.state == "missing"]
     summary = f"Needs attention: {', '.join(missing)}." if missing else "Everything that is needed is here."
     if as_json:
-        answer = _answer("not_checked" if missing else "ok", summary)
-        display.print_json({**answer, "gpus": environment.gpus, "components": environment.components})
+        common = answer("not_checked" if missing else "ok", summary)
+        display.print_json({**common, "gpus": environment.gpus, "components": environment.components})
     else:
         display.print_environment(environment, summary)
     raise typer.Exit(2 if missing else 0)
@@ -97,14 +99,15 @@ def cache(
     action: Annotated[Literal["show", "clear"], typer.Argument()] = "show",
     clear: Annotated[bool, typer.Option("--clear", help="The same as `cache clear`.")] = False,
     as_json: Json = False,
+    host: HostOption = None,
 ) -> None:
     """Show or clear the build cache."""
-    with _reporting(as_json), Engine() as engine:
+    with reporting(as_json), Engine(host=host) as engine:
         usage = engine.cache(clear or action == "clear")
     used = f"{usage.size_bytes / 2**20:,.0f} of {usage.limit_bytes / 2**20:,.0f} MiB"
     summary = f"{usage.entries} entries, {used}, in {usage.path}"
     if as_json:
-        display.print_json({**_answer("ok", summary), "cache": usage})
+        display.print_json({**answer("ok", summary), "cache": usage})
     else:
         typer.echo(summary)
 
@@ -123,7 +126,7 @@ def history(
     """List or export the stored runs."""
     if as_json + as_csv + as_html > 1 or (as_html and run is None):
         raise typer.BadParameter("Choose one of --json, --csv and --html. --html needs a run's number.")
-    with _reporting(as_json):
+    with reporting(as_json):
         stored = None if run is None else History().run(run)
         listed = limit or (None if as_json or as_csv else LISTED_RUNS)
         entries = (
@@ -133,7 +136,7 @@ def history(
         )
     if as_json:
         whole = {"request": stored.request, "result": stored.result} if stored else {}
-        display.print_json({**_answer("ok", f"{len(entries)} runs."), "runs": exports.to_records(entries), **whole})
+        display.print_json({**answer("ok", f"{len(entries)} runs."), "runs": exports.to_records(entries), **whole})
     elif as_csv:
         display.print_file(exports.to_csv(entries))
     elif stored and as_html:
@@ -142,20 +145,3 @@ def history(
         display.print_result(stored.result, stored.request)
     else:
         display.print_history(entries)
-
-
-def _answer(status: Status, summary: str) -> dict[str, Any]:
-    """The keys that every command's JSON has."""
-    return {"status": status, "summary": summary, "diagnostics": [], "findings": [], "builds": [], "timings": []}
-
-
-@contextmanager
-def _reporting(as_json: bool) -> Iterator[None]:
-    try:
-        yield
-    except (EngineError, HistoryError) as error:
-        if as_json:
-            display.print_json(_answer("not_checked", str(error)))
-        else:
-            typer.echo(str(error), err=True)
-        raise typer.Exit(2) from None

@@ -16,7 +16,7 @@ from workbench.core.environment import Environment
 from workbench.core.events import Event, Interim, Log, Stage
 from workbench.core.report import CheckReport
 from workbench.core.request import Request
-from workbench.core.result import Diagnostic, Result
+from workbench.core.result import Diagnostic, Result, Status
 from workbench.history import Entry
 from workbench.paths import shipped_dir
 
@@ -26,7 +26,7 @@ _SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold
 _STATUS_STYLES = {"ok": "bold green", "not_checked": "bold yellow", "cancelled": "bold yellow"}
 
 
-def _console(stderr: bool = False) -> Console:
+def console_for(stderr: bool = False) -> Console:
     (sys.stderr if stderr else sys.stdout).reconfigure(errors="replace")  # type: ignore[union-attr]
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -36,7 +36,7 @@ class Progress:
 
     def __init__(self, verbose: bool) -> None:
         self._verbose = verbose
-        self._console = _console(stderr=True)
+        self._console = console_for(stderr=True)
         columns = progress.SpinnerColumn(), progress.TextColumn("{task.description}", markup=False)
         live = self._console.is_terminal and not verbose
         self._bar = progress.Progress(
@@ -87,7 +87,7 @@ def print_file(text: str) -> None:
 
 
 def print_result(result: Result, request: Request | None) -> None:
-    console = _console()
+    console = console_for()
     sources = (request.candidate, request.problem, *request.local_files) if request else ()
     texts = {source.name: source.text for source in sources if source}
     for diagnostic in result.diagnostics:
@@ -115,8 +115,11 @@ def print_result(result: Result, request: Request | None) -> None:
         console.print(
             Text(f"{result.device} ({result.device_name}), size {result.size}, {result.elapsed_s:.1f} s", "dim")
         )
-    label = f"[{result.status}]"
-    console.print(Text.assemble((label, _STATUS_STYLES.get(result.status, "bold red")), " ", result.summary))
+    console.print(Text.assemble(status_label(result.status), " ", result.summary))
+
+
+def status_label(status: Status) -> Text:
+    return Text(f"[{status}]", _STATUS_STYLES.get(status, "bold red"))
 
 
 def _diagnostic(item: Diagnostic, source: str) -> Text:
@@ -151,7 +154,7 @@ def _figure(value: float) -> str:
 
 
 def print_problems(listing: list[dict[str, Any]]) -> None:
-    console = _console()
+    console = console_for()
     for problem in listing:
         console.print(Text.assemble((problem["name"], "bold"), "  ", problem["description"]))
         console.print(Text("  " + " ".join(f"{name}={value}" for name, value in problem["constants"].items()), "dim"))
@@ -161,7 +164,7 @@ def print_problems(listing: list[dict[str, Any]]) -> None:
 
 
 def print_environment(environment: Environment, summary: str) -> None:
-    console = _console()
+    console = console_for()
     marks = {"ok": Text("ok", "green"), "missing": Text("missing", "bold red"), "optional": Text("absent", "yellow")}
     table = plain_table("", "", "")
     table.columns[2].overflow = "fold"
@@ -179,4 +182,4 @@ def print_history(entries: list[Entry]) -> None:
         taken = "" if entry.median_ms is None else f"{entry.median_ms:.4g}{'' if entry.status == 'ok' else ' (wrong)'}"
         cells = entry.action, entry.problem, entry.candidate.rpartition("/")[2], entry.size, entry.status, taken
         table.add_row(str(entry.id), when, *cells)
-    _console().print(table if entries else "No runs were found.", soft_wrap=False)
+    console_for().print(table if entries else "No runs were found.", soft_wrap=False)

@@ -65,3 +65,5 @@ class Request(Record):
     # shapes: constants to vary besides the batch and spatial sizes.
     vary: tuple[str, ...] = ()
     sanitizer_tools: tuple[SanitizerTool, ...] = SANITIZER_TOOLS
+    # bench: whether a kernel that fails its check is timed all the same.
+    time_if_wrong: bool = True

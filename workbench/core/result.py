@@ -141,6 +141,7 @@ class Result(Record):
     size: str = ""
     elapsed_s: float = 0.0
     run_id: int | None = None  # its number in the history, if it was stored
+    loaded: bool = False  # the candidate's file ran to its end, and defines its model
 
     @property
     def exit_code(self) -> int:

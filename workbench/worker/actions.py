@@ -33,7 +33,7 @@ class Actions:
     def run(self) -> Result:
         actions: dict[str, Callable[[], Result]] = {
             "check": lambda: self._check(self._problem)[2],
-            "bench": lambda: self._bench(self._problem, self._on_event)[1],
+            "bench": self._check_and_time,
             "shapes": self._shapes,
             "sanitize": lambda: sanitize(self._problem, self._candidate, self._on_event),
             "profile": self._profile,
@@ -59,8 +59,16 @@ class Actions:
         report = replace(result.check, seconds=time.monotonic() - started, peak_memory_bytes=peak)
         return check, verdict, replace(result, check=report)
 
+    def _check_and_time(self) -> Result:
+        check, verdict, result = self._check(self._problem)
+        if result.status != "ok" and not self._request.time_if_wrong:
+            return result
+        return self._time(check, verdict, result, self._on_event)[1]
+
     def _bench(self, problem: Problem, on_event: OnEvent) -> tuple[Bench, Result]:
-        check, verdict, result = self._check(problem, on_event)
+        return self._time(*self._check(problem, on_event), on_event)
+
+    def _time(self, check: Check, verdict: Verdict, result: Result, on_event: OnEvent) -> tuple[Bench, Result]:
         if verdict.shown.passed:
             self.comparisons = verdict.shown.comparisons = []  # the trial after timing takes their place
         bench = Bench(verdict, result, on_event)

@@ -193,7 +193,7 @@ class _Job:
         attempts = candidate.builder.attempts
         builds = tuple(attempt.build for attempt in attempts if attempt.build)
         findings: tuple[Finding, ...] = (*result.findings, *candidate.findings)
-        result = replace(result, builds=builds, findings=findings)
+        result = replace(result, builds=builds, findings=findings, loaded=candidate.loaded)
         if missing := candidate.builder.missing_tool:
             return replace(result, status="not_checked", summary=missing, diagnostics=(), check=None, timings=())
         return report_builds(result, self._request, [attempt.transcript for attempt in attempts])

@@ -1,0 +1,93 @@
+"""The results file, and the summary's arithmetic."""
+
+import pytest
+from msgspec.structs import replace
+
+from workbench.batch.jobs import BatchError, Job, Outcome, Settings
+from workbench.batch.ledger import Ledger
+from workbench.batch.rows import row_of, summarize
+from workbench.batch.run import run_batch
+from workbench.core.request import CheckSettings, Source
+from workbench.core.result import Result
+
+SETTINGS = Settings()
+
+
+def job(name, text="pass"):
+    return Job(name, Source(name, text), Source("problem.py", "pass"))
+
+
+def row(name, **fields):
+    return replace(row_of(job(name), SETTINGS, Outcome(Result("ok", "Correct: é."), True)), **fields)
+
+
+@pytest.fixture
+def path(tmp_path):
+    path = tmp_path / "results.jsonl"
+    with Ledger(path, SETTINGS) as ledger:
+        ledger.add(row("a"))
+        ledger.add(row("b", status="timeout"))
+    return path
+
+
+def test_a_file_that_is_cut_anywhere_keeps_its_whole_rows_and_takes_more(path):
+    whole = path.read_bytes()
+    first = whole.index(b"\n")
+    for length in [*range(12), *range(12, len(whole), 37), whole.index("é".encode()) + 1, first, first + 1]:
+        path.write_bytes(whole[:length])
+        with Ledger(path, SETTINGS) as ledger:
+            ledger.add(row("c"))
+        with Ledger(path, SETTINGS) as ledger:
+            assert list(ledger.rows) == ["a"] * (length >= first) + ["b"] * (length >= len(whole) - 1) + ["c"]
+
+
+@pytest.mark.parametrize(
+    ("change", "settings", "words"),
+    [
+        (lambda data: data, Settings(check=CheckSettings("fp32")), "precision was tf32, not fp32"),
+        (lambda data: data.replace(b'"format":1', b'"format":2'), SETTINGS, "newer"),
+        (lambda data: data[:40] + b"\n" + data, SETTINGS, "Line 1 .* not a batch's result"),
+        (lambda data: b'{"id":"x","candidate":"a.py"}', SETTINGS, "not a batch's result"),
+        (lambda data: b"my notes", SETTINGS, "not a batch's result"),
+    ],
+)
+def test_a_file_that_is_not_this_batchs_is_left_alone(path, change, settings, words):
+    path.write_bytes(before := change(path.read_bytes()))
+    with pytest.raises(BatchError, match=words):
+        Ledger(path, settings)
+    assert path.read_bytes() == before
+
+
+def test_only_changed_candidates_and_those_asked_for_are_judged_again(path):
+    asked = []
+
+    def pool(requests, say, cancel):
+        for index, request in enumerate(requests):
+            asked.append(request.candidate.name)
+            yield index, Outcome(Result("incorrect", "Wrong."))
+
+    def run(*jobs, **options):
+        asked.clear()
+        return run_batch(jobs, SETTINGS, path, pool, **options), list(asked)
+
+    assert run(job("a"), job("b"), job("c"))[1] == ["c"]
+    assert run(job("a"), job("b"), again=["timeout"])[1] == ["b"]
+    report, judged = run(job("a", "edited"), job("b"))
+    assert (judged, report.resumed, report.summary.candidates) == (["a"], 1, 2)
+    with Ledger(path, SETTINGS) as ledger:
+        assert list(ledger.rows) == ["c", "b", "a"]
+    assert len(path.read_text().splitlines()) == 3
+
+
+def test_fast_p_counts_only_correct_candidates_whose_kernel_ran():
+    summary = summarize(
+        [
+            row("fast", kernel_ran=True, speedup=4.0),
+            row("level", kernel_ran=True, speedup=1.0),
+            row("torch alone", kernel_ran=False, speedup=9.0),
+            row("wrong", status="incorrect", correct=False, kernelbench_correct=True, kernel_ran=True, speedup=9.0),
+        ]
+    )
+    assert summary.fast_p == {"0": 0.5, "0.5": 0.5, "1": 0.25, "1.5": 0.25, "2": 0.25}
+    assert summary.geometric_mean_speedup == pytest.approx(2)
+    assert (summary.correct, summary.correct_without_kernel, summary.only_kernelbench_correct) == (3, 1, 1)

@@ -1,0 +1,1 @@
+"""Judges many candidates, on this machine or on a Ray cluster."""

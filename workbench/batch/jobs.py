@@ -1,0 +1,80 @@
+"""What a batch is made of, and what a pool that judges it must do."""
+
+import hashlib
+import threading
+from collections.abc import Callable, Generator, Sequence
+from typing import Protocol
+
+import msgspec
+from msgspec.structs import replace
+
+from workbench.core.record import Record
+from workbench.core.request import CheckSettings, Request, Source
+from workbench.core.result import Result
+
+DEFAULT_TIMEOUT_S = 300.0
+
+
+class BatchError(Exception):
+    """The batch cannot start or go on. The message is for the user."""
+
+
+class Settings(Record):
+    """What a verdict or a time depends on. Results with different settings never share a file."""
+
+    device: str = "auto"
+    size: str = "auto"
+    overrides: dict[str, str] = {}  # noqa: RUF012 - msgspec copies it
+    check: CheckSettings = CheckSettings()
+    timing: bool = True
+    stock_build: bool = False
+
+
+class Job(Record):
+    """One candidate. One that cannot be judged has an `obstacle`, which says why."""
+
+    id: str
+    candidate: Source
+    problem: Source | None = None
+    local_files: tuple[Source, ...] = ()
+    size: str | None = None
+    overrides: dict[str, str] = {}  # noqa: RUF012 - msgspec copies it
+    obstacle: str | None = None
+
+    @property
+    def digest(self) -> str:
+        """Of all that is judged, but not of where it lies, so that a batch resumes from any working directory."""
+        files = [(file.name, file.digest) for file in self.local_files]
+        problem = self.problem and self.problem.digest
+        parts = self.candidate.digest, problem, files, self.size, sorted(self.overrides.items())
+        return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:32]
+
+    def request(self, settings: Settings, timeout_s: float) -> Request:
+        request = Request(
+            "check",
+            self.candidate,
+            self.problem,
+            self.local_files,
+            size=self.size or settings.size,
+            overrides=settings.overrides | self.overrides,
+            timeout_s=timeout_s,
+            stock_build=settings.stock_build,
+            check=settings.check,
+        )
+        return replace(request, action="bench", compile_modes=(), time_if_wrong=False) if settings.timing else request
+
+
+class Outcome(Record):
+    result: Result
+    compiled: bool = False
+    place: str = ""  # the machine, and the GPU on it
+    attempts: int = 1  # more than 1 when a node was lost
+
+
+Say = Callable[[str], None]
+Outcomes = Generator[tuple[int, Outcome], None, None]
+
+
+class Pool(Protocol):
+    def __call__(self, requests: Sequence[Request], say: Say, cancel: threading.Event) -> Outcomes:
+        """Yield each request's index and outcome once, as they end. After `cancel`, the unfinished are left out."""

@@ -1,0 +1,134 @@
+"""A batch's results file, which is also what it resumes from: a row is on disk whole, or is done again."""
+
+import fcntl
+import os
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Self
+
+import msgspec
+
+from workbench.batch.jobs import BatchError, Settings
+from workbench.batch.rows import FORMAT, Row
+
+_ROW_START = b'{"id":"'
+_ELSEWHERE = "It was left as it is. Name another file with --out."
+
+
+class _Stamp(msgspec.Struct):
+    format: int = FORMAT
+
+
+class Ledger:
+    """Holds a lock on the file while it is open, so that two batches never write to one."""
+
+    def __init__(self, path: Path, settings: Settings) -> None:
+        self.path = path
+        self._target = Path(os.path.realpath(path))
+        self.rows: dict[str, Row] = {}
+        self._lines: dict[str, bytes] = {}  # as they were written, so that a rewrite keeps keys that others added
+        with self._reporting():
+            self._target.parent.mkdir(parents=True, exist_ok=True)
+            if self._target.exists() and not self._target.is_file():
+                raise BatchError(f"{path} is not a regular file. Name one with --out.")
+            self._file = self._locked(self._target)
+        try:
+            with self._reporting():
+                self._load(settings)
+        except BatchError:
+            self._file.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._file.close()
+
+    def add(self, row: Row) -> None:
+        line = msgspec.json.encode(row) + b"\n"
+        with self._reporting():
+            _write(self._file, line)
+        self.rows[row.id], self._lines[row.id] = row, line
+
+    def drop(self, unwanted: Callable[[Row], bool]) -> None:
+        """In one step, so that a kill leaves either file."""
+        kept = {name: row for name, row in self.rows.items() if not unwanted(row)}
+        if len(kept) == len(self.rows):
+            return
+        scratch = self._target.with_name(f".{uuid.uuid4().hex}.saving")
+        try:
+            with self._reporting():
+                file = self._locked(scratch)
+                os.fchmod(file.fileno(), os.fstat(self._file.fileno()).st_mode)
+                _write(file, b"".join(self._lines[name] for name in kept))
+                scratch.replace(self._target)
+        finally:
+            with suppress(OSError):
+                scratch.unlink()
+        self._file.close()
+        self._file, self.rows = file, kept
+
+    def _load(self, settings: Settings) -> None:
+        self._file.seek(0)
+        data = self._file.read()
+        *lines, last = data.split(b"\n")
+        torn = bool(last) and _ROW_START.startswith(last[: len(_ROW_START)]) and not _is_json(last)
+        for number, line in enumerate(lines if torn else [*lines, last], 1):
+            if line := line.removeprefix(b"\xef\xbb\xbf").strip():
+                row = self._decoded(number, line, settings)
+                self.rows[row.id], self._lines[row.id] = row, line + b"\n"
+        if torn:
+            self._file.truncate(len(data) - len(last))
+        elif last:
+            _write(self._file, b"\n")
+
+    def _decoded(self, number: int, line: bytes, settings: Settings) -> Row:
+        try:
+            if msgspec.json.decode(line, type=_Stamp).format > FORMAT:
+                raise BatchError(f"{self.path} is from a newer Kernel Workbench. {_ELSEWHERE}")
+            row = msgspec.json.decode(line, type=Row)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise BatchError(f"Line {number} of {self.path} is not a batch's result ({error}). {_ELSEWHERE}") from None
+        if row.settings != settings:
+            then, now = _flat(row.settings), _flat(settings)
+            changes = "; ".join(f"{name} was {then[name]}, not {now[name]}" for name in now if then[name] != now[name])
+            raise BatchError(f"{self.path} holds results of other settings: {changes}. {_ELSEWHERE}")
+        return row
+
+    def _locked(self, path: Path) -> IO[bytes]:
+        file = path.open("a+b", buffering=0)
+        with suppress(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if os.path.samestat(os.fstat(file.fileno()), path.stat()):  # else its holder has just replaced it
+                return file
+        file.close()
+        raise BatchError(f"Another batch is writing to {self.path}. Wait for it, or name another file with --out.")
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise BatchError(f"Cannot write {self.path}: {error.strerror}. The results in it are kept.") from None
+
+
+def _write(file: IO[bytes], data: bytes) -> None:
+    unwritten = memoryview(data)
+    while unwritten:
+        unwritten = unwritten[file.write(unwritten) :]
+    os.fsync(file.fileno())
+
+
+def _is_json(line: bytes) -> bool:
+    with suppress(msgspec.DecodeError, UnicodeDecodeError):
+        msgspec.json.decode(line)
+        return True
+    return False
+
+
+def _flat(settings: Settings) -> dict[str, object]:
+    fields = msgspec.structs.asdict(settings)
+    return msgspec.structs.asdict(fields.pop("check")) | fields

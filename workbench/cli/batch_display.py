@@ -1,0 +1,103 @@
+"""A batch's progress and summary for a terminal."""
+
+from typing import Self
+
+from rich import progress
+from rich.text import Text
+
+from workbench.batch.rows import Row
+from workbench.batch.run import Report
+from workbench.cli.display import console_for, status_label
+from workbench.cli.performance import plain_table
+from workbench.core.result import Status
+
+SUMMARY_WIDTH = 160
+
+
+class Bar:
+    """On stderr: a line for each result, under which a terminal also has a live bar."""
+
+    def __init__(self, total: int) -> None:
+        self._console = console_for(stderr=True)
+        self._bar = progress.Progress(
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TextColumn("{task.fields[correct]} correct"),
+            progress.TimeElapsedColumn(),
+            progress.TimeRemainingColumn(),
+            progress.TextColumn("{task.description}", style="dim", markup=False),
+            console=self._console,
+            transient=True,
+            speed_estimate_period=600,
+            disable=not self._console.is_terminal,
+        )
+        self._task = self._bar.add_task("", total=total, correct=0)
+        self._total = total
+        self._done = self._correct = 0
+        self._said = ""
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def resume(self, rows: list[Row]) -> None:
+        self._done, self._correct = len(rows), sum(row.correct for row in rows)
+        self._bar.reset(self._task, completed=self._done, correct=self._correct)
+        if rows:
+            self._console.print(Text(f"Resuming: {self._done} of {self._total} are judged already.", "dim"))
+
+    def advance(self, row: Row) -> None:
+        self._done += 1
+        self._correct += row.correct
+        self._bar.update(self._task, advance=1, correct=self._correct)
+        count = f"{self._done:>{len(str(self._total))}}/{self._total} "
+        summary = row.summary.partition("\n")[0][:SUMMARY_WIDTH]
+        self._console.print(Text.assemble((count, "dim"), status_label(row.status), f" {row.id}: ", (summary, "dim")))
+
+    def say(self, text: str) -> None:
+        """A state that lasts until the next. One that is a whole sentence is news, and stays on screen."""
+        if text and text != self._said and (self._bar.disable or text.endswith(".")):
+            self._console.print(Text(text, "yellow" if text.endswith(".") else "dim"))
+        self._said = text
+        self._bar.update(self._task, description="" if text.endswith(".") else text)
+
+
+def verdict(report: Report) -> tuple[Status, str]:
+    """Of the batch, which has done its work however wrong the candidates are."""
+    summary = report.summary
+    if report.unfinished:
+        return "cancelled", f"Stopped with {report.unfinished} left to judge. Run the same command to resume."
+    unchecked = summary.statuses.get("not_checked", 0)
+    sentence = f"{summary.correct} of {summary.candidates} candidates are correct."
+    if unchecked:
+        sentence += f" {unchecked} could not be checked; once that is mended, add --again not_checked."
+    return "not_checked" if unchecked == summary.candidates else "ok", sentence
+
+
+def print_report(report: Report) -> None:
+    summary, console = report.summary, console_for()
+    table = plain_table("", "", "", "")
+    table.columns[1].justify = table.columns[2].justify = "right"
+
+    def add(label: str, count: int, note: str = "") -> None:
+        table.add_row(label, str(count), f"{count / max(1, summary.candidates):.1%}", Text(note, "dim"))
+
+    def some(count: int, what: str) -> str:
+        return f"{count} of them {what}" if count else ""
+
+    add("Judged", summary.candidates, ", ".join(f"{count} {status}" for status, count in summary.statuses.items()))
+    add("Compiled", summary.compiled)
+    add("Correct", summary.correct, some(summary.correct_without_kernel, "ran no kernel of their own"))
+    add("By KernelBench's check", summary.kernelbench_correct, some(summary.only_kernelbench_correct, "fail ours"))
+    for speedup, share in summary.fast_p.items():
+        add(f"fast_{speedup}", round(share * summary.candidates))
+    console.print(table, soft_wrap=False)
+    if summary.geometric_mean_speedup:
+        console.print(f"Speed against eager, geometric mean of fast_0: {summary.geometric_mean_speedup:.2f}×")
+    console.print(Text(f"Results: {report.results_path}\nSummary: {report.summary_path}", "dim"))
+    status, sentence = verdict(report)
+    console.print(Text.assemble(status_label(status), " ", sentence))
