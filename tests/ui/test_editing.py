@@ -146,6 +146,32 @@ def test_go_to_line_symbol_and_bracket(ed):
     assert ed.editor.caret_place() == (12, 9)
 
 
+def test_definition_goes_from_python_into_cuda_and_back_and_go_to_file_takes_a_line(ed):
+    ed.edit("return x", "return ext.scale_rows(x)")
+    ed.place("ext.scale")
+    ed.keys("F12")
+    assert ed.editor.caret_place() == (4, 17)
+    ed.keys("Alt+Left")
+    assert ed.editor.caret_place() == (13, 25)
+
+    ed.keys("Ctrl+P")
+    ed.type(":5:10\n")
+
+    ed.until(lambda: ed.editor.has_span("occurrence", ed.editor.position_of(5, 12)))
+    assert not ed.editor.has_span("occurrence", ed.editor.position_of(5, 6))
+
+
+def test_lines_are_copied_indented_and_selected_and_a_selection_is_surrounded(ed):
+    ed.place("int ind")
+    for keys in ("Alt+Shift+Down", "Ctrl+]", "Ctrl+]", "Ctrl+[", "Ctrl+D"):
+        ed.keys(keys)
+    ed.type("(")
+    ed.keys("Ctrl+L")
+
+    assert ed.editor.line_text(4) == "    int index = threadIdx.x;"
+    assert ed.editor.text_between(*ed.editor.selections()[0]) == "        int (index) = threadIdx.x;\n"
+
+
 def test_folds_follow_braces_in_cuda_and_indentation_in_python(ed):
     def hidden():
         return [line + 1 for line in range(13) if not ed.editor.is_line_shown(line)]

@@ -9,6 +9,7 @@ import sys
 import pytest
 from PySide6.QtCore import QMimeData, QPointF, Qt, QTimer, QUrl
 from PySide6.QtGui import QDropEvent
+from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QFileDialog, QMessageBox
 
 from workbench import catalog
@@ -143,6 +144,12 @@ def test_closing_a_tab_asks_about_unsaved_changes(app):
     app.command("close")
     assert app.buffer is None and path.read_text() == "#" + CODE
     assert not app.window.toolbar.buttons["check"].isEnabled()
+
+    app.command("reopen")
+    assert app.buffer.path == path
+    bar = app.window.workspace.tabs.tabBar()
+    QTest.mouseClick(bar, Qt.MouseButton.MiddleButton, pos=bar.tabRect(0).center())
+    assert app.buffer is None
 
 
 def test_a_failed_save_says_so_and_keeps_the_text(app, monkeypatch, tmp_path):

@@ -12,6 +12,7 @@ from workbench.core.result import Diagnostic, Result
 from workbench.ui import marks
 from workbench.ui.editor import cuda_api, formatting, lexer, outline, search
 from workbench.ui.editor.code_editor import toggle_comments
+from workbench.ui.editor.definitions import definition
 from workbench.ui.skeleton import SkeletonError, skeleton
 from workbench.ui.state import Marks
 
@@ -96,6 +97,34 @@ def test_a_search_counts_bytes_and_replaces_more_matches_than_it_lists():
     count = search.MOST_MATCHES + 5
     found = search.find(search.Query("a " * count, "a", replacement="b"))
     assert (len(found.spans), found.replaced, found.edits) == (count - 5, count, [(0, 2 * count, "b " * count)])
+
+
+DECLARED = """import numpy as np
+SOURCE = r'''
+#define TILE 32
+__global__ void k(const float* x, float *y, int n) {
+    int i = threadIdx.x, j = 2;  // int n
+    i = n * j;
+    y[i] = x[i] * TILE;
+    return i;
+}
+'''
+def f(a, b=SOURCE):
+    self.c, d = a, np.e
+    for e in b: print(c, d, e, f, k)
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "defined"),
+    [
+        *[("TILE", 7, 3), ("x", 7, 4), ("y", 7, 4), ("n", 6, 4), ("i", 8, 5), ("j", 6, 5), ("threadIdx", 5, None)],
+        *[("np", 12, 1), ("SOURCE", 11, 2), ("b", 13, 11), ("c", 13, 12), ("d", 13, 12), ("e", 13, 13), ("k", 13, 4)],
+    ],
+)
+def test_a_name_leads_to_its_declaration_and_not_to_a_use(name, line, defined):
+    place = definition(DECLARED, name, line=line)
+    assert (place and place[0]) == defined
 
 
 def formatted(text):

@@ -109,6 +109,7 @@ class Commands:
         self._add(menu, "settings", "Se&ttings…", "Ctrl+,", lambda: window.preferences.show())
         menu.addSeparator()
         self._add(menu, "close", "&Close Tab", "Ctrl+W", lambda: workspace.current and files.close(workspace.current))
+        self._add(menu, "reopen", "Reopen Closed Tab", "Ctrl+Shift+T", files.reopen_closed)
         self._add(menu, "quit", "&Quit", "Ctrl+Q", window.close)
 
     def _enable_exports(self) -> None:
@@ -151,9 +152,14 @@ class Commands:
         lines = partial(self._on_text, menu.addMenu("&Lines"))
         lines("line_up", "Move Line Up", "Alt+Up", lambda editor: editor.command("MoveSelectedLinesUp"))
         lines("line_down", "Move Line Down", "Alt+Down", lambda editor: editor.command("MoveSelectedLinesDown"))
+        lines("copy_up", "Copy Line Up", "Alt+Shift+Up", lambda editor: editor.copy_lines(-1))
+        lines("copy_down", "Copy Line Down", "Alt+Shift+Down", lambda editor: editor.copy_lines(1))
         lines("duplicate", "Duplicate Line", "Ctrl+Shift+D", lambda editor: editor.command("SelectionDuplicate"))
+        lines("indent", "Indent", "Ctrl+]", lambda editor: editor.shift_lines(1))
+        lines("outdent", "Outdent", "Ctrl+[", lambda editor: editor.shift_lines(-1))
         lines("delete_line", "Delete Line", "Ctrl+Shift+K", lambda editor: editor.command("LineDelete"))
         select = partial(self._on_text, menu.addMenu("&Selection"))
+        select("select_line", "Select Line", "Ctrl+L", CodeEditor.select_lines)
         select("next_occurrence", "Add Next Occurrence", "Ctrl+D", lambda editor: editor.select_occurrences(False))
         select("occurrences", "Select All Occurrences", "Ctrl+Shift+L", lambda editor: editor.select_occurrences(True))
         select("caret_up", "Add Cursor Above", "Ctrl+Alt+Up;Ctrl+Shift+Up", lambda editor: editor.add_caret(-1))
@@ -179,9 +185,11 @@ class Commands:
 
     def _go(self, menu: QMenu) -> None:
         window, workspace = self._window, self._window.workspace
-        self._add(menu, "go_to_file", "&File…", "Ctrl+P", window.picks.files)
+        self._add(menu, "go_to_file", "&File…", "Ctrl+P", lambda: window.picks.files(self.menus))
         self._on_text(menu, "go_to_symbol", "Kernel or Function…", "Ctrl+Shift+O", window.picks.symbols)
         self._on_text(menu, "go_to_line", "&Line…", "Ctrl+G", window.picks.line)
+        self._add(menu, "definition", "&Definition", "F12", window.navigator.go_to_definition)
+        self._add(menu, "back", "B&ack", "Alt+Left;Ctrl+Alt+-", window.navigator.go_back)
         menu.addSeparator()
         self._add(menu, "next_diagnostic", "&Next Diagnostic", "F8", lambda: window.navigator.step_diagnostic(1))
         self._add(

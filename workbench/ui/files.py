@@ -38,6 +38,7 @@ class Files(QObject):
         super().__init__(workspace)
         self._store, self._workspace = store, workspace
         self._problem_stamp: tuple[Path | None, Stamp] = (None, None)
+        self._closed: list[Path] = []
         self._poller = QTimer(self, interval=_DISK_POLL_MS)
         self._poller.timeout.connect(self.look_at_disk)
         self._poller.start()
@@ -268,8 +269,13 @@ class Files(QObject):
 
     def close(self, buffer: Buffer) -> bool:
         if closing := self.settle(buffer):
+            self._closed += [buffer.home] if buffer.home else []
             self._workspace.remove(buffer)
         return closing
+
+    def reopen_closed(self) -> None:
+        if self._closed:
+            self.open(self._closed.pop())
 
     def ask_open(self) -> None:
         for name in QFileDialog.getOpenFileNames(self._workspace, "Open", str(self._folder()), _OPEN_FILTER)[0]:

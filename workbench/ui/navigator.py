@@ -1,10 +1,14 @@
 """Takes the user to a place in the code."""
 
+from PySide6.QtWidgets import QToolTip
+
 from workbench.core.request import Request
 from workbench.core.result import Diagnostic
 from workbench.ui import marks
+from workbench.ui.buffer import Buffer
 from workbench.ui.docks import Docks
 from workbench.ui.editor.code_editor import CodeEditor
+from workbench.ui.editor.definitions import definition
 from workbench.ui.files import Files
 from workbench.ui.state import CANDIDATE, Store
 from workbench.ui.workspace import Workspace
@@ -14,6 +18,7 @@ class Navigator:
     def __init__(self, store: Store, workspace: Workspace, files: Files, docks: Docks, reference: CodeEditor) -> None:
         self._store, self._workspace, self._files = store, workspace, files
         self._docks, self._reference = docks, reference
+        self._trail: list[tuple[Buffer, int, int]] = []
 
     def show(self, diagnostic: Diagnostic, take_focus: bool = True) -> None:
         problem, buffer = self._store.state.problem, self._workspace.candidate
@@ -41,6 +46,28 @@ class Navigator:
         if buffer := self._workspace.current:
             buffer.editor.go_to(line, column)
             buffer.setFocus()
+
+    def go_to_definition(self) -> None:
+        """Look in this tab, and then in the open sources and headers."""
+        if (here := self._workspace.current) is None or not (name := here.editor.word_at_caret()).isidentifier():
+            return
+        line, column = here.editor.caret_place()
+        for buffer in (here, *(other for other in self._workspace.buffers if self._workspace.mark_name(other))):
+            editor = buffer.editor
+            if place := definition(editor.text(), name, editor.cuda_file, line if buffer is here else None):
+                self._trail.append((here, line, column))
+                self._workspace.bring_up(buffer)
+                editor.go_to(*place)
+                return
+        QToolTip.showText(here.editor.point_of(here.editor.caret()), f"No open file defines {name}.", here.editor)
+
+    def go_back(self) -> None:
+        while self._trail:
+            buffer, line, column = self._trail.pop()
+            if buffer in self._workspace.buffers:
+                self._workspace.bring_up(buffer)
+                buffer.editor.go_to(line, column)
+                return
 
     def step_diagnostic(self, direction: int) -> None:
         self._workspace.publish()

@@ -59,7 +59,7 @@ from workbench.ui.workspace import Workspace
 
 TITLE = "Kernel Workbench"
 _FIRST_PROBLEM = "deconv2d_softmax"
-_TEXT_MENU = ("quick_fix", "format", "comment", "cut", "copy", "paste", "select_all")
+_TEXT_MENU = ("definition", "quick_fix", "format", "comment", "cut", "copy", "paste", "select_all")
 
 
 class Window(QMainWindow):

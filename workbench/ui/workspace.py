@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtCore import QEvent, QObject, Qt, QTimer, Signal
+from PySide6.QtGui import QMouseEvent
 from PySide6.QtWidgets import QTabWidget, QWidget
 
 from workbench.core.documents import Document
@@ -32,6 +33,7 @@ class Workspace(QWidget):
         self.tabs = QTabWidget(documentMode=True, tabsClosable=True, movable=True)
         self.tabs.tabBar().setElideMode(Qt.TextElideMode.ElideNone)
         self.tabs.tabBar().setExpanding(False)
+        self.tabs.tabBar().installEventFilter(self)
         self.find_bar = FindBar(lambda: self.current.editor if self.current else None)
         self.panel = Panel("compile")
         column(self.panel.content, self.tabs, self.find_bar).setStretch(0, 1)
@@ -127,6 +129,15 @@ class Workspace(QWidget):
             self._store.update(candidate=None, in_front=in_front)
         self.find_bar.refresh()
         self.changed.emit()
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        """The middle button closes a tab."""
+        released = event.type() == QEvent.Type.MouseButtonRelease
+        if released and isinstance(event, QMouseEvent) and event.button() == Qt.MouseButton.MiddleButton:
+            if page := self.tabs.widget(self.tabs.tabBar().tabAt(event.position().toPoint())):
+                self.close_requested.emit(page)
+            return True
+        return False
 
     def _publish_caret(self) -> None:
         name = self.mark_name(self.current) if self.current else None

@@ -20,6 +20,7 @@ from workbench.ui.editor.snippet import SnippetWalk
 _PAUSE_MS = 20  # after the key's paint, and well before the next key
 _CALL_BYTES = 2000  # how far back an open call is looked for
 _TIP_COLUMNS = 88
+_SHOWN = 100
 
 
 class Assist(QObject):
@@ -31,6 +32,8 @@ class Assist(QObject):
         self._walk: SnippetWalk | None = None
         self._turn = 0  # an answer from an earlier turn is about text or a caret that has changed
         self._hovering = -1
+        self._around: tuple[str, str] | None = None  # the text on each side of the word that `_names` are for
+        self._names: list[str] | None = None
         self._timer = QTimer(self, singleShot=True, interval=_PAUSE_MS)
         self._timer.timeout.connect(self._after_pause)
         self._editor_keys, editor.key_filter = editor.key_filter, self._key
@@ -56,8 +59,29 @@ class Assist(QObject):
         if context.cuda:
             show(cuda_api.completions(editor.text(), before, prefix))
         elif not context.quote:
-            snippets = [] if before.strip() else cuda_api.snippet_items(False, prefix)
-            self._ask("complete", caret, lambda names: show((names or []) + snippets))
+            names = self._python_names(caret - len(prefix.encode()), caret)
+            if names is not None:
+                fitting = [name for name in names if name.lower().startswith(prefix.lower())]
+                fitting.sort(key=lambda name: (name != prefix, not name.startswith(prefix)))
+                show(fitting[:_SHOWN] + ([] if before.strip() else cuda_api.snippet_items(False, prefix)))
+
+    def _python_names(self, start: int, end: int) -> list[str] | None:
+        """All that could stand where a word is being typed, or None while jedi is asked. It is asked once a word."""
+        editor = self._editor
+        around = editor.text_between(0, start), editor.text_between(end, editor.length())
+        if around == self._around and (self._names is not None or self._python.busy):
+            return self._names
+        self._around, self._names = around, None
+
+        def answered(names: list[str] | None) -> None:
+            if self._around is around:
+                self._names = names or []
+                if editor.isVisible() and editor.caret() - len(editor.word_before_caret().encode()) == start:
+                    self.complete()
+
+        column = len(around[0].rpartition("\n")[2])
+        self._python.ask("complete", "".join(around), editor.line_at(start) + 1, column, answered)
+        return None
 
     def show_signature(self) -> None:
         editor, caret = self._editor, self._editor.caret()
@@ -105,7 +129,7 @@ class Assist(QObject):
             self.complete()
 
     def _take(self, item: str) -> None:
-        editor, typed = self._editor, self._editor.word_before_caret()
+        editor, typed, self._around = self._editor, self._editor.word_before_caret(), None
         if item.endswith(SNIPPET_MARK):
             bodies = cuda_api.snippets(editor.context_at(editor.caret()).cuda)
             self.insert_snippet(bodies[item.removesuffix(SNIPPET_MARK)], typed)
@@ -117,6 +141,7 @@ class Assist(QObject):
     def _key(self, event: QKeyEvent) -> bool:
         if event.key() == Qt.Key.Key_Escape:
             self.forget()
+            self._around = None
             if self._editor.suggestion() is None:
                 self._walk = None
         walking = self._walk is not None and event.key() == Qt.Key.Key_Tab and self._editor.suggestion() is None

@@ -5,7 +5,7 @@ import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QKeyEvent
 
 from workbench.core.result import Diagnostic, KernelResources
@@ -15,6 +15,8 @@ from workbench.ui.editor.scintilla import TextView, byte_length
 from workbench.ui.theme import Theme
 
 _PAIRS = {"(": ")", "[": "]", "{": "}"}
+_SURROUNDS = {**_PAIRS, '"': '"', "'": "'"}
+_OCCURRENCES_MS = 250
 _SEVERITIES = ("error", "warning", "note")
 _MESSAGES_PER_LINE = 3
 _MESSAGE_ROWS = 6
@@ -55,6 +57,11 @@ class CodeEditor(TextView):
         self.key_filter = self._key
         self.edited.connect(self._note_edit)
         self.resized.connect(self._rewrap)
+        self._lit = False
+        self._resting = QTimer(self, singleShot=True, interval=_OCCURRENCES_MS)
+        self._resting.timeout.connect(self._light_occurrences)
+        self.caret_moved.connect(self._resting.start)
+        self.scrolled.connect(self._resting.start)
 
     def load(self, text: str, read_only: bool = False) -> None:
         super().load(text, read_only)
@@ -65,6 +72,7 @@ class CodeEditor(TextView):
         """Replace everything, as one step that can be undone."""
         with self.one_undo_step():
             self.replace(0, self.length(), text)
+        self.forget_width()
 
     def apply_edits(self, edits: Iterable[tuple[int, int, str]]) -> None:
         """Apply (start, end, text) edits, in character offsets, as one step that can be undone."""
@@ -77,6 +85,7 @@ class CodeEditor(TextView):
         with self.one_undo_step():
             for span in reversed(spans):
                 self.replace(*span)
+        self.forget_width()
 
     def caret_place(self) -> tuple[int, int]:
         """The caret's line and column, counted from 1 in characters as diagnostics are."""
@@ -104,6 +113,36 @@ class CodeEditor(TextView):
         if 0 <= line < self.line_count():
             position = self.position_of(line, self.caret_place()[1] - 1)
             self.select([*spans, (position, position)])
+
+    def select_lines(self) -> None:
+        """Grow each selection to whole lines, and by one more line each time."""
+        lines = [(self.line_at(start), self.line_at(end) + 1) for start, end in self.selections()]
+        ends = [self.line_span(last)[0] if last < self.line_count() else self.length() for _, last in lines]
+        self.select([(self.line_span(first)[0], end) for (first, _), end in zip(lines, ends, strict=True)])
+
+    def shift_lines(self, direction: int) -> None:
+        """Indent or outdent every line that a selection touches."""
+        blocks = (range(self.line_at(start), self.line_at(max(start, end - 1)) + 1) for start, end in self.selections())
+        with self.one_undo_step():
+            for line in sorted(set().union(*blocks)):
+                start, space = self.line_span(line)[0], leading_space(self.line_text(line))
+                if direction > 0:
+                    self.replace(start, start, self.unit)
+                else:
+                    self.replace(start, start + (1 if space.startswith("\t") else len(space[: len(self.unit)])), "")
+
+    def copy_lines(self, direction: int) -> None:
+        """Repeat the selected lines, and leave the selection in the lower or the upper copy."""
+        start, end = self.selections()[0]
+        first, last = self.line_span(self.line_at(start))[0], self.line_span(self.line_at(max(start, end - 1)))[1]
+        self.replace(last, last, "\n" + self.text_between(first, last))
+        shift = last - first + 1 if direction > 0 else 0
+        self.select([(start + shift, min(end + shift, self.length()))])
+
+    def word_at_caret(self) -> str:
+        caret = self.caret()
+        after = self.text_between(caret, min(self.line_span(self.line_at(caret))[1], caret + 200))
+        return self.word_before_caret() + re.split(r"\W", after, maxsplit=1)[0]
 
     def go_to_bracket(self) -> None:
         for position in (self.caret(), self.caret() - 1):
@@ -138,6 +177,27 @@ class CodeEditor(TextView):
         return self.position_of(line, first), self.position_of(
             line, last if last > first else first + (token.end() if token else 0)
         )
+
+    def _light_occurrences(self) -> None:
+        """Shade the name under the caret wherever else it is in view."""
+        word, lines, spans = self.word_at_caret(), self.lines_in_view(), []
+        if word.isidentifier() and lines:
+            start = self.line_span(lines[0])[0]
+            text = self.text_between(start, min(self.line_span(lines[-1])[1], start + 20_000)).encode()
+            found = re.finditer(rb"(?<![\w\x80-\xff])%s(?![\w\x80-\xff])" % re.escape(word.encode()), text)
+            spans = [(start + one.start(), start + one.end()) for one in found]
+        lit = len(spans) > 1 and self.style_at(spans[0][0]) not in (Style.KEYWORD, Style.TYPE)
+        if lit or self._lit:
+            self._lit = lit
+            self.set_spans("occurrence", spans if lit else ())
+
+    def _surround(self, opener: str) -> None:
+        spans = self.selections()
+        with self.one_undo_step():
+            for start, end in reversed(spans):
+                self.replace(end, end, _SURROUNDS[opener])
+                self.replace(start, start, opener)
+        self.select([(start + 2 * n + 1, end + 2 * n + 1) for n, (start, end) in enumerate(spans)])
 
     def _note_edit(self) -> None:
         self._marks_moved = bool(self.diagnostics or self._kernels)
@@ -191,6 +251,9 @@ class CodeEditor(TextView):
             self._break_lines()
             return True
         spans = self.selections()
+        if event.text() in _SURROUNDS and all(start < end for start, end in spans):
+            self._surround(event.text())
+            return True
         if len(spans) > 1 or spans[0][0] != spans[0][1]:
             return False
         caret, character = spans[0][0], event.text()

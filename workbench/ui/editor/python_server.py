@@ -12,7 +12,6 @@ import select
 import sys
 from typing import Any
 
-_SHOWN = 100
 _USUAL = ("torch.", "torch.nn.", "torch.nn.functional.", "torch.empty(1).")
 
 
@@ -29,9 +28,9 @@ def answer(question: dict[str, Any]) -> Any:
     script = jedi.Script(question["text"], project=jedi.Project(sys.prefix), environment=jedi.InterpreterEnvironment())
     place = question["line"], question["column"]
     if question["kind"] == "complete":
-        return [completion.name for completion in script.complete(*place)[:_SHOWN]]
+        return [completion.name for completion in script.complete(*place)]
     if question["kind"] == "signature":
-        for signature in script.get_signatures(*place):
+        for signature in sorted(script.get_signatures(*place), key=_unlikeliness):
             text, index = signature.to_string(), signature.index
             parameter = signature.params[index].to_string() if index is not None else ""
             start = text.find(parameter, text.find("("))
@@ -39,8 +38,14 @@ def answer(question: dict[str, Any]) -> Any:
         return None
     for name in script.infer(*place):
         if signatures := name.get_signatures():
-            return [signatures[0].to_string(), [0, 0], name.docstring(raw=True).strip().partition("\n\n")[0]]
+            about = name.docstring(raw=True).strip().partition("\n\n")[0]
+            return [min(signatures, key=_unlikeliness).to_string(), [0, 0], about]
     return None
+
+
+def _unlikeliness(signature: Any) -> tuple[bool, bool]:
+    """Of torch's overloads, those with a parameter named `self` are deprecated."""
+    return any(one.name == "self" for one in signature.params), getattr(signature, "index", 0) is None
 
 
 def main() -> None:

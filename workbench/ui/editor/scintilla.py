@@ -50,6 +50,7 @@ class TextView(QWidget):
     chosen = Signal(str)  # from the list of suggestions
     file_dropped = Signal(str)
     menu_requested = Signal(QPoint)
+    scrolled = Signal()
     zoomed = Signal(int)  # steps, from the wheel
 
     def __init__(self, cuda_file: bool = False) -> None:
@@ -111,6 +112,10 @@ class TextView(QWidget):
         self._sci.setSavePoint()
         self._sci.setReadOnly(read_only)
         self._sci.gotoPos(0)
+        self.forget_width()
+
+    def forget_width(self) -> None:
+        """Scintilla scrolls as far as the longest line that it has ever drawn, unless it is told to start over."""
         self._sci.setScrollWidth(1)
 
     def replace(self, start: int, end: int, text: str) -> None:
@@ -209,6 +214,15 @@ class TextView(QWidget):
         self.select([(start, end)])
         if not in_view:
             sci.verticalCentreCaret()
+        x, width = sci.pointXFromPosition(end), sci.viewport().width()
+        if sci.xOffset() and not width // 4 < x < width * 3 // 4:
+            middle = sci.xOffset() + x - width // 2
+            sci.setXOffset(middle if middle > width // 3 else 0)
+
+    def lines_in_view(self) -> range:
+        top = self._sci.firstVisibleLine()
+        first, last = (self._sci.docLineFromVisible(row) for row in (top, top + self._sci.linesOnScreen()))
+        return range(first, min(last + 1, self.line_count()))
 
     def scroll_to(self, line: int) -> None:
         self._sci.setFirstVisibleLine(self._sci.visibleFromDocLine(line))
@@ -236,7 +250,7 @@ class TextView(QWidget):
     # Decorations
 
     def set_spans(self, kind: str, spans: Iterable[tuple[int, int]]) -> None:
-        """Underline or highlight spans. `kind` is a severity or "match"."""
+        """Underline or highlight spans. `kind` is a severity, "match" or "occurrence"."""
         self._sci.setIndicatorCurrent(look.INDICATORS[kind])
         self._sci.indicatorClearRange(0, self.length())
         for start, end in spans:
@@ -369,6 +383,8 @@ class TextView(QWidget):
             partner = sci.braceMatch(brace, 0) if brace >= 0 else -1
             sci.braceHighlight(brace if partner >= 0 else -1, partner)
             self.caret_moved.emit()
+        elif what & Sci.Update.VScroll:
+            self.scrolled.emit()
 
     def matching_brace(self, position: int) -> int | None:
         self._style(self.length())

@@ -11,9 +11,9 @@ from workbench.ui.theme import SEVERITY_TONES, Theme
 
 MARK_MARGIN, _NUMBER_MARGIN, _FOLD_MARGIN = range(3)
 MARKERS = {"note": 0, "warning": 1, "error": 2}
-_GLYPHS = {"note": "○", "warning": "▲", "error": "✖"}
+_GLYPHS = {"note": "○", "warning": "▲"}
 LINE_MARKER = 3
-INDICATORS = {"note": 8, "warning": 9, "error": 10, "match": 11}
+INDICATORS = {"note": 8, "warning": 9, "error": 10, "match": 11, "occurrence": 13}
 MESSAGE_STYLES = {"note": 40, "warning": 41, "error": 42}
 NOTE_STYLE = 43
 _BRACE_INDICATOR = 12
@@ -48,6 +48,8 @@ def configure(sci: ScintillaEdit) -> None:
     sci.setScrollWidthTracking(True)
     sci.setWrapIndentMode(Sci.WrapIndentMode.Indent)
     sci.setXCaretPolicy(Sci.CaretPolicy.Slop | Sci.CaretPolicy.Even, 80)
+    sci.setYCaretPolicy(Sci.CaretPolicy.Slop | Sci.CaretPolicy.Strict | Sci.CaretPolicy.Even, 2)
+    sci.setEndAtLastLine(False)  # so that a message under the last line can be read
     sci.setLayoutCache(Sci.LineCache.Page)
     sci.setBufferedDraw(False)
     sci.setCaretWidth(2)
@@ -123,12 +125,20 @@ def apply(sci: ScintillaEdit, theme: Theme, font_size: int, wrap: bool) -> None:
         sci.indicSetStyle(INDICATORS[severity], Sci.IndicatorStyle.Squiggle)
         sci.indicSetStrokeWidth(INDICATORS[severity], 130)
         sci.indicSetFore(INDICATORS[severity], _bgr(theme.colour(tone)))
-        _define_marker(sci, MARKERS[severity], _GLYPHS[severity], theme.colour(tone), theme)
+        if severity in _GLYPHS:
+            _define_marker(sci, MARKERS[severity], _GLYPHS[severity], theme.colour(tone), theme)
+    sci.markerDefine(MARKERS["error"], Sci.MarkerSymbol.Circle)
+    sci.markerSetFore(MARKERS["error"], _bgr(theme.base))
+    sci.markerSetBack(MARKERS["error"], _bgr(theme.bad))
     for indicator, colour in ((INDICATORS["match"], theme.warn), (_BRACE_INDICATOR, theme.accent)):
         sci.indicSetStyle(indicator, Sci.IndicatorStyle.StraightBox)
         sci.indicSetFore(indicator, _bgr(colour))
         sci.indicSetAlpha(indicator, 50)
         sci.indicSetOutlineAlpha(indicator, 150)
+    sci.indicSetStyle(INDICATORS["occurrence"], Sci.IndicatorStyle.FullBox)
+    sci.indicSetFore(INDICATORS["occurrence"], _bgr(theme.text))
+    sci.indicSetAlpha(INDICATORS["occurrence"], 30)
+    sci.indicSetOutlineAlpha(INDICATORS["occurrence"], 30)
     sci.braceHighlightIndicator(True, _BRACE_INDICATOR)
 
     sci.markerDefine(LINE_MARKER, Sci.MarkerSymbol.Background)

@@ -29,6 +29,16 @@ class _Wrapping(QStyledItemDelegate):
         return QSize(room.width(), min(height, _ROWS * metrics.height()) + 9)
 
 
+def _all_clear(state: State) -> str:
+    """What an empty list means."""
+    if not state.dossier.marks.texts:
+        return "Errors and warnings appear here after Compile (F7)."
+    latest = state.dossier.latest
+    if latest and latest.result.status in ("ok", "incorrect") and not state.out_of_date(latest):
+        return "No errors or warnings."
+    return "Nothing found so far. Compile (F7) also checks the host code."
+
+
 class DiagnosticsPanel(widgets.Panel):
     chosen = Signal(object)  # the Diagnostic
     fix_chosen = Signal(object, str)  # the Diagnostic, and the fix's title
@@ -56,7 +66,7 @@ class DiagnosticsPanel(widgets.Panel):
                 state.dossier.marks.diagnostics,
                 state.theme,
                 state.fixes,
-                bool(state.dossier.marks.texts),
+                _all_clear(state),
             ),
             self._render,
         )
@@ -66,8 +76,7 @@ class DiagnosticsPanel(widgets.Panel):
         self.titled.emit(f"Diagnostics ({len(diagnostics)})" if diagnostics else "Diagnostics")
         self.table.clear()
         if not diagnostics or state.candidate is None:
-            seen = bool(state.dossier.marks.texts)
-            self.show_hint("No errors or warnings." if seen else "Errors and warnings appear here after Compile (F7).")
+            self.show_hint(_all_clear(state))
             return
         for number, one in enumerate(diagnostics[:_SHOWN]):
             file = "line " if one.file == CANDIDATE else one.file.rpartition("/")[2] + ":"
@@ -75,11 +84,6 @@ class DiagnosticsPanel(widgets.Panel):
             item.setIcon(0, appearance.icon(one.severity, state.theme, SEVERITY_TONES[one.severity]))
             for column in (1, 2):
                 item.setForeground(column, QColor(state.theme.muted))
-            if one.hint:
-                hint = self.table.add(one.hint, data=number)
-                hint.setFirstColumnSpanned(True)
-                hint.setIcon(0, appearance.icon("note", state.theme))
-                hint.setForeground(0, QColor(state.theme.muted))
             for title in state.fixes.get(one, ()):
                 fix = self.table.add(f"Fix: {title}", data=number)
                 fix.setData(1, Qt.ItemDataRole.UserRole, title)
@@ -89,6 +93,11 @@ class DiagnosticsPanel(widgets.Panel):
                 link = self.table.font()
                 link.setUnderline(True)
                 fix.setFont(0, link)
+            if one.hint:
+                hint = self.table.add(one.hint, data=number)
+                hint.setFirstColumnSpanned(True)
+                hint.setIcon(0, appearance.icon("note", state.theme))
+                hint.setForeground(0, QColor(state.theme.muted))
         if len(diagnostics) > _SHOWN:
             self.table.add(f"and {len(diagnostics) - _SHOWN:,} more; the log has them all", data=_SHOWN)
         self.show_content()

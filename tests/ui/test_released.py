@@ -1,0 +1,42 @@
+"""What the first release stored opens whole. Its own window wrote released/; only the folder's name was replaced."""
+
+import json
+from pathlib import Path
+
+from workbench.core.request import Source
+from workbench.paths import data_dir
+from workbench.ui.settings import settings_path
+
+RELEASED = Path(__file__).with_name("released")
+
+
+def test_the_first_releases_settings_tabs_and_layout_open_whole(open_window, tmp_path):
+    (tmp_path / "clean.py").write_text("clean = 1\n")
+    (tmp_path / "dirty.py").write_bytes("größe = 1\r\nb = 2\r\n".encode("utf-16"))
+    (tmp_path / "task.py").write_text("def get_inputs(): return []\n")
+    for name, path in (("settings.json", settings_path()), ("session.json", data_dir() / "sessions" / "old.json")):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text((RELEASED / name).read_text("utf-8").replace("FOLDER", str(tmp_path)), "utf-8")
+    stored = json.loads(settings_path().read_text())
+
+    app = open_window()
+
+    state, workspace, docks = app.state, app.window.workspace, app.window.docks
+    assert not workspace.notices.bars and not any(buffer.notices.bars for buffer in workspace.buffers)
+    del stored["version"]
+    stored["recent_files"] = tuple(stored["recent_files"])
+    assert {name: getattr(state.settings, name) for name in stored} == stored and state.theme.name == "light"
+    assert [(b.name, b.editor.text(), b.unsaved, b.problem.name) for b in workspace.buffers] == [
+        ("cpp_starter.py", "# edited\n# a starter\n", True, "deconv2d_softmax"),
+        ("clean.py", "clean = 1\n", False, "cvae_loss"),
+        ("reply.py", "import torch\nclass ModelNew: pass\n", False, "cvae_loss"),
+        ("a_run7.py", "old = 1\n", False, "cvae_loss"),
+        ("dirty.py", "größe = 42\nb = 2\n", True, "task"),
+    ]
+    _, _, reply, version, dirty = workspace.buffers
+    assert reply.wrapper_path == tmp_path / "reply.txt" and version.stored_files == (Source("tile.cuh", "// then\n"),)
+    assert app.buffer is dirty and dirty.editor.caret_place() == (2, 3) and state.folder == tmp_path
+    assert (state.options.check.precision, state.options.check.seed, state.options.check.atol) == ("half", 5, 0.5)
+    assert docks.docks["log"].isClosed() and app.window.tune.isVisible() and app.window.options.isVisible()
+    assert app.window.files.save(dirty)
+    assert dirty.path.read_bytes() == "größe = 42\r\nb = 2\r\n".encode("utf-16")
