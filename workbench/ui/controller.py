@@ -27,6 +27,11 @@ _REMEMBERED_SIZES = 64
 _LINTED = ("ok", "compile_error", "not_checked")
 
 
+def _is_blind(state: State) -> bool:
+    """Until a host has answered, nothing tells whether it has a GPU. Its worker then chooses the size."""
+    return state.host is not None and state.environment is None
+
+
 def request_for(action: Action, state: State, candidate: Candidate) -> Request:
     """Reads the candidate's local files from disk, so it belongs on a background thread. Open tabs win."""
     on_disk = documents.local_files(candidate.path, candidate.source.text) if candidate.path else candidate.stored_files
@@ -37,7 +42,7 @@ def request_for(action: Action, state: State, candidate: Candidate) -> Request:
         state.problem.source if state.problem else None,
         tuple(Source(file.name, texts.get(file.name, file.text)) for file in on_disk),
         device=options.device,
-        size=state.size,
+        size=options.size if _is_blind(state) else state.size,
         overrides=state.problem_overrides,
         arch=options.arch or (state.gpu.arch if action == "lint" and state.gpu else None),
         timeout_s=options.timeout_s,
@@ -228,6 +233,6 @@ class Controller(QObject):
         )
 
     def _remember_tensors(self, asked_in: State, result: Result) -> None:
-        if result.tensors:
+        if result.tensors and not _is_blind(asked_in):
             known = list(self._store.state.tensors.items())[-_REMEMBERED_SIZES:]
             self._store.update(tensors={**dict(known), asked_in.sizes_key: result.tensors})

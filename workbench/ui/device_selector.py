@@ -10,7 +10,7 @@ from workbench.ui.state import State, Store
 
 # An entry's data is a device, one of these, or HOST followed by a host.
 HERE, HOST, HOSTS = "here", "host ", "hosts"
-_WIDEST_TEXT = "cuda:0 H100 80GB on box"
+_NARROWEST, _WIDEST = "cuda:0 H100…", "cuda:0 H100 80GB on a-long-name"
 
 
 class DeviceSelector(QComboBox):
@@ -44,8 +44,9 @@ class DeviceSelector(QComboBox):
 
     def _render(self, state: State) -> None:
         devices, chosen = _devices(state), state.settings.host
-        machines = [("This computer", HERE)] * bool(chosen)
-        machines += [(parse_host(host).login, HOST + host) for host in state.settings.hosts if host != chosen]
+        others = [host for host in state.settings.hosts if host != chosen]
+        machines = [("Switch to this computer", HERE)] * bool(chosen)
+        machines += [(f"Switch to {parse_host(host).login}", HOST + host) for host in others]
         last = ("Remote hosts…" if state.settings.hosts else "Add a remote host…", HOSTS)
         if self._entries != (entries := [*devices, *machines, last]):
             self._entries = entries
@@ -61,17 +62,20 @@ class DeviceSelector(QComboBox):
         self.setToolTip(widgets.tooltip(f"Device: {self.currentText()}"))
         self.updateGeometry()
 
-    # As wide as the choice, within a limit. Only the open list is as wide as its longest host.
+    # As wide as the choice, and narrower where the toolbar is full. Only the open list fits its longest host.
 
     def sizeHint(self) -> QSize:
-        metrics, option = self.fontMetrics(), QStyleOptionComboBox()
-        self.initStyleOption(option)
-        width = min(map(metrics.horizontalAdvance, (self.currentText(), _WIDEST_TEXT))) + 4
-        size = self.style().sizeFromContents(QStyle.ContentsType.CT_ComboBox, option, QSize(width, 0), self)
-        return QSize(size.width(), super().sizeHint().height())
+        return self._size_up_to(_WIDEST)
 
     def minimumSizeHint(self) -> QSize:
-        return self.sizeHint()
+        return self._size_up_to(_NARROWEST)
+
+    def _size_up_to(self, text: str) -> QSize:
+        metrics, option = self.fontMetrics(), QStyleOptionComboBox()
+        self.initStyleOption(option)
+        width = min(map(metrics.horizontalAdvance, (self.currentText(), text))) + 4
+        size = self.style().sizeFromContents(QStyle.ContentsType.CT_ComboBox, option, QSize(width, 0), self)
+        return QSize(size.width(), super().sizeHint().height())
 
     def showPopup(self) -> None:
         self.view().setMinimumWidth(self.view().sizeHintForColumn(0) + 16)
@@ -83,7 +87,8 @@ class DeviceSelector(QComboBox):
         control = QStyle.ComplexControl.CC_ComboBox
         room = style.subControlRect(control, option, QStyle.SubControl.SC_ComboBoxEditField, self).width()
         option.currentText = self.fontMetrics().elidedText(self.currentText(), Qt.TextElideMode.ElideRight, room)
-        with QStylePainter(self) as painter:
+        painter = QStylePainter(self)
+        with painter:
             painter.drawComplexControl(control, option)
             painter.drawControl(QStyle.ControlElement.CE_ComboBoxLabel, option)
 

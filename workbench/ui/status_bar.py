@@ -29,7 +29,7 @@ class StatusBar(QStatusBar):
         self.background.setText(f"{stage.text}{share}. This is done once; you can work meanwhile." if stage else "")
         options = state.options
         modes = (
-            state.host and f"{state.host.login}: {state.connection or 'connected'}",
+            f"{state.host.login}: {state.connection or 'connected'}" if state.host else None,
             "Stock build" * options.stock_build,
             "Statistical check" * (options.check.random != "same"),
             options.arch,

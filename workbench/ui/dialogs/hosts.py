@@ -18,9 +18,11 @@ class HostsDialog(QDialog):
         super().__init__(parent)
         self.setWindowTitle("Remote Hosts")
         self._store = store
+        self._mending: str | None = None
         self.known = widgets.Table("Host", "Installed in")
         self.known.setAccessibleName("Known hosts")
         self.known.setMaximumHeight(150)
+        self.known.setUniformRowHeights(False)  # the first row is measured before the style sheet pads it
         self.login = widgets.field("Host", "me@box, me@box:2222, or a name from ~/.ssh/config")
         self.folder = widgets.field("Installed in", "~/kernel-workbench, or empty if it is on the host's PATH")
         self.complaint = widgets.label(wrap=True)
@@ -51,11 +53,12 @@ class HostsDialog(QDialog):
         store.watch(lambda state: state.job is None, lambda _: self._edited())
 
     def summon(self, host: str | None = None) -> None:
-        """Ready for a new host, or with a known one selected."""
+        """Ready for a new host, or to mend a known one, which the new entry then replaces."""
         self.known.clearSelection()
         self._show(None)
         for row in self.known.rows():
             row.setSelected(row.data(0, Qt.ItemDataRole.UserRole) == host)
+        self._mending = host
         self.login.setFocus()
         self.show()
         self.raise_()
@@ -106,7 +109,11 @@ class HostsDialog(QDialog):
         if folder and not (folder.startswith(("/", "~/")) and folder.isprintable()):
             self._complain("The folder is a path on the host that starts with / or ~/.", self.folder)
             return
-        self._store.choose_host(f"{host.login}:{folder}" if folder else text)
+        chosen = f"{host.login}:{folder}" if folder else text
+        mended = self._mending if self._mending == self._selected() else None
+        self._store.choose_host(chosen)
+        if mended and mended != chosen:
+            self._store.forget_host(mended)
         self.accept()
 
     def _forget(self) -> None:
