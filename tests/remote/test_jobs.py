@@ -17,7 +17,7 @@ from workbench.core.events import Log
 from workbench.core.protocol import LOG_LIMIT_BYTES, CountCores
 from workbench.core.request import Request, Source
 from workbench.core.tiles import TileQuery
-from workbench.engine import Engine
+from workbench.engine import PARSED_HERE_CHARACTERS, Engine
 from workbench.history import History
 from workbench.paths import data_dir
 from workbench.remote import link
@@ -108,6 +108,8 @@ def test_cancel_and_the_time_limit_end_all_that_runs_there_and_the_spare_takes_o
     with Engine(host=box.host()) as engine:
         engine.warm()
         assert engine.environment().components  # so that the limit is not spent on starting
+        long = engine.run(doing("(" + " " * PARSED_HERE_CHARACTERS))  # a warm engine leaves it to the worker
+        assert (long.status, long.diagnostics[0].line) == ("compile_error", LINE)
         cancel = threading.Event()
         hear, there = when_hanging(box, cancel.set)
         assert engine.run(doing(HANG), hear, cancel).status == "cancelled"

@@ -22,7 +22,6 @@ class HostsDialog(QDialog):
         self.known = widgets.Table("Host", "Installed in")
         self.known.setAccessibleName("Known hosts")
         self.known.setMaximumHeight(150)
-        self.known.setUniformRowHeights(False)  # the first row is measured before the style sheet pads it
         self.login = widgets.field("Host", "me@box, me@box:2222, or a name from ~/.ssh/config")
         self.folder = widgets.field("Installed in", "~/kernel-workbench, or empty if it is on the host's PATH")
         self.complaint = widgets.label(wrap=True)
@@ -49,6 +48,7 @@ class HostsDialog(QDialog):
         self.known.itemSelectionChanged.connect(self._show_selected)
         for field in (self.login, self.folder):
             field.textChanged.connect(self._edited)
+        self.ensurePolished()  # or the rows are measured before the style sheet pads them
         store.watch(lambda state: state.settings.hosts, self._list)
         store.watch(lambda state: state.job is None, lambda _: self._edited())
 
