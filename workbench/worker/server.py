@@ -2,6 +2,7 @@
 
 import ctypes
 import faulthandler
+import gc
 import logging
 import os
 import select
@@ -64,9 +65,13 @@ class Server:
         if self._jobs is None:
             # On a machine without a GPU, torch's extension builder warns of that as it is imported.
             logging.getLogger("torch.utils.cpp_extension").addFilter(lambda record: "No CUDA runtime" not in record.msg)
-            from workbench.worker.jobs import Jobs
+            gc.disable()  # nearly all that torch's import makes is there to stay, and `Jobs` collects once
+            try:
+                from workbench.worker.jobs import Jobs
 
-            self._jobs = Jobs(self._scratch, self._channel.send)
+                self._jobs = Jobs(self._scratch, self._channel.send)
+            finally:
+                gc.enable()
         return self._jobs
 
     def warm_up(self) -> Iterator[None]:
@@ -116,7 +121,6 @@ def serve(scratch: Path, preload: bool) -> NoReturn:
     # torch's idle threads otherwise spin for long enough to starve a compiler, or each other, on a busy machine.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     sys.argv = sys.argv[:1]
-    sys.dont_write_bytecode = True
     streams = sys.stdout, sys.stderr
     server = Server(channel, scratch)
     if preload:
