@@ -188,6 +188,15 @@ def engine(history):
     assert _children() <= before, "the engine left a process behind"
 
 
+@pytest.fixture(scope="package", autouse=True)
+def quick_collections():
+    """Each window is followed by a collection, which need not walk all that the test run has imported."""
+    gc.collect()
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
 @pytest.fixture
 def open_window(qtbot, request, tmp_path, monkeypatch):
     """Opens windows with private settings. The test fails if one leaves a thread, a window or a process behind."""

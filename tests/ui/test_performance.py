@@ -201,6 +201,9 @@ def test_assembly_and_source_point_at_each_other_even_after_an_edit(live):
     live.place("sqrtf")
     live.until(lambda: "sqrt" in highlighted())
     assert "ld.global" not in highlighted()
+    picture = panel.view.grab().toImage()
+    edge = {picture.pixelColor(picture.width() - 30, y).name() for y in range(picture.height())}
+    assert live.state.theme.wash("accent", 0.25) in edge
     live.place("atomicAdd")
     live.until(lambda: "count" in panel.kernel.currentText() and highlighted())
 

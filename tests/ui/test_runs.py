@@ -68,7 +68,7 @@ def test_cancel_stops_an_endless_loop_while_typing_goes_on_and_the_next_run_work
     live.open_relu("print('spinning', flush=True)", "while True: pass")
     live.start("check")
     live.until(lambda: "spinning" in live.window.log.view.toPlainText())
-    assert live.window.banner.headline.text() == "Checking"
+    assert live.window.banner.headline.text() == "Checking" and "Waiting" in live.window.heatmap.hint.text()
     assert not live.window.toolbar.buttons["bench"].isEnabled()
     live.place("import torch")
     live.type("  # typed meanwhile")
@@ -77,7 +77,7 @@ def test_cancel_stops_an_endless_loop_while_typing_goes_on_and_the_next_run_work
     live.click(live.window.toolbar.buttons["cancel"])
 
     assert live.finish().status == "cancelled"
-    assert live.window.banner.headline.text() == "Cancelled"
+    assert live.window.banner.headline.text() == "Cancelled" and "(F5)" in live.window.heatmap.hint.text()
     live.edit("while True: pass", "pass")
     live.run("check", "ok")
 
@@ -171,7 +171,7 @@ def test_a_wrong_kernels_time_is_marked_wherever_it_shows(live):
     assert "Wrong result" in timings.caption.text()
     assert "wrong result" in timings.figure.labels[0].toPlainText()
     assert timings.figure.bars.opts["brushes"][0].style() == Qt.BrushStyle.BDiagPattern
-    assert live.window.banner.figure.text().endswith("but wrong")
+    assert live.window.banner.figure.text().startswith("Wrong, and")
 
 
 def test_check_shapes_fills_its_table_with_the_failures_first(live):

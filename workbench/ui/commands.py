@@ -212,7 +212,7 @@ class Commands:
         for key in window.docks.docks:
             reveal = partial(window.docks.reveal, key, focus=True)
             self._add(panels, f"show_{key}", f"Show {key.capitalize()}", _PANEL_KEYS.get(key, ""), reveal)
-        self._add(menu, "reset_layout", "&Reset Layout", "", window.docks.reset)
+        self._add(menu, "reset_layout", "&Reset Layout", "", self._reset_layout)
         menu.addSeparator()
         self._switch(
             menu,
@@ -236,6 +236,10 @@ class Commands:
         )
         text("fold_all", "Fold All", "Ctrl+K, Ctrl+0", lambda editor: editor.fold_all(True))
         text("unfold_all", "Unfold All", "Ctrl+K, Ctrl+J", lambda editor: editor.fold_all(False))
+
+    def _reset_layout(self) -> None:
+        self._window.docks.reset()
+        self._window.workspace.with_editor(CodeEditor.setFocus)
 
     def _problem(self, menu: QMenu) -> None:
         files = self._window.files

@@ -1,6 +1,7 @@
 """Opening, saving and closing: candidates, problems, and the shipped kernels."""
 
 import contextlib
+import re
 from pathlib import Path
 
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
@@ -99,7 +100,9 @@ class Files(QObject):
             problem = (
                 shipped_problem(run.entry.problem) if shipped else Problem(run.entry.problem, judged, Path(judged.name))
             )
-        name = f"{Path(request.candidate.name).stem}_run{run.entry.id}.py"
+        # Runs of this tab are the user's, and must not pass for those of the agent that wrote it.
+        stem = re.sub(r"^agent(?=-|$)", "from-agent", Path(request.candidate.name).stem)
+        name = f"{stem}_run{run.entry.id}.py"
         buffer = self.open_copy(Source(name, request.candidate.text), problem)
         buffer.stored_files = request.local_files
         self._workspace.publish()

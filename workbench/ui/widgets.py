@@ -23,9 +23,10 @@ from PySide6.QtWidgets import (
 )
 
 from workbench.ui import appearance
-from workbench.ui.state import Store
+from workbench.ui.state import State, Store
 from workbench.ui.theme import Tone
 
+_AWAITED = "Waiting for the run…"
 Choice = tuple[str, Callable[[], object]]
 
 
@@ -180,6 +181,7 @@ class Panel(QStackedWidget):
 
     def __init__(self, icon: str) -> None:
         super().__init__()
+        self._usual_hint, self._awaited = "", False
         self.content = page()
         self.hint = label(muted=True, wrap=True)
         self.hint.setAlignment(Qt.AlignmentFlag.AlignCenter)
@@ -202,8 +204,20 @@ class Panel(QStackedWidget):
         button.clicked.connect(lambda: act())
         self._empty_layout.insertWidget(3, button, 0, Qt.AlignmentFlag.AlignHCenter)
 
+    def filled_by(self, store: Store, *actions: str) -> None:
+        """While one of these runs, say so instead of asking for it."""
+
+        def render(state: State) -> None:
+            self._awaited = state.job is not None and state.job.action in actions
+            self.hint.setText(_AWAITED if self._awaited else self._usual_hint)
+            for button in self._empty.findChildren(QPushButton):
+                button.setEnabled(state.job is None)
+
+        store.watch(lambda state: state.job and state.job.action, render)
+
     def show_hint(self, text: str) -> None:
-        self.hint.setText(text)
+        self._usual_hint = text
+        self.hint.setText(_AWAITED if self._awaited else text)
         self.setCurrentWidget(self._empty)
 
     def show_content(self) -> None:

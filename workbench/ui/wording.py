@@ -79,7 +79,9 @@ def number(value: float | None, digits: int = 3) -> str:
 
 
 def of_bound(value: float) -> str:
-    return f"{number(value)}×" if math.isfinite(value) else "∞"
+    if not math.isfinite(value):
+        return "∞"
+    return ratio(value) if 100 <= value < 1e7 else f"{number(value)}×"
 
 
 def ratio(value: float) -> str:

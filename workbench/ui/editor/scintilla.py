@@ -111,6 +111,7 @@ class TextView(QWidget):
         self._sci.emptyUndoBuffer()
         self._sci.setSavePoint()
         self._sci.setReadOnly(read_only)
+        self._sci.setEndAtLastLine(read_only)  # a message under the last line needs room
         self._sci.gotoPos(0)
         self.forget_width()
 

@@ -49,7 +49,6 @@ def configure(sci: ScintillaEdit) -> None:
     sci.setWrapIndentMode(Sci.WrapIndentMode.Indent)
     sci.setXCaretPolicy(Sci.CaretPolicy.Slop | Sci.CaretPolicy.Even, 80)
     sci.setYCaretPolicy(Sci.CaretPolicy.Slop | Sci.CaretPolicy.Strict | Sci.CaretPolicy.Even, 2)
-    sci.setEndAtLastLine(False)  # so that a message under the last line can be read
     sci.setLayoutCache(Sci.LineCache.Page)
     sci.setBufferedDraw(False)
     sci.setCaretWidth(2)
@@ -143,7 +142,6 @@ def apply(sci: ScintillaEdit, theme: Theme, font_size: int, wrap: bool) -> None:
 
     sci.markerDefine(LINE_MARKER, Sci.MarkerSymbol.Background)
     sci.markerSetBack(LINE_MARKER, _bgr(theme.wash("accent", 0.25)))
-    sci.markerSetLayer(LINE_MARKER, Sci.Layer.UnderText)
 
     outline = Sci.MarkerOutline
     for marker in (outline.FolderOpen, outline.FolderOpenMid):

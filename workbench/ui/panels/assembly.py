@@ -30,6 +30,7 @@ class AssemblyPanel(widgets.Panel):
         self._layout = widgets.column(self.content, self.caption, top)
         for box in (self.kernel, self.language):
             box.activated.connect(self._choose)
+        self.filled_by(store, "assembly")
         store.watch(
             lambda state: (state.dossier.assembly, state.settings.theme, state.settings.font_size), self._render
         )

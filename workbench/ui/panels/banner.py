@@ -119,7 +119,7 @@ def _figure(outcome: Outcome | None, busy: bool) -> str:
     if outcome is None or (busy and not outcome.interim):
         return ""
     speed = wording.speed_against(outcome.result) or ""
-    return f"{speed}, but wrong" if speed and outcome.result.status == "incorrect" else speed
+    return f"Wrong, and {speed}" if speed and outcome.result.status == "incorrect" else speed
 
 
 def _detail(result: Result) -> str:

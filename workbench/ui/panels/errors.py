@@ -32,6 +32,7 @@ class ErrorsPanel(widgets.Panel):
         top.setStretch(0, 1)
         self._layout = widgets.column(self.content, top, self.table)
         self._layout.setStretch(1, 1)
+        self.filled_by(store, "check", "bench")
         store.watch(lambda s: (s.shown(s.dossier.check), s.output), self._render)
 
     @cached_property

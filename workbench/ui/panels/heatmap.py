@@ -77,6 +77,7 @@ class HeatmapPanel(widgets.Panel):
         self.columns.activated.connect(lambda i: self._look(self.view and self.view.with_columns(i)))
         store.watch(lambda s: (s.dossier.check, s.output, s.theme), self._render)
         store.watch(lambda s: (s.shown(s.dossier.check), s.output), self._caption)
+        self.filled_by(store, "check", "bench")
         store.watch(lambda state: state.focus, self._jump)
         store.watch(lambda state: state.job is None, self._retry)
 

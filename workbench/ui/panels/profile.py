@@ -76,6 +76,7 @@ class ProfilePanel(widgets.Panel):
         self.read_counters.clicked.connect(lambda: self.counters_requested.emit(self._chosen()[1].name))
         self._open_report.clicked.connect(lambda: QProcess.startDetached("ncu-ui", [self.report.text()]))
         store.watch(lambda state: state.shown(state.dossier.profile), self._render)
+        self.filled_by(store, "profile")
         store.watch(lambda state: state.job is None, lambda _: self._enable())
 
     @cached_property

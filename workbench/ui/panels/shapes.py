@@ -22,6 +22,7 @@ class ShapesPanel(widgets.Panel):
         self.caption = Caption()
         self.table = widgets.Table("Result", "Case", "Detail")
         widgets.column(self.content, self.caption, self.table)
+        self.filled_by(store, "shapes")
         store.watch(lambda state: state.shown(state.dossier.shapes), self._render)
 
     def _render(self, state: State) -> None:

@@ -36,6 +36,7 @@ class SweepPanel(QWidget):
         ).setStretch(2, 1)
         for signal in (self.start.clicked, self.values.returnPressed):
             signal.connect(lambda: self.run_requested.emit("sweep"))
+        self._panel.filled_by(store, "sweep")
         store.watch(lambda state: state.problem, self._list_constants)
         store.watch(lambda state: state.job is None, lambda state: self.start.setEnabled(state.job is None))
         store.watch(lambda state: state.shown(state.dossier.sweep), self._render)

@@ -27,6 +27,7 @@ class TimingsPanel(widgets.Panel):
         super().__init__("chart")
         self.caption = Caption()
         self._layout = widgets.column(self.content, self.caption)
+        self.filled_by(store, "bench")
         store.watch(lambda state: (state.shown(state.dossier.bench), state.job is None), self._render)
 
     @cached_property
@@ -70,8 +71,10 @@ class TimingsPanel(widgets.Panel):
 class SamplesPanel(widgets.Panel):
     def __init__(self, store: Store) -> None:
         super().__init__("chart")
-        self._layout = widgets.column(self.content)
-        store.watch(lambda state: (state.dossier.bench, state.theme), self._render)
+        self.caption = Caption()
+        self._layout = widgets.column(self.content, self.caption)
+        self.filled_by(store, "bench")
+        store.watch(lambda state: state.shown(state.dossier.bench), self._render)
 
     @cached_property
     def figure(self) -> "SampleSpread":
@@ -83,6 +86,8 @@ class SamplesPanel(widgets.Panel):
     def _render(self, state: State) -> None:
         outcome = state.dossier.bench
         if outcome and (timings := [timing for timing in outcome.result.timings if timing.samples_ms]):
+            self.caption.say(state, outcome, "")
+            self.caption.setVisible(state.out_of_date(outcome))
             self.figure.draw(timings, outcome.result.status == "incorrect", state.theme)
             self.show_content()
         else:

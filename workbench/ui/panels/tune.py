@@ -37,6 +37,7 @@ class TunePanel(widgets.Panel):
         self._layout.setStretch(1, 2)
         self.table.currentItemChanged.connect(self._name_button)
         self.apply.clicked.connect(lambda: self.apply_requested.emit(self._variants[self._chosen()].values))
+        self.filled_by(store, "tune")
         store.watch(lambda state: state.shown(state.dossier.tune), self._render)
 
     @cached_property

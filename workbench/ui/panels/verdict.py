@@ -21,6 +21,7 @@ class VerdictPanel(widgets.Panel):
         self.view = widgets.browser("Verdict")
         self.view.anchorClicked.connect(self._follow)
         widgets.column(self.content, self.view)
+        self.filled_by(store, *wording.ACTION_TITLES)
         store.watch(lambda state: state.shown(state.dossier.latest), self._render)
 
     def _render(self, state: State) -> None:
