@@ -50,12 +50,6 @@ def running(processes):
     return [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
 
 
-@pytest.fixture(scope="module")
-def engine():
-    with Engine() as engine:
-        yield engine
-
-
 @pytest.mark.parametrize(
     ("statement", "status", "words", "line"),
     [

@@ -3,7 +3,6 @@ import pytest
 from workbench.core import tunables
 from workbench.core.events import Interim
 from workbench.core.request import Request, Source
-from workbench.engine import Engine
 
 PROBLEM = Source(
     "double.py",
@@ -22,10 +21,9 @@ class ModelNew(torch.nn.Module):
 '''
 
 
-def test_each_variant_is_built_checked_and_timed_or_listed_with_its_cause():
+def test_each_variant_is_built_checked_and_timed_or_listed_with_its_cause(engine):
     heard = []
-    with Engine() as engine:
-        result = engine.run(Request("tune", Source("mine.py", CANDIDATE), PROBLEM, device="cpu"), heard.append)
+    result = engine.run(Request("tune", Source("mine.py", CANDIDATE), PROBLEM, device="cpu"), heard.append)
     outcomes = [(v.values["FACTOR"], v.status, bool(v.timing), v.is_current) for v in result.variants]
     assert outcomes == [
         ("2", "ok", True, False),
@@ -46,9 +44,8 @@ def test_each_variant_is_built_checked_and_timed_or_listed_with_its_cause():
         ("x = 1  # tune: 1,2,3,4,5,6,7,8,9\ny = 1  # tune: 1,2,3,4,5,6,7,8\n", "72 variants"),
     ],
 )
-def test_a_mark_that_cannot_be_followed_is_explained(text, words):
-    with Engine() as engine:
-        result = engine.run(Request("tune", Source("mine.py", text), PROBLEM))
+def test_a_mark_that_cannot_be_followed_is_explained(engine, text, words):
+    result = engine.run(Request("tune", Source("mine.py", text), PROBLEM))
     assert (result.status, words in result.summary) == ("not_checked", True)
     assert [diagnostic.line for diagnostic in result.diagnostics] == [2] * ("tune" in text)
 

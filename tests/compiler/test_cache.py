@@ -15,7 +15,8 @@ def own_cache(tmp_path, monkeypatch):
 
 def start(script):
     opening = "import sys\nfrom workbench.compiler import cache\nlease = cache.Lease()\n"
-    return subprocess.Popen([sys.executable, "-uc", opening + script], stdin=-1, stdout=-1, text=True)
+    # -B: under a limit on file size, Python would leave a cut-off .pyc for every later import.
+    return subprocess.Popen([sys.executable, "-Buc", opening + script], stdin=-1, stdout=-1, text=True)
 
 
 def store(name, size=10):

@@ -5,7 +5,6 @@ import threading
 import pytest
 
 from workbench.core.request import Request, Source
-from workbench.engine import Engine
 
 HEAD = """\
 import torch
@@ -34,17 +33,15 @@ CANDIDATES = {
 }
 
 
-@pytest.fixture(scope="module")
-def errors():
-    with Engine() as engine:
+@pytest.fixture
+def errors(engine):
+    def run(text):
+        request = Request("compile", Source("mine.py", text.replace("§", "")), arch="sm_90")
+        result = engine.run(request, lambda event: None, threading.Event())
+        assert result.status == "compile_error", result.summary
+        return [(d.file, d.line, d.column) for d in result.diagnostics if d.severity == "error"]
 
-        def run(text):
-            request = Request("compile", Source("mine.py", text.replace("§", "")), arch="sm_90")
-            result = engine.run(request, lambda event: None, threading.Event())
-            assert result.status == "compile_error", result.summary
-            return [(d.file, d.line, d.column) for d in result.diagnostics if d.severity == "error"]
-
-        yield run
+    return run
 
 
 def marks(text):

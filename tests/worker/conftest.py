@@ -3,7 +3,6 @@ import textwrap
 import pytest
 
 from workbench.core.request import CheckSettings, Request, Source
-from workbench.engine import Engine
 
 HEAD = "import torch\nfrom torch import nn\nimport torch.nn.functional as F\n"
 
@@ -17,12 +16,6 @@ def model_text(name, forward, init="pass", arguments="x"):
         f"class {name}(nn.Module):\n    def __init__(self):\n        super().__init__()\n{block(init)}\n"
         f"    def forward(self, {arguments}):\n{block(body)}\n"
     )
-
-
-@pytest.fixture(scope="module")
-def engine():
-    with Engine() as engine:
-        yield engine
 
 
 @pytest.fixture
