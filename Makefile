@@ -1,17 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
+export WORKBENCH_TEST_CACHE ?= $(CURDIR)/.venv/test-cache
 
-.PHONY: run test setup libraries
+.PHONY: run test setup libraries lint pytest headers sshd
 
 run: setup
 	@$(BIN)/kernel-workbench $(ARGS)
 
 test: setup
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
-	$(BIN)/lint-imports
-	$(BIN)/mypy
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+	@$(MAKE) --no-print-directory --jobs 3 headers pytest
 
 setup: libraries .venv/installed
 
@@ -20,7 +17,24 @@ libraries:
 
 .venv/installed: pyproject.toml | libraries
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --no-compile --editable '.[dev]'
-	@# Compiling torch's thousands of modules on every core is quicker than letting pip do it on one.
-	-$(BIN)/python -m compileall -qq -j 0 .venv/lib
+	sh scripts/python-packages
 	touch $@
+
+# The parts of `test`. Only lint and pytest print anything, and those take turns.
+
+lint:
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+
+# ninja reads MAKEFLAGS, and would take the tests' builds for parts of this one.
+pytest: lint sshd
+	MAKEFLAGS= $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+# Most tests wait for the precompiled headers, which are made on the core that mypy leaves idle.
+headers:
+	@XDG_CACHE_HOME="$$WORKBENCH_TEST_CACHE" $(BIN)/python -c 'import workbench.engine as e; e.Engine().prepare()'
+
+sshd:
+	@sh scripts/test-sshd
