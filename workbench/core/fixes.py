@@ -45,6 +45,8 @@ def fixes_for(text: str, diagnostic: Diagnostic) -> list[Fix]:
     if diagnostic.hint == hints.NO_BREAK_SPACE and "\u00a0" in text:
         edits = tuple(Edit(*run.span(), " " * len(run[0])) for run in re.finditer("\u00a0+", text))
         return [Fix("Replace every no-break space with a plain one", edits)]
+    if diagnostic.hint == hints.COLOUR_CODES and (codes := list(re.finditer(r"\x1b\[[\d;]*[mK]", text))):
+        return [Fix("Remove every colour code", tuple(Edit(*code.span(), "") for code in codes))]
     if diagnostic.hint is None or not _FIXABLE.search(diagnostic.hint):
         return []
     offset = Lines(text).offset(diagnostic.line, diagnostic.column)

@@ -37,6 +37,7 @@ _UNKNOWN_NAME = re.compile(
 _UNKNOWN_SCOPE = re.compile(r'name followed by "::" must be|name must be a namespace name|is not a namespace-name')
 
 NO_BREAK_SPACE = "This line has a no-break space, which web pages put in copied code. Replace it with a plain space."
+COLOUR_CODES = "This line has a terminal's colour codes, which came along with copied output. Remove them."
 MID_LINE_DIRECTIVE = re.compile(r""""#" not expected here|stray '#' in program|'#' is not followed by a macro param""")
 OPEN_QUOTE = re.compile(r"missing closing quote|missing terminating . character")
 OLD_STANDARD = re.compile(r"C\+\+\d\d or later|requires? C\+\+\d\d|You need C\+\+\d\d")

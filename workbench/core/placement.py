@@ -123,7 +123,10 @@ def _in_assembly(build: BuildMap, text: str) -> tuple[Spot | None, str | None]:
 def _from_source(build: BuildMap, spot: Spot, text: str) -> str | None:
     end = spot.file.text.find("\n", spot.offset)
     rest = spot.file.text[spot.offset : end if end >= 0 else None]
-    if "\u00a0" in cxx_text.code_only(spot.file.lines.line(spot.file.lines.position(spot.offset)[0])):
+    code = cxx_text.code_only(spot.file.lines.line(spot.file.lines.position(spot.offset)[0]))
+    if "\x1b[" in code:
+        return hints.COLOUR_CODES
+    if "\u00a0" in code:
         return hints.NO_BREAK_SPACE
     if hints.OPEN_QUOTE.search(text):
         python = build.sources.candidate.text

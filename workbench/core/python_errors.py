@@ -2,7 +2,7 @@
 
 import re
 
-from workbench.core.hints import NO_BREAK_SPACE
+from workbench.core.hints import COLOUR_CODES, NO_BREAK_SPACE
 from workbench.core.indentation import looks_flattened
 from workbench.core.python_text import Lines, compile_quietly, parse_or_none
 from workbench.core.request import Request, Source
@@ -15,6 +15,7 @@ _SYNTAX_HINTS = (
     (r"was never closed", "Close this bracket. If the file was pasted, it may have been cut short."),
     (r"inconsistent use of tabs", "Indent with spaces only, or with tabs only."),
     (r"U\+00A0", NO_BREAK_SPACE),
+    (r"U\+001B", COLOUR_CODES),
     (r"U\+201[89CD]", "This is a typographic quote, from a word processor or a web page. Type a plain one."),
     (r"non-printable character", "An invisible character came along with copied text. Delete it."),
     (r"f-string", "In an f-string, braces hold Python expressions. Write C++'s own braces doubled: {{ and }}."),
