@@ -19,9 +19,9 @@ def main() -> None:
 def _plain_window(arguments: list[str]) -> tuple[Path | None, str | None] | None:
     """The usual ways to ask for the window, which then need not wait for the parser to load. It takes all others."""
     problem = None
-    match arguments:
-        case [*others, "--problem", problem] | ["--problem", problem, *others]:
-            arguments = others
+    if "--problem" in arguments[:-1]:
+        at = arguments.index("--problem")
+        problem, arguments = arguments[at + 1], arguments[:at] + arguments[at + 2 :]
     match arguments:
         case []:
             return None, problem

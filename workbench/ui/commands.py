@@ -11,6 +11,7 @@ from PySide6.QtWidgets import QAbstractItemView, QApplication, QLineEdit, QMenu,
 from workbench.ui import desktop, widgets
 from workbench.ui.editor.assist import Assist
 from workbench.ui.editor.code_editor import CodeEditor
+from workbench.ui.editor.line_commands import copy_lines, select_lines, shift_lines
 from workbench.ui.editor.scintilla import Command, TextView
 from workbench.ui.export import FIGURES, export_figure, has_figure
 from workbench.ui.problem_menu import ProblemMenu
@@ -152,14 +153,14 @@ class Commands:
         lines = partial(self._on_text, menu.addMenu("&Lines"))
         lines("line_up", "Move Line Up", "Alt+Up", lambda editor: editor.command("MoveSelectedLinesUp"))
         lines("line_down", "Move Line Down", "Alt+Down", lambda editor: editor.command("MoveSelectedLinesDown"))
-        lines("copy_up", "Copy Line Up", "Alt+Shift+Up", lambda editor: editor.copy_lines(-1))
-        lines("copy_down", "Copy Line Down", "Alt+Shift+Down", lambda editor: editor.copy_lines(1))
+        lines("copy_up", "Copy Line Up", "Alt+Shift+Up", lambda editor: copy_lines(editor, -1))
+        lines("copy_down", "Copy Line Down", "Alt+Shift+Down", lambda editor: copy_lines(editor, 1))
         lines("duplicate", "Duplicate Line", "Ctrl+Shift+D", lambda editor: editor.command("SelectionDuplicate"))
-        lines("indent", "Indent", "Ctrl+]", lambda editor: editor.shift_lines(1))
-        lines("outdent", "Outdent", "Ctrl+[", lambda editor: editor.shift_lines(-1))
+        lines("indent", "Indent", "Ctrl+]", lambda editor: shift_lines(editor, 1))
+        lines("outdent", "Outdent", "Ctrl+[", lambda editor: shift_lines(editor, -1))
         lines("delete_line", "Delete Line", "Ctrl+Shift+K", lambda editor: editor.command("LineDelete"))
         select = partial(self._on_text, menu.addMenu("&Selection"))
-        select("select_line", "Select Line", "Ctrl+L", CodeEditor.select_lines)
+        select("select_line", "Select Line", "Ctrl+L", select_lines)
         select("next_occurrence", "Add Next Occurrence", "Ctrl+D", lambda editor: editor.select_occurrences(False))
         select("occurrences", "Select All Occurrences", "Ctrl+Shift+L", lambda editor: editor.select_occurrences(True))
         select("caret_up", "Add Cursor Above", "Ctrl+Alt+Up;Ctrl+Shift+Up", lambda editor: editor.add_caret(-1))

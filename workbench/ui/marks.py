@@ -1,7 +1,9 @@
 """Keeps diagnostics on their lines while the text changes under them."""
 
 import difflib
-from collections.abc import Callable, Mapping
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Mapping
 
 from msgspec.structs import replace
 
@@ -13,14 +15,19 @@ _LINTED_TOOLS = ("nvcc", "ptxas", "python")
 _DIFF_LIMIT_LINES = 300  # beyond this a diff would hold up typing
 
 
+def _alike(these: Iterable[str], those: Iterable[str], most: int) -> int:
+    """How many lines are equal from the start."""
+    return min(next(itertools.compress(itertools.count(), map(operator.ne, these, those)), most), most)
+
+
 def line_map(old: str, new: str) -> Callable[[int], int | None]:
     """Map a line of `old`, counted from 1, to its place in `new`, or to None if it was edited."""
     if old == new:
         return lambda line: line
     before, after = old.split("\n"), new.split("\n")
     shortest = min(len(before), len(after))
-    head = next((i for i in range(shortest) if before[i] != after[i]), shortest)
-    tail = next((i for i in range(shortest - head) if before[-1 - i] != after[-1 - i]), shortest - head)
+    head = _alike(before, after, shortest)
+    tail = _alike(reversed(before), reversed(after), shortest - head)
     blocks = [(0, 0, head), (len(before) - tail, len(after) - tail, tail)]
     middles = before[head : len(before) - tail], after[head : len(after) - tail]
     if max(map(len, middles)) <= _DIFF_LIMIT_LINES:

@@ -164,10 +164,17 @@ class ElidedLabel(QLabel):
         self.setTextFormat(Qt.TextFormat.PlainText)
         self.setProperty("muted", muted)
         self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+        self._text = ""  # a label's own would lay the whole window out again at each change
+        super().setText(" ")
+
+    def text(self) -> str:
+        return self._text
 
     def setText(self, text: str) -> None:
-        super().setText(" ".join(text.split("\n")))
+        self._text = " ".join(text.split("\n"))
+        self.setAccessibleName(self._text)
         self.setToolTip(tooltip(text))
+        self.update()
 
     def paintEvent(self, event: QPaintEvent) -> None:
         area = self.contentsRect()

@@ -1,16 +1,15 @@
 """The main window: it makes the parts and wires them together."""
 
 import time
-from functools import cached_property
+from functools import cached_property, partial
+from operator import attrgetter
 from pathlib import Path
-from typing import Any
 
 from PySide6.QtCore import QByteArray, QPoint
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QShowEvent
 from PySide6.QtWidgets import QDialog, QMainWindow, QMenu, QWidget
 
 from workbench.core.documents import DocumentError
-from workbench.core.request import Action
 from workbench.engine import Engine
 from workbench.history import History
 from workbench.ui import appearance, widgets, wording
@@ -23,34 +22,24 @@ from workbench.ui.dialogs.preferences import PreferencesDialog
 from workbench.ui.docks import Docks
 from workbench.ui.editor.assist import Assist
 from workbench.ui.editor.code_editor import CodeEditor
+from workbench.ui.editor.occurrences import Occurrences
 from workbench.ui.editor.python_client import PythonClient
 from workbench.ui.figure_maker import FigureMaker
 from workbench.ui.files import Files
 from workbench.ui.hosts import Hosts
 from workbench.ui.keeper import Keeper
+from workbench.ui.lazy_panels import LazyPanels
 from workbench.ui.navigator import Navigator
 from workbench.ui.palette import Palette
-from workbench.ui.panels.assembly import AssemblyPanel
 from workbench.ui.panels.banner import Banner
 from workbench.ui.panels.diagnostics import DiagnosticsPanel
-from workbench.ui.panels.errors import ErrorsPanel
-from workbench.ui.panels.folder import FolderPanel
 from workbench.ui.panels.heatmap import HeatmapPanel
-from workbench.ui.panels.history import HistoryPanel
 from workbench.ui.panels.log import LogPanel
-from workbench.ui.panels.options import OptionsPanel
-from workbench.ui.panels.outline import OutlinePanel
-from workbench.ui.panels.profile import ProfilePanel
-from workbench.ui.panels.reference import ReferencePanel, SizesPanel
-from workbench.ui.panels.shapes import ShapesPanel
-from workbench.ui.panels.sweep import SweepPanel
-from workbench.ui.panels.timings import SamplesPanel, TimingsPanel
-from workbench.ui.panels.tune import TunePanel
-from workbench.ui.panels.verdict import VerdictPanel
+from workbench.ui.panels.reference import ReferencePanel
 from workbench.ui.problem_files import find_problem
 from workbench.ui.rewrites import Rewrites
 from workbench.ui.settings import FONT_SIZES, Settings, load_settings
-from workbench.ui.state import Focus, Outcome, State, Store
+from workbench.ui.state import Outcome, State, Store
 from workbench.ui.status_bar import StatusBar
 from workbench.ui.tasks import Tasks
 from workbench.ui.toolbar import Toolbar
@@ -62,7 +51,7 @@ _FIRST_PROBLEM = "deconv2d_softmax"
 _TEXT_MENU = ("definition", "quick_fix", "format", "comment", "cut", "copy", "paste", "select_all")
 
 
-class Window(QMainWindow):
+class Window(QMainWindow, LazyPanels):
     """Given an engine, the window borrows it. Otherwise it makes one, and ends it on closing."""
 
     def __init__(self, engine: Engine | None = None, history: History | None = None) -> None:
@@ -114,89 +103,8 @@ class Window(QMainWindow):
         self._arranged = False
         self._opened = time.time()
         charted = ("heatmap", "errors", "timings", "samples", "history")
-        self.figures = FigureMaker(self, self.tasks, [lambda key=key: getattr(self, key).figure for key in charted])  # type: ignore[misc]
+        self.figures = FigureMaker(self, self.tasks, [partial(attrgetter(f"{key}.figure"), self) for key in charted])
         self._connect()
-
-    # A panel that starts out of sight is made when it is first shown or asked for, and then catches up with the state.
-
-    @cached_property
-    def sizes(self) -> SizesPanel:
-        return self.docks.fill("sizes", SizesPanel(self.store))
-
-    @cached_property
-    def options(self) -> OptionsPanel:
-        return self.docks.fill("options", OptionsPanel(self.store))
-
-    @cached_property
-    def outline(self) -> OutlinePanel:
-        panel = OutlinePanel(self.store, self.tasks)
-        panel.chosen.connect(self.navigator.go_to)
-        return self.docks.fill("outline", panel)
-
-    @cached_property
-    def folder(self) -> FolderPanel:
-        panel = FolderPanel(self.store, self.tasks)
-        panel.open_requested.connect(self.files.ask_folder)
-        panel.problem_chosen.connect(self.files.take_problem)
-        return self.docks.fill("folder", panel)
-
-    @cached_property
-    def verdict(self) -> VerdictPanel:
-        panel = VerdictPanel(self.store)
-        panel.seed_chosen.connect(self._repeat_from)
-        return self.docks.fill("verdict", panel)
-
-    @cached_property
-    def errors(self) -> ErrorsPanel:
-        panel = ErrorsPanel(self.store)
-        panel.chosen.connect(self._show_element)
-        return self.docks.fill("errors", panel)
-
-    @cached_property
-    def history(self) -> HistoryPanel:
-        panel = HistoryPanel(self.store, self.tasks, self._runs, self.figures.when_loaded, self._opened)
-        panel.restore_requested.connect(self.files.restore)
-        return self.docks.fill("history", panel)
-
-    @cached_property
-    def shapes(self) -> ShapesPanel:
-        return self.docks.fill("shapes", ShapesPanel(self.store))
-
-    @cached_property
-    def timings(self) -> TimingsPanel:
-        return self.docks.fill("timings", TimingsPanel(self.store))
-
-    @cached_property
-    def samples(self) -> SamplesPanel:
-        return self.docks.fill("samples", SamplesPanel(self.store))
-
-    @cached_property
-    def profile(self) -> ProfilePanel:
-        panel = ProfilePanel(self.store)
-        panel.run_requested.connect(self.run)
-        panel.counters_requested.connect(lambda kernel: self.run("profile", counters_for=kernel))
-        panel.place_chosen.connect(self.navigator.show_judged)
-        return self.docks.fill("profile", panel)
-
-    @cached_property
-    def assembly(self) -> AssemblyPanel:
-        panel = AssemblyPanel(self.store)
-        panel.run_requested.connect(self.run)
-        panel.place_chosen.connect(self.navigator.show_judged)
-        return self.docks.fill("assembly", panel)
-
-    @cached_property
-    def sweep(self) -> SweepPanel:
-        panel = SweepPanel(self.store)
-        panel.run_requested.connect(self.run)
-        return self.docks.fill("sweep", panel)
-
-    @cached_property
-    def tune(self) -> TunePanel:
-        panel = TunePanel(self.store)
-        panel.run_requested.connect(self.run)
-        panel.apply_requested.connect(self.rewrites.apply_variant)
-        return self.docks.fill("tune", panel)
 
     @cached_property
     def environment(self) -> EnvironmentDialog:
@@ -257,15 +165,6 @@ class Window(QMainWindow):
             lambda state: self.python.warm_up() if state.environment and state.settings.suggest_while_typing else None,
         )
 
-    def run(self, action: Action, **fields: Any) -> None:
-        self.workspace.publish()
-        if action == "sweep" and not fields:
-            if (chosen := self.sweep.chosen()) is None:
-                self.docks.reveal("sweep")
-                return
-            fields = chosen
-        self.controller.run(action, **fields)
-
     def focused_editor(self) -> CodeEditor | None:
         if self.reference.view.input_widget.hasFocus():
             return self.reference.view
@@ -289,6 +188,7 @@ class Window(QMainWindow):
         Assist(buffer.editor, self.python, lambda: self.store.state.settings.suggest_while_typing)
 
     def _wire_editor(self, editor: CodeEditor) -> None:
+        Occurrences(editor)
         editor.zoomed.connect(self.zoom)
         editor.file_dropped.connect(self._drop)
         editor.menu_requested.connect(self._text_menu)
@@ -312,14 +212,6 @@ class Window(QMainWindow):
     def _run_on_save(self) -> None:
         if (action := self.store.state.settings.run_on_save) != "off":
             self.run(action)
-
-    def _repeat_from(self, seed: int) -> None:
-        self.store.set_check(seed=seed)
-        self.run("check")
-
-    def _show_element(self, focus: Focus) -> None:
-        self.docks.reveal("heatmap")
-        self.store.update(output=focus.output, focus=focus)
 
     def _retitle(self) -> None:
         buffer = self.workspace.current

@@ -5,7 +5,7 @@ import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from PySide6.QtCore import Qt, QTimer
+from PySide6.QtCore import Qt
 from PySide6.QtGui import QKeyEvent
 
 from workbench.core.result import Diagnostic, KernelResources
@@ -16,7 +16,6 @@ from workbench.ui.theme import Theme
 
 _PAIRS = {"(": ")", "[": "]", "{": "}"}
 _SURROUNDS = {**_PAIRS, '"': '"', "'": "'"}
-_OCCURRENCES_MS = 250
 _SEVERITIES = ("error", "warning", "note")
 _MESSAGES_PER_LINE = 3
 _MESSAGE_ROWS = 6
@@ -52,16 +51,12 @@ class CodeEditor(TextView):
         self.unit = "    "
         self.diagnostics: tuple[Diagnostic, ...] = ()
         self._kernels: tuple[KernelResources, ...] = ()
+        self._notes: dict[int, tuple[str, bool]] = {}
         self._marks_moved = False
         self._wrapped_at = 0
         self.key_filter = self._key
         self.edited.connect(self._note_edit)
         self.resized.connect(self._rewrap)
-        self._lit = False
-        self._resting = QTimer(self, singleShot=True, interval=_OCCURRENCES_MS)
-        self._resting.timeout.connect(self._light_occurrences)
-        self.caret_moved.connect(self._resting.start)
-        self.scrolled.connect(self._resting.start)
 
     def load(self, text: str, read_only: bool = False) -> None:
         super().load(text, read_only)
@@ -114,31 +109,6 @@ class CodeEditor(TextView):
             position = self.position_of(line, self.caret_place()[1] - 1)
             self.select([*spans, (position, position)])
 
-    def select_lines(self) -> None:
-        """Grow each selection to whole lines, and by one more line each time."""
-        lines = [(self.line_at(start), self.line_at(end) + 1) for start, end in self.selections()]
-        ends = [self.line_span(last)[0] if last < self.line_count() else self.length() for _, last in lines]
-        self.select([(self.line_span(first)[0], end) for (first, _), end in zip(lines, ends, strict=True)])
-
-    def shift_lines(self, direction: int) -> None:
-        """Indent or outdent every line that a selection touches."""
-        blocks = (range(self.line_at(start), self.line_at(max(start, end - 1)) + 1) for start, end in self.selections())
-        with self.one_undo_step():
-            for line in sorted(set().union(*blocks)):
-                start, space = self.line_span(line)[0], leading_space(self.line_text(line))
-                if direction > 0:
-                    self.replace(start, start, self.unit)
-                else:
-                    self.replace(start, start + (1 if space.startswith("\t") else len(space[: len(self.unit)])), "")
-
-    def copy_lines(self, direction: int) -> None:
-        """Repeat the selected lines, and leave the selection in the lower or the upper copy."""
-        start, end = self.selections()[0]
-        first, last = self.line_span(self.line_at(start))[0], self.line_span(self.line_at(max(start, end - 1)))[1]
-        self.replace(last, last, "\n" + self.text_between(first, last))
-        shift = last - first + 1 if direction > 0 else 0
-        self.select([(start + shift, min(end + shift, self.length()))])
-
     def word_at_caret(self) -> str:
         caret = self.caret()
         after = self.text_between(caret, min(self.line_span(self.line_at(caret))[1], caret + 200))
@@ -153,10 +123,13 @@ class CodeEditor(TextView):
     def show_marks(self, diagnostics: Sequence[Diagnostic], kernels: Sequence[KernelResources]) -> None:
         if (tuple(diagnostics), tuple(kernels)) == (self.diagnostics, self._kernels) and not self._marks_moved:
             return
+        had_any = bool(self.diagnostics)
         self.diagnostics, self._kernels, self._marks_moved = tuple(diagnostics), tuple(kernels), False
-        for severity in _SEVERITIES:
-            self.set_spans(severity, [self.span_of(d) for d in diagnostics if d.severity == severity])
-        self._show_messages()
+        self._wrapped_at = self.columns_on_screen()
+        if had_any or diagnostics:
+            for severity in _SEVERITIES:
+                self.set_spans(severity, [self.span_of(d) for d in diagnostics if d.severity == severity])
+            self._show_messages()
         self._show_notes()
 
     def resources_at(self, line: int) -> str:
@@ -177,19 +150,6 @@ class CodeEditor(TextView):
         return self.position_of(line, first), self.position_of(
             line, last if last > first else first + (token.end() if token else 0)
         )
-
-    def _light_occurrences(self) -> None:
-        """Shade the name under the caret wherever else it is in view."""
-        word, lines, spans = self.word_at_caret(), self.lines_in_view(), []
-        if word.isidentifier() and lines:
-            start = self.line_span(lines[0])[0]
-            text = self.text_between(start, min(self.line_span(lines[-1])[1], start + 20_000)).encode()
-            found = re.finditer(rb"(?<![\w\x80-\xff])%s(?![\w\x80-\xff])" % re.escape(word.encode()), text)
-            spans = [(start + one.start(), start + one.end()) for one in found]
-        lit = len(spans) > 1 and self.style_at(spans[0][0]) not in (Style.KEYWORD, Style.TYPE)
-        if lit or self._lit:
-            self._lit = lit
-            self.set_spans("occurrence", spans if lit else ())
 
     def _surround(self, opener: str) -> None:
         spans = self.selections()
@@ -218,7 +178,9 @@ class CodeEditor(TextView):
             if widths:
                 place = min(near, key=lambda n: max(widths[n], self._wrapped_at))
                 notes[place] = text, any(k.spill_bytes for k in self._kernels if k.line - 1 == line)
-        self.set_notes(notes)
+        if notes != self._notes or any(self.note_after(line) != text for line, (text, _) in notes.items()):
+            self._notes = notes
+            self.set_notes(notes)  # which paints the whole view again
 
     def _show_messages(self) -> None:
         self._wrapped_at = self.columns_on_screen()

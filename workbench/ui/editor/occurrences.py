@@ -1,0 +1,35 @@
+"""Shades the name under the caret wherever else it is in view."""
+
+import re
+
+from PySide6.QtCore import QObject, QTimer
+
+from workbench.ui.editor.code_editor import CodeEditor
+from workbench.ui.editor.lexer import Style
+
+_PAUSE_MS = 250
+
+
+class Occurrences(QObject):
+    """One for each editor, which owns it."""
+
+    def __init__(self, editor: CodeEditor) -> None:
+        super().__init__(editor)
+        self._editor, self._lit = editor, False
+        self._timer = QTimer(self, singleShot=True, interval=_PAUSE_MS)
+        self._timer.timeout.connect(self._shade)
+        editor.caret_moved.connect(self._timer.start)
+        editor.scrolled.connect(self._timer.start)
+
+    def _shade(self) -> None:
+        editor = self._editor
+        word, lines, spans = editor.word_at_caret(), editor.lines_in_view(), []
+        if word.isidentifier() and lines:
+            start = editor.line_span(lines[0])[0]
+            text = editor.text_between(start, min(editor.line_span(lines[-1])[1], start + 20_000)).encode()
+            found = re.finditer(rb"(?<![\w\x80-\xff])%s(?![\w\x80-\xff])" % re.escape(word.encode()), text)
+            spans = [(start + one.start(), start + one.end()) for one in found]
+        lit = len(spans) > 1 and editor.style_at(spans[0][0]) not in (Style.KEYWORD, Style.TYPE)
+        if lit or self._lit:
+            self._lit = lit
+            editor.set_spans("occurrence", spans if lit else ())
