@@ -234,7 +234,8 @@ application.exec()
     watcher = open_window()
     with subprocess.Popen([sys.executable, "-c", script]) as process:
         try:
-            watcher.until(lambda: any(b"# steady" in f.read_bytes() for f in data_dir().glob("sessions/*.json")), 120)
+            twice = rb"# steady\n# steady"
+            watcher.until(lambda: any(twice in f.read_bytes() for f in data_dir().glob("sessions/*.json")), 120)
         finally:
             os.kill(process.pid, signal.SIGKILL)
 
