@@ -1,8 +1,8 @@
 """Tensor-core warps keep the weights in registers and feed softmax warps.
 
 Cell (i, j) is the 2 x 2 outputs (2i - 1 + py, 2j - 1 + px). All four read the same inputs (i - dy, j - dx), through tap
-(py + 2dy, px + 2dx), so the layer is one matrix product of depth 4 x 64. Cells are numbered straight through the batch
-on a grid of (H + 1) x (W + 1), whose last row and column read as zeros: rows 129 wide then waste nothing.
+(py + 2dy, px + 2dx), so the layer is one matrix product of depth 4 x 64. An image's cells are numbered straight through
+a grid of at least (H + 1) x (W + 1), which reads as zeros outside the image: rows 129 wide then waste nothing.
 
 A block stays on its multiprocessor, serves one py, and takes tiles of 63 cells.
 
@@ -11,10 +11,14 @@ A block stays on its multiprocessor, serves one py, and takes tiles of 63 cells.
 - Four softmax warps take a chunk each through shared memory. A lane owns one pixel with all its 128 channels, so the
   softmax needs no communication and a warp's stores are contiguous.
 
-Named barriers pass the chunks along, so tensor cores, exponentials and stores all run at the same time.
+Signals pass the chunks along, so tensor cores, exponentials and stores all run at the same time.
 
-It supports 64 -> 128 channels and a 4 x 4 filter with stride 2 and padding 1, at any batch and image size. The stores
-limit it: planes are 129 x 129, so nearly every one of them begins and ends in the middle of a 32-byte sector.
+A partly written 32-byte sector is slow, and planes of 129 x 129 start anywhere in one. But channels that are equal
+modulo 8, a class, start at the same place. For each class, a softmax warp leaves its last few pixels to the next warp,
+and tiles overlap by a sector, so that only the ends of rows are partial.
+
+It supports 64 -> 128 channels and a 4 x 4 filter with stride 2 and padding 1, at any batch and image size. The matrix
+warps limit it: the weights leave them few registers in which to hide latency.
 """
 
 import torch
@@ -39,6 +43,9 @@ constexpr int THREADS = MATRIX_THREADS + 32 * CHUNKS;
 constexpr int SLOTS = 16 * CHUNKS;  // input pixels in each of a tile's two rows
 constexpr int CELLS = SLOTS - 1;    // cell c reads slots c and c + 1
 constexpr int FRAGMENTS = 32;       // of weights in a warp: [dy][dx][16 input channels][px]
+constexpr int SECTOR = 8;           // floats; also the number of classes of channels
+constexpr int CLASS = C_OUT / SECTOR;        // channels in a class
+constexpr int ADVANCE = CELLS - SECTOR / 2;  // cells from one tile to the next
 constexpr unsigned ALL_LANES = 0xffffffff;
 constexpr float LOG2_E = 1.44269504f;
 
@@ -47,18 +54,22 @@ constexpr int SLOT_PITCH = C_IN / 8 + 1;  // in 16-byte pieces
 constexpr int ODD_SLOTS = SLOTS / 2 + 4;  // even slots come first, and odd ones start here
 constexpr int PIXEL_PITCH = C_OUT + 4;
 
-// Named barriers. The matrix warps meet chunk c's softmax warp twice at HANDOVER + c: when the chunk is in the buffer,
-// and when it has been read.
-constexpr int MATRIX_ONLY = 1, HANDOVER = 2, HANDOVER_THREADS = MATRIX_THREADS + 32;
-
 struct Shape {
-    int h, w, out_h, out_w, cells, tiles;
+    int h, w, out_h, out_w;
+    int pitch;  // cells in a row of the grid
+    int image_tiles, tiles;
 };
+
+// An mbarrier, whose phases are the block's turns, one for each tile. `bar.arrive` would serve too, but racecheck
+// reports a race on whatever is handed over with it.
+using Signal = uint64_t;
 
 struct Shared {
     float raw[C_IN / 2][MATRIX_THREADS];  // each thread reads back only what it copied
     uint4 inputs[2][(ODD_SLOTS + SLOTS / 2) * SLOT_PITCH];
-    float logits[32 * PIXEL_PITCH + 32];
+    float logits[2][32 * PIXEL_PITCH + 32];
+    float tails[CHUNKS - 1][SECTOR - 1][PIXEL_PITCH];  // a chunk's last pixels: exponentials, then their factor
+    Signal logits_written[CHUNKS], logits_read[CHUNKS], tail_written[CHUNKS - 1], tail_read[CHUNKS - 1];
     float2 affine[C_OUT];  // unit of the weights and bias, in base 2
     float shift[C_OUT];    // the bias inside the sigmoid, as an exponent of 2
     float peaks[MATRIX_WARPS];
@@ -93,8 +104,34 @@ __device__ __forceinline__ void copy_float(float* to, const float* from, bool va
 
 __device__ __forceinline__ void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
-__device__ __forceinline__ void barrier_wait(int name, int threads) {
-    asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
+__device__ __forceinline__ void sync_matrix_warps() {
+    asm volatile("bar.sync 1, %0;" ::"n"(MATRIX_THREADS) : "memory");
+}
+
+__device__ __forceinline__ void create(Signal& signal, int threads) {
+    const uint32_t address = __cvta_generic_to_shared(&signal);
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(threads) : "memory");
+}
+
+__device__ __forceinline__ void give(Signal& signal) {
+    const uint32_t address = __cvta_generic_to_shared(&signal);
+    asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(address) : "memory");
+}
+
+#if __CUDA_ARCH__ >= 900
+#define POLL "mbarrier.try_wait"  // sleeps between polls
+#else
+#define POLL "mbarrier.test_wait"
+#endif
+
+// Returns when all the signal's threads have given it in this turn, and at once for turn -1.
+__device__ __forceinline__ void wait_for(Signal& signal, int turn) {
+    const uint32_t address = __cvta_generic_to_shared(&signal);
+    for (uint32_t done = 0; !done;)
+        asm volatile("{ .reg .pred p; " POLL ".parity.shared.b64 p, [%1], %2; selp.b32 %0, 1, 0, p; }"
+                     : "=r"(done)
+                     : "r"(address), "r"(turn & 1)
+                     : "memory");
 }
 
 // As an `if`, this would pull the arithmetic before it into a branch.
@@ -137,10 +174,13 @@ __device__ __forceinline__ uint4 eight_halves(const float* v, float factor) {
                       to_halves(v[4] * factor, v[5] * factor), to_halves(v[6] * factor, v[7] * factor));
 }
 
+// On chip the channels are sorted by class.
+__device__ __forceinline__ int channel_at(int place) { return place % CLASS * SECTOR + place / CLASS; }
+
 // One warp for each output channel writes its weights in the order in which the matrix warps load them.
-// Rows g and g + 8 of a fragment are the adjacent channels 2g and 2g + 1.
+// Rows g and g + 8 of a fragment are the adjacent places 2g and 2g + 1.
 __global__ void pack_weights(const float* weight, __half* packed, float* units) {
-    const int co = blockIdx.x, tap = threadIdx.x % TAPS, ky = tap / 4, kx = tap % 4;
+    const int place = blockIdx.x, co = channel_at(place), tap = threadIdx.x % TAPS, ky = tap / 4, kx = tap % 4;
     float values[C_IN / 2], peak = 0.0f;
 #pragma unroll
     for (int i = 0; i < C_IN / 2; ++i) {
@@ -148,34 +188,32 @@ __global__ void pack_weights(const float* weight, __half* packed, float* units) 
         peak = fmaxf(peak, fabsf(values[i]));
     }
     const float unit = unit_for(warp_peak(peak));
-    if (threadIdx.x == 0) units[co] = unit;
+    if (threadIdx.x == 0) units[place] = unit;
 #pragma unroll
     for (int i = 0; i < C_IN / 2; ++i) {
         const int ci = 2 * i + threadIdx.x / TAPS;
-        const int warp = ky % 2 * MATRIX_WARPS + co / 16, lane = co % 16 / 2 * 4 + ci % 8 / 2;
+        const int warp = ky % 2 * MATRIX_WARPS + place / 16, lane = place % 16 / 2 * 4 + ci % 8 / 2;
         const int fragment = ky / 2 * 16 + kx / 2 * 8 + ci / 16 * 2 + kx % 2;
-        const int element = ci % 16 / 8 * 4 + co % 2 * 2 + ci % 2;
+        const int element = ci % 16 / 8 * 4 + place % 2 * 2 + ci % 2;
         packed[((warp * FRAGMENTS + fragment) * 32 + lane) * 8 + element] = __float2half(values[i] * inverse_of(unit));
     }
 }
 
-struct Cell {
-    int n, i, j;
+struct Tile {
+    int n, first;  // the image, and the first cell in it
 };
 
-__device__ __forceinline__ Cell locate(unsigned index, const Shape& s) {
-    const unsigned row = index / (s.w + 1), n = row / (s.h + 1);
-    return {static_cast<int>(n), static_cast<int>(row - n * (s.h + 1)), static_cast<int>(index - row * (s.w + 1))};
+// Tiles overlap by a sector, and an image's first one starts a sector early.
+__device__ __forceinline__ Tile locate(unsigned tile, const Shape& s) {
+    return {static_cast<int>(tile / s.image_tiles), static_cast<int>(tile % s.image_tiles) * ADVANCE - SECTOR / 2};
 }
 
 // A matrix thread fetches half the channels of one slot in one of the two rows.
-__device__ __forceinline__ void fetch_tile(Shared& shared, const float* x, const Shape& s, int tile) {
+__device__ __forceinline__ void fetch_tile(Shared& shared, const float* x, const Shape& s, Tile tile) {
     const int slot = threadIdx.x % SLOTS, dy = threadIdx.x / SLOTS % 2, half = threadIdx.x / (2 * SLOTS);
-    const int index = tile * CELLS + slot - 1 - dy * (s.w + 1);
-    const Cell cell = locate(index, s);
-    const bool valid = index >= 0 && index < s.cells && cell.i < s.h && cell.j < s.w;
-    const int64_t plane = static_cast<int64_t>(s.h) * s.w;
-    const float* from = valid ? x + (2 * cell.n + half) * (C_IN / 2 * plane) + cell.i * s.w + cell.j : x;
+    const int cell = tile.first + slot - 1 - dy * s.pitch, i = cell / s.pitch, j = cell % s.pitch, plane = s.h * s.w;
+    const bool valid = cell >= 0 && i < s.h && j < s.w;
+    const float* from = valid ? x + static_cast<int64_t>(2 * tile.n + half) * (C_IN / 2) * plane + (i * s.w + j) : x;
 #pragma unroll 8
     for (int c = 0; c < C_IN / 2; ++c, from += plane) copy_float(&shared.raw[c][threadIdx.x], from, valid);
 }
@@ -188,7 +226,7 @@ __device__ __forceinline__ float convert_tile(Shared& shared) {
     for (int c = 0; c < C_IN / 2; ++c) peak = fmaxf(peak, fabsf(shared.raw[c][threadIdx.x]));
     peak = warp_peak(peak);
     if (threadIdx.x % 32 == 0) shared.peaks[threadIdx.x / 32] = peak;
-    barrier_wait(MATRIX_ONLY, MATRIX_THREADS);  // also: every warp is done with the last tile's inputs
+    sync_matrix_warps();  // also: every warp is done with the last tile's inputs
     const float unit = unit_for(warp_peak(shared.peaks[threadIdx.x % MATRIX_WARPS]));
 
     const int slot = threadIdx.x % SLOTS, dy = threadIdx.x / SLOTS % 2, half = threadIdx.x / (2 * SLOTS);
@@ -228,39 +266,39 @@ __device__ __forceinline__ void multiply_chunk(const Shared& shared, const uint4
 
 __device__ __forceinline__ int logits_of(int pixel) { return pixel * PIXEL_PITCH + pixel / 8 * 8; }
 
-__device__ __forceinline__ void hand_over(Shared& shared, int chunk, const float (&sums)[2][2][4], float unit) {
-    const int lane = threadIdx.x % 32, channel = threadIdx.x / 32 * 16 + lane / 4 * 2;
-    const float2 first = shared.affine[channel], second = shared.affine[channel + 1];
-    float* to = &shared.logits[logits_of(lane % 4 * 8) + channel];
-    barrier_wait(HANDOVER + (chunk + CHUNKS - 1) % CHUNKS, HANDOVER_THREADS);
+__device__ __forceinline__ void hand_over(Shared& shared, int turn, int chunk, const float (&sums)[2][2][4],
+                                          float unit) {
+    const int lane = threadIdx.x % 32, place = threadIdx.x / 32 * 16 + lane / 4 * 2;
+    const float2 first = shared.affine[place], second = shared.affine[place + 1];
+    float* to = &shared.logits[chunk % 2][logits_of(lane % 4 * 8) + place];
+    wait_for(shared.logits_read[chunk ^ 2], chunk < 2 ? turn - 1 : turn);  // the last chunk in this buffer
 #pragma unroll
     for (int pixel = 0; pixel < 8; ++pixel) {
         const float(&sum)[4] = sums[pixel / 2 % 2][pixel % 2];
         *reinterpret_cast<float2*>(to + pixel * PIXEL_PITCH) = make_float2(
             sum[pixel / 4] * (unit * first.x) + first.y, sum[2 + pixel / 4] * (unit * second.x) + second.y);
     }
-    barrier_wait(HANDOVER + chunk, HANDOVER_THREADS);
+    give(shared.logits_written[chunk]);
 }
 
 __device__ __forceinline__ void run_matrix_warp(Shared& shared, const float* x, const uint4* packed, const Shape& s) {
-    fetch_tile(shared, x, s, blockIdx.y);
+    fetch_tile(shared, x, s, locate(blockIdx.y, s));
     uint4 weights[FRAGMENTS];
     const uint4* mine = packed + (blockIdx.x * MATRIX_WARPS + threadIdx.x / 32) * FRAGMENTS * 32 + threadIdx.x % 32;
 #pragma unroll
     for (int i = 0; i < FRAGMENTS; ++i) weights[i] = mine[32 * i];
 
-    for (int tile = blockIdx.y; tile < s.tiles; tile += gridDim.y) {
+    for (int tile = blockIdx.y, turn = 0; tile < s.tiles; tile += gridDim.y, ++turn) {
         const float unit = convert_tile(shared);
-        barrier_wait(MATRIX_ONLY, MATRIX_THREADS);
-        if (tile + gridDim.y < s.tiles) fetch_tile(shared, x, s, tile + gridDim.y);
+        sync_matrix_warps();
+        if (tile + gridDim.y < s.tiles) fetch_tile(shared, x, s, locate(tile + gridDim.y, s));
 #pragma unroll 1
         for (int chunk = 0; chunk < CHUNKS; ++chunk) {
             float sums[2][2][4] = {};
             multiply_chunk(shared, weights, chunk, sums);
-            hand_over(shared, chunk, sums, unit);
+            hand_over(shared, turn, chunk, sums, unit);
         }
     }
-    barrier_wait(HANDOVER + CHUNKS - 1, HANDOVER_THREADS);
 }
 
 // Replaces the logits by their exponentials, and returns the sum. Four partial results keep the chains short.
@@ -277,31 +315,80 @@ __device__ __forceinline__ float exponentiate(float (&values)[C_OUT]) {
     return (totals[0] + totals[1]) + (totals[2] + totals[3]);
 }
 
-__device__ __forceinline__ void run_softmax_warp(Shared& shared, float* out, const Shape& s, float slope) {
-    const int lane = threadIdx.x % 32, chunk = threadIdx.x / 32 - MATRIX_WARPS;
-    const int plane = s.out_h * s.out_w;
-    if (chunk == CHUNKS - 1) barrier_wait(HANDOVER + chunk, HANDOVER_THREADS);  // the buffer starts free
-
-    for (int tile = blockIdx.y; tile < s.tiles; tile += gridDim.y) {
-        const int within = 16 * chunk + lane / 2, index = tile * CELLS + within;
-        const Cell cell = locate(index, s);
-        const int oy = 2 * cell.i - 1 + blockIdx.x, ox = 2 * cell.j - 1 + lane % 2;
-        const bool valid = within < CELLS && index < s.cells && oy >= 0 && oy < s.out_h && ox >= 0 && ox < s.out_w;
-        float* to = out + static_cast<int64_t>(cell.n) * C_OUT * plane + (oy * s.out_w + ox);
-
-        float values[C_OUT];
-        barrier_wait(HANDOVER + chunk, HANDOVER_THREADS);
+template <int COUNT>
+__device__ __forceinline__ void copy_fours(float* to, const float* from) {
 #pragma unroll
-        for (int c = 0; c < C_OUT; c += 4) {
-            const float4 four = *reinterpret_cast<const float4*>(&shared.logits[logits_of(lane) + c]);
-            values[c] = four.x, values[c + 1] = four.y, values[c + 2] = four.z, values[c + 3] = four.w;
+    for (int i = 0; i < COUNT; i += 4) *reinterpret_cast<float4*>(to + i) = *reinterpret_cast<const float4*>(from + i);
+}
+
+// Where a tile's pixel lies in a plane, or -1 if it lies outside.
+__device__ __forceinline__ int offset_of(int pixel, Tile tile, const Shape& s) {
+    const int cell = tile.first + (pixel >> 1);
+    const int oy = 2 * (cell / s.pitch) - 1 + blockIdx.x, ox = 2 * (cell % s.pitch) - 1 + (pixel & 1);
+    return oy >= 0 && oy < s.out_h && ox >= 0 && ox < s.out_w ? oy * s.out_w + ox : -1;
+}
+
+// How far into its sector the first pixel of each of a tile's chunks lies, in class k. The grid's pitch keeps
+// this true past the end of a row: the block's next row is as far on in pixels as in memory, modulo a sector.
+__device__ __forceinline__ int phase_of(int k, Tile tile, const Shape& s) {
+    return (k * (s.out_h * s.out_w % SECTOR) + 2 * tile.first - 1 + (blockIdx.x - 1) * s.out_w) % SECTOR;
+}
+
+// A lane whose pixel is in a sector that runs on into the next chunk leaves it to that chunk's warp, and stores the
+// same lane's pixel of the chunk before instead. Returns the factor of that pixel.
+__device__ __forceinline__ float trade_tails(Shared& shared, float (&values)[C_OUT], float factor, int turn, Tile tile,
+                                             const Shape& s) {
+    const int lane = threadIdx.x % 32, chunk = threadIdx.x / 32 - MATRIX_WARPS, from_end = 31 - lane;
+    const bool in_tail = from_end < SECTOR - 1;
+    if (chunk < CHUNKS - 1) {
+        wait_for(shared.tail_read[chunk], turn - 1);
+        if (in_tail) {
+            copy_fours<C_OUT>(shared.tails[chunk][from_end], values);
+            shared.tails[chunk][from_end][C_OUT] = factor;
         }
-        const float factor = slope * fast_reciprocal(exponentiate(values));
-        barrier_wait(HANDOVER + chunk, HANDOVER_THREADS);  // by now the next chunk is about ready for the buffer
+        give(shared.tail_written[chunk]);
+    }
+    if (chunk > 0) {
+        wait_for(shared.tail_written[chunk - 1], turn);
 #pragma unroll
-        for (int c = 0; c < C_OUT; ++c, to += plane) {
-            if (c % 16 == 0) __syncwarp();  // keeps the compiler from working so far ahead that it spills
-            store_if(valid, to, fast_reciprocal(1.0f + fast_exp2(values[c] * factor + shared.shift[c])));
+        for (int k = 0; k < SECTOR; ++k)
+            if (from_end < phase_of(k, tile, s))
+                copy_fours<CLASS>(&values[k * CLASS], &shared.tails[chunk - 1][from_end][k * CLASS]);
+        if (in_tail) factor = shared.tails[chunk - 1][from_end][C_OUT];
+        give(shared.tail_read[chunk - 1]);
+    }
+    return factor;
+}
+
+__device__ __forceinline__ void run_softmax_warp(Shared& shared, float* out, const Shape& s, float slope) {
+    const int lane = threadIdx.x % 32, pixel = threadIdx.x - MATRIX_THREADS, chunk = pixel / 32;
+    const int plane = s.out_h * s.out_w;
+
+    for (int index = blockIdx.y, turn = 0; index < s.tiles; index += gridDim.y, ++turn) {
+        const Tile tile = locate(index, s);
+        const int own_offset = offset_of(pixel, tile, s), traded_offset = offset_of(pixel - 32, tile, s);
+
+        alignas(16) float values[C_OUT];
+        wait_for(shared.logits_written[chunk], turn);
+        copy_fours<C_OUT>(values, &shared.logits[chunk % 2][logits_of(lane)]);
+        give(shared.logits_read[chunk]);
+        const float own_factor = slope * fast_reciprocal(exponentiate(values));
+        const float traded_factor = trade_tails(shared, values, own_factor, turn, tile, s);
+
+#pragma unroll
+        for (int k = 0; k < SECTOR; ++k) {
+            const int phase = phase_of(k, tile, s);
+            const bool traded = lane + phase >= 32;
+            const int offset = traded ? traded_offset : own_offset;
+            const float factor = traded ? traded_factor : own_factor;
+            // A sector belongs to the tile in whose advance it starts.
+            const int start = pixel - (traded ? 32 : 0) - (lane + phase) % SECTOR;
+            const bool mine = offset >= 0 && start >= 0 && start < 2 * ADVANCE;
+            float* to = out + (static_cast<int64_t>(tile.n) * C_OUT + k) * plane + offset;
+            __syncwarp();  // keeps the compiler from working so far ahead that it spills
+#pragma unroll
+            for (int c = k * CLASS; c < (k + 1) * CLASS; ++c, to += SECTOR * static_cast<int64_t>(plane))
+                store_if(mine, to, fast_reciprocal(1.0f + fast_exp2(values[c] * factor + shared.shift[c])));
         }
     }
 }
@@ -314,8 +401,13 @@ __global__ void __launch_bounds__(THREADS, 1)
     Shared& shared = *reinterpret_cast<Shared*>(memory);
     const float slope = -scale * LOG2_E;  // sigmoid(scale * v) = 1 / (1 + 2^(slope * v))
     if (threadIdx.x < C_OUT) {
-        shared.affine[threadIdx.x] = make_float2(units[threadIdx.x] * LOG2_E, conv_bias[threadIdx.x] * LOG2_E);
-        shared.shift[threadIdx.x] = slope * bias[threadIdx.x];
+        const int channel = channel_at(threadIdx.x);
+        shared.affine[threadIdx.x] = make_float2(units[threadIdx.x] * LOG2_E, conv_bias[channel] * LOG2_E);
+        shared.shift[threadIdx.x] = slope * bias[channel];
+    }
+    if (const int chunk = threadIdx.x; chunk < CHUNKS) {
+        create(shared.logits_written[chunk], MATRIX_THREADS), create(shared.logits_read[chunk], 32);
+        if (chunk < CHUNKS - 1) create(shared.tail_written[chunk], 32), create(shared.tail_read[chunk], 32);
     }
     __syncthreads();
     if (threadIdx.x < MATRIX_THREADS)
@@ -344,7 +436,8 @@ torch::Tensor deconv2d_softmax(torch::Tensor x, torch::Tensor weight, torch::Ten
 
     Shape s;
     s.h = x.size(2), s.w = x.size(3), s.out_h = 2 * s.h + output_padding, s.out_w = 2 * s.w + output_padding;
-    s.cells = cells, s.tiles = (cells + CELLS - 1) / CELLS;
+    s.pitch = s.w + 1 + ((s.out_w - s.w - 1) & 3);  // see phase_of
+    s.image_tiles = ((s.h + 1) * s.pitch + SECTOR / 2 + ADVANCE - 1) / ADVANCE, s.tiles = x.size(0) * s.image_tiles;
     torch::Tensor out = torch::empty({x.size(0), C_OUT, s.out_h, s.out_w}, x.options());
     if (out.numel() == 0) return out;
 
