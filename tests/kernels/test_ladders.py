@@ -4,7 +4,6 @@ import pytest
 
 from workbench import catalog
 from workbench.core.request import Request, Source
-from workbench.engine import Engine
 
 PROBLEMS = [problem.name for problem in catalog.problems()]
 CUDA_RUNGS = [kernel for name in PROBLEMS for kernel in catalog.kernels(name) if kernel.requires != "cpu"]
@@ -18,16 +17,12 @@ ODD_SIZES = {
     "deconv3d_softmax": {"N": "1", "D": "3", "H": "2", "W": "7"},
     "separable_conv1d": {"N": "3", "L": "5"},
 }
+# More tiles than an H100 takes at once, so that a block that stays on its multiprocessor reuses its buffers.
+MANY_TILES = {"deconv2d_softmax": {"N": "4", "H": "64", "W": "64"}, "separable_conv1d": {"N": "2", "L": "5000"}}
 
 
 def label(value):
     return f"{value.problem}-{value.name}" if isinstance(value, catalog.Kernel) else None
-
-
-@pytest.fixture(scope="module")
-def engine():
-    with Engine() as engine:
-        yield engine
 
 
 @pytest.fixture
@@ -79,6 +74,7 @@ def test_a_rung_is_correct_at_full_size(run_on_gpu, kernel):
 def test_a_rung_takes_every_size_and_layout(run_on_gpu, kernel):
     result = run_on_gpu("shapes", kernel, size="small")
     assert result.status == "ok", result.summary
+    assert "no_sizes" not in {finding.code for finding in result.findings}
     # A case is skipped where the reference itself fails.
     assert {case.outcome for case in result.shapes} <= {"ok", "skipped"}
 
@@ -87,6 +83,14 @@ def test_a_rung_takes_every_size_and_layout(run_on_gpu, kernel):
 @pytest.mark.parametrize("kernel", CUDA_RUNGS, ids=label)
 def test_the_sanitizers_find_nothing_in_a_rung(run_on_gpu, kernel):
     result = run_on_gpu("sanitize", kernel, size="small")
+    assert result.status == "ok", result.summary
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kernel", [kernel for kernel in TUNED_RUNGS if kernel.problem in MANY_TILES], ids=label)
+def test_a_block_does_not_race_from_one_tile_to_the_next(run_on_gpu, kernel):
+    overrides = MANY_TILES[kernel.problem]
+    result = run_on_gpu("sanitize", kernel, size="small", overrides=overrides, sanitizer_tools=("racecheck",))
     assert result.status == "ok", result.summary
 
 
@@ -112,6 +116,7 @@ Model.__init__ = scaled_init
 """
     result = run_on_gpu("check", kernel, Source(problem.name, text), size="small")
     assert result.status == "ok", result.summary
+    assert "weak_problem" not in {finding.code for finding in result.findings}
 
 
 @pytest.mark.gpu
