@@ -67,7 +67,7 @@ def census(window: Window, number: int) -> dict[str, int]:
     """Taken at rest after a passing run, so that each is of the same state."""
     step(window, "pass", number + 1)
     pause(6)
-    until(lambda: not window.tasks.running)
+    until(lambda: not window.tasks.running and not window.figures.busy)
     gc.collect()
     own = psutil.Process()
     counts = {

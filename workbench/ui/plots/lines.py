@@ -125,6 +125,7 @@ class VersionCurve(_Lines):
 
     def __init__(self) -> None:
         super().__init__()
+        self._pool += [self.plot.plot(antialias=True) for _ in range(2)]  # now, so that History opens sooner
         self._places: list[tuple[float, float, int]] = []
         self.view.scene().sigMouseClicked.connect(self._clicked)
 
