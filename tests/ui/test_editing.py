@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from PySide6.QtCore import QPoint
+from PySide6.QtCore import QEvent, QObject, QPoint
 from PySide6.QtWidgets import QApplication, QToolTip
 
 from workbench.core.result import Diagnostic, KernelResources
@@ -277,6 +277,25 @@ def test_clipboard_keys_act_on_the_panel_that_has_the_keyboard(ed):
     for keys in ("Ctrl+A", "Ctrl+C", "Ctrl+V", "Ctrl+X"):
         ed.keys(keys)
     assert QApplication.clipboard().text() == "from the log" and ed.editor.text() == TEXT
+
+
+def test_moving_the_caret_lays_nothing_out_again(ed):
+    class Layouts(QObject):
+        count = 0
+
+        def eventFilter(self, watched, event):
+            self.count += event.type() == QEvent.Type.LayoutRequest
+            return False
+
+    def move(column):
+        ed.editor.go_to(1, column)
+        assert ed.window.status.place.text() == f"Line 1, column {column}"
+        QApplication.sendPostedEvents(None, QEvent.Type.LayoutRequest)
+
+    move(2)
+    ed.window.status.installEventFilter(layouts := Layouts())
+    move(3)
+    assert layouts.count == 0
 
 
 def test_zoom_changes_how_much_fits(ed):
