@@ -173,3 +173,17 @@ def test_a_benchmark_warns_of_other_processes_on_the_gpu(judge):
             assert stack.enter_context(other).stdout.readline() == b"0\n"
         result = judge("x + 1", device="cuda:0", action="bench", fields={"compile_modes": ()})
     assert {"gpu_shared", "launch_bound"} <= codes(result)
+
+
+@pytest.mark.parametrize(
+    ("own_init", "forward"),
+    [
+        ("self.a, self.b = (nn.Linear(L, L, False) for _ in 'ab')", "torch.cat([self.a(x), self.b(x)], 1)"),
+        ("self.both = nn.Linear(L, 2 * L, False)", "self.both(x)"),
+    ],
+)
+def test_one_seed_gives_both_models_the_same_large_weights(judge, own_init, forward):
+    init = "self.a, self.b = (nn.Linear(L, L, False) for _ in 'ab')"
+    reference = "torch.cat([self.a(x), self.b(x)], 1)"
+    result = judge(reference, forward, init=init, own_init=own_init, constants="B, L = 4, 4096", device="cuda:0")
+    assert (result.status, result.check.allclose.passed) == ("ok", True), result.summary

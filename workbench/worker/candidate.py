@@ -6,7 +6,7 @@ import re
 import symtable
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from types import BuiltinFunctionType, ModuleType
 from typing import Any
@@ -25,6 +25,7 @@ from workbench.worker import device as devices
 from workbench.worker import faults
 from workbench.worker.faults import Fault, LaunchError, NeedsGpu, Refusal
 from workbench.worker.isolation import Isolation
+from workbench.worker.large_draws import LargeDraws
 from workbench.worker.problem import Problem, execute
 from workbench.worker.triton_launches import TritonLaunches
 from workbench.worker.workspace import Workspace
@@ -76,7 +77,9 @@ class Candidate:
         arguments = problem.init_inputs(seed)
         devices.seed(self.device, seed)
         with self.running():
-            return self._model_class(*arguments).to(self.device)
+            with LargeDraws(self.device) if problem.drew_on_gpu else nullcontext():
+                model = self._model_class(*arguments)
+            return model.to(self.device)
 
     @property
     def built_cuda(self) -> bool:

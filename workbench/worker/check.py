@@ -96,6 +96,12 @@ class Check:
         self._plan = _plan(problem.input_range())
         self._reference = Reference(problem, candidate.device, self._seed)
         self._contestant = self._new_contestant()
+        if problem.drew_on_gpu and self._contestant.matching.missing():
+            # Weights that it draws in other pieces, such as three layers in one, agree only from the CPU's generator.
+            problem.draws_on_gpu = False
+            del self._reference, self._contestant
+            self._reference = Reference(problem, candidate.device, self._seed)
+            self._contestant = self._new_contestant()
         self._copied_weights = False
         self._allclose = False
 

@@ -3,7 +3,7 @@
 import ast
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -15,6 +15,7 @@ from workbench.core.request import Source
 from workbench.worker import device as devices
 from workbench.worker import faults
 from workbench.worker.faults import Fault, ReferenceFailed
+from workbench.worker.large_draws import LargeDraws
 
 
 def execute(tree: ast.Module, path: Path, lent: Mapping[str, Any]) -> ModuleType:
@@ -31,6 +32,8 @@ class Problem:
         self.source = source
         self.path = path
         self.overrides = dict(overrides)
+        self.draws_on_gpu = True  # its largest weights
+        self.drew_on_gpu = False  # a candidate must then do so too
         try:
             tree = sizes.overridden(source.text, overrides)
         except sizes.SizeError as error:
@@ -69,9 +72,12 @@ class Problem:
         """Built on the CPU and then moved, as KernelBench does: one seed then gives both models the same weights."""
         arguments = self.init_inputs(seed)
         devices.seed(device, seed)
+        draws = LargeDraws(device)
         with self.running():
-            model: torch.nn.Module = self.names["Model"](*arguments).to(device)
-            return model
+            with draws if self.draws_on_gpu and device.type == "cuda" else nullcontext():
+                model: torch.nn.Module = self.names["Model"](*arguments)
+            self.drew_on_gpu = draws.used
+            return model.to(device)
 
     def input_range(self) -> tuple[float, float] | None:
         """`INPUT_RANGE = (low, high)`: where floating-point inputs are valid."""
