@@ -1,6 +1,6 @@
 """How long a rebuild takes after each kind of edit, beside stock load_inline.
 
-    python benchmarks/rebuild.py [CANDIDATE...] [--repeats 3] [--stock-jobs 1]
+    python benchmarks/rebuild.py [CANDIDATE...] [--repeats 3] [--stock-jobs 1] [--errors-only]
 
 The default candidates are the CUDA starters. Time runs from the request to its result, with a warm worker and
 precompiled headers. Stock compiles cuda.cu whole after any of the edits, and main.cpp beside it, so one stock build
@@ -8,6 +8,7 @@ stands for all the rows but the error's. It needs two idle cores for each of --s
 """
 
 import argparse
+import math
 import random
 import re
 import statistics
@@ -75,10 +76,10 @@ def compiling(text: str, stock: bool = False) -> Request:
     return Request("compile", Source("candidate.py", text), stock_build=stock)
 
 
-def time_stock(text: str) -> tuple[float, float]:
+def time_stock(text: str, errors_only: bool) -> tuple[float, float]:
     with Engine() as engine:
-        engine.environment()
-        built = timed(engine, compiling(edit_kernel(text), stock=True), "stock")
+        engine.run(compiling("class ModelNew: pass"))
+        built = math.nan if errors_only else timed(engine, compiling(edit_kernel(text), stock=True), "stock")
         # A build ends only when main.cpp is compiled too; the error shows in the log before that.
         cancel, started = threading.Event(), time.perf_counter()
         shown = []
@@ -93,15 +94,18 @@ def time_stock(text: str) -> tuple[float, float]:
         return built, shown[0]
 
 
-def time_fast(engine: Engine, candidate: Candidate, repeats: int) -> dict[str, float]:
+def time_fast(engine: Engine, candidate: Candidate, repeats: int, errors_only: bool) -> dict[str, float]:
     problem, text = candidate
     engine.run(compiling(text), lambda event: None, threading.Event())
     times = {
-        row: [timed(engine, compiling(edit(text)), kind) for _ in range(repeats)] for row, (edit, kind) in ROWS.items()
+        row: [timed(engine, compiling(edit(text)), kind) for _ in range(repeats)]
+        for row, (edit, kind) in ROWS.items()
+        if kind is None or not errors_only
     }
-    lint = [Request("lint", Source("candidate.py", edit_kernel(text))) for _ in range(repeats + 1)]
-    times["marks while typing"] = [plainly_timed(engine, request) for request in lint][1:]
-    if problem and engine.environment().gpus:
+    for row, edit in [("a typo's mark", break_kernel)] + [("marks while typing", edit_kernel)] * (not errors_only):
+        lint = [Request("lint", Source("candidate.py", edit(text))) for _ in range(repeats + 1)]
+        times[row] = [plainly_timed(engine, request) for request in lint][1:]
+    if problem and not errors_only and engine.environment().gpus:
         source = catalog.problem(problem).source
         checks = [
             Request("check", Source("candidate.py", edit_kernel(text)), source, size="small")
@@ -130,14 +134,16 @@ def main() -> None:
     parser.add_argument("candidates", nargs="*", type=Path)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--stock-jobs", type=int, default=1, help="stock builds at once; 0 leaves stock out")
+    parser.add_argument("--errors-only", action="store_true", help="time only how soon an error shows")
     arguments = parser.parse_args()
     candidates = read_candidates(arguments.candidates)
     with Engine() as engine, ThreadPoolExecutor(max(arguments.stock_jobs, 1)) as pool:
-        pending = pool.map(time_stock, [text for _, text in candidates if arguments.stock_jobs])
+        texts = [text for _, text in candidates if arguments.stock_jobs]
+        pending = pool.map(lambda text: time_stock(text, arguments.errors_only), texts)
         engine.prepare(lambda event: None, threading.Event())
         stock = list(pending)
         engine.warm()
-        fast = [time_fast(engine, candidate, arguments.repeats) for candidate in candidates]
+        fast = [time_fast(engine, candidate, arguments.repeats, arguments.errors_only) for candidate in candidates]
     print("| Change | Workbench, s | Stock, s | Ratio | Each candidate, s |\n|---|---|---|---|---|")
     for row in dict.fromkeys(row for times in fast for row in times):
         ours = [times[row] for times in fast if row in times]

@@ -1,5 +1,6 @@
 """Keeps what a candidate changes in torch away from the reference, the comparison and the clock."""
 
+import operator
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -141,6 +142,8 @@ class Isolation:
     @staticmethod
     def _undo(owner: Any, original: dict[str, Any]) -> Iterator[tuple[Any, str, Any]]:
         current = dict(vars(owner))
+        if list(current) == list(original) and all(map(operator.is_, current.values(), original.values())):
+            return  # the usual case, in a tenth of the time
         # A name that is new in a module hides nothing; one that is new in a class may hide an inherited method.
         for name in original.keys() | current.keys() if isinstance(owner, type) else original:
             before, after = original.get(name, _ABSENT), current.get(name, _ABSENT)

@@ -63,7 +63,8 @@ class Jobs:
         broken = bool(devices.lasting_error())
         retire = broken or bool(stray) or job.taints_process or self._count >= JOBS_PER_WORKER
         del job
-        gc.collect()
+        if result.status != "compile_error":  # that one held no tensors, and its messages should not wait
+            gc.collect()
         if not broken:
             torch.cuda.empty_cache()  # the GPU is the user's between jobs
         return Done(result=result, retire=retire)
