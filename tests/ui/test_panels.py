@@ -30,6 +30,27 @@ def test_an_untouched_starter_follows_the_device_and_the_toolbar_still_fits(app)
     assert toolbar.size_choice.currentText() == "small"
 
 
+def test_the_editor_keeps_its_share_when_the_window_or_the_screen_shrinks(open_window):
+    def resize(app, width, height):
+        app.window.resize(width, height)
+        app.until(lambda: app.window.docks.manager.width() == width)
+
+    def has_its_share(app):
+        workspace, room = app.window.workspace, app.window.docks.manager
+        return workspace.width() > 0.5 * room.width() and workspace.height() > 0.65 * room.height()
+
+    app = open_window()
+    resize(app, 3840, 2160)
+    app.command("reset_layout")
+    resize(app, 1366, 768)
+    assert has_its_share(app)
+
+    resize(app, 3840, 2160)
+    assert app.window.reference.width() > 1400
+    app.window.close()
+    assert has_its_share(open_window())
+
+
 def test_sanitize_is_offered_after_an_illegal_address_only(app):
     show(app, Result("runtime_error", "It raised."))
     assert app.window.banner.offer.isHidden()

@@ -5,9 +5,9 @@ from functools import partial
 from typing import TypeVar
 
 import PySide6QtAds as ads
-from PySide6.QtCore import QByteArray
+from PySide6.QtCore import QByteArray, QTimer
 from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QWidget
+from PySide6.QtWidgets import QSplitter, QWidget
 
 from workbench.ui import widgets
 
@@ -77,6 +77,20 @@ class Docks:
         for key in ON_DEMAND:
             self.docks[key].toggleView(False)
         self._default = self.save()
+        self._stretch_alike()
+        settled = QTimer(self.manager, singleShot=True)
+        settled.timeout.connect(self._stretch_alike)
+        for changed in (self.manager.dockAreasAdded, self.manager.dockAreasRemoved):
+            changed.connect(settled.start)
+
+    def _stretch_alike(self) -> None:
+        """Keep the proportions when the window is resized.
+
+        The library would let the editor alone give way, down to nothing, and sets that anew when a panel moves.
+        """
+        for splitter in self.manager.findChildren(QSplitter):
+            for index in range(splitter.count()):
+                splitter.setStretchFactor(index, 0)
 
     def _dock(self, key: str, widget: QWidget) -> ads.CDockWidget:
         dock = ads.CDockWidget(self.manager, key.capitalize())
@@ -111,7 +125,9 @@ class Docks:
         return bytes(self.manager.saveState(LAYOUT_VERSION).data())
 
     def restore(self, layout: bytes) -> bool:
-        return bool(self.manager.restoreState(QByteArray(layout), LAYOUT_VERSION))
+        restored = bool(self.manager.restoreState(QByteArray(layout), LAYOUT_VERSION))
+        self._stretch_alike()
+        return restored
 
     def reset(self) -> None:
         self.restore(self._default)
