@@ -1,16 +1,19 @@
-"""Hopper's warpgroup product holds a pixel's channels together, and stores fill whole sectors.
+"""Hopper's warpgroup product holds a pixel's channels together, and a queue keeps the stores in order.
 
 The cells and their numbering are those of `tensor_cores`: cell (i, j) is the outputs (2i - 1 + py, 2j - 1 + px), on a
-grid of (H + 1) x (W + 1) whose last row and column read as zeros. Hopper's shared memory holds all the weights of one
-py, 128 KB, and one `wgmma` multiplies 64 cells by both px and all channels. So a tile needs only one warpgroup, and a
-pixel's softmax only four lanes. The warpgroups of a block work on tiles of their own, and fill each other's gaps.
+grid that reads as zeros outside the image. Hopper's shared memory holds all the weights of one py, 128 KB, and one
+`wgmma` multiplies 64 cells by both px and all channels. So a tile needs only one warpgroup, and a pixel's softmax only
+four lanes. The warpgroups of a block work on tiles of their own, and fill each other's gaps.
 
-Planes are 129 x 129, so every channel starts at another place in its 32-byte sector, and a partly written sector is
-slow: L2 may have to read the rest from memory. So the results pass through shared memory and are read back rotated, by
-another amount for each channel, and tiles overlap by a sector. Only the ends of rows are then partial.
+Planes of 129 x 129 start anywhere in a 32-byte sector, but channels that are equal modulo 8, a class, start at the same
+place. So the results pass through shared memory, a warp stores one class from the start of a sector, and tiles overlap
+by a sector. Only the ends of rows are then partial, and the other py fills those.
 
-It supports 64 -> 128 channels and a 4 x 4 filter with stride 2 and padding 1, at any batch and image size. Writing the
-output limits it, the ends of rows most of all.
+That is cheap if it happens while the sector is still in L2. With a fixed share of the tiles each, multiprocessors drift
+too far apart. So warpgroups draw their tiles from a counter, and the py that gets ahead pauses.
+
+It supports 64 -> 128 channels and a 4 x 4 filter with stride 2 and padding 1, at any batch and image size. The softmax
+and the sigmoid limit it, with three special functions for each output, and memory is close behind.
 """
 
 import torch
@@ -27,23 +30,28 @@ CUDA_SOURCE = r"""
 #include <cuda_fp16.h>
 
 #include <algorithm>
+#include <climits>
 
 constexpr int C_IN = 64, C_OUT = 128, TAPS = 16;
 constexpr int GROUPS = 3, GROUP_THREADS = 128, THREADS = GROUPS * GROUP_THREADS;
 constexpr int SLOTS = 64;         // input pixels in each of a tile's two rows
 constexpr int CELLS = SLOTS - 1;  // cell c reads slots c and c + 1
 constexpr int PIXELS = 2 * SLOTS;
-constexpr int SECTOR = 8;                    // floats
+constexpr int SECTOR = 8;                    // floats; also the number of classes of channels
 constexpr int ADVANCE = CELLS - SECTOR / 2;  // cells from one tile to the next
-constexpr int PIECES = C_IN / 8;    // of 16 bytes in an input pixel
-constexpr int COLUMNS = 2 * C_OUT;  // of the product: column 8i + 2t + px is channel i + 32t
-constexpr int ROUNDS = 4;           // in which the results leave, each with STAGED values of i
+constexpr int PIECES = C_IN / 8;             // of 16 bytes in an input pixel
+constexpr int COLUMNS = 2 * C_OUT;           // of the product: column 8i + 2t + px is channel_at(i, t)
+constexpr int ROUNDS = 4;                    // in which the results leave, each with STAGED values of i
 constexpr int STAGED = 32 / ROUNDS;
+constexpr int FETCH_ROUND = 3;  // in which the next tile's inputs are loaded, into the registers of stored results
+constexpr int SLACK = 16;       // tiles by which one py may lead the other
 constexpr unsigned ALL_LANES = 0xffffffff;
 constexpr float LOG2_E = 1.44269504f;
 
 struct Shape {
-    int h, w, out_h, out_w, cells, tiles;
+    int h, w, out_h, out_w;
+    int pitch;  // cells in a row of the grid
+    int image_tiles, tiles;
 };
 
 // Operands are [16-byte piece of the depth][row], which `wgmma` reads without a swizzle, from any first row.
@@ -54,18 +62,18 @@ struct Weights {
 struct Workspace {
     union {
         uint4 inputs[2][PIECES][SLOTS + 1];
-        float staged[STAGED][4][PIXELS + 8];  // [i][t][pixel]; the padding spreads t over the banks
+        float4 staged[STAGED / 4][4 * (PIXELS + 2)];  // four values of i, at staged_row(t) + pixel
     };
-    float* targets[PIXELS];  // where a pixel's channel 0 goes, or null
+    int offsets[PIXELS];  // of the pixels in a plane, or -1
     float peaks[4];
-    unsigned phase;  // of pixel 0 in its sector, in floats
+    int next;  // the warpgroup's next tile
 };
 
 struct Shared {
     Weights weights;
     Workspace workspaces[GROUPS];
-    float2 affine[32][4];  // unit of the weights and bias, in base 2
-    float shift[32][4];    // the bias inside the sigmoid, as an exponent of 2
+    alignas(16) float2 affine[4][32 + 2];  // [t][i]: unit of the weights and bias, in base 2
+    float shift[4][32 + 4];                // the bias inside the sigmoid, as an exponent of 2
 };
 
 // [i][2 * (cell g + 8 rather than g) + px], with g = lane / 4 among the warp's 16 cells and t = lane % 4.
@@ -157,9 +165,14 @@ __device__ __forceinline__ uint4 eight_halves(const float* v, float factor) {
                       to_halves(v[4] * factor, v[5] * factor), to_halves(v[6] * factor, v[7] * factor));
 }
 
-// One warp for each output channel. `packed` has the weights of py = 0, then those of py = 1.
-__global__ void pack_weights(const float* weight, Weights* packed, float* units) {
-    const int co = blockIdx.x, tap = threadIdx.x % TAPS, ky = tap / 4, kx = tap % 4, half = threadIdx.x / TAPS;
+// Lane t of four holds the classes t and t + 4.
+__device__ __forceinline__ int channel_at(int i, int t) { return i % 16 * SECTOR + i / 16 * 4 + t; }
+
+// One warp for each output channel. `packed` has the weights of py = 0, then those of py = 1, and `drawn` counts
+// the tiles of each.
+__global__ void pack_weights(const float* weight, Weights* packed, float* units, unsigned* drawn) {
+    const int co = channel_at(blockIdx.x / 4, blockIdx.x % 4);
+    const int tap = threadIdx.x % TAPS, ky = tap / 4, kx = tap % 4, half = threadIdx.x / TAPS;
     float values[C_IN / 2], peak = 0.0f;
 #pragma unroll
     for (int i = 0; i < C_IN / 2; ++i) {
@@ -168,31 +181,47 @@ __global__ void pack_weights(const float* weight, Weights* packed, float* units)
     }
     const float unit = unit_for(warp_peak(peak));
     if (threadIdx.x == 0) units[co] = unit;
-    const int first = (ky / 2 * 2 + kx / 2) * PIECES + half * PIECES / 2, column = co % 32 * 8 + co / 32 * 2 + kx % 2;
+    if (threadIdx.x == 0 && co < 2) drawn[co] = 0;
+    const int first = (ky / 2 * 2 + kx / 2) * PIECES + half * PIECES / 2, column = 2 * blockIdx.x + kx % 2;
 #pragma unroll
     for (int piece = 0; piece < PIECES / 2; ++piece)
         packed[ky % 2].pieces[first + piece][column] = eight_halves(&values[8 * piece], inverse_of(unit));
 }
 
-struct Cell {
-    int n, i, j;
+struct Tile {
+    int n, first;  // the image, and the first cell in it
 };
 
-__device__ __forceinline__ Cell locate(unsigned index, const Shape& s) {
-    const unsigned row = index / (s.w + 1), n = row / (s.h + 1);
-    return {static_cast<int>(n), static_cast<int>(row - n * (s.h + 1)), static_cast<int>(index - row * (s.w + 1))};
+// Tiles overlap by a sector, and an image's first one starts a sector early.
+__device__ __forceinline__ Tile locate(unsigned tile, const Shape& s) {
+    return {static_cast<int>(tile / s.image_tiles), static_cast<int>(tile % s.image_tiles) * ADVANCE - SECTOR / 2};
 }
 
-// Tiles overlap by a sector, and the first one starts a sector early.
-__device__ __forceinline__ int first_cell(int tile) { return tile * ADVANCE - SECTOR / 2; }
+// How many tiles this py and the other had drawn. Every warpgroup also has a first tile, which it does not draw.
+struct Ticket {
+    int mine, others;
+};
+
+// The compiler would share an atomicAdd out among the lanes, and wait for its result on the spot.
+__device__ __forceinline__ Ticket draw(unsigned* drawn) {
+    const int mine = atomicInc(&drawn[blockIdx.x], INT_MAX);
+    return {mine, static_cast<int>(__ldcg(&drawn[1 - blockIdx.x]))};
+}
+
+// The ticket's tile. The py that is ahead pauses, so that its rows reach L2 together with those between them.
+__device__ __forceinline__ int redeem(Ticket ticket) {
+    const int lead = ticket.mine - ticket.others - SLACK;
+    if (lead > 0) __nanosleep(min(lead, 64) * 32);
+    return GROUPS * gridDim.y + ticket.mine;
+}
 
 // A thread fetches all the channels of one slot in one of the two rows.
-__device__ __forceinline__ void fetch_tile(float (&fetched)[C_IN], const float* x, const Shape& s, int tile) {
-    const int index = first_cell(tile) + threadIdx.x % SLOTS - 1 - threadIdx.x / SLOTS % 2 * (s.w + 1);
-    const int plane = s.h * s.w;
-    const Cell cell = locate(index, s);
-    const bool valid = index >= 0 && index < s.cells && cell.i < s.h && cell.j < s.w;
-    const float* from = x + static_cast<int64_t>(cell.n) * C_IN * plane + (cell.i * s.w + cell.j);
+__device__ __forceinline__ void fetch_tile(float (&fetched)[C_IN], const float* x, const Shape& s, int index) {
+    const Tile tile = locate(index, s);
+    const int slot = threadIdx.x % SLOTS, dy = threadIdx.x / SLOTS % 2, plane = s.h * s.w;
+    const unsigned cell = tile.first + slot - 1 - dy * s.pitch, i = cell / s.pitch, j = cell % s.pitch;
+    const bool valid = index < s.tiles && i < s.h && j < s.w;  // before the first cell, i is huge
+    const float* from = x + static_cast<int64_t>(tile.n) * C_IN * plane + (i * s.w + j);
 #pragma unroll
     for (int c = 0; c < C_IN; ++c, from += plane) fetched[c] = valid ? *from : 0.0f;
 }
@@ -214,35 +243,25 @@ __device__ __forceinline__ float convert_tile(Workspace& space, const float (&fe
     return unit;
 }
 
-// A thread finds the place of one of the tile's pixels.
-__device__ __forceinline__ void find_targets(Workspace& space, float* out, const Shape& s, int tile) {
-    const int pixel = threadIdx.x % PIXELS, index = first_cell(tile) + pixel / 2;
-    const Cell cell = locate(index, s);
-    const int oy = 2 * cell.i - 1 + blockIdx.x, ox = 2 * cell.j - 1 + pixel % 2;
-    const bool valid = index >= 0 && index < s.cells && oy >= 0 && oy < s.out_h && ox >= 0 && ox < s.out_w;
-    const int64_t offset = (static_cast<int64_t>(cell.n) * C_OUT * s.out_h + oy) * s.out_w + ox;
-    space.targets[pixel] = valid ? out + offset : nullptr;
-    if (pixel == 0) space.phase = offset;
+// Where a tile's pixel lies in a plane, or -1 if it lies outside.
+__device__ __forceinline__ int offset_of(int pixel, Tile tile, const Shape& s) {
+    const int cell = tile.first + (pixel >> 1);
+    const int oy = 2 * (cell / s.pitch) - 1 + blockIdx.x, ox = 2 * (cell % s.pitch) - 1 + (pixel & 1);
+    return oy >= 0 && oy < s.out_h && ox >= 0 && ox < s.out_w ? oy * s.out_w + ox : -1;
 }
 
-// The sector at the end of a row is shared with the next row, which another block writes. A thread brings its
-// channel's two such sectors into L2, where half a write would otherwise have to wait for memory.
-__device__ __forceinline__ void prefetch_seams(const float* out, const Shape& s, int tile) {
-    const Cell cell = locate(max(first_cell(tile), 0), s);
-    if (cell.j + CELLS <= s.w || tile >= s.tiles) return;
-    const int64_t volume = static_cast<int64_t>(cell.n) * C_OUT + threadIdx.x % C_OUT;
-    for (int oy = 2 * cell.i + blockIdx.x, last = min(oy + 1, s.out_h - 1); oy <= last; ++oy) {
-        const int64_t start = (volume * s.out_h + oy) * s.out_w;
-        if (start % SECTOR != 0) prefetch(out + start);
-    }
+// How far into its sector a tile's first pixel lies, in class k. The grid's pitch keeps
+// this true past the end of a row: the block's next row is as far on in pixels as in memory, modulo a sector.
+__device__ __forceinline__ int phase_of(int k, Tile tile, const Shape& s) {
+    return (k * (s.out_h * s.out_w % SECTOR) + 2 * tile.first - 1 + (blockIdx.x - 1) * s.out_w) % SECTOR;
 }
 
 // Starts a tile's inputs on their way to L2: a thread takes half a row of one channel.
-__device__ __forceinline__ void prefetch_inputs(const float* x, const Shape& s, int tile) {
-    const int index = first_cell(tile) + threadIdx.x / C_IN % 2 * 32;
-    const Cell cell = locate(index, s);
-    const int64_t volume = static_cast<int64_t>(cell.n) * C_IN + threadIdx.x % C_IN;
-    if (index < s.cells && cell.i < s.h) prefetch(x + (volume * s.h + cell.i) * s.w + min(cell.j, s.w - 1));
+__device__ __forceinline__ void prefetch_inputs(const float* x, const Shape& s, int index) {
+    const Tile tile = locate(index, s);
+    const unsigned cell = max(tile.first, 0) + threadIdx.x / C_IN % 2 * 32, i = cell / s.pitch, j = cell % s.pitch;
+    const int64_t volume = static_cast<int64_t>(tile.n) * C_IN + threadIdx.x % C_IN;
+    if (index < s.tiles && i < s.h) prefetch(x + (volume * s.h + i) * s.w + min(j, s.w - 1));
 }
 
 __device__ __forceinline__ void multiply_tile(const Workspace& space, const Weights& weights, Sums& sums) {
@@ -263,7 +282,7 @@ __device__ __forceinline__ void softmax(const Shared& shared, Sums& values, floa
     float peaks[4];
 #pragma unroll
     for (int i = 0; i < 32; ++i) {
-        const float2 affine = shared.affine[i][threadIdx.x % 4];
+        const float2 affine = shared.affine[threadIdx.x % 4][i];
 #pragma unroll
         for (int p = 0; p < 4; ++p) {
             values[i][p] = values[i][p] * (unit * affine.x) + affine.y;
@@ -285,38 +304,42 @@ __device__ __forceinline__ void softmax(const Shared& shared, Sums& values, floa
     }
 }
 
+// The gaps keep 16-byte writes free of bank conflicts.
+__device__ __forceinline__ int staged_row(int t) { return t * (PIXELS + 1) + t / 2 * 2; }
+
 // Stages the sigmoid's exponents for the channels from i = `first`.
 __device__ __forceinline__ void stage(const Shared& shared, Workspace& space, const Sums& values,
                                       const float (&factors)[4], int first) {
     const int t = threadIdx.x % 4, pixel = threadIdx.x / 32 % 4 * 32 + threadIdx.x % 32 / 4 * 2;
 #pragma unroll
-    for (int i = 0; i < STAGED; ++i) {
-        const float shift = shared.shift[first + i][t];
+    for (int i = first; i < first + STAGED; i += 4) {
+        const float4 shift = *reinterpret_cast<const float4*>(&shared.shift[t][i]);
 #pragma unroll
-        for (int p = 0; p < 4; p += 2)
-            *reinterpret_cast<float2*>(&space.staged[i][t][pixel + 8 * p]) = make_float2(
-                values[first + i][p] * factors[p] + shift, values[first + i][p + 1] * factors[p + 1] + shift);
+        for (int p = 0; p < 4; ++p)
+            space.staged[i % STAGED / 4][staged_row(t) + pixel + p / 2 * 16 + p % 2] =
+                make_float4(values[i][p] * factors[p] + shift.x, values[i + 1][p] * factors[p] + shift.y,
+                            values[i + 2][p] * factors[p] + shift.z, values[i + 3][p] * factors[p] + shift.w);
     }
 }
 
-// A warp stores four channels at a time. They are 32 planes apart, so their sectors start at the same pixels, and
-// one rotation gives lane 0 such a start in all of them. A sector belongs to the tile in whose advance it starts.
-__device__ __forceinline__ void store_staged(const Workspace& space, int plane, int first) {
+// Warp t stores what the lanes t staged. That is all of one class, so skipping a few pixels puts lane 0 at the start
+// of a sector in every channel. A sector belongs to the tile in whose advance it starts.
+__device__ __forceinline__ void store_staged(const Workspace& space, float* out, const Shape& s, Tile tile, int first) {
+    const int lane = threadIdx.x % 32, t = threadIdx.x / 32 % 4, channel = channel_at(first, t);
+    const int plane = s.out_h * s.out_w, skipped = -phase_of(channel_at(first / 16 * 16, t), tile, s) & (SECTOR - 1);
+    float* planes = out + (static_cast<int64_t>(tile.n) * C_OUT + channel) * plane;
 #pragma unroll
-    for (int k = 0; k < STAGED; k += 4) {
-        const int i = k + threadIdx.x / 32 % 4;
-        const unsigned channel = first + i, rotation = -(space.phase + channel * plane) % SECTOR;
+    for (int start = 0; start < PIXELS; start += 32) {
+        const int pixel = min(start + skipped + lane, PIXELS - 1), offset = space.offsets[pixel];
+        const bool mine = offset >= 0 && start + skipped + lane / SECTOR * SECTOR < 2 * ADVANCE;
+        float* to = planes + offset;
 #pragma unroll
-        for (int start = 0; start < PIXELS; start += 32) {
-            const unsigned pixel = (start + threadIdx.x % 32 + rotation) % PIXELS;
-            float* target = space.targets[pixel];
-            const unsigned within = (reinterpret_cast<uintptr_t>(target) / sizeof(float) + channel * plane) % SECTOR;
-            const bool mine = target != nullptr && pixel - within < 2 * ADVANCE;
+        for (int i = 0; i < STAGED; i += 4) {
+            const float4 four = space.staged[i / 4][staged_row(t) + pixel];
+            const float exponents[4] = {four.x, four.y, four.z, four.w};
 #pragma unroll
-            for (int t = 0; t < 4; ++t) {
-                const float sigmoid = fast_reciprocal(1.0f + fast_exp2(space.staged[i][t][pixel]));
-                store_if(mine, target + static_cast<int64_t>(first + i + 32 * t) * plane, sigmoid);
-            }
+            for (int k = 0; k < 4; ++k, to += SECTOR * static_cast<int64_t>(plane))
+                store_if(mine, to, fast_reciprocal(1.0f + fast_exp2(exponents[k])));
         }
     }
 }
@@ -324,17 +347,16 @@ __device__ __forceinline__ void store_staged(const Workspace& space, int plane, 
 // blockIdx.x is py.
 __global__ void __launch_bounds__(THREADS, 1)
     deconvolve(const float* x, const Weights* packed, const float* units, const float* conv_bias, const float* bias,
-               float* out, Shape s, float scale) {
+               float* out, unsigned* drawn, Shape s, float scale) {
     extern __shared__ uint4 memory[];
     Shared& shared = *reinterpret_cast<Shared*>(memory);
     Workspace& space = shared.workspaces[threadIdx.x / GROUP_THREADS];
-    const int first_tile = blockIdx.y + threadIdx.x / GROUP_THREADS * gridDim.y, step = gridDim.y * GROUPS;
 
     const float slope = -scale * LOG2_E;  // sigmoid(scale * v) = 1 / (1 + 2^(slope * v))
     if (threadIdx.x < C_OUT) {
-        const int c = threadIdx.x;
-        shared.affine[c % 32][c / 32] = make_float2(units[c] * LOG2_E, conv_bias[c] * LOG2_E);
-        shared.shift[c % 32][c / 32] = slope * bias[c];
+        const int t = threadIdx.x % 4, i = threadIdx.x / 4, c = channel_at(i, t);
+        shared.affine[t][i] = make_float2(units[c] * LOG2_E, conv_bias[c] * LOG2_E);
+        shared.shift[t][i] = slope * bias[c];
     }
 #pragma unroll 16
     for (int i = threadIdx.x; i < 4 * PIECES * COLUMNS; i += THREADS)
@@ -342,25 +364,31 @@ __global__ void __launch_bounds__(THREADS, 1)
     publish_operands();
     __syncthreads();
 
-    for (int tile = first_tile; tile < s.tiles; tile += step) {
-        float fetched[C_IN];
-        fetch_tile(fetched, x, s, tile);
+    const int member = threadIdx.x % GROUP_THREADS;
+    int index = blockIdx.y + threadIdx.x / GROUP_THREADS * gridDim.y;
+    float fetched[C_IN];
+    fetch_tile(fetched, x, s, index);
+    while (index < s.tiles) {
+        const Tile tile = locate(index, s);
         const float unit = convert_tile(space, fetched);
-        find_targets(space, out, s, tile);
+        space.offsets[member] = offset_of(member, tile, s);
         sync_group();
-        prefetch_inputs(x, s, tile + step);
-        prefetch_seams(out, s, tile);
+        prefetch_inputs(x, s, index + GROUPS * gridDim.y);  // one tile's time ahead: any more, and L2 drops them
 
         Sums values;
         float factors[4];
         multiply_tile(space, shared.weights, values);
         softmax(shared, values, unit, slope, factors);
+        Ticket ticket = {};
 #pragma unroll
-        for (int first = 0; first < 32; first += STAGED) {
+        for (int round = 0; round < ROUNDS; ++round) {
             sync_group();
-            stage(shared, space, values, factors, first);
+            stage(shared, space, values, factors, round * STAGED);
+            if (member == 0 && round == FETCH_ROUND - 2) ticket = draw(drawn);
+            if (member == 0 && round == FETCH_ROUND) space.next = redeem(ticket);
             sync_group();
-            store_staged(space, s.out_h * s.out_w, first);
+            if (round == FETCH_ROUND) fetch_tile(fetched, x, s, index = space.next);
+            store_staged(space, out, s, tile, round * STAGED);
         }
     }
 }
@@ -385,23 +413,26 @@ torch::Tensor deconv2d_softmax(torch::Tensor x, torch::Tensor weight, torch::Ten
 
     Shape s;
     s.h = x.size(2), s.w = x.size(3), s.out_h = 2 * s.h + output_padding, s.out_w = 2 * s.w + output_padding;
-    s.cells = cells, s.tiles = (cells + SECTOR / 2 + ADVANCE - 1) / ADVANCE;
+    s.pitch = s.w + 1 + ((s.out_w - s.w - 1) & 3);  // see phase_of
+    s.image_tiles = ((s.h + 1) * s.pitch + SECTOR / 2 + ADVANCE - 1) / ADVANCE, s.tiles = x.size(0) * s.image_tiles;
     torch::Tensor out = torch::empty({x.size(0), C_OUT, s.out_h, s.out_w}, x.options());
     if (out.numel() == 0) return out;
 
     torch::Tensor packed_memory = torch::empty({weight.numel()}, x.options().dtype(torch::kFloat16));
     torch::Tensor units = torch::empty({C_OUT}, x.options());
+    torch::Tensor counters = torch::empty({2}, x.options().dtype(torch::kInt32));
     Weights* packed = static_cast<Weights*>(packed_memory.data_ptr());
-    pack_weights<<<C_OUT, 32, 0, stream>>>(weight.data_ptr<float>(), packed, units.data_ptr<float>());
+    unsigned* drawn = static_cast<unsigned*>(counters.data_ptr());
+    pack_weights<<<C_OUT, 32, 0, stream>>>(weight.data_ptr<float>(), packed, units.data_ptr<float>(), drawn);
     C10_CUDA_KERNEL_LAUNCH_CHECK();
 
     int processors = 0;
     C10_CUDA_CHECK(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, x.get_device()));
     C10_CUDA_CHECK(cudaFuncSetAttribute(deconvolve, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared)));
     const dim3 grid(2, std::clamp(processors / 2, 1, (s.tiles + GROUPS - 1) / GROUPS));
-    deconvolve<<<grid, THREADS, sizeof(Shared), stream>>>(x.data_ptr<float>(), packed, units.data_ptr<float>(),
-                                                          conv_bias.data_ptr<float>(), bias.data_ptr<float>(),
-                                                          out.data_ptr<float>(), s, static_cast<float>(scale));
+    deconvolve<<<grid, THREADS, sizeof(Shared), stream>>>(
+        x.data_ptr<float>(), packed, units.data_ptr<float>(), conv_bias.data_ptr<float>(), bias.data_ptr<float>(),
+        out.data_ptr<float>(), drawn, s, static_cast<float>(scale));
     C10_CUDA_KERNEL_LAUNCH_CHECK();
     return out;
 }
