@@ -211,8 +211,9 @@ __device__ __forceinline__ Tile locate(unsigned tile, const Shape& s) {
 // A matrix thread fetches half the channels of one slot in one of the two rows.
 __device__ __forceinline__ void fetch_tile(Shared& shared, const float* x, const Shape& s, Tile tile) {
     const int slot = threadIdx.x % SLOTS, dy = threadIdx.x / SLOTS % 2, half = threadIdx.x / (2 * SLOTS);
-    const int cell = tile.first + slot - 1 - dy * s.pitch, i = cell / s.pitch, j = cell % s.pitch, plane = s.h * s.w;
-    const bool valid = cell >= 0 && i < s.h && j < s.w;
+    const unsigned cell = tile.first + slot - 1 - dy * s.pitch, i = cell / s.pitch, j = cell % s.pitch;
+    const bool valid = i < s.h && j < s.w;  // before the first cell, i is huge
+    const int plane = s.h * s.w;
     const float* from = valid ? x + static_cast<int64_t>(2 * tile.n + half) * (C_IN / 2) * plane + (i * s.w + j) : x;
 #pragma unroll 8
     for (int c = 0; c < C_IN / 2; ++c, from += plane) copy_float(&shared.raw[c][threadIdx.x], from, valid);
@@ -242,24 +243,25 @@ __device__ __forceinline__ float convert_tile(Shared& shared) {
 }
 
 // sums[odd][px] covers the chunk's 8 even or 8 odd cells. With that split, the right-hand inputs of the even cells
-// are the left-hand inputs of the odd ones, and three loads serve four products.
+// are the left-hand inputs of the odd ones, and three loads serve four products. Each load feeds all four sums in
+// turn, since a product has to wait for the last one into the same sum.
 __device__ __forceinline__ void multiply_chunk(const Shared& shared, const uint4 (&weights)[FRAGMENTS], int chunk,
                                                float (&sums)[2][2][4]) {
-    const int lane = threadIdx.x % 32, first = (8 * chunk + lane % 8) * SLOT_PITCH + lane / 8;
+    const int lane = threadIdx.x % 32, row = 8 * chunk + lane % 8;
+    const int inner = (ODD_SLOTS + row) * SLOT_PITCH + lane / 8, outer = (row + lane / 16) * SLOT_PITCH + lane / 8 % 2;
 #pragma unroll
     for (int part = 0; part < 4; ++part) {
         const int dy = part / 2, half = part % 2;
+        const uint4 between = load_matrices(&shared.inputs[dy][inner + 4 * half]);
 #pragma unroll
-        for (int slot = 0; slot < 3; ++slot) {
-            const int offset = (slot % 2 * ODD_SLOTS + slot / 2) * SLOT_PITCH + 4 * half;
-            const uint4 b = load_matrices(&shared.inputs[dy][first + offset]);
-#pragma unroll
-            for (int product = 0; product < 8; ++product) {
-                const int step = product / 4, odd = product / 2 % 2, px = product % 2, dx = odd + 1 - slot;
-                if (dx < 0 || dx > 1) continue;
-                const uint4 a = weights[dy * 16 + dx * 8 + (2 * half + step) * 2 + px];
-                mma(sums[odd][px], a, step ? b.z : b.x, step ? b.w : b.y);
-            }
+        for (int step = 0; step < 2; ++step) {
+            const uint4 beside = load_matrices(&shared.inputs[dy][outer + 4 * half + 2 * step]);
+            const uint4 *right = &weights[dy * 16 + (2 * half + step) * 2], *left = right + 8;  // dx = 0 and 1
+            const uint32_t b0 = step ? between.z : between.x, b1 = step ? between.w : between.y;
+            for (int px = 0; px < 2; ++px) mma(sums[0][px], right[px], b0, b1);
+            for (int px = 0; px < 2; ++px) mma(sums[1][px], left[px], b0, b1);
+            for (int px = 0; px < 2; ++px) mma(sums[0][px], left[px], beside.x, beside.y);
+            for (int px = 0; px < 2; ++px) mma(sums[1][px], right[px], beside.z, beside.w);
         }
     }
 }
@@ -292,7 +294,7 @@ __device__ __forceinline__ void run_matrix_warp(Shared& shared, const float* x, 
         const float unit = convert_tile(shared);
         sync_matrix_warps();
         if (tile + gridDim.y < s.tiles) fetch_tile(shared, x, s, locate(tile + gridDim.y, s));
-#pragma unroll 1
+#pragma unroll
         for (int chunk = 0; chunk < CHUNKS; ++chunk) {
             float sums[2][2][4] = {};
             multiply_chunk(shared, weights, chunk, sums);
