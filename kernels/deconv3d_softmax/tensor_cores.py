@@ -1,7 +1,9 @@
-"""Both passes of the convolution run on tensor cores, with the weights in registers.
+"""Both passes of the convolution run on tensor cores, while memory is busy with other samples.
 
-`pool_to_halves` gives each pooled voxel a thread, which stores its 32 channels as fp16 with a power-of-two unit of
-their own. `deconvolve` then runs twice: once to sum the exponentials, and once to write the output.
+A sample goes through three steps. POOL stores each pooled voxel's 32 channels as fp16, SUM convolves and adds up the
+exponentials, and WRITE convolves again and writes the output. SUM needs almost no memory traffic and the others little
+else, so one launch mixes the blocks of all three, each step a few samples behind the one before. A counter for each
+sample tells a block when the step before it is complete.
 
 Cell (z, y, x) is the 2 x 2 x 2 outputs from (2z, 2y, 2x). Along each axis, tap 1 takes the cell's own voxel to the even
 output, and taps 2 and 0 take that voxel and the next to the odd one. So 27 small products make a cell, and none
@@ -9,8 +11,7 @@ multiplies a stuffed zero. A block brings 16 x 32 cells to a common unit in shar
 weights fill 108 registers a thread, and takes 16 cells at a time; a lane ends with four adjacent outputs of a row.
 
 It supports 32 -> 64 channels, pooling by 2, a 3 x 3 x 3 filter with stride 2, padding 1 and output padding 1, and a
-clamp up to 60 wide, at any batch and volume size. Memory limits the pooling and the second pass, and the tensor cores
-limit the first.
+clamp up to 60 wide, at any batch and volume size. Memory limits it.
 """
 
 import torch
@@ -26,32 +27,43 @@ CUDA_SOURCE = r"""
 #include <c10/cuda/CUDAStream.h>
 #include <cuda_fp16.h>
 
+#include <algorithm>
+
 constexpr int C_IN = 32, C_OUT = 64, TAPS = 27;
 constexpr int PIECES = C_IN / 8;  // of 16 bytes in a voxel
-constexpr int POOL_THREADS = 512;
-constexpr int WARPS = 4, THREADS = 32 * WARPS, PARTS = C_OUT / (8 * WARPS);  // PARTS blocks share a tile's channels
+constexpr int WARPS = 4, THREADS = 32 * WARPS, PARTS = C_OUT / (8 * WARPS);  // PARTS blocks share a tile
 constexpr int TILE_H = 16, TILE_W = 32;                                      // cells
 constexpr int LINES = 2 * (TILE_H + 1), VOXELS = LINES * (TILE_W + 1);       // what a tile reads
 constexpr int ODD = TILE_W / 2 + 4;  // a line holds its even voxels, and from here, in other banks, its odd ones
 constexpr int LINE_PITCH = ODD + TILE_W / 2;
+constexpr int HEAD_START = 192;        // blocks of one step, at least, before the next step follows
 constexpr double WIDEST_CLAMP = 60.0;  // the sum of e^60 over any volume fits fp32
 constexpr unsigned ALL_LANES = 0xffffffff;
 constexpr float LOG2_E = 1.44269504f;
 
-enum Pass { SUM, WRITE_EVEN, WRITE_ODD };  // the second pass, for an even or an odd pooled width
+enum Step { POOL, SUM, WRITE, STEPS };
 
 struct Shape {
     int full_d, full_h, full_w, d, h, w, tiles_y, tiles_x;
+    int batch, lag;  // samples by which each step trails the one before
     int64_t voxels;  // pooled, in the whole batch
 };
 
 struct Operands {
-    const uint4* voxels;  // [piece][voxel]
-    const float* voxel_units;
+    const float* x;
     const uint4* weights;  // [8 channels][tap][lane]
     const float* weight_units;
-    const float* bias;
+    const float *bias, *scale;
     float low, range;  // of the clamp
+};
+
+// What blocks leave for later ones.
+struct Scratch {
+    uint4* voxels;  // [piece][voxel]
+    float* voxel_units;
+    float* tile_sums;  // [sample][channel][tile]
+    int* started;      // blocks
+    int* finished;     // [sample]: its blocks, of all steps
 };
 
 using Lines = uint4[LINES][PIECES][LINE_PITCH];
@@ -59,6 +71,7 @@ static_assert(sizeof(Lines) < 99 * 1024, "an RTX card gives a block no more");
 
 struct Tile {
     int n, z, y, x;
+    int index, part;  // among the sample's tiles, and among the tile's blocks
 };
 
 // sum (16 x 8, fp32) += a (16 x 16, fp16) * b (16 x 8, fp16). With g = lane / 4 and t = lane % 4, a lane holds
@@ -131,32 +144,45 @@ __global__ void pack_weights(const float* weight, __half* packed, float* units) 
         packed[((co / 8 * TAPS + tap) * 32 + lane) * 8 + element] = __float2half(values[tap] * inverse_of(unit));
 }
 
-__global__ void __launch_bounds__(POOL_THREADS, 1)
-    pool_to_halves(const float* x, uint4* voxels, float* units, Shape s) {
-    const int64_t index = static_cast<int64_t>(blockIdx.x) * POOL_THREADS + threadIdx.x;
-    if (index >= s.voxels) return;
-    const int64_t row = index / s.w, slice = row / s.h, n = slice / s.d;
-    const int64_t plane = static_cast<int64_t>(s.full_h) * s.full_w, volume = s.full_d * plane;
-    const float* corner = x + n * C_IN * volume + 2 * (slice % s.d * plane + row % s.h * s.full_w + index % s.w);
+// WIDE means that the input's rows are aligned for 8-byte loads, and the output's for 16-byte stores.
+template <bool WIDE>
+__device__ __forceinline__ float2 load_pair(const float* from) {
+    return WIDE ? __ldcs(reinterpret_cast<const float2*>(from)) : make_float2(from[0], from[1]);
+}
 
-    float means[C_IN], peak = 0.0f;
+// A thread pools one voxel at a time, and stores its 32 channels as fp16 with a unit of their own.
+template <bool WIDE>
+__device__ __forceinline__ void pool_tile(const float* input, const Scratch& scratch, const Shape& s,
+                                          const Tile& tile) {
+    const int64_t plane = static_cast<int64_t>(s.full_h) * s.full_w, volume = s.full_d * plane;
+#pragma unroll 1
+    for (int voxel = tile.part * THREADS + threadIdx.x; voxel < TILE_H * TILE_W; voxel += PARTS * THREADS) {
+        const int y = tile.y + voxel / TILE_W, x = tile.x + voxel % TILE_W;
+        if (y >= s.h || x >= s.w) continue;
+        const float* corner = input + tile.n * (C_IN * volume) + 2 * (tile.z * plane + y * s.full_w + x);
+        float means[C_IN], peak = 0.0f;
 #pragma unroll
-    for (int c = 0; c < C_IN; ++c, corner += volume) {
-        float sum = 0.0f;
+        for (int c = 0; c < C_IN; ++c, corner += volume) {
+            float sum = 0.0f;
 #pragma unroll
-        for (int i = 0; i < 8; ++i) sum += corner[i / 4 * plane + i / 2 % 2 * s.full_w + i % 2];
-        means[c] = sum / 8;
-        peak = fmaxf(peak, fabsf(means[c]));
+            for (int line = 0; line < 4; ++line) {
+                const float2 pair = load_pair<WIDE>(corner + line / 2 * plane + line % 2 * s.full_w);
+                sum = sum + pair.x + pair.y;
+            }
+            means[c] = sum / 8;
+            peak = fmaxf(peak, fabsf(means[c]));
+        }
+        const int64_t index = ((static_cast<int64_t>(tile.n) * s.d + tile.z) * s.h + y) * s.w + x;
+        const float unit = unit_for(peak);
+        scratch.voxel_units[index] = unit;
+#pragma unroll
+        for (int piece = 0; piece < PIECES; ++piece)
+            scratch.voxels[piece * s.voxels + index] = eight_halves(&means[8 * piece], inverse_of(unit));
     }
-    const float unit = unit_for(peak);
-    units[index] = unit;
-#pragma unroll
-    for (int piece = 0; piece < PIECES; ++piece)
-        voxels[piece * s.voxels + index] = eight_halves(&means[8 * piece], inverse_of(unit));
 }
 
 // Fills `lines` with the tile's voxels, all in the largest of their units, and returns that unit.
-__device__ __forceinline__ float load_tile(Lines& lines, const Operands& in, const Shape& s, const Tile& tile) {
+__device__ __forceinline__ float load_tile(Lines& lines, const Scratch& scratch, const Shape& s, const Tile& tile) {
     constexpr int ROUNDS = (VOXELS + THREADS - 1) / THREADS;
     __shared__ float peaks[WARPS];
     uint4 pieces[ROUNDS][PIECES] = {};
@@ -167,9 +193,10 @@ __device__ __forceinline__ float load_tile(Lines& lines, const Operands& in, con
         const int z = tile.z + line % 2, y = tile.y + line / 2, x = tile.x + voxel % (TILE_W + 1);
         if (line < LINES && z < s.d && y < s.h && x < s.w) {
             const int64_t index = ((static_cast<int64_t>(tile.n) * s.d + z) * s.h + y) * s.w + x;
-            units[round] = in.voxel_units[index];
+            units[round] = scratch.voxel_units[index];
 #pragma unroll
-            for (int piece = 0; piece < PIECES; ++piece) pieces[round][piece] = in.voxels[piece * s.voxels + index];
+            for (int piece = 0; piece < PIECES; ++piece)
+                pieces[round][piece] = scratch.voxels[piece * s.voxels + index];
         }
     }
 #pragma unroll
@@ -217,26 +244,27 @@ __device__ __forceinline__ void multiply_cells(const Lines& lines, const uint4 (
     }
 }
 
-// Rows are 2w floats long: with an odd w, only 8-byte stores are aligned.
-template <Pass PASS>
+// Rows are 2w floats long, so 8-byte stores are always aligned.
+template <bool WIDE>
 __device__ __forceinline__ void store_cells(float* to, const float (&e)[4], int x, int w) {
-    if (PASS == WRITE_EVEN && x < w) __stcs(reinterpret_cast<float4*>(to), make_float4(e[0], e[1], e[2], e[3]));
-    if (PASS == WRITE_ODD && x < w) __stcs(reinterpret_cast<float2*>(to), make_float2(e[0], e[1]));
-    if (PASS == WRITE_ODD && x + 1 < w) __stcs(reinterpret_cast<float2*>(to + 2), make_float2(e[2], e[3]));
+    if (WIDE && x < w) __stcs(reinterpret_cast<float4*>(to), make_float4(e[0], e[1], e[2], e[3]));
+    if (!WIDE && x < w) __stcs(reinterpret_cast<float2*>(to), make_float2(e[0], e[1]));
+    if (!WIDE && x + 1 < w) __stcs(reinterpret_cast<float2*>(to + 2), make_float2(e[2], e[3]));
 }
 
-// The first pass writes each tile's sums to `result`, as [sample][channel][tile]. The second writes the output there.
-template <Pass PASS>
-__global__ void __launch_bounds__(THREADS, 2) deconvolve(Operands in, const float* factors, float* result, Shape s) {
-    constexpr bool WRITE = PASS != SUM;
-    extern __shared__ uint4 memory[];
-    Lines& lines = *reinterpret_cast<Lines*>(memory);
-    const int tiles = s.d * s.tiles_y * s.tiles_x, index = blockIdx.x / PARTS % tiles, row = index / s.tiles_x;
-    const Tile tile = {static_cast<int>(blockIdx.x / PARTS / tiles), row / s.tiles_y, row % s.tiles_y * TILE_H,
-                       index % s.tiles_x * TILE_W};
-    const float unit = load_tile(lines, in, s, tile);
+// Over the eight lanes that share a channel. The fixed order makes the result the same on every run.
+__device__ __forceinline__ float channel_sum(float value) {
+#pragma unroll
+    for (int step = 4; step < 32; step *= 2) value += __shfl_xor_sync(ALL_LANES, value, step);
+    return value;
+}
 
-    const int lane = threadIdx.x % 32, group = blockIdx.x % PARTS * WARPS + threadIdx.x / 32;
+// Convolves a tile, and either leaves the sums of its exponentials or writes its outputs.
+template <Step STEP, bool WIDE>
+__device__ __forceinline__ void convolve_tile(const Operands& in, const Scratch& scratch, float* out, const Shape& s,
+                                              const Tile& tile, const Lines& lines, float unit) {
+    const int tiles = s.d * s.tiles_y * s.tiles_x;
+    const int lane = threadIdx.x % 32, group = tile.part * WARPS + threadIdx.x / 32;
     uint4 weights[TAPS];
 #pragma unroll
     for (int tap = 0; tap < TAPS; ++tap) weights[tap] = in.weights[(group * TAPS + tap) * 32 + lane];
@@ -245,17 +273,24 @@ __global__ void __launch_bounds__(THREADS, 2) deconvolve(Operands in, const floa
     const int channel = 8 * group + lane % 4 * 2;
     const int64_t volume = static_cast<int64_t>(tile.n) * C_OUT + channel;
     const float steepness = in.range * LOG2_E;
-    float slope[2], offset[2], factor[2], totals[2] = {};
+    float slope[2], offset[2], factor[2] = {1.0f, 1.0f}, totals[2] = {};
 #pragma unroll
     for (int c = 0; c < 2; ++c) {
         slope[c] = __fdividef(unit * in.weight_units[channel + c], in.range);
         offset[c] = __fdividef(in.bias[channel + c] - in.low, in.range);
-        factor[c] = WRITE ? factors[volume + c] : 1.0f;
+    }
+    float* tile_sums = scratch.tile_sums + volume * tiles;
+    if (STEP == WRITE) {
+        float2 total = {};
+#pragma unroll 4
+        for (int i = lane / 4; i < tiles; i += 8)
+            total.x += __ldcg(&tile_sums[i]), total.y += __ldcg(&tile_sums[tiles + i]);
+        factor[0] = in.scale[channel] / channel_sum(total.x), factor[1] = in.scale[channel + 1] / channel_sum(total.y);
     }
 
     const int rows = min(TILE_H, s.h - tile.y), out_w = 2 * s.w, out_plane = 2 * s.h * out_w;
     const int64_t out_volume = static_cast<int64_t>(2 * s.d) * out_plane;
-    float* corner = result + ((volume * s.d + tile.z) * 2 * out_plane + 2 * tile.y * out_w);
+    float* corner = out + ((volume * s.d + tile.z) * 2 * out_plane + 2 * tile.y * out_w);
 #pragma unroll 2
     for (int strip = 0; strip < rows * (TILE_W / 16); ++strip) {
         const int y = strip / (TILE_W / 16), first = strip % (TILE_W / 16) * 16, x = tile.x + first + lane / 4 * 2;
@@ -274,24 +309,52 @@ __global__ void __launch_bounds__(THREADS, 2) deconvolve(Operands in, const floa
                 }
                 left += e[0] + e[1], right += e[2] + e[3];
                 const int within = line / 2 * out_plane + (2 * y + line % 2) * out_w + 2 * x;
-                store_cells<PASS>(corner + c * out_volume + within, e, x, s.w);
+                if (STEP == WRITE) store_cells<WIDE>(corner + c * out_volume + within, e, x, s.w);
             }
             totals[c] += (x < s.w ? left : 0.0f) + (x + 1 < s.w ? right : 0.0f);
         }
     }
-#pragma unroll
-    for (int c = 0; c < 2; ++c) {
-        for (int step = 4; step < 32; step *= 2) totals[c] += __shfl_xor_sync(ALL_LANES, totals[c], step);
-        if (!WRITE && lane < 4) result[(volume + c) * tiles + index] = totals[c];
-    }
+    if (STEP == WRITE) return;
+    const float first = channel_sum(totals[0]), second = channel_sum(totals[1]);
+    if (lane < 4) tile_sums[tile.index] = first, tile_sums[tiles + tile.index] = second;
 }
 
-// One warp for each channel of each sample. The fixed order makes the result the same on every run.
-__global__ void softmax_factors(const float* tile_sums, const float* scale, float* factors, int tiles) {
-    float total = 0.0f;
-    for (int i = threadIdx.x; i < tiles; i += 32) total += tile_sums[static_cast<int64_t>(blockIdx.x) * tiles + i];
-    for (int step = 1; step < 32; step *= 2) total += __shfl_xor_sync(ALL_LANES, total, step);
-    if (threadIdx.x == 0) factors[blockIdx.x] = scale[blockIdx.x % C_OUT] / total;
+// What the blocks that were counted wrote is visible after this. They all started earlier, so the wait ends.
+__device__ __forceinline__ void wait_for_blocks(const int* finished, int count) {
+    for (int seen = 0; threadIdx.x == 0 && seen < count;)
+        asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(seen) : "l"(finished) : "memory");
+    __syncthreads();
+}
+
+__device__ __forceinline__ void count_block(int* finished) {
+    __syncthreads();
+    if (threadIdx.x == 0) asm volatile("red.release.gpu.global.add.s32 [%0], 1;" ::"l"(finished) : "memory");
+}
+
+// Blocks are numbered in the order in which they really start, which blockIdx does not promise.
+template <bool WIDE>
+__global__ void __launch_bounds__(THREADS, 2) deconvolve(Operands in, Scratch scratch, float* out, Shape s) {
+    extern __shared__ uint4 memory[];
+    __shared__ unsigned job;  // [sample][tile][step][part]
+    Lines& lines = *reinterpret_cast<Lines*>(memory);
+    if (threadIdx.x == 0) job = atomicAdd(scratch.started, 1);
+    __syncthreads();
+
+    const int tiles = s.d * s.tiles_y * s.tiles_x, part = job % PARTS, step = job / PARTS % STEPS;
+    const int n = job / (STEPS * PARTS) / tiles - step * s.lag, index = job / (STEPS * PARTS) % tiles;
+    if (n < 0 || n >= s.batch) return;
+    const int row = index / s.tiles_x;
+    const Tile tile = {n, row / s.tiles_y, row % s.tiles_y * TILE_H, index % s.tiles_x * TILE_W, index, part};
+
+    if (step == POOL) {
+        pool_tile<WIDE>(in.x, scratch, s, tile);
+    } else {
+        wait_for_blocks(&scratch.finished[n], step * tiles * PARTS);
+        const float unit = load_tile(lines, scratch, s, tile);
+        if (step == WRITE) return convolve_tile<WRITE, WIDE>(in, scratch, out, s, tile, lines, unit);
+        convolve_tile<SUM, WIDE>(in, scratch, out, s, tile, lines, unit);
+    }
+    count_block(&scratch.finished[n]);
 }
 
 torch::Tensor dense(const torch::Tensor& tensor) {
@@ -324,33 +387,27 @@ torch::Tensor deconv3d_softmax(torch::Tensor x, torch::Tensor weight, torch::Ten
 
     const auto halves = x.options().dtype(torch::kFloat16);
     torch::Tensor packed = torch::empty({weight.numel()}, halves), weight_units = torch::empty({C_OUT}, x.options());
+    torch::Tensor counters = torch::empty({1 + batch}, x.options().dtype(torch::kInt32));
+    C10_CUDA_CHECK(cudaMemsetAsync(counters.data_ptr(), 0, counters.numel() * sizeof(int), stream));
     pack_weights<<<C_OUT, 32, 0, stream>>>(weight.data_ptr<float>(), static_cast<__half*>(packed.data_ptr()),
                                            weight_units.data_ptr<float>());
     C10_CUDA_KERNEL_LAUNCH_CHECK();
 
-    torch::Tensor voxels = torch::empty({s.voxels, C_IN}, halves), voxel_units = torch::empty({s.voxels}, x.options());
-    pool_to_halves<<<static_cast<unsigned>((s.voxels + POOL_THREADS - 1) / POOL_THREADS), POOL_THREADS, 0, stream>>>(
-        x.data_ptr<float>(), static_cast<uint4*>(voxels.data_ptr()), voxel_units.data_ptr<float>(), s);
-    C10_CUDA_KERNEL_LAUNCH_CHECK();
-
     Operands in;
-    in.voxels = static_cast<const uint4*>(voxels.data_ptr()), in.voxel_units = voxel_units.data_ptr<float>();
+    in.x = x.data_ptr<float>(), in.bias = bias.data_ptr<float>(), in.scale = scale.data_ptr<float>();
     in.weights = static_cast<const uint4*>(packed.data_ptr()), in.weight_units = weight_units.data_ptr<float>();
-    in.bias = bias.data_ptr<float>(), in.low = low, in.range = high - low;
+    in.low = low, in.range = high - low;
+    torch::Tensor voxels = torch::empty({s.voxels, C_IN}, halves), voxel_units = torch::empty({s.voxels}, x.options());
     torch::Tensor tile_sums = torch::empty({batch, C_OUT, tiles}, x.options());
-    torch::Tensor factors = torch::empty({batch, C_OUT}, x.options());
-    const int blocks = batch * tiles * PARTS;
-    const auto sum_kernel = deconvolve<SUM>;
-    const auto write_kernel = s.w % 2 == 0 ? deconvolve<WRITE_EVEN> : deconvolve<WRITE_ODD>;
-    for (const auto kernel : {sum_kernel, write_kernel})
-        C10_CUDA_CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Lines)));
+    const Scratch scratch = {static_cast<uint4*>(voxels.data_ptr()), voxel_units.data_ptr<float>(),
+                             tile_sums.data_ptr<float>(), counters.data_ptr<int>(), counters.data_ptr<int>() + 1};
 
-    sum_kernel<<<blocks, THREADS, sizeof(Lines), stream>>>(in, nullptr, tile_sums.data_ptr<float>(), s);
-    C10_CUDA_KERNEL_LAUNCH_CHECK();
-    softmax_factors<<<batch * C_OUT, 32, 0, stream>>>(tile_sums.data_ptr<float>(), scale.data_ptr<float>(),
-                                                      factors.data_ptr<float>(), tiles);
-    C10_CUDA_KERNEL_LAUNCH_CHECK();
-    write_kernel<<<blocks, THREADS, sizeof(Lines), stream>>>(in, factors.data_ptr<float>(), out.data_ptr<float>(), s);
+    s.batch = batch, s.lag = std::min(batch, 1 + (HEAD_START - 1) / (tiles * PARTS));
+    const int blocks = (batch + (STEPS - 1) * s.lag) * tiles * STEPS * PARTS;
+    const bool wide = s.full_w % 4 == 0 && reinterpret_cast<uintptr_t>(in.x) % sizeof(float2) == 0;
+    const auto kernel = wide ? deconvolve<true> : deconvolve<false>;
+    C10_CUDA_CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Lines)));
+    kernel<<<blocks, THREADS, sizeof(Lines), stream>>>(in, scratch, out.data_ptr<float>(), s);
     C10_CUDA_KERNEL_LAUNCH_CHECK();
     return out;
 }
