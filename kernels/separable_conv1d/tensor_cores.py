@@ -6,7 +6,8 @@ A block stays on its multiprocessor and takes tiles of 64 samples, in two steps.
 2. Mix: a warp owns 32 output channels, whose weights fill 128 registers a thread for the whole launch. Samples are the
    rows of the product, ordered so that a lane ends with four adjacent ones and stores them in one piece.
 
-The copy of the next tile starts between the steps, so memory reads and writes while the tensor cores work.
+The copy of the next tile starts between the steps, as does a prefetch of the one after it into L2, so memory reads
+and writes while the tensor cores work.
 
 It supports 128 -> 256 channels and 9 taps with stride 1 and padding 4, at any batch and length. Memory limits it.
 """
@@ -94,6 +95,14 @@ __device__ __forceinline__ void fetch_tile(Shared& shared, const float* x, const
         else
             copy_float(&shared.raw[channel][column], from, valid);
     }
+}
+
+// Starts a tile on its way to L2, a cache line for each thread. Shared memory has no room for a second copy.
+__device__ __forceinline__ void prefetch_tile(const float* x, const Shape& s, int tile) {
+    const int64_t signal = static_cast<int64_t>(tile / s.tiles_per_signal) * C_IN + threadIdx.x / 2;
+    const int64_t sample = static_cast<int64_t>(tile % s.tiles_per_signal) * TILE + threadIdx.x % 2 * (TILE / 2);
+    if (tile >= s.tiles || sample >= s.length) return;
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(x + signal * s.length + sample));
 }
 
 __device__ __forceinline__ void filter_tile(Shared& shared, const float (&taps)[2][TAPS]) {
@@ -189,6 +198,7 @@ __global__ void __launch_bounds__(THREADS, 1)
         filter_tile(shared, taps);
         __syncthreads();
         if (tile + gridDim.x < s.tiles) fetch_tile<WIDTH>(shared, x, s, tile + gridDim.x);
+        prefetch_tile(x, s, tile + 2 * gridDim.x);
 
         const int64_t n = tile / s.tiles_per_signal, first = static_cast<int64_t>(tile % s.tiles_per_signal) * TILE;
         float* rows = out + (n * C_OUT + first_channel) * s.length + first;
