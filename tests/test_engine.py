@@ -190,3 +190,11 @@ def test_killing_the_front_end_ends_the_worker_and_its_files(tmp_path):
         front_end.kill()
     wait_until(lambda: not running(workers))
     assert not list(scratch.iterdir())
+
+
+def test_what_a_candidate_holds_is_freed_although_its_extension_stays_loaded(engine, tmp_path):
+    starter = catalog.starter("cvae_loss", gpu=False).source
+    holding = f"import weakref\nheld = torch.ones(9)\nweakref.finalize(held, open, {str(tmp_path / 'freed')!r}, 'w')\n"
+    result = engine.run(Request("compile", replace(starter, text=starter.text + holding)))
+    assert (result.status, result.loaded, len(result.builds)) == ("ok", True, 1)
+    assert (tmp_path / "freed").exists()

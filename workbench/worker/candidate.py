@@ -5,6 +5,7 @@ import functools
 import re
 import symtable
 import sys
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -188,6 +189,8 @@ class Candidate:
     def _watched(self, function: BuiltinFunctionType, cuda: bool) -> Callable[..., Any]:
         """Counts the calls, and reports a refused launch on the line that made it."""
         on_gpu = self.device.type == "cuda"
+        # An extension is never unloaded. It must not keep the candidate, and with it the candidate's tensors, alive.
+        self = weakref.proxy(self)
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:

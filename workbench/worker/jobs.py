@@ -35,6 +35,7 @@ from workbench.worker.workspace import Workspace, workspace
 
 # A loaded extension cannot be unloaded, so a worker only grows.
 JOBS_PER_WORKER = 100
+LEAK_LIMIT_BYTES = 512 << 20
 _BUILD_ONLY = ("compile", "assembly")
 
 
@@ -49,8 +50,10 @@ class Jobs:
         gc.freeze()  # torch's own objects would make each later collection take a tenth of a second
 
     def run(self, request: Request) -> Done:
+        leaky = False
         if request.action not in (*_BUILD_ONLY, "describe"):  # these need no memory, so the heatmap stays
             self._token, self._comparisons = "", []
+            leaky = _holds_gpu_memory()
         self._count += 1
         threads = set(threading.enumerate())
         with workspace(request, self._scratch) as space, kept_settings(), warnings.catch_warnings():
@@ -61,9 +64,9 @@ class Jobs:
             self._token, self._comparisons = result.check.token, job.comparisons
         stray = [thread for thread in threading.enumerate() if thread not in threads and _runs(thread, space)]
         broken = bool(devices.lasting_error())
-        retire = broken or bool(stray) or job.taints_process or self._count >= JOBS_PER_WORKER
+        retire = broken or leaky or bool(stray) or job.taints_process or self._count >= JOBS_PER_WORKER
         del job
-        if result.status != "compile_error":  # that one held no tensors, and its messages should not wait
+        if result.loaded or result.status != "compile_error":  # else it made no tensors, and should not wait
             gc.collect()
         if not broken:
             torch.cuda.empty_cache()  # the GPU is the user's between jobs
@@ -73,6 +76,14 @@ class Jobs:
         if query.token != self._token or not 0 <= query.output < len(self._comparisons):
             return None
         return heatmap.tile(self._comparisons[query.output], query)
+
+
+def _holds_gpu_memory() -> bool:
+    """Whether earlier jobs left tensors that cannot be freed, such as the statics of an extension."""
+    if not torch.cuda.is_initialized() or torch.cuda.memory_allocated() < LEAK_LIMIT_BYTES:
+        return False
+    gc.collect()
+    return torch.cuda.memory_allocated() >= LEAK_LIMIT_BYTES
 
 
 def _end_leftover_processes() -> None:
