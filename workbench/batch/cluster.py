@@ -1,6 +1,7 @@
 """Judges a batch on a Ray cluster: one actor for each GPU, or for each node on CPUs, and each actor owns a station."""
 
 import logging
+import os
 import re
 import signal
 import socket
@@ -37,16 +38,21 @@ def _actor_class() -> type:
 
     class Actor:
         def start(self, node: str, on_gpu: bool, builders: int) -> str:
-            import os
-
             from workbench.batch.station import Station
             from workbench.core.edition import edition
 
+            threading.Thread(target=self._end_with, args=(os.getppid(),), daemon=True).start()
             self._station = Station(node, os.environ["CUDA_VISIBLE_DEVICES"] if on_gpu else None, builders)
             return edition()
 
         def judge(self, request: Any) -> Any:
             return self._station.judge(request, threading.Event())
+
+        def _end_with(self, raylet: int) -> None:
+            """Ray leaves the actors of a killed node running, and this one's workers would hold their GPU."""
+            while os.getppid() == raylet:
+                time.sleep(POLL_S)
+            os._exit(1)
 
     return Actor
 
