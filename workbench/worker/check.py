@@ -19,6 +19,7 @@ from workbench.worker.problem import Problem
 from workbench.worker.reference import Reference
 from workbench.worker.tensors import identical, sample
 from workbench.worker.trial import Contestant, Outcome, Trial
+from workbench.worker.weights import slots
 
 # Trial i has the seed `base + i × SEED_STEP`, so any trial's seed names the whole run.
 SEED_STEP = 1_000_000
@@ -188,6 +189,9 @@ class Check:
 
     def _perturb(self) -> bool:
         """On a new instance, because the old one may have cached something that it derived from its weights."""
+        self._reference.reset()
+        if not any(slot.hides_faults() for slot in slots(self._reference.model)):
+            return False  # without the cost of building that instance
         fresh = self._new_contestant()
         if not (moved := fresh.matching.perturb(self._seed)):
             return False
