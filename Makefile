@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 export WORKBENCH_TEST_CACHE ?= $(CURDIR)/.venv/test-cache
+# Each of the tests' many processes would compile pytest's plugins and any edited module anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test setup libraries lint pytest headers sshd
 
