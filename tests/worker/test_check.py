@@ -381,3 +381,13 @@ def test_describe_gives_shapes_without_running_the_candidate(judge):
         ("parameter", (100, 100)),
         ("parameter", (100,)),
     ]
+
+
+def test_mentioning_a_kernel_library_is_not_running_a_kernel(judge):
+    prelude = "if False:\n    import cupy, triton  # beats torch.compile\n    triton.cdiv"
+    assert [finding.code for finding in judge("x + 1", prelude=prelude).findings] == ["no_custom_kernel"]
+
+
+def test_kernelbenchs_verdict_outlasts_an_error_in_a_later_trial(judge):
+    result = judge("x * 2", "x * 2 if x.min() >= 0 else 1 / 0")
+    assert (result.status, result.allclose_passed) == ("runtime_error", True)

@@ -11,7 +11,7 @@ from workbench.core.request import Request, Source
 from workbench.core.result import Diagnostic, Finding, Result, Status
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)
-_CAUSES = {
+_CAUSES: dict[int, str] = {
     signal.SIGSEGV: "a segmentation fault: host code used a bad pointer",
     signal.SIGBUS: "a bus error: host code used a bad pointer",
     signal.SIGFPE: "an arithmetic fault, usually an integer division by zero in host code",
@@ -27,7 +27,7 @@ def crashed(known: Result, request: Request, stage: str, exit_code: int, output:
         what = f"The process ended with exit code {exit_code}"
     else:
         number = -exit_code
-        cause = _CAUSES.get(signal.Signals(number)) if number in signal.valid_signals() else None
+        cause = _CAUSES.get(number)
         what = f"The process died of {cause or f'signal {number}'}"
     return _placed(known, request, "crashed", what, stage, output)
 

@@ -142,6 +142,8 @@ class Result(Record):
     elapsed_s: float = 0.0
     run_id: int | None = None  # its number in the history, if it was stored
     loaded: bool = False  # the candidate's file ran to its end, and defines its model
+    # KernelBench's verdict, which one trial gives. It stands even if the candidate fails outright in a later one.
+    allclose_passed: bool | None = None
 
     @property
     def exit_code(self) -> int:

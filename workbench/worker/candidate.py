@@ -32,6 +32,26 @@ from workbench.worker.triton_launches import TritonLaunches
 from workbench.worker.workspace import Workspace
 
 _NO_CUDA = ("no NVIDIA driver", "not compiled with CUDA", "No CUDA GPUs are available", "0 active drivers")
+_KERNEL_LIBRARIES = {"triton", "cupy", "numba", "cutlass", "tilelang"}
+
+
+def _libraries(text: str) -> tuple[set[str], set[str]]:
+    """The kernel libraries that a file imports and then names, and all the dotted names in its code."""
+    nodes = list(ast.walk(ast.parse(text)))
+    used = {node.id for node in nodes if isinstance(node, ast.Name)}
+    used |= {
+        f"{node.value.id}.{node.attr}" if isinstance(node.value, ast.Name) else f".{node.attr}"
+        for node in nodes
+        if isinstance(node, ast.Attribute)
+    }
+    imported = {
+        (getattr(node, "module", None) or alias.name).partition(".")[0]
+        for node in nodes
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        for alias in node.names
+        if alias.name == "*" or (alias.asname or alias.name.partition(".")[0]) in used
+    }
+    return imported & _KERNEL_LIBRARIES, used
 
 
 class Candidate:
@@ -41,6 +61,7 @@ class Candidate:
         self.path = space.candidate
         self.findings: list[Finding] = []
         self.loaded = False
+        self.allclose_passed: bool | None = None
         self.extension_calls = 0
         self.cuda_libraries: list[Path] = []
         # While it is not None, calls of the extension show in the profiler, and their lines are noted here.
@@ -95,10 +116,10 @@ class Candidate:
     def conduct(self) -> list[Finding]:
         """What is worth knowing about how it reached its answer."""
         found = []
-        text = self.request.candidate.text
-        imported = set(re.findall(r"^\s*(?:import|from) (triton|cupy|numba|cutlass|tilelang)", text, re.M))
+        imported, used = _libraries(self.request.candidate.text)
         # Only Triton's launches can be seen, and not those that torch.compile makes of a kernel.
-        unseen = imported - {"triton"} or (imported and re.search(r"torch\.compile|triton_op", text))
+        compiled = "torch.compile" in used or any(name.endswith("triton_op") for name in used)
+        unseen = imported - {"triton"} or (imported and compiled)
         if not self.extension_calls and not self._triton.seen and not unseen:
             what = "No Triton kernel was launched" if imported else "No extension was built"
             what = "The extension was built, but never called" if self.builder.attempts else what

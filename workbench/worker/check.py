@@ -175,7 +175,7 @@ class Check:
         trial = Trial(self._reference, self._seed + index * SEED_STEP, self._plan[index], self._settings)
         outcome = self._judge(trial, tightest, first=index == 0)
         if index == 0:
-            self._allclose = bool(outcome.allclose)
+            self._allclose = self._candidate.allclose_passed = bool(outcome.allclose)
         if differs and not outcome.passed:
             # The seed alone did not give it the same weights. It had its chance, as one that repacks them needs.
             del outcome

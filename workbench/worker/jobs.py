@@ -108,7 +108,7 @@ class _Job:
         self._send = send
         self._device: torch.device | None = None
         self._size = ""
-        self._graph_failed = False
+        self._graph_failed = self._allclose_sent = False
         self._problem: Problem | None = None
         self._candidate: Candidate | None = None
         self.comparisons: list[Comparison] = []
@@ -177,6 +177,9 @@ class _Job:
         return result
 
     def _relay(self, event: Reply) -> None:
+        if self._candidate and self._candidate.allclose_passed is not None and not self._allclose_sent:
+            self._allclose_sent = True
+            self._send(Checkpoint(self._dressed(Result("ok", ""))))
         self._send(Interim(self._dressed(event.result)) if isinstance(event, Interim) else event)
 
     def _describe(self, device: torch.device) -> Result:
@@ -206,6 +209,8 @@ class _Job:
         builds = tuple(attempt.build for attempt in attempts if attempt.build)
         findings: tuple[Finding, ...] = (*result.findings, *candidate.findings)
         result = replace(result, builds=builds, findings=findings, loaded=candidate.loaded)
+        if self._request.action in ("check", "bench"):
+            result = replace(result, allclose_passed=candidate.allclose_passed)
         if missing := candidate.builder.missing_tool:
             return replace(result, status="not_checked", summary=missing, diagnostics=(), check=None, timings=())
         return report_builds(result, self._request, [attempt.transcript for attempt in attempts])
