@@ -63,8 +63,8 @@ class _Output:
 class Worker:
     """One process. Closing its input is the order to end: it takes all its descendants along."""
 
-    def __init__(self, preload: bool, host: Host | None, variables: Mapping[str, str]) -> None:
-        self._line = Link(host, preload, variables) if host else Pipes(preload, variables)
+    def __init__(self, preload: bool, host: Host | None = None, variables: Mapping[str, str] | None = None) -> None:
+        self._line = Link(host, preload, variables or {}) if host else Pipes(preload, variables or {})
         self.retired = False
 
     @property

@@ -35,7 +35,8 @@ def node_of(pid, cluster):
 def test_the_jobs_of_a_killed_node_are_judged_on_the_other(bench, cluster):
     for name in "ab":
         bench.add_waiting(name)
-    bench.add("c", "x * 3")
+    threads = os.environ.get("OMP_NUM_THREADS")
+    bench.add("c", "x * 3", f"assert os.environ.get('OMP_NUM_THREADS') == {threads!r}, 'not as in a local batch'")
     bench.add("d", "os.abort()")
     options = "--ray", cluster["address"], "--builders", "0", "--no-timing", "--json"
     process = bench.start(*options, env=cluster["environment"])

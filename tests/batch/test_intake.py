@@ -72,6 +72,12 @@ def test_the_problem_and_imported_modules_are_not_candidates(write, tmp_path):
     assert (job.id, [file.name for file in job.local_files]) == ("mine.py", ["tiles.py"])
 
 
+def test_a_folder_of_answers_may_lie_beside_the_levels(write, tmp_path):
+    write("level1/19_ReLU.py", PROBLEM)
+    write("answers/mine.py")
+    assert list(paired(read_jobs(tmp_path, "cvae_loss"))) == ["answers/mine.py"]
+
+
 def test_a_name_that_is_not_utf8_can_be_written_as_json(write, tmp_path):
     write(os.fsdecode(b"caf\xe9.py"))
     write(os.fsdecode(b"caf\xe8.py"))

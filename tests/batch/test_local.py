@@ -3,7 +3,9 @@
 import json
 import signal
 import socket
+import textwrap
 
+import psutil
 import pytest
 
 from workbench import catalog
@@ -19,10 +21,11 @@ def extension(statement):
 def test_each_kind_of_candidate_is_counted_where_it_belongs(bench):
     bench.add("right", "ext.twice(x)", extension("return x + x;"))
     bench.add("typo", "ext.twice(x)", extension("return y;"))
-    bench.add("torch_alone")
+    unused = textwrap.indent(extension("return y;"), "    ")
+    bench.add("torch_alone", prelude=f"def never_called():\n{unused}")
     bench.add("only_for_positives", "x.abs() * 2")
     bench.add("missing_import", prelude="import no_such_module")
-    bench.add("[red]crash", "os.abort()")
+    bench.add("[red]\x1b[2Jcrash", "os.abort()")
     (bench.folder / "empty.py").write_text("")
     (bench.folder / "binary.py").write_bytes(bytes(range(256)))
 
@@ -36,7 +39,7 @@ def test_each_kind_of_candidate_is_counted_where_it_belongs(bench):
         "torch_alone": ("ok", True, True, True, False),
         "only_for_positives": ("incorrect", True, False, True, False),
         "missing_import": ("runtime_error", False, False, False, None),
-        "[red]crash": ("crashed", True, False, False, None),
+        "[red]\x1b[2Jcrash": ("crashed", True, False, False, None),
         "empty": ("compile_error", False, False, False, None),
         "binary": ("not_checked", False, False, False, None),
     }
@@ -52,7 +55,7 @@ def test_each_kind_of_candidate_is_counted_where_it_belongs(bench):
     assert (summary["compile_rate"], summary["correct_rate"]) == (4 / 8, 2 / 8)
     assert (summary["kernelbench_correct_rate"], summary["fast_p"]["0"]) == (3 / 8, 1 / 8)
     assert json.loads((bench.root / summary["summary_path"]).read_text())["fast_p"] == summary["fast_p"]
-    assert "[crashed] [red]crash.py" in run.stderr
+    assert r"[crashed] [red]\x1b[2Jcrash.py" in run.stderr
 
     loaded = bench.loads()
     table = bench.run()
@@ -67,12 +70,16 @@ def test_a_batch_resumes_after_an_interrupt_and_a_kill_without_doing_anything_tw
     bench.add("a")
     bench.add_waiting("b")
     bench.add("c", "x * 3")
-    for number, loads in ((signal.SIGINT, 2), (signal.SIGKILL, 3)):
+    for number, loads in ((signal.SIGINT, 2), (signal.SIGTERM, 3), (signal.SIGKILL, 4)):
         process = bench.start(*options)
         bench.until(lambda loads=loads: len(bench.loads()) == loads and bench.results.read_text())
         if number == signal.SIGINT:
             second = bench.run(*options)
             assert (second.returncode, "Another batch is writing" in second.stdout) == (2, True)
+        if number == signal.SIGTERM:  # a scheduler or a shutdown signals every process, in any order
+            supervisor = psutil.Process(bench.loads()[-1][1]).parent()
+            supervisor.send_signal(number)
+            bench.until(lambda supervisor=supervisor: not supervisor.is_running())  # the batch has collected it
         process.send_signal(number)
         out, _ = process.communicate()
         bench.until_workers_are_gone()
@@ -89,7 +96,7 @@ def test_a_batch_resumes_after_an_interrupt_and_a_kill_without_doing_anything_tw
         ("b.py", "ok"),
         ("c.py", "incorrect"),
     ]
-    assert [name for name, _ in bench.loads()] == ["a", "b", "b", "b", "c"]
+    assert [name for name, _ in bench.loads()] == ["a", "b", "b", "b", "b", "c"]
 
 
 def test_a_hanging_candidate_costs_only_itself(bench):

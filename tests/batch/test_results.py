@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from workbench.batch.intake import read_jobs
 from workbench.batch.jobs import BatchError, Job, Outcome, Settings
 from workbench.batch.ledger import Ledger
 from workbench.batch.rows import row_of, summarize
@@ -77,6 +78,41 @@ def test_only_changed_candidates_and_those_asked_for_are_judged_again(path):
     with Ledger(path, SETTINGS) as ledger:
         assert list(ledger.rows) == ["c", "b", "a"]
     assert len(path.read_text().splitlines()) == 3
+
+
+def wrong(requests, say, cancel):
+    yield from ((index, Outcome(Result("incorrect", "Wrong."))) for index in range(len(requests)))
+
+
+def test_a_folder_of_the_same_name_does_not_replace_anothers_results(tmp_path):
+    out = tmp_path / "answers.results.jsonl"
+    for name in ("first", "second"):
+        (tmp_path / name / "answers").mkdir(parents=True)
+        (tmp_path / name / "answers/a.py").write_text(f"# {name}")
+
+    def run(name):
+        return run_batch(read_jobs(tmp_path / name / "answers", "cvae_loss"), SETTINGS, out, wrong)
+
+    run("first")
+    before = out.read_bytes()
+    with pytest.raises(BatchError, match=r"holds the results of .*first"):
+        run("second")
+    assert out.read_bytes() == before
+
+    (tmp_path / "first").rename(tmp_path / "moved")
+    assert run("moved").resumed == 1
+    (tmp_path / "moved/answers/a.py").write_text("# edited")
+    assert run("moved").resumed == 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"), [(Settings(size="smal"), "no size smal"), (Settings(overrides={"n": "3"}), "no constant n")]
+)
+def test_a_mistyped_size_does_not_bind_the_results_file_to_it(tmp_path, settings, words):
+    jobs = [job("a"), replace(job("b"), problem=Source("sized.py", "N = 8"))]
+    with pytest.raises(BatchError, match=words):
+        run_batch(jobs, settings, tmp_path / "out.jsonl", wrong)
+    assert not run_batch(jobs, Settings(size="small", overrides={"N": "3"}), tmp_path / "out.jsonl", wrong).unfinished
 
 
 def test_fast_p_counts_only_correct_candidates_whose_kernel_ran():

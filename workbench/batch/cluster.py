@@ -38,10 +38,14 @@ def _actor_class() -> type:
 
     class Actor:
         def start(self, node: str, on_gpu: bool, builders: int) -> str:
+            import psutil
+
             from workbench.batch.station import Station
             from workbench.core.edition import edition
 
             threading.Thread(target=self._end_with, args=(os.getppid(),), daemon=True).start()
+            if "OMP_NUM_THREADS" not in psutil.Process(os.getppid()).environ():
+                os.environ.pop("OMP_NUM_THREADS", None)  # Ray's own 1 would have eager timed on a single core
             self._station = Station(node, os.environ["CUDA_VISIBLE_DEVICES"] if on_gpu else None, builders)
             return edition()
 

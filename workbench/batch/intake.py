@@ -44,7 +44,8 @@ def read_jobs(source: Path, problem: str | None = None, problems_folder: Path | 
         raise BatchError(f"{source} has no candidates.")
     if all(job.obstacle for job in jobs):
         raise BatchError(f"No candidate in {source} can be judged. {jobs[0].obstacle}")
-    return jobs
+    place = _printable(source.resolve())
+    return [replace(job, source=place) for job in jobs]
 
 
 def _from_folder(folder: Path, problems: Problems, given: Source | None) -> list[Job]:

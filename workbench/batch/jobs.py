@@ -40,6 +40,7 @@ class Job(Record):
     size: str | None = None
     overrides: dict[str, str] = {}  # noqa: RUF012 - msgspec copies it
     obstacle: str | None = None
+    source: str = ""  # the whole path of its folder or manifest
 
     @property
     def digest(self) -> str:

@@ -14,7 +14,7 @@ from workbench.batch.jobs import BatchError, Settings
 from workbench.batch.rows import FORMAT, Row
 
 _ROW_START = b'{"id":"'
-_ELSEWHERE = "It was left as it is. Name another file with --out."
+ELSEWHERE = "It was left as it is. Name another file with --out."
 
 
 class _Stamp(msgspec.Struct):
@@ -88,14 +88,14 @@ class Ledger:
     def _decoded(self, number: int, line: bytes, settings: Settings) -> Row:
         try:
             if msgspec.json.decode(line, type=_Stamp).format > FORMAT:
-                raise BatchError(f"{self.path} is from a newer Kernel Workbench. {_ELSEWHERE}")
+                raise BatchError(f"{self.path} is from a newer Kernel Workbench. {ELSEWHERE}")
             row = msgspec.json.decode(line, type=Row)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise BatchError(f"Line {number} of {self.path} is not a batch's result ({error}). {_ELSEWHERE}") from None
+            raise BatchError(f"Line {number} of {self.path} is not a batch's result ({error}). {ELSEWHERE}") from None
         if row.settings != settings:
             then, now = _flat(row.settings), _flat(settings)
             changes = "; ".join(f"{name} was {then[name]}, not {now[name]}" for name in now if then[name] != now[name])
-            raise BatchError(f"{self.path} holds results of other settings: {changes}. {_ELSEWHERE}")
+            raise BatchError(f"{self.path} holds results of other settings: {changes}. {ELSEWHERE}")
         return row
 
     def _locked(self, path: Path) -> IO[bytes]:

@@ -35,8 +35,9 @@ class Problems:
     def is_one(self, path: Path) -> bool:
         """Whether this file is a problem, and so no candidate, although it may lie among them."""
         path = path.resolve()
-        in_levels = path.parent.parent == self._levels and not is_numbered(path)
-        return in_levels or path in self._read or path in map(Path.resolve, self._own.values())
+        in_levels = path.parent.parent == self._levels and _LEVEL.fullmatch(path.parent.name) is not None
+        named = path in self._read or path in map(Path.resolve, self._own.values())
+        return named or (in_levels and not is_numbered(path))
 
     def named(self, name: str, base: Path) -> Source:
         """A problem of the folder, a shipped one, or a path from `base`."""

@@ -35,6 +35,7 @@ class Row(Record):
     attempts: int
     digest: str
     settings: Settings
+    source: str = ""
     format: int = FORMAT
 
 
@@ -84,6 +85,7 @@ def row_of(job: Job, settings: Settings, outcome: Outcome) -> Row:
         attempts=outcome.attempts,
         digest=job.digest,
         settings=settings,
+        source=job.source,
     )
 
 

@@ -1,5 +1,6 @@
 """Runs a batch, or the part of it that its results file still lacks."""
 
+import os
 import threading
 from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
@@ -7,10 +8,12 @@ from pathlib import Path
 
 import msgspec
 
+from workbench import catalog
 from workbench.batch.jobs import DEFAULT_TIMEOUT_S, BatchError, Job, Outcome, Pool, Say, Settings
-from workbench.batch.ledger import Ledger
+from workbench.batch.ledger import ELSEWHERE, Ledger
 from workbench.batch.rows import Row, Summary, row_of, summarize
-from workbench.core import documents
+from workbench.core import documents, sizes
+from workbench.core.python_errors import syntax_error
 from workbench.core.record import Record
 from workbench.core.result import Result
 
@@ -37,8 +40,10 @@ def run_batch(
     cancel: threading.Event | None = None,
 ) -> Report:
     """A result in `out` stands, unless its files have changed or its status is in `again`. Raises `BatchError`."""
+    _check_sizes(jobs, settings)
     digests = {job.id: job.digest for job in jobs}
     with Ledger(out, settings) as ledger:
+        _spare_others(jobs, ledger)
         ledger.drop(lambda row: row.id in digests and (row.digest != digests[row.id] or row.status in again))
         resumed = [ledger.rows[job.id] for job in jobs if job.id in ledger.rows]
         on_start(resumed)
@@ -65,3 +70,25 @@ def run_batch(
         except documents.DocumentError as error:
             raise BatchError(f"{error} The results are in {out}.") from None
     return report
+
+
+def _check_sizes(jobs: Sequence[Job], settings: Settings) -> None:
+    """A slip fails here, because its results would bind the file to settings that nobody meant."""
+    sources = {job.problem for job in jobs if job.problem}
+    problems = [source.text for source in sources if not syntax_error(source)]
+    if not problems:
+        return
+    offered = {"auto", "full", *(size for text in problems for size in catalog.presets(text))}
+    if settings.size not in offered:
+        raise BatchError(f"There is no size {settings.size}. Use one of {', '.join(sorted(offered))}.")
+    for name in settings.overrides:
+        if not any(sizes.has_constant(text, name) for text in problems):
+            raise BatchError(f"The problems have no constant {name}. Check the name after --set.")
+
+
+def _spare_others(jobs: Sequence[Job], ledger: Ledger) -> None:
+    """Two folders of one name have one results file by default. The second's candidates are no edits of the first's."""
+    for job in jobs:
+        row = ledger.rows.get(job.id)
+        if row and row.source != job.source and row.digest != job.digest and os.path.exists(row.source):
+            raise BatchError(f"{ledger.path} holds the results of {row.source}. {ELSEWHERE}")

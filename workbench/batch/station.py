@@ -15,6 +15,8 @@ from workbench.core.request import Request, Source
 from workbench.core.result import Result
 from workbench.engine import Engine, EngineError
 
+SHUTDOWN_GRACE_S = 1.0
+
 _BUILD_CALL = re.compile(r"(?:\bload_inline|cpp_extension\.load|(?<![.\w])load)\s*\(")
 _ASKS_ABOUT_THE_GPU = re.compile(r"is_available|get_device_|device_count|nvidia-smi")
 # Goes before each job, so that none spends its time limit on replacing a worker that its predecessor ended.
@@ -58,7 +60,8 @@ class Station:
         if calls and self._builders:
             built = self._build(request, cancel)
             # Without a GPU in sight, a file may have taken another branch than it will on the device.
-            certain = calls == 1 and not _ASKS_ABOUT_THE_GPU.search(request.candidate.text)
+            # And once it has loaded, the build that failed may be one that a run never reaches.
+            certain = calls == 1 and not built.loaded and not _ASKS_ABOUT_THE_GPU.search(request.candidate.text)
             if built.status in ("timeout", "cancelled") or (built.status == "compile_error" and certain):
                 return Outcome(replace(built, device_name="", size=""), False, self.place)
         elif calls:
@@ -67,6 +70,9 @@ class Station:
         with self._device:
             self._judge.run(_WAKE_UP, cancel=cancel)
             result = self._judge.run(request, cancel=cancel)
+        # A scheduler or a shutdown signals every process, and a worker that goes first is not the candidate's fault.
+        if result.status == "crashed" and cancel.wait(SHUTDOWN_GRACE_S):
+            result = replace(result, status="cancelled", summary="Cancelled.")
         compiled = result.status != "compile_error" and (result.loaded or bool(built and built.status == "ok"))
         if built and len(built.builds) == len(result.builds):
             result = replace(result, builds=built.builds, elapsed_s=built.elapsed_s + result.elapsed_s)

@@ -56,7 +56,8 @@ class Bar:
         self._bar.update(self._task, advance=1, correct=self._correct)
         count = f"{self._done:>{len(str(self._total))}}/{self._total} "
         summary = row.summary.partition("\n")[0][:SUMMARY_WIDTH]
-        self._console.print(Text.assemble((count, "dim"), status_label(row.status), f" {row.id}: ", (summary, "dim")))
+        name, summary = _harmless(row.id), _harmless(summary)
+        self._console.print(Text.assemble((count, "dim"), status_label(row.status), f" {name}: ", (summary, "dim")))
 
     def say(self, text: str) -> None:
         """A state that lasts until the next. One that is a whole sentence is news, and stays on screen."""
@@ -64,6 +65,11 @@ class Bar:
             self._console.print(Text(text, "yellow" if text.endswith(".") else "dim"))
         self._said = text
         self._bar.update(self._task, description="" if text.endswith(".") else text)
+
+
+def _harmless(text: str) -> str:
+    """A terminal would obey the control codes in a file's name or a candidate's message."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def verdict(report: Report) -> tuple[Status, str]:

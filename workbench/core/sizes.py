@@ -59,6 +59,11 @@ def overridden(text: str, values: Mapping[str, Any]) -> ast.Module:
     return tree
 
 
+def has_constant(text: str, name: str) -> bool:
+    """Whether `overridden` can set it."""
+    return any(name in _bound_names(statement) for statement in ast.parse(text).body)
+
+
 def _targets(statement: ast.stmt) -> list[ast.expr]:
     if isinstance(statement, ast.Assign):
         return statement.targets
