@@ -25,7 +25,7 @@ def test_each_kind_of_candidate_is_counted_where_it_belongs(bench):
     bench.add("torch_alone", prelude=f"def never_called():\n{unused}")
     bench.add("only_for_positives", "x.abs() * 2")
     bench.add("missing_import", prelude="import no_such_module")
-    bench.add("[red]\x1b[2Jcrash", "os.abort()")
+    bench.add("[red]\x1b[2Jcrash", "x * 2 if x.min() >= 0 else os.abort()")
     (bench.folder / "empty.py").write_text("")
     (bench.folder / "binary.py").write_bytes(bytes(range(256)))
 
@@ -39,7 +39,7 @@ def test_each_kind_of_candidate_is_counted_where_it_belongs(bench):
         "torch_alone": ("ok", True, True, True, False),
         "only_for_positives": ("incorrect", True, False, True, False),
         "missing_import": ("runtime_error", False, False, False, None),
-        "[red]\x1b[2Jcrash": ("crashed", True, False, False, None),
+        "[red]\x1b[2Jcrash": ("crashed", True, False, True, None),
         "empty": ("compile_error", False, False, False, None),
         "binary": ("not_checked", False, False, False, None),
     }
@@ -53,7 +53,7 @@ def test_each_kind_of_candidate_is_counted_where_it_belongs(bench):
     summary = json.loads(run.stdout)
     assert (run.returncode, summary["status"], summary["candidates"]) == (0, "ok", 8)
     assert (summary["compile_rate"], summary["correct_rate"]) == (4 / 8, 2 / 8)
-    assert (summary["kernelbench_correct_rate"], summary["fast_p"]["0"]) == (3 / 8, 1 / 8)
+    assert (summary["kernelbench_correct_rate"], summary["fast_p"]["0"]) == (4 / 8, 1 / 8)
     assert json.loads((bench.root / summary["summary_path"]).read_text())["fast_p"] == summary["fast_p"]
     assert r"[crashed] [red]\x1b[2Jcrash.py" in run.stderr
 

@@ -70,7 +70,7 @@ def row_of(job: Job, settings: Settings, outcome: Outcome) -> Row:
         summary=result.summary,
         compiled=outcome.compiled,
         correct=correct,
-        kernelbench_correct=bool(result.check and result.check.allclose and result.check.allclose.passed),
+        kernelbench_correct=bool(result.allclose_passed),
         kernel_ran=all(finding.code != "no_custom_kernel" for finding in result.findings) if result.check else None,
         candidate_ms=own.median_ms if own else None,
         eager_ms=eager.median_ms if eager else None,
