@@ -3,9 +3,18 @@
 import json
 from pathlib import Path
 
+from PySide6.QtWidgets import QWidget
+
+from workbench.core.environment import Environment
 from workbench.core.request import Source
+from workbench.history import History
 from workbench.paths import data_dir
-from workbench.ui.settings import settings_path
+from workbench.ui.dialogs.environment import EnvironmentDialog
+from workbench.ui.docks import PANELS, Docks
+from workbench.ui.figure_maker import FigureMaker
+from workbench.ui.panels.history import HistoryPanel
+from workbench.ui.settings import Settings, settings_path
+from workbench.ui.state import State, Store
 
 RELEASED = Path(__file__).with_name("released")
 
@@ -40,3 +49,25 @@ def test_the_first_releases_settings_tabs_and_layout_open_whole(open_window, tmp
     assert docks.docks["log"].isClosed() and app.window.tune.isVisible() and app.window.options.isVisible()
     assert app.window.files.save(dirty)
     assert dirty.path.read_bytes() == "größe = 42\r\nb = 2\r\n".encode("utf-16")
+
+
+def test_the_windows_parts_are_made_as_the_first_release_made_them(open_window):
+    app = open_window()
+    window, store = app.window, Store(State(Settings()))
+    holder = QWidget(window)
+    history = HistoryPanel(store, window.tasks, History())
+    panels = {key: QWidget() for key in PANELS} | {"history": history}
+    docks = Docks(holder, QWidget(), panels=panels)
+    assert all(docks.docks[key].isAncestorOf(panel) for key, panel in panels.items())
+
+    FigureMaker(holder, store=store, panels=[history])
+    store.update(environment=Environment((), ()))
+    app.until(lambda: "figure" in vars(history))
+    history.stop()
+    store.close()
+
+    dialog = EnvironmentDialog(window, engine=window.engine, tasks=window.tasks)
+    dialog.summon(app.state.theme, None)
+    app.until(lambda: " in " in dialog.cache.text())
+    window.picks.files()
+    assert window.picker.isVisible()

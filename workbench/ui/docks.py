@@ -43,10 +43,16 @@ class _Seat(QWidget):
 
 
 class Docks:
-    def __init__(self, parent: QWidget, editor: QWidget, panel_of: Callable[[str], QWidget]) -> None:
-        """`panel_of` gives the same panel for a key each time. If it has to make one, it calls `fill`."""
-        self._panel_of = panel_of
-        self._seats = {key: _Seat(partial(panel_of, key)) for key in PANELS}
+    def __init__(
+        self,
+        parent: QWidget,
+        editor: QWidget,
+        panels: dict[str, QWidget],
+        panel_of: Callable[[str], QWidget] | None = None,
+    ) -> None:
+        """Unless `panels` are all, `panel_of` gives any, the same each time. If it has to make one, it calls `fill`."""
+        self._panel_of = panel_of or panels.__getitem__
+        self._seats = {key: _Seat(partial(self._panel_of, key)) for key in PANELS}
         flag = ads.CDockManager.eConfigFlag
         ads.CDockManager.setConfigFlags(flag.DefaultOpaqueConfig)
         for option, on in (
@@ -82,6 +88,8 @@ class Docks:
         settled.timeout.connect(self._stretch_alike)
         for changed in (self.manager.dockAreasAdded, self.manager.dockAreasRemoved):
             changed.connect(settled.start)
+        for key, panel in panels.items():
+            self.fill(key, panel)
 
     def _stretch_alike(self) -> None:
         """Keep the proportions when the window is resized.

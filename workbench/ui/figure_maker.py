@@ -8,10 +8,12 @@ import gc
 import importlib
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from PySide6.QtCore import QObject, QTimer
 
+from workbench.ui.state import Store
 from workbench.ui.tasks import Tasks
 
 _PAUSE_MS = 700  # since the last key
@@ -30,14 +32,19 @@ def _load_plots() -> None:
 
 
 class FigureMaker(QObject):
-    def __init__(self, parent: QObject, tasks: Tasks, makers: Sequence[Callable[[], object]]) -> None:
-        """Each maker is one step, which no key can interrupt."""
+    def __init__(self, parent: QObject, store: Store, panels: Iterable[Any], tasks: Tasks | None = None) -> None:
+        """Each panel makes its `figure` when that is first read, in one step which no key can interrupt.
+
+        Whoever lends `tasks` also calls `start`. Without them it uses no thread, and starts once a worker is up.
+        """
         super().__init__(parent)
-        self._tasks, self._makers = tasks, makers
+        self._tasks, self._panels = tasks, panels
         self._steps: Iterator[bool] | None = None
         self._waiting: list[Callable[[], object]] = []
         self._timer = QTimer(self, singleShot=True)
         self._timer.timeout.connect(self._work)
+        if tasks is None:
+            store.watch(lambda state: state.environment, lambda state: self.start() if state.environment else None)
 
     @property
     def busy(self) -> bool:
@@ -78,10 +85,14 @@ class FigureMaker(QObject):
             for member in dir(module):
                 getattr(module, member)
                 yield True
-        self._tasks.call(_load_plots, self._loaded)
+        if self._tasks:
+            self._tasks.call(_load_plots, self._loaded)
+        else:
+            _load_plots()
+            self._loaded(None)
         yield False
-        for make in self._makers:
-            make()
+        for panel in self._panels:
+            _ = panel.figure
             yield True
 
     def _loaded(self, _: None) -> None:

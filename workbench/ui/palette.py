@@ -63,7 +63,7 @@ class Palette:
     def commands(self, menus: dict[str, QMenu]) -> None:
         self._picker.offer("Type a command", _commands(menus))
 
-    def files(self, menus: dict[str, QMenu]) -> None:
+    def files(self, menus: dict[str, QMenu] | None = None) -> None:
         workspace, candidate = self._workspace, self._workspace.candidate
         items = [Item(buffer.name, "open", partial(workspace.bring_up, buffer)) for buffer in workspace.buffers]
         paths = [Path(name) for name in self._store.state.settings.recent_files]
@@ -73,7 +73,7 @@ class Palette:
             if not workspace.holding(path):
                 items.append(Item(path.name, str(path.parent), partial(self._files.open, path)))
         editor = workspace.current.editor if workspace.current else None
-        others = {">": cache(lambda: _commands(menus)), "@": cache(lambda: _symbols(editor) if editor else [])}
+        others = {">": cache(lambda: _commands(menus or {})), "@": cache(lambda: _symbols(editor) if editor else [])}
 
         def source(query: str) -> list[Item]:
             if query[:1] in others:

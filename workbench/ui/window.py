@@ -1,8 +1,7 @@
 """The main window: it makes the parts and wires them together."""
 
 import time
-from functools import cached_property, partial
-from operator import attrgetter
+from functools import cached_property
 from pathlib import Path
 
 from PySide6.QtCore import QByteArray, QPoint
@@ -60,6 +59,7 @@ class Window(QMainWindow, LazyPanels):
         self._owns_engine, self.engine = engine is None, engine or Engine(self._runs)
         settings, complaint = load_settings()
         self.store = store = Store(State(settings, expects_gpu=Path("/dev/nvidiactl").exists()))
+        appearance.choose_style()
         self.tasks = Tasks(self)
         self.controller = Controller(self, store, self.engine, self.tasks)
         self.workspace = Workspace(store)
@@ -76,9 +76,8 @@ class Window(QMainWindow, LazyPanels):
         self.diagnostics, self.log = DiagnosticsPanel(store), LogPanel()
         centre = QWidget()
         self.setCentralWidget(centre)
-        self.docks = Docks(centre, self.workspace, lambda key: getattr(self, key))
-        for key in ("reference", "heatmap", "diagnostics", "log"):
-            self.docks.fill(key, getattr(self, key))
+        made = {key: getattr(self, key) for key in ("reference", "heatmap", "diagnostics", "log")}
+        self.docks = Docks(centre, self.workspace, made, lambda key: getattr(self, key))
         layout = widgets.column(centre, self.banner, self.docks.manager)
         layout.setSpacing(3)
         layout.setStretch(1, 1)
@@ -104,12 +103,12 @@ class Window(QMainWindow, LazyPanels):
         self._arranged = False
         self._opened = time.time()
         charted = ("heatmap", "errors", "timings", "samples", "history")
-        self.figures = FigureMaker(self, self.tasks, [partial(attrgetter(f"{key}.figure"), self) for key in charted])
+        self.figures = FigureMaker(self, store, (getattr(self, key) for key in charted), self.tasks)
         self._connect()
 
     @cached_property
     def environment(self) -> EnvironmentDialog:
-        return EnvironmentDialog(self, self.controller.machine, self.tasks)
+        return EnvironmentDialog(self, self.engine, self.tasks, self.controller.machine)
 
     @cached_property
     def preferences(self) -> PreferencesDialog:

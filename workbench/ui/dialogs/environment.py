@@ -5,6 +5,7 @@ from html import escape
 from PySide6.QtWidgets import QApplication, QDialog, QDialogButtonBox, QVBoxLayout, QWidget
 
 from workbench.core.environment import CacheUsage, Environment
+from workbench.engine import Engine
 from workbench.ui import widgets, wording
 from workbench.ui.machine import Machine
 from workbench.ui.tasks import Tasks
@@ -14,9 +15,10 @@ _STATES = {"ok": ("✓ found", "good"), "missing": ("✗ missing", "bad"), "opti
 
 
 class EnvironmentDialog(QDialog):
-    def __init__(self, parent: QWidget, machine: Machine, tasks: Tasks) -> None:
+    def __init__(self, parent: QWidget, engine: Engine, tasks: Tasks, machine: Machine | None = None) -> None:
+        """With a `machine`, it asks whichever engine that has when it is summoned."""
         super().__init__(parent)
-        self._machine, self._tasks = machine, tasks
+        self._engine, self._tasks, self._machine = engine, tasks, machine
         self.resize(820, 520)
         self.view = widgets.browser("Environment")
         self.cache = widgets.label(muted=True, wrap=True)
@@ -32,7 +34,8 @@ class EnvironmentDialog(QDialog):
             layout.addWidget(widget)
 
     def summon(self, theme: Theme, known: Environment | None) -> None:
-        self._engine = self._machine.engine
+        if self._machine:
+            self._engine = self._machine.engine
         self.setWindowTitle(f"Environment of {self._engine.host.label}" if self._engine.host else "Environment")
         if known:
             self._render(theme, known)

@@ -38,12 +38,12 @@ class HistoryPanel(widgets.Panel):
         store: Store,
         tasks: Tasks,
         history: History,
-        with_plots: Callable[[Callable[[], None]], None],
-        since: float,
+        with_plots: Callable[[Callable[[], None]], None] = lambda draw: draw(),
+        since: float | None = None,
     ) -> None:
         """Runs on other problems are pointed out if they came after `since`, or after the problem was chosen."""
         super().__init__("stale")
-        self._with_plots, self._since, self._problem = with_plots, since, store.state.problem
+        self._with_plots, self._since, self._problem = with_plots, since or time.time(), store.state.problem
         self._store, self._tasks, self._history = store, tasks, history
         self._listed: tuple[str | None] | None = None  # the problem that the table holds, once it holds any
         self._charted: tuple[list[Entry], Theme] | None = None
@@ -103,6 +103,9 @@ class HistoryPanel(widgets.Panel):
     def has_figure(self) -> bool:
         return bool(self._charted)
 
+    def stop(self) -> None:
+        self._poller.stop()
+
     def select(self, number: int) -> None:
         self.table.selectRow(next(row for row, entry in enumerate(self.model.entries) if entry.id == number))
 
@@ -111,7 +114,7 @@ class HistoryPanel(widgets.Panel):
         self.refresh()
 
     def hideEvent(self, event: QHideEvent) -> None:
-        self._poller.stop()
+        self.stop()
 
     def refresh(self, *_: object) -> None:
         if self._problem != self._store.state.problem:
