@@ -175,12 +175,14 @@ class Runner:
                 raise Interrupted("cancelled")
             return self._fit_worker().exchange(job, on_reply, stop, limit_s)
         finally:
-            if self._worker and self._worker.fault:
-                # The spare's link is no better, and hosts lock out those who keep failing to log in.
-                self._end_workers()
-            else:
-                self._restock()
-            self._busy.release()
+            try:
+                if self._worker and self._worker.fault:
+                    # The spare's link is no better, and hosts lock out those who keep failing to log in.
+                    self._end_workers()
+                else:
+                    self._restock()
+            finally:
+                self._busy.release()
 
     def ask_current(self, job: Job, limit_s: float) -> Done | None:
         """Ask the worker that ran the last job, retired or not. None if it is gone or stays busy.

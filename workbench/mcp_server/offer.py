@@ -48,7 +48,9 @@ class Offer:
         if action == "compile" and not (name or self.default):
             return replace(self.settings, action=action, candidate=candidate, overrides={})
         problem = self.problem(name)
-        overrides = {key: text for key, text in self.settings.overrides.items() if _has_constant(problem, key)}
+        overrides = {
+            key: text for key, text in self.settings.overrides.items() if sizes.has_constant(problem.source.text, key)
+        }
         return replace(self.settings, action=action, candidate=candidate, problem=problem.source, overrides=overrides)
 
 
@@ -80,14 +82,6 @@ def _check_settings(settings: Request, problems: Sequence[Problem]) -> None:
     except sizes.SizeError as error:
         raise Refusal(str(error)) from None
     for key in settings.overrides:
-        if not any(_has_constant(problem, key) for problem in problems):
+        if not any(sizes.has_constant(problem.source.text, key) for problem in problems):
             known = dict.fromkeys(name for problem in problems for name in sizes.constants(problem.source.text))
             raise Refusal(f"No problem has a constant {key}. Their constants: {', '.join(known) or 'none'}.")
-
-
-def _has_constant(problem: Problem, name: str) -> bool:
-    try:
-        sizes.overridden(problem.source.text, {name: 0})
-    except sizes.SizeError:
-        return False
-    return True

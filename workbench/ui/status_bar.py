@@ -19,6 +19,7 @@ class StatusBar(QStatusBar):
             self.addPermanentWidget(widget)
         # A width that changes with the column would lay the window out again on every key.
         self.place.setFixedWidth(self.fontMetrics().horizontalAdvance("Line 00000, column 0000"))
+        self.place.setFixedHeight(self.fontMetrics().height() + 2)  # or each key lays the window out again
         workspace.caret_moved.connect(self._render_caret)
         workspace.changed.connect(self._render_caret)
         store.watch(lambda state: (state.preparing, state.options, state.host, state.connection), self._render)

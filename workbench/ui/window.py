@@ -92,7 +92,6 @@ class Window(QMainWindow, LazyPanels):
         self.addToolBar(self.toolbar)
         self.hosts = Hosts(self, store, self.controller.machine, self.workspace.notices)
         self.status = StatusBar(store, self.workspace)
-        self.status.place.setFixedHeight(self.fontMetrics().height() + 2)  # or each key lays the window out again
         self.setStatusBar(self.status)
         self.setWindowIcon(appearance.app_icon())
         self.setAcceptDrops(True)
