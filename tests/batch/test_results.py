@@ -1,8 +1,11 @@
 """The results file, and the summary's arithmetic."""
 
+from pathlib import Path
+
 import pytest
 from msgspec.structs import replace
 
+from tests.batch.conftest import PROBLEM, answer
 from workbench.batch.intake import read_jobs
 from workbench.batch.jobs import BatchError, Job, Outcome, Settings
 from workbench.batch.ledger import Ledger
@@ -127,3 +130,13 @@ def test_fast_p_counts_only_correct_candidates_whose_kernel_ran():
     assert summary.fast_p == {"0": 0.5, "0.5": 0.5, "1": 0.25, "1.5": 0.25, "2": 0.25}
     assert summary.geometric_mean_speedup == pytest.approx(2)
     assert (summary.correct, summary.correct_without_kernel, summary.only_kernelbench_correct) == (3, 1, 1)
+
+
+def test_results_of_format_1_resume_whole(tmp_path):
+    stored = Path(__file__).with_name("results_v1.jsonl").read_bytes()
+    (path := tmp_path / "results.jsonl").write_bytes(stored)
+    problem = Source("double.py", PROBLEM)
+    jobs = [Job("right", Source("candidate.py", answer()), problem), Job("empty", Source("candidate.py", ""), problem)]
+    report = run_batch(jobs, Settings("cpu"), path, pool=None)
+    assert (report.resumed, report.summary.statuses) == (2, {"ok": 1, "compile_error": 1})
+    assert path.read_bytes() == stored
