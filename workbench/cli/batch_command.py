@@ -69,7 +69,7 @@ def batch(
         jobs = read_jobs(source, problem, problems)
         pool = LocalPool(device, builders) if ray is None else _cluster(ray, device, builders)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) != signal.SIG_IGN:  # nohup's choice stands
+            if (number, signal.getsignal(number)) != (signal.SIGHUP, signal.SIG_IGN):  # nohup's choice stands
                 signal.signal(number, lambda number, frame: cancel.set())
         with batch_display.Bar(len(jobs)) as bar:
             report = run_batch(
