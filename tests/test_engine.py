@@ -4,13 +4,13 @@ import os
 import subprocess
 import sys
 import threading
-import time
 import uuid
 
 import psutil
 import pytest
 from msgspec.structs import replace
 
+from tests.waiting import wait_until
 from workbench import catalog
 from workbench.core import documents
 from workbench.core.events import Log, Stage
@@ -32,14 +32,6 @@ def doing(statement="pass", **fields):
         f"        {statement}\n        return x + x\n"
     )
     return Request("check", Source("mine.py", text), PROBLEM, device="cpu", **fields)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not (value := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return value
 
 
 def descendants():

@@ -1,10 +1,11 @@
 import json
 import subprocess
 import sys
-import time
 
 import psutil
 import pytest
+
+from tests.waiting import wait_until
 
 PROBLEM = """\
 import torch
@@ -70,10 +71,7 @@ class Bench:
         return subprocess.CompletedProcess(arguments, process.returncode, out, errors)
 
     def until(self, condition):
-        deadline = time.monotonic() + 180
-        while not condition():
-            assert time.monotonic() < deadline
-            time.sleep(0.02)
+        wait_until(condition, limit_s=180)
 
     def until_workers_are_gone(self):
         def gone(pid):

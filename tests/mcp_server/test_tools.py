@@ -5,8 +5,8 @@ import os
 import re
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
+from functools import partial
 
 import psutil
 import pytest
@@ -15,6 +15,7 @@ from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.types import Implementation
 
+from tests import waiting
 from workbench import catalog
 from workbench.core import documents
 from workbench.history import History
@@ -47,12 +48,7 @@ def hanging(record):
     return doing(f"print(os.getpid(), file=open({str(record)!r}, 'w'), flush=True); ctypes.PyDLL(None).sleep(600)")
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 300
-    while not (value := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return value
+wait_until = partial(waiting.wait_until, limit_s=300)
 
 
 def worker_in(record):

@@ -10,13 +10,13 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from pathlib import Path
 
 import psutil
 import pytest
 
 import workbench
+from tests.waiting import wait_until
 
 ROOT = Path(workbench.__file__).parent.parent
 UNPACKED = ROOT / ".venv" / "sshd"  # by scripts/test-sshd
@@ -43,14 +43,6 @@ echo 'Disk quota nearly used' >&2
 (while kill -0 $$ 2>/dev/null; do printf 'You have mail.'; sleep 0.2; done) &
 eval "$SSH_ORIGINAL_COMMAND"
 """
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not (value := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return value
 
 
 def running(processes):

@@ -12,7 +12,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.remote.conftest import ROOT, running, wait_until
+from tests.remote.conftest import ROOT, running
+from tests.waiting import wait_until
 from workbench.core.edition import edition
 from workbench.core.request import Request, Source
 from workbench.engine import Engine, HostUnavailableError

@@ -11,7 +11,8 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
-from tests.remote.conftest import running, wait_until
+from tests.remote.conftest import running
+from tests.waiting import wait_until
 from workbench import catalog
 from workbench.core.events import Log
 from workbench.core.protocol import LOG_LIMIT_BYTES, CountCores
