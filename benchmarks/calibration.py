@@ -11,10 +11,10 @@ from pathlib import Path
 
 from engines import map_with_engines
 
-from workbench.core import documents
 from workbench.core.request import Action, Request, Source
 from workbench.core.result import Result
 from workbench.engine import Engine
+from workbench.source import documents
 
 # Answers that call one of these are checked a second time, built with --use_fast_math.
 APPROXIMATED = re.compile(r"\b(exp|log|log1p|tanh|erf|pow|sin|cos|r?sqrt)f?\(")

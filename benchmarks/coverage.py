@@ -21,14 +21,17 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from workbench.compiler import cache, flags, headers, machine_code, stock, toolchain
-from workbench.compiler.errors import Rejected, Unsplittable
-from workbench.compiler.fast import FastBuild
-from workbench.compiler.job import Job
+from workbench.compiler import stock
+from workbench.compiler.base import cache, flags, toolchain
+from workbench.compiler.base.errors import Rejected, Unsplittable
+from workbench.compiler.base.job import Job
+from workbench.compiler.base.recipe import read_call
+from workbench.compiler.base.tools import Tools
+from workbench.compiler.fast import headers, machine_code
+from workbench.compiler.fast.build import FastBuild
 from workbench.compiler.loader import load
-from workbench.compiler.recipe import read_call
-from workbench.compiler.tools import Tools
-from workbench.core import documents, static_calls
+from workbench.source import documents
+from workbench.source.embedded import static_calls
 
 
 @dataclasses.dataclass

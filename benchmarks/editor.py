@@ -55,7 +55,7 @@ gc.disable()  # as `launch` does before it imports the window
 from PySide6.QtCore import QEvent, Qt
 from PySide6.QtGui import QKeyEvent
 from PySide6.QtWidgets import QApplication
-from workbench.ui.window import Window
+from workbench.ui.shell.window import Window
 def first_key(window):
     editor = window.workspace.current.editor
     key = QKeyEvent(QEvent.Type.KeyPress, Qt.Key.Key_X, Qt.KeyboardModifier.NoModifier, "x")

@@ -20,9 +20,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from workbench import catalog
-from workbench.core import static_calls
 from workbench.core.request import Request, Source
 from workbench.engine import Engine
+from workbench.source.embedded import static_calls
 
 KERNEL_BODY = re.compile(r"__global__[^{;]*\{")
 LAUNCH = re.compile(r"[\w:]+(?:<[^<>;]*>)?\s*<<<")

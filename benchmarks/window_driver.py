@@ -18,7 +18,7 @@ from PySide6.QtWidgets import QApplication
 
 from workbench.core.result import Result
 from workbench.ui.app import QT_ARGUMENTS
-from workbench.ui.window import Window
+from workbench.ui.shell.window import Window
 
 
 @contextlib.contextmanager

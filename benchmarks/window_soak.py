@@ -12,7 +12,7 @@ import psutil
 from window_driver import Window, click, machine, pause, real_window, run, until
 
 from workbench.core.request import Source
-from workbench.ui.state import Problem
+from workbench.ui.model.state import Problem
 
 PROBLEM = """import torch
 N = 8

@@ -1,15 +1,15 @@
 import pytest
 
 from workbench import catalog
-from workbench.core import sizes
 from workbench.core.environment import Gpu
 from workbench.core.request import Source
+from workbench.source import constants
 
 
 @pytest.mark.parametrize("problem", catalog.problems(), ids=lambda problem: problem.name)
 def test_the_small_preset_shrinks_only_batch_and_spatial_sizes(problem):
-    full = sizes.constants(problem.source.text)
-    small = sizes.presets(problem.source.text)["small"]
+    full = constants.constants(problem.source.text)
+    small = constants.presets(problem.source.text)["small"]
     assert small.keys() <= {"N", "D", "H", "W", "L"}
     assert all(value < int(full[name]) for name, value in small.items())
 

@@ -12,11 +12,11 @@ from msgspec.structs import replace
 
 from tests.waiting import wait_until
 from workbench import catalog
-from workbench.core import documents
+from workbench.client.runner import LOG_LIMIT_BYTES
 from workbench.core.events import Log, Stage
 from workbench.core.request import Request, Source
 from workbench.engine import Engine
-from workbench.runner import LOG_LIMIT_BYTES
+from workbench.source import documents
 
 PROBLEM = Source(
     "double.py",

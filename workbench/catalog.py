@@ -4,11 +4,11 @@ import ast
 import functools
 from pathlib import Path
 
-from workbench.core import sizes
 from workbench.core.environment import Gpu
 from workbench.core.record import Record
 from workbench.core.request import Source
 from workbench.paths import shipped_dir
+from workbench.source import constants
 
 
 class Problem(Record):
@@ -47,13 +47,13 @@ def problem(name: str) -> Problem:
 
 def presets(text: str) -> tuple[str, ...]:
     """The sizes that a problem offers besides "full". The worker derives "small" for one that names none."""
-    return tuple(sizes.presets(text) | {"small": {}})
+    return tuple(constants.presets(text) | {"small": {}})
 
 
 def kernels(problem_name: str) -> list[Kernel]:
     """The problem's ladder, from the plainest rung to the fastest."""
     sources = map(_read, sorted((shipped_dir("kernels") / problem_name).glob("*.py")))
-    ladder = sorted(sources, key=lambda source: sizes.literal(source.text, "RUNG"))
+    ladder = sorted(sources, key=lambda source: constants.literal(source.text, "RUNG"))
     return [_kernel(problem_name, source) for source in ladder]
 
 
@@ -64,7 +64,7 @@ def starter(problem_name: str, gpu: bool) -> Kernel:
 
 
 def _kernel(problem_name: str, source: Source) -> Kernel:
-    requires = sizes.literal(source.text, "REQUIRES")
+    requires = constants.literal(source.text, "REQUIRES")
     return Kernel(problem_name, Path(source.name).stem, _headline(source), requires, source)
 
 

@@ -9,19 +9,20 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from workbench.core import obituary, sampling
+from workbench import sampling
+from workbench.client.runner import Interrupted, Runner
+from workbench.client.tuner import tune
 from workbench.core.environment import CacheUsage, Environment
 from workbench.core.events import Event, Interim, Log, OnEvent, Stage
 from workbench.core.host import parse_host
 from workbench.core.protocol import Checkpoint, Done, FetchTile, InspectCache, Job, Prepare, Reply, Run, Survey
-from workbench.core.python_errors import unreadable
 from workbench.core.request import Request
 from workbench.core.result import Change, Finding, Result
 from workbench.core.tiles import Tile, TileQuery
+from workbench.diagnostics import crash
+from workbench.diagnostics.python_errors import unreadable
 from workbench.history import History, HistoryError
 from workbench.paths import data_dir
-from workbench.runner import Interrupted, Runner
-from workbench.tuner import tune
 
 QUERY_LIMIT_S = 120.0
 PARSED_HERE_CHARACTERS = 6000
@@ -161,11 +162,11 @@ def _run_on(runner: Runner, request: Request, on_event: OnEvent, cancel: threadi
     except Interrupted as end:
         known = replace(known, check=None)  # its tensors ended with the process
         if end.fault:
-            return obituary.out_of_reach(known, end.fault)
+            return crash.out_of_reach(known, end.fault)
         if end.reason == "timeout":
-            return obituary.timed_out(known, request, stage, end.output)
+            return crash.timed_out(known, request, stage, end.output)
         if end.reason == "died":
-            return obituary.crashed(known, request, stage, end.exit_code, end.output)
+            return crash.crashed(known, request, stage, end.exit_code, end.output)
         return replace(known, status="cancelled", summary="Cancelled.")
     return done.result or Result("not_checked", f"The workbench failed, not your kernel: {done.failure}")
 

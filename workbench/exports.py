@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
-from workbench.core import tunables
 from workbench.core.result import Result, Timing
 from workbench.history import Entry, Run
+from workbench.source import tunables
 
 _STYLE = """
 :root { color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif }

@@ -6,9 +6,9 @@ import pytest
 from msgspec.structs import replace
 
 from tests.batch.conftest import PROBLEM, answer
-from workbench.batch.intake import read_jobs
+from workbench.batch.discovery import read_jobs
 from workbench.batch.jobs import BatchError, Job, Outcome, Settings
-from workbench.batch.ledger import Ledger
+from workbench.batch.results_file import Ledger
 from workbench.batch.rows import row_of, summarize
 from workbench.batch.run import run_batch
 from workbench.core.request import CheckSettings, Source

@@ -27,7 +27,7 @@ class Built:
 
     @property
     def machine_code(self):
-        from workbench.compiler import machine_code
+        from workbench.compiler.fast import machine_code
 
         return machine_code.kernels(Path(getattr(self.extension, "__file__", self.extension)))
 
@@ -38,7 +38,7 @@ def build(tmp_path, monkeypatch, gpu_present):
 
     from torch.utils import cpp_extension
 
-    from workbench.compiler.stand_in import Builder, BuildFailed
+    from workbench.compiler.builder import Builder, BuildFailed
 
     monkeypatch.delenv("TORCH_CUDA_ARCH_LIST", raising=False)
     arch = "sm_90"

@@ -17,9 +17,9 @@ from mcp.types import Implementation
 
 from tests import waiting
 from workbench import catalog
-from workbench.core import documents
 from workbench.history import History
-from workbench.mcp_server.turns import WAITING
+from workbench.mcp_server.queue import WAITING
+from workbench.source import documents
 
 COMMAND = [sys.executable, "-m", "workbench", "mcp"]
 PROBLEM = '''"""Doubles its input."""

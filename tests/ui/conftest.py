@@ -11,8 +11,8 @@ from PySide6.QtWidgets import QApplication, QPushButton
 
 from workbench.engine import Engine
 from workbench.history import History
-from workbench.ui.settings import Settings, save_settings
-from workbench.ui.window import Window
+from workbench.ui.model.settings import Settings, save_settings
+from workbench.ui.shell.window import Window
 
 RELU_PROBLEM = """\
 import torch

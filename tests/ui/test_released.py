@@ -10,11 +10,11 @@ from workbench.core.request import Source
 from workbench.history import History
 from workbench.paths import data_dir
 from workbench.ui.dialogs.environment import EnvironmentDialog
-from workbench.ui.docks import PANELS, Docks
-from workbench.ui.figure_maker import FigureMaker
+from workbench.ui.model.settings import Settings, settings_path
+from workbench.ui.model.state import State, Store
 from workbench.ui.panels.history import HistoryPanel
-from workbench.ui.settings import Settings, settings_path
-from workbench.ui.state import State, Store
+from workbench.ui.shell.docks import PANELS, Docks
+from workbench.ui.shell.plot_preload import FigureMaker
 
 RELEASED = Path(__file__).with_name("released")
 

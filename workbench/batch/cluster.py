@@ -19,8 +19,8 @@ from msgspec.structs import replace
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from workbench.batch.device_queue import builders_for, depth
 from workbench.batch.jobs import BatchError, Outcome, Outcomes, Say
-from workbench.batch.station import builders_for, depth
 from workbench.core.edition import edition
 from workbench.core.request import Request
 from workbench.core.result import Result
@@ -40,7 +40,7 @@ def _actor_class() -> type:
         def start(self, node: str, on_gpu: bool, builders: int) -> str:
             import psutil
 
-            from workbench.batch.station import Station
+            from workbench.batch.device_queue import Station
             from workbench.core.edition import edition
 
             threading.Thread(target=self._end_with, args=(os.getppid(),), daemon=True).start()

@@ -10,8 +10,8 @@ from contextlib import ExitStack, closing, suppress
 
 import pynvml
 
+from workbench.batch.device_queue import Station, builders_for, depth
 from workbench.batch.jobs import BatchError, Outcome, Outcomes, Say
-from workbench.batch.station import Station, builders_for, depth
 from workbench.core.request import Request
 
 POLL_S = 0.1

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from workbench import catalog
 from workbench.batch.jobs import BatchError
-from workbench.core import documents
 from workbench.core.request import Source
+from workbench.source import documents
 
 # KernelBench's runs/: level_1_problem_19_sample_0_kernel.py. Some forks leave the level to the folder's name.
 _NUMBERED = re.compile(r"(?:level_?(\d+)_)?problem_(\d+)(?:_sample_\d+)?_kernel")

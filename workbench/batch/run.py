@@ -10,12 +10,12 @@ import msgspec
 
 from workbench import catalog
 from workbench.batch.jobs import DEFAULT_TIMEOUT_S, BatchError, Job, Outcome, Pool, Say, Settings
-from workbench.batch.ledger import ELSEWHERE, Ledger
+from workbench.batch.results_file import ELSEWHERE, Ledger
 from workbench.batch.rows import Row, Summary, row_of, summarize
-from workbench.core import documents, sizes
-from workbench.core.python_errors import syntax_error
 from workbench.core.record import Record
 from workbench.core.result import Result
+from workbench.diagnostics.python_errors import syntax_error
+from workbench.source import constants, documents
 
 
 class Report(Record):
@@ -82,7 +82,7 @@ def _check_sizes(jobs: Sequence[Job], settings: Settings) -> None:
     if settings.size not in offered:
         raise BatchError(f"There is no size {settings.size}. Use one of {', '.join(sorted(offered))}.")
     for name in settings.overrides:
-        if not any(sizes.has_constant(text, name) for text in problems):
+        if not any(constants.has_constant(text, name) for text in problems):
             raise BatchError(f"The problems have no constant {name}. Check the name after --set.")
 
 

@@ -10,7 +10,7 @@ from typing import Annotated, get_args
 import msgspec
 import typer
 
-from workbench.batch.intake import read_jobs
+from workbench.batch.discovery import read_jobs
 from workbench.batch.jobs import DEFAULT_TIMEOUT_S, BatchError, Pool, Settings
 from workbench.batch.local import LocalPool
 from workbench.batch.run import run_batch
@@ -19,9 +19,9 @@ from workbench.cli import job_commands as options
 from workbench.cli.answers import answer, reporting
 from workbench.cli.job import Json, StockBuild
 from workbench.cli.job_commands import DEFAULTS
-from workbench.core import sizes
 from workbench.core.request import CheckSettings, Randomness
 from workbench.core.result import Status
+from workbench.source import constants
 
 STATUSES = tuple(status for status in get_args(Status) if status != "cancelled")
 
@@ -61,8 +61,8 @@ def batch(
     check = CheckSettings(precision, random, seed, atol, rtol)
     settings = Settings(device, size, options.parse_overrides(overrides), check, timing, stock_build)
     try:
-        sizes.parse_overrides(settings.overrides)
-    except sizes.SizeError as error:
+        constants.parse_overrides(settings.overrides)
+    except constants.SizeError as error:
         raise typer.BadParameter(str(error), param_hint="--set") from None
     cancel = threading.Event()
     with reporting(as_json):

@@ -9,10 +9,10 @@ from workbench import catalog, exports
 from workbench.cli import batch_command, display, job_commands, mcp_command
 from workbench.cli.answers import answer, reporting
 from workbench.cli.job import HostOption, Json, ProblemOption
-from workbench.core import sizes
 from workbench.engine import Engine
 from workbench.history import History
 from workbench.paths import shipped_dir
+from workbench.source import constants
 
 LISTED_RUNS = 20
 
@@ -60,7 +60,7 @@ def problems(as_json: Json = False) -> None:
             "name": problem.name,
             "description": problem.description,
             "sizes": ["full", *catalog.presets(problem.source.text)],
-            "constants": sizes.constants(problem.source.text),
+            "constants": constants.constants(problem.source.text),
             "kernels": [
                 {
                     "name": kernel.name,

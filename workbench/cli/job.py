@@ -12,12 +12,12 @@ from msgspec.structs import replace
 
 from workbench import catalog
 from workbench.cli import display
-from workbench.core import documents
 from workbench.core.host import HostError, parse_host
 from workbench.core.request import DEFAULT_TIMEOUT_S, Action, Request, Source
 from workbench.core.result import Result
 from workbench.engine import Engine
 from workbench.history import History
+from workbench.source import documents
 
 PROBLEM_HELP = "A shipped problem's name, or a KernelBench-format file."
 ProblemOption = Annotated[str | None, typer.Option("--problem", help=PROBLEM_HELP)]

@@ -12,7 +12,7 @@ from workbench.cli.job_commands import DEFAULTS, Device, PrecisionOption, Settin
 from workbench.core.request import DEFAULT_TIMEOUT_S, CheckSettings, Request
 from workbench.engine import Engine
 from workbench.history import History
-from workbench.mcp_server.offer import NO_CODE, Offer, Refusal
+from workbench.mcp_server.config import NO_CODE, Offer, Refusal
 
 SDK = "mcp>=2.4,<3"
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from rich.table import Table
 from rich.text import Text
 
-from workbench.core import symbols, tunables
 from workbench.core.performance import Listing, Timeline
 from workbench.core.result import Result, Timing
+from workbench.parsers import mangled_names
+from workbench.source import tunables
 
 NAME_WIDTH = 48
 
@@ -60,7 +61,7 @@ def _timeline(timeline: Timeline) -> Table:
     for span in timeline.spans:
         grid, block = ("×".join(map(str, extent)) for extent in (span.grid, span.block))
         occupancy = "" if span.occupancy is None else f"{span.occupancy:.0%}"
-        name = (symbols.short_name(span.name) if span.grid else span.name)[:NAME_WIDTH]
+        name = (mangled_names.short_name(span.name) if span.grid else span.name)[:NAME_WIDTH]
         table.add_row(
             name, f"{span.duration_ms:.4g}", grid, block, str(span.registers or ""), occupancy, str(span.line or "")
         )

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from workbench.compiler import cache, flags
-from workbench.compiler.device import Device
-from workbench.compiler.errors import MISREADINGS, Rejected, ToolMissing, Unsplittable
-from workbench.compiler.host import Host
-from workbench.compiler.job import Job
-from workbench.compiler.recipe import read_call
-from workbench.compiler.tools import Tools
-from workbench.compiler.unit import Unit
+from workbench.compiler.base import cache, flags
+from workbench.compiler.base.errors import MISREADINGS, Rejected, ToolMissing, Unsplittable
+from workbench.compiler.base.job import Job
+from workbench.compiler.base.recipe import read_call
+from workbench.compiler.base.tools import Tools
+from workbench.compiler.fast.device import Device
+from workbench.compiler.fast.host import Host
+from workbench.compiler.fast.unit import Unit
 from workbench.core.transcript import Transcript
 
 

@@ -10,8 +10,8 @@ from types import ModuleType
 
 import torch
 
-from workbench.compiler.errors import Rejected
-from workbench.compiler.job import Job
+from workbench.compiler.base.errors import Rejected
+from workbench.compiler.base.job import Job
 
 # These write to tables of the whole process, and a second build that does the same is refused or aborts.
 _REGISTERS_GLOBALLY = re.compile(

@@ -11,9 +11,9 @@ from unittest import mock
 
 from torch.utils import cpp_extension
 
-from workbench.compiler import flags, libraries, toolchain
-from workbench.compiler.errors import Rejected
-from workbench.compiler.job import Job, Product
+from workbench.compiler.base import flags, libraries, toolchain
+from workbench.compiler.base.errors import Rejected
+from workbench.compiler.base.job import Job, Product
 from workbench.core.events import Stage
 
 ORIGINALS: dict[str, Any] = {"load_inline": cpp_extension.load_inline, "load": cpp_extension.load}

@@ -1,1 +1,1 @@
-"""Records and pure functions. Nothing here imports torch or Qt, or runs a user's file."""
+"""Records and the wire protocol. Nothing here imports torch or Qt, or runs a user's file."""

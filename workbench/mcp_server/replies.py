@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from workbench.core.python_errors import FLATTENED
 from workbench.core.report import CheckReport, OutputReport
 from workbench.core.request import Request
 from workbench.core.result import Diagnostic, Result, Timing
+from workbench.diagnostics.python_errors import FLATTENED
 
 CODE = "kernel_code"
 MAX_ITEMS = 8

@@ -13,13 +13,13 @@ from mcp.types import CallToolResult, TextContent, ToolAnnotations
 from msgspec.structs import replace
 from pydantic import Field
 
-from workbench.core import documents, sizes
 from workbench.core.request import Action
 from workbench.core.result import Result
 from workbench.engine import Engine
 from workbench.mcp_server import replies
-from workbench.mcp_server.offer import NO_CODE, Offer, Refusal
-from workbench.mcp_server.turns import Turns
+from workbench.mcp_server.config import NO_CODE, Offer, Refusal
+from workbench.mcp_server.queue import Turns
+from workbench.source import constants, documents
 
 RIGHTS = "Candidates run as programs with the rights of the user who started this server. It is not a sandbox."
 MAX_TENSORS = 40
@@ -100,7 +100,7 @@ class Tools:
             "size": result.size or request.size,
             "overrides": request.overrides,
             "precision": request.check.precision,
-            "constants": sizes.constants(chosen.source.text),
+            "constants": constants.constants(chosen.source.text),
             "tensors": list(map(replies.plain, tensors)),
             "task": _TASK,
             "source": chosen.source.text,

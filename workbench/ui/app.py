@@ -8,7 +8,7 @@ import traceback
 from pathlib import Path
 from types import TracebackType
 
-from workbench.ui import display
+from workbench.ui.shell import display
 
 # Fusion is the one style that looks the same on every desktop, and that follows a palette.
 QT_ARGUMENTS = ("kernel-workbench", "-style", "fusion")
@@ -44,8 +44,8 @@ def launch(candidate: Path | None = None, problem: str | None = None, host: str 
     qInstallMessageHandler(previous)
     application.setApplicationName("kernel-workbench")
 
-    from workbench.ui.first_paint import FirstPaint
-    from workbench.ui.window import Window
+    from workbench.ui.shell.first_paint import FirstPaint
+    from workbench.ui.shell.window import Window
 
     window = Window()
 

@@ -10,7 +10,7 @@ from PySide6.QtSvg import QSvgRenderer
 from PySide6.QtWidgets import QApplication
 
 from workbench.paths import shipped_dir
-from workbench.ui.theme import Theme, Tone
+from workbench.ui.model.theme import Theme, Tone
 
 _RESOURCES = shipped_dir("resources")
 _STROKE = "#858d9b"  # what the icon files are drawn in: a grey that shows on both themes

@@ -23,8 +23,8 @@ from PySide6.QtWidgets import (
 )
 
 from workbench.ui import appearance
-from workbench.ui.state import State, Store
-from workbench.ui.theme import Tone
+from workbench.ui.model.state import State, Store
+from workbench.ui.model.theme import Tone
 
 _AWAITED = "Waiting for the run…"
 Choice = tuple[str, Callable[[], object]]

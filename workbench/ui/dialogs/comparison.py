@@ -8,8 +8,9 @@ from PySide6.QtWidgets import QDialog, QVBoxLayout, QWidget
 
 from workbench.core.result import Timing
 from workbench.history import Run
-from workbench.ui import appearance, marks, widgets, wording
-from workbench.ui.theme import Theme
+from workbench.ui import appearance, widgets
+from workbench.ui.model import marks, wording
+from workbench.ui.model.theme import Theme
 
 
 def _time(timing: Timing, wrong: bool) -> str:

@@ -6,10 +6,11 @@ from PySide6.QtWidgets import QApplication, QDialog, QDialogButtonBox, QVBoxLayo
 
 from workbench.core.environment import CacheUsage, Environment
 from workbench.engine import Engine
-from workbench.ui import widgets, wording
-from workbench.ui.machine import Machine
+from workbench.ui import widgets
+from workbench.ui.model import wording
+from workbench.ui.model.theme import Theme
+from workbench.ui.runs.machine import Machine
 from workbench.ui.tasks import Tasks
-from workbench.ui.theme import Theme
 
 _STATES = {"ok": ("✓ found", "good"), "missing": ("✗ missing", "bad"), "optional": ("– absent", "warn")}
 

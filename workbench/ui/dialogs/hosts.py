@@ -5,7 +5,7 @@ from PySide6.QtWidgets import QDialog, QDialogButtonBox, QFormLayout, QVBoxLayou
 
 from workbench.core.host import HostError, parse_host
 from workbench.ui import widgets
-from workbench.ui.state import State, Store
+from workbench.ui.model.state import State, Store
 
 _INTRODUCTION = (
     "Runs go to the host through your own ssh, with its configuration and keys. The login must work without a "

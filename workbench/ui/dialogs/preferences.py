@@ -3,9 +3,10 @@
 from PySide6.QtCore import QSignalBlocker
 from PySide6.QtWidgets import QCheckBox, QDialog, QDialogButtonBox, QFormLayout, QSpinBox, QWidget
 
-from workbench.ui import widgets, wording
-from workbench.ui.settings import FONT_SIZES
-from workbench.ui.state import State, Store
+from workbench.ui import widgets
+from workbench.ui.model import wording
+from workbench.ui.model.settings import FONT_SIZES
+from workbench.ui.model.state import State, Store
 
 _SWITCHES = {
     "word_wrap": "Wrap long lines",

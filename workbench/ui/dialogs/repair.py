@@ -3,9 +3,10 @@
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QDialog, QDialogButtonBox, QVBoxLayout, QWidget
 
-from workbench.core.indentation import Repair
-from workbench.ui import appearance, widgets, wording
-from workbench.ui.theme import Theme
+from workbench.source.indentation.repair import Repair
+from workbench.ui import appearance, widgets
+from workbench.ui.model import wording
+from workbench.ui.model.theme import Theme
 
 
 def _with_visible_indent(line: str) -> str:

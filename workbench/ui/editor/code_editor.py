@@ -9,10 +9,10 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QKeyEvent
 
 from workbench.core.result import Diagnostic, KernelResources
-from workbench.ui import wording
 from workbench.ui.editor.lexer import Style
 from workbench.ui.editor.scintilla import TextView, byte_length
-from workbench.ui.theme import Theme
+from workbench.ui.model import wording
+from workbench.ui.model.theme import Theme
 
 _PAIRS = {"(": ")", "[": "]", "{": "}"}
 _SURROUNDS = {**_PAIRS, '"': '"', "'": "'"}

@@ -13,7 +13,7 @@ from pyside6_scintilla import ScintillaEdit
 
 from workbench.ui.editor import lexer
 from workbench.ui.editor import scintilla_look as look
-from workbench.ui.theme import Theme
+from workbench.ui.model.theme import Theme
 
 Command = Literal[
     "Undo",

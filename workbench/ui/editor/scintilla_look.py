@@ -7,7 +7,7 @@ from pyside6_scintilla import ScintillaEdit
 
 from workbench.ui import appearance
 from workbench.ui.editor.lexer import Style
-from workbench.ui.theme import SEVERITY_TONES, Theme
+from workbench.ui.model.theme import SEVERITY_TONES, Theme
 
 MARK_MARGIN, _NUMBER_MARGIN, _FOLD_MARGIN = range(3)
 MARKERS = {"note": 0, "warning": 1, "error": 2}

@@ -5,10 +5,11 @@ from functools import cached_property
 from PySide6.QtCore import Signal
 
 from workbench.core.performance import Listing
-from workbench.ui import marks, widgets
+from workbench.ui import widgets
 from workbench.ui.editor.scintilla import TextView
+from workbench.ui.model import marks
+from workbench.ui.model.state import CANDIDATE, Outcome, State, Store
 from workbench.ui.panels.caption import Caption
-from workbench.ui.state import CANDIDATE, Outcome, State, Store
 
 
 class AssemblyPanel(widgets.Panel):

@@ -6,9 +6,10 @@ from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtWidgets import QFrame, QProgressBar, QPushButton, QVBoxLayout
 
 from workbench.core.result import Result
-from workbench.ui import appearance, widgets, wording
-from workbench.ui.state import Outcome, State, Store
-from workbench.ui.wording import Headline
+from workbench.ui import appearance, widgets
+from workbench.ui.model import wording
+from workbench.ui.model.state import Outcome, State, Store
+from workbench.ui.model.wording import Headline
 
 
 class Banner(QFrame):

@@ -3,8 +3,8 @@
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QLabel
 
-from workbench.ui.state import Outcome, State
-from workbench.ui.theme import Tone
+from workbench.ui.model.state import Outcome, State
+from workbench.ui.model.theme import Tone
 
 
 class Caption(QLabel):

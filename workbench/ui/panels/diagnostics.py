@@ -6,8 +6,8 @@ from PySide6.QtWidgets import QHeaderView, QStyledItemDelegate, QStyleOptionView
 
 from workbench.core.result import Diagnostic
 from workbench.ui import appearance, widgets
-from workbench.ui.state import CANDIDATE, State, Store
-from workbench.ui.theme import SEVERITY_TONES
+from workbench.ui.model.state import CANDIDATE, State, Store
+from workbench.ui.model.theme import SEVERITY_TONES
 
 _SHOWN = 200
 _ROWS = 5  # of one message; its tooltip has the rest

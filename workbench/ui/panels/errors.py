@@ -7,9 +7,10 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QTreeWidgetItem
 
 from workbench.core.report import Element
-from workbench.ui import appearance, widgets, wording
+from workbench.ui import appearance, widgets
+from workbench.ui.model import wording
+from workbench.ui.model.state import Focus, State, Store
 from workbench.ui.panels.caption import Caption
-from workbench.ui.state import Focus, State, Store
 
 if TYPE_CHECKING:
     from workbench.ui.plots.error_histogram import ErrorHistogram

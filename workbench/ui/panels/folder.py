@@ -5,8 +5,9 @@ from pathlib import Path
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QTreeWidgetItem
 
-from workbench.ui import problem_folder, widgets
-from workbench.ui.state import State, Store
+from workbench.ui import widgets
+from workbench.ui.model import problem_folder
+from workbench.ui.model.state import State, Store
 from workbench.ui.tasks import Task, Tasks
 
 

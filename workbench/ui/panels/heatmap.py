@@ -12,9 +12,10 @@ from PySide6.QtWidgets import QCheckBox, QSpinBox, QWidget
 
 from workbench.core.report import CheckReport
 from workbench.core.tiles import NOT_FINITE, UNWRITTEN, Tile, TileQuery
-from workbench.ui import appearance, heat, widgets, wording
+from workbench.ui import appearance, widgets
+from workbench.ui.model import heat, wording
+from workbench.ui.model.state import Focus, State, Store
 from workbench.ui.panels.caption import Caption
-from workbench.ui.state import Focus, State, Store
 from workbench.ui.tasks import Tasks
 
 if TYPE_CHECKING:

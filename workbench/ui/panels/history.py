@@ -12,14 +12,15 @@ from PySide6.QtGui import QHideEvent, QShowEvent
 from PySide6.QtWidgets import QFileDialog, QMenu, QTableView, QToolButton
 
 from workbench import exports
-from workbench.core import documents
 from workbench.history import Entry, History, Run
-from workbench.ui import widgets, wording
+from workbench.source import documents
+from workbench.ui import widgets
 from workbench.ui.dialogs.comparison import ComparisonDialog
+from workbench.ui.model import wording
+from workbench.ui.model.state import State, Store
+from workbench.ui.model.theme import Theme
 from workbench.ui.panels.run_table import RunTable, cells
-from workbench.ui.state import State, Store
 from workbench.ui.tasks import Tasks
-from workbench.ui.theme import Theme
 
 if TYPE_CHECKING:
     from workbench.ui.plots.lines import VersionCurve

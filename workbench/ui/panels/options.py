@@ -7,7 +7,7 @@ from collections.abc import Callable
 from PySide6.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QScrollArea
 
 from workbench.ui import widgets
-from workbench.ui.state import State, Store
+from workbench.ui.model.state import State, Store
 
 _BASELINES: dict[str, tuple[str, ...] | None] = {
     "Automatic (torch.compile on a GPU)": None,

@@ -7,10 +7,11 @@ from PySide6.QtGui import QColor, QShowEvent
 from PySide6.QtWidgets import QTreeWidgetItem
 
 from workbench.core.request import Source
-from workbench.ui import appearance, widgets, wording
-from workbench.ui.buffer import is_cuda_name
+from workbench.ui import appearance, widgets
+from workbench.ui.documents.buffer import is_cuda_name
 from workbench.ui.editor import outline
-from workbench.ui.state import State, Store
+from workbench.ui.model import wording
+from workbench.ui.model.state import State, Store
 from workbench.ui.tasks import Tasks
 
 _PAUSE_MS = 400

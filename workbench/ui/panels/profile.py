@@ -10,9 +10,10 @@ from PySide6.QtWidgets import QButtonGroup, QPushButton, QStackedWidget, QTreeWi
 
 from workbench.core.performance import Span
 from workbench.core.result import Result
-from workbench.ui import widgets, wording
+from workbench.ui import widgets
+from workbench.ui.model import wording
+from workbench.ui.model.state import Outcome, State, Store
 from workbench.ui.panels.caption import Caption
-from workbench.ui.state import Outcome, State, Store
 
 if TYPE_CHECKING:
     from workbench.ui.plots.canvas import Canvas

@@ -4,10 +4,11 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QFormLayout, QLineEdit, QPushButton, QScrollArea, QSplitter, QWidget
 
-from workbench.core import sizes
-from workbench.ui import widgets, wording
+from workbench.source import constants
+from workbench.ui import widgets
 from workbench.ui.editor.code_editor import CodeEditor
-from workbench.ui.state import State, Store
+from workbench.ui.model import wording
+from workbench.ui.model.state import State, Store
 
 _NO_PROBLEM = "Choose a problem from the Problem menu, or open one from a file."
 
@@ -77,7 +78,7 @@ class SizesPanel(widgets.Panel):
         form = QFormLayout(page)
         form.setVerticalSpacing(3)
         self.fields = {}
-        for name in sizes.constants(state.problem.source.text) if state.problem else ():
+        for name in constants.constants(state.problem.source.text) if state.problem else ():
             field = self.fields[name] = widgets.field(name)
             field.editingFinished.connect(lambda name=name: self._edited(name))
             form.addRow(widgets.label(name), field)
@@ -90,9 +91,9 @@ class SizesPanel(widgets.Panel):
             self.show_hint(_NO_PROBLEM)
             return
         text, size = state.problem.source.text, state.size
-        presets = sizes.presets(text)
+        presets = constants.presets(text)
         derived = size != "full" and size not in presets
-        defaults = {**sizes.constants(text), **{k: repr(v) for k, v in presets.get(size, {}).items()}}
+        defaults = {**constants.constants(text), **{k: repr(v) for k, v in presets.get(size, {}).items()}}
         for name, field in self.fields.items():
             field.setPlaceholderText(f"up to {defaults[name]}" if derived else defaults[name])
             field.setText(state.problem_overrides.get(name, ""))
@@ -121,8 +122,8 @@ class SizesPanel(widgets.Panel):
         if text := field.text().strip():
             overrides[name] = text
         try:
-            sizes.parse_overrides(overrides)
-        except sizes.SizeError as error:
+            constants.parse_overrides(overrides)
+        except constants.SizeError as error:
             self.complaint.setText(str(error))
             self.complaint.show()
             widgets.set_invalid(field, True)

@@ -8,8 +8,9 @@ from PySide6.QtCore import QAbstractTableModel, QModelIndex, QObject, QPersisten
 
 from workbench.core.result import Result
 from workbench.history import Entry
-from workbench.ui import appearance, widgets, wording
-from workbench.ui.theme import DARK
+from workbench.ui import appearance, widgets
+from workbench.ui.model import wording
+from workbench.ui.model.theme import DARK
 
 _HEADERS = ("Run", "Outcome", "Time", "Against eager", "File", "When", "Size", "Problem")
 Index = QModelIndex | QPersistentModelIndex

@@ -3,9 +3,9 @@
 from collections import Counter
 
 from workbench.ui import appearance, widgets
+from workbench.ui.model.state import State, Store
+from workbench.ui.model.theme import Tone
 from workbench.ui.panels.caption import Caption
-from workbench.ui.state import State, Store
-from workbench.ui.theme import Tone
 
 _OUTCOMES: dict[str, tuple[str, str, Tone]] = {
     "incorrect": ("incorrect", "error", "bad"),

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QPushButton, QWidget
 
-from workbench.core import sizes
+from workbench.source import constants as sizes
 from workbench.ui import widgets
+from workbench.ui.model.state import State, Store
 from workbench.ui.panels.caption import Caption
-from workbench.ui.state import State, Store
 
 if TYPE_CHECKING:
     from workbench.ui.plots.lines import SweepCurves

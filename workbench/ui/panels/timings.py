@@ -4,9 +4,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from workbench.core.result import Timing
-from workbench.ui import widgets, wording
+from workbench.ui import widgets
+from workbench.ui.model import wording
+from workbench.ui.model.state import State, Store
 from workbench.ui.panels.caption import Caption
-from workbench.ui.state import State, Store
 
 if TYPE_CHECKING:
     from workbench.ui.plots.lines import SampleSpread

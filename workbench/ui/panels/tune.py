@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QPushButton
 
-from workbench.core import tunables
 from workbench.core.result import Result, Variant
-from workbench.ui import appearance, widgets, wording
+from workbench.source import tunables
+from workbench.ui import appearance, widgets
+from workbench.ui.model import wording
+from workbench.ui.model.state import State, Store
 from workbench.ui.panels.caption import Caption
-from workbench.ui.state import State, Store
 
 if TYPE_CHECKING:
     from workbench.ui.plots.timing_bars import TimingBars

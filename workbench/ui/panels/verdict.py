@@ -7,10 +7,11 @@ from PySide6.QtCore import QUrl, Signal
 
 from workbench.core.report import CheckReport
 from workbench.core.result import Result
-from workbench.ui import widgets, wording
-from workbench.ui.state import State, Store
-from workbench.ui.theme import SEVERITY_TONES, Theme, Tone
-from workbench.ui.wording import number
+from workbench.ui import widgets
+from workbench.ui.model import wording
+from workbench.ui.model.state import State, Store
+from workbench.ui.model.theme import SEVERITY_TONES, Theme, Tone
+from workbench.ui.model.wording import number
 
 
 class VerdictPanel(widgets.Panel):

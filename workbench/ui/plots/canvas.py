@@ -9,7 +9,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
 
 from workbench.ui import widgets
-from workbench.ui.theme import Theme
+from workbench.ui.model.theme import Theme
 
 
 class Canvas(QWidget):

@@ -7,8 +7,8 @@ import pyqtgraph as pg
 from PySide6.QtCore import Qt
 
 from workbench.core.report import Histogram
+from workbench.ui.model.theme import Theme
 from workbench.ui.plots.canvas import Canvas
-from workbench.ui.theme import Theme
 
 _FLOOR = -0.4  # a count of one, at exponent 0, needs a bar too
 

@@ -10,7 +10,7 @@ from PySide6.QtGui import QKeyEvent
 from PySide6.QtWidgets import QGraphicsRectItem
 
 from workbench.core.tiles import Tile
-from workbench.ui.heat import QUANTITIES, Quantity, Span, View
+from workbench.ui.model.heat import QUANTITIES, Quantity, Span, View
 from workbench.ui.plots.canvas import Canvas
 from workbench.ui.plots.heat_scale import Scale
 

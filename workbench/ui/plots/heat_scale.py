@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.core.tiles import NOT_FINITE, Tile
-from workbench.ui.heat import FLAG_COLOURS, Quantity
+from workbench.ui.model.heat import FLAG_COLOURS, Quantity
 
 _LOG_DECADES = 6
 

@@ -12,9 +12,9 @@ from PySide6.QtCore import Signal
 from workbench.core.performance import Roofline
 from workbench.core.result import SweepPoint, Timing
 from workbench.history import Entry
-from workbench.ui import wording
+from workbench.ui.model import wording
+from workbench.ui.model.theme import Theme
 from workbench.ui.plots.canvas import Canvas, log_ticks, series_look
-from workbench.ui.theme import Theme
 
 _BINS = 40
 

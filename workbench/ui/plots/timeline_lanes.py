@@ -8,8 +8,8 @@ import pyqtgraph as pg
 from PySide6.QtCore import Signal
 
 from workbench.core.performance import Span, Timeline
+from workbench.ui.model.theme import Theme
 from workbench.ui.plots.canvas import Canvas
-from workbench.ui.theme import Theme
 
 
 class TimelineLanes(Canvas):

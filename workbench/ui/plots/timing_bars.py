@@ -9,9 +9,9 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QBrush, QColor
 
 from workbench.core.result import Timing
-from workbench.ui import wording
+from workbench.ui.model import wording
+from workbench.ui.model.theme import Theme
 from workbench.ui.plots.canvas import Canvas
-from workbench.ui.theme import Theme
 
 
 class Bar(NamedTuple):

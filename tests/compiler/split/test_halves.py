@@ -1,0 +1,127 @@
+"""The text of the two halves. No compiler runs here."""
+
+import contextlib
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from workbench.compiler.base.errors import Unsplittable
+from workbench.compiler.base.recipe import File
+from workbench.compiler.split import launches
+from workbench.compiler.split.flatten import Flat
+from workbench.compiler.split.halves import Split
+from workbench.source.cxx import lexer
+
+
+def flat(text):
+    return Flat(File("cuda.cu", text), lambda name, beside: None)
+
+
+def halves(text):
+    split = Split(source := flat(text))
+    return source.edited(split.host()[0]), source.edited(split.device("")[0])
+
+
+def places(text):
+    """The line and column at which a compiler would see each `mark` name."""
+    found, line = {}, 1
+    for row in text.split("\n"):
+        if marker := re.match(r"#(?:line)? (\d+)", row):
+            line = int(marker[1])
+            continue
+        found |= {name[0]: (line, name.start()) for name in re.finditer(r"mark\d+", row)}
+        line += 1
+    return found
+
+
+@pytest.mark.parametrize(
+    ("declaration", "on_host", "on_device"),
+    [
+        ("__device__ int f() { return probe; }", False, True),
+        ("__host__ __device__ int f() { return probe; }", True, True),
+        ("#define INLINE __device__ __forceinline__\nINLINE int f() { return probe; }", False, True),
+        ("template <int N = (2 > 1)> __global__ void __cluster_dims__(2) k() { probe; }", False, True),
+        ("struct S { __device__ S() : a{probe}, b(2) {} int a, b; };", False, True),
+        ("struct S { __device__ int f(); static int g(at::Tensor t) { return probe; } };", True, False),
+        ("constexpr int probe = 1; __global__ void k(int* y) { *y = probe; }", False, True),
+        ("constexpr int probe = 1; __global__ void k(int* y) { *y = probe; } int f() { return probe; }", True, True),
+        ("static torch::Tensor probe; __global__ void k() { int probe; }", True, True),
+        ("using probe = cub::WarpReduce<float>;", False, True),
+        ("static_assert(sizeof(probe) == 4);", True, False),
+        ('namespace a::b { extern "C" { void f() try { probe; } catch (...) {} } }', True, False),
+        ("#define MAKE(n) __global__ void k##n() { \\\n probe; }\nMAKE(1)\nvoid f() {}", False, True),
+        ("#if 0\nit's { not code\n#endif\nvoid f() { probe; }", True, False),
+    ],
+)
+def test_code_lands_in_the_half_that_needs_it(declaration, on_host, on_device):
+    assert tuple("probe" in half for half in halves(declaration)) == (on_host, on_device)
+
+
+@pytest.mark.parametrize(
+    "callee", ["k", "::a::k", "k<T, (1 > 0), V<int>>", "(*table[i])", "table[i].k", "S<T>::template k<2>", "name##_k"]
+)
+def test_the_whole_callee_of_a_launch_is_found(callee):
+    text = f"if (x) y(); else {callee}<<<n >> 1, f<3>>>>(a);"
+    (launch,) = launches.find_launches(lexer.lex(text)[0])
+    assert text[launch.callee.start : launch.opening[0].start] == callee
+    assert text[launch.opening[-1].end : launch.closing[0].start] == "n >> 1, f<3>"
+
+
+@pytest.mark.parametrize(
+    ("parameters", "names"),
+    [
+        ("void", []),
+        ("const float* __restrict__ x, int n = f(1, 2)", ["x", "n"]),
+        ("Pair<int, 2> p, float rows[][4], int (*f)(int, int)", ["p", "rows", "f"]),
+        ("unsigned int, const ns::T", ["workbench_unnamed_0", "workbench_unnamed_1"]),
+        ("const __grid_constant__ Map map, SHARED", ["map", "a", "b"]),
+    ],
+)
+def test_a_stub_passes_every_parameter(parameters, names):
+    host, _ = halves(f"#define SHARED int a, int b\n__global__ void k({parameters}) {{}}")
+    assert re.findall(r"addressof\((\w+)\)", host) == names
+
+
+def test_a_specialisation_is_never_dropped_from_under_a_kernel():
+    text = """template <class T> struct Width { static constexpr int n = 1; };
+    template <> struct Width<float> { static constexpr int n = 4; torch::Tensor cache; };
+    __global__ void k(int* y) { *y = Width<float>::n; }"""
+    with pytest.raises(Unsplittable, match="specialisation of Width"):
+        halves(text)
+
+
+PIECES = [
+    "__global__ void k(int, float* y) {~MARK; '}'; ~}",
+    "__device__ int d() { ~MARK; /* } */ }",
+    'void h() { MARK;~k<<<MARK,~MARK>>>(~MARK, "<<<");~MARK; }',
+    "struct S { __device__ int f() { return MARK; }~int g() { return MARK; } };",
+    "\n#ifdef A\n__global__ void j() {\n#pragma unroll\nMARK; }\n#endif\n",
+    "constexpr int c = MARK;",
+]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=6), st.randoms())
+def test_every_name_survives_in_some_half_on_its_line_and_column(pieces, random):
+    numbers = iter(range(1000))
+    text = re.sub("MARK", lambda _: f"mark{next(numbers)}", "~".join(pieces))
+    text = re.sub("~", lambda _: random.choice([" ", "\n", "\n\n  ", " // {\n"]), text)
+    host, device = map(places, halves(text))
+    assert host | device == device | host == places(text)
+
+
+@given(
+    st.lists(
+        st.sampled_from([*"{}()[]<>;,=:#\n\"'\\ ", "<<<", ">>>", "k", "__global__", "struct", "operator", "\n#define "])
+    )
+)
+def test_any_text_is_split_or_refused(pieces):
+    with contextlib.suppress(Unsplittable):
+        halves(" ".join(pieces))
+
+
+def test_layout_is_ignored_but_not_inside_literals():
+    assert lexer.without_layout("a  = 1; // x\n\n#line 7\n b;") == lexer.without_layout("a = 1;\nb; /* y */")
+    assert lexer.without_layout('"a  b"') != lexer.without_layout('"a b"')
+    assert lexer.without_layout("#define A\nb") != lexer.without_layout("#define A b")

@@ -1,0 +1,51 @@
+"""What an agent cannot mend is refused at start-up."""
+
+import pytest
+
+from workbench import catalog
+from workbench.core.request import Request
+from workbench.mcp_server.config import NO_CODE, Offer, Refusal
+
+OWN = "N = 3\nWIDTH = 2 * N\ndef get_inputs(): ...\n"
+
+
+def offer(*problems, **settings):
+    return Offer(list(map(str, problems)), Request("check", NO_CODE, **settings))
+
+
+@pytest.mark.parametrize(
+    ("problem", "settings", "words"),
+    [
+        ("no_such", {}, "neither a file nor a shipped problem"),
+        ("cvae_loss", {"device": "gpu"}, "gpu is not a device"),
+        ("cvae_loss", {"size": "tiny"}, "auto, full, small"),
+        ("cvae_loss", {"overrides": {"L": "4"}}, "constant L. Their constants: N, INPUT"),
+        ("cvae_loss", {"overrides": {"N": "four"}}, "not a Python literal"),
+    ],
+)
+def test_a_wrong_setting_is_named(problem, settings, words):
+    with pytest.raises(Refusal, match=words):
+        offer(problem, **settings)
+
+
+@pytest.mark.parametrize(("text", "words"), [("", "is empty"), ("(", "cannot read line 1"), ("x = 1", "no get_inputs")])
+def test_a_file_that_is_no_problem_is_refused(tmp_path, text, words):
+    (tmp_path / "own.py").write_text(text)
+    with pytest.raises(Refusal, match=words):
+        offer(tmp_path / "own.py")
+
+
+def test_a_file_takes_the_place_of_the_shipped_problem_of_its_name_unless_both_are_given(tmp_path):
+    (path := tmp_path / "cvae_loss.py").write_text(OWN)
+    served = offer(path, path, overrides={"WIDTH": "5"})
+    request = served.request("check", NO_CODE, "cvae_loss")
+    assert (request.problem.text, request.overrides) == (OWN, {"WIDTH": "5"})
+    assert len(served.problems) == len(catalog.problems())
+    with pytest.raises(Refusal, match="Two problems are named cvae_loss"):
+        offer(path, "cvae_loss")
+
+
+def test_without_a_default_problem_only_compiling_goes_without_a_name():
+    assert offer().request("compile", NO_CODE, None).problem is None
+    with pytest.raises(Refusal, match="no default problem"):
+        offer().request("check", NO_CODE, None)

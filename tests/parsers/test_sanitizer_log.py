@@ -1,0 +1,34 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from workbench.parsers import sanitizer_log
+
+RACE = """\
+========= COMPUTE-SANITIZER
+========= Error: Race reported between Read access at block_sum(float)+0x850 in cuda.cu:14
+=========     and Write access at block_sum(float)+0xa10 in my folder/cuda.cu:16 [896 hazards]
+=========
+The candidate ran to its end.
+========= RACECHECK SUMMARY: 1 hazard displayed (1 error, 0 warnings)
+"""
+CLEAN = "========= COMPUTE-SANITIZER\n========= ERROR SUMMARY: 0 errors\n"
+
+
+def test_a_race_names_both_accesses_once():
+    (report,) = sanitizer_log.parse(RACE + RACE)
+    assert report.accesses == ((("cuda.cu", 14),), (("my folder/cuda.cu", 16),))
+    assert report.message == "A race on shared memory between a read and a write."
+
+
+def test_only_a_summary_of_no_errors_is_a_pass():
+    assert (sanitizer_log.parse(CLEAN), sanitizer_log.completed(CLEAN)) == ([], True)
+    assert not sanitizer_log.completed(RACE)
+    refused = "========= Error: Device not supported.\n========= ERROR SUMMARY: 1 error\n"
+    assert not sanitizer_log.completed(refused)
+    assert sanitizer_log.last_words(refused) == "Error: Device not supported."
+
+
+@given(st.lists(st.text(st.characters(categories=["L", "N", "P", "Zs"])), min_size=6, max_size=6))
+def test_what_the_candidate_prints_in_between_changes_nothing(noise):
+    mixed = "".join(f"{line}\nprinted {text}\n" for line, text in zip(RACE.splitlines(), noise, strict=True))
+    assert sanitizer_log.parse(mixed) == sanitizer_log.parse(RACE)

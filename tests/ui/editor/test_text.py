@@ -1,0 +1,183 @@
+"""The pure text functions behind the editor."""
+
+import ast
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from workbench import catalog
+from workbench.core.request import Request, Source
+from workbench.core.result import Diagnostic, Result
+from workbench.ui.editor import cuda_api, formatting, lexer, outline, search
+from workbench.ui.editor.code_editor import toggle_comments
+from workbench.ui.editor.definitions import definition
+from workbench.ui.model import marks
+from workbench.ui.model.skeleton import SkeletonError, skeleton
+from workbench.ui.model.state import Marks
+
+PIECES = ['"""', "'''", 'x = f"""', "\n", "\\", "#", "//", "/*", "*/", "{", "}", "(", ")", '"', "é", "def f", " ", ":"]
+soup = st.lists(st.sampled_from([*PIECES, "__global__ void k", "struct s", ";", ","]), max_size=40).map("".join)
+needs_clang_format = pytest.mark.skipif(not formatting.find_clang_format(), reason="needs clang-format")
+
+
+@given(soup, st.booleans())
+def test_any_text_gets_a_style_for_each_byte_and_symbols_that_point_at_their_names(text, cuda_file):
+    for line, _, lexed in lexer.lex_lines(text.encode(), lexer.start(cuda_file)):
+        assert len(lexed.styles) == len(line)
+        assert lexer.Context.unpack(lexed.after.pack()) == lexed.after
+    for symbol in outline.symbols(text, cuda_file):
+        assert text.split("\n")[symbol.line - 1][symbol.column - 1 :].startswith(symbol.name)
+    cuda_api.signature(text, text)
+
+
+def test_a_docstring_is_not_cuda_but_a_string_in_a_list_is():
+    text = b'def f():\n    """int a;\n    """\n    return [\n        """int b;\n"""]\n'
+    assert [lexed.after.cuda for _, _, lexed in lexer.lex_lines(text, lexer.start(False))] == [0, 0, 0, 0, 1, 0]
+
+
+def test_the_outline_sees_through_attributes_templates_namespaces_and_macros():
+    text = """
+#define LOOP(i) for (int i = 0;;) {
+namespace { struct Tile { int f() { return 1; } };
+template <int N = (3)> __global__ void __launch_bounds__(256, 2)
+gemm(const float* a /* { */, int n) { if (n) { call(a); } }
+}
+extern "C" { __device__ float twice(float x) { return 2 * x; } }
+void declared(int);
+"""
+    found = [(s.line, s.name, s.kind) for s in outline.symbols(text, cuda_file=True)]
+    assert found == [(3, "Tile", "struct"), (5, "gemm", "kernel"), (7, "twice", "device function")]
+
+
+@pytest.mark.parametrize(
+    ("before", "active"),
+    [
+        ("v = __shfl_down_sync(0xff, f(a, b), ", "unsigned delta"),
+        ("torch::empty({n, m}, ", "TensorOptions options"),
+        ("at::empty({n, ", "IntArrayRef shape"),
+        ("k<float><<<grid, block>>>(x, ", "int n"),
+    ],
+)
+def test_signature_help_marks_the_parameter_under_the_caret(before, active):
+    found = cuda_api.signature("__global__ void k(float* x, int n) {}", before)
+    assert found.text[slice(*found.active)] == active
+
+
+@given(st.lists(st.sampled_from("abc"), max_size=12), st.lists(st.sampled_from("abcd"), max_size=12))
+def test_a_mark_only_ever_moves_to_a_line_with_the_same_text(old, new):
+    moved = marks.line_map("\n".join(old), "\n".join(new))
+    places = [(line, moved(line)) for line in range(1, len(old) + 1) if moved(line)]
+    assert all(old[line - 1] == new[place - 1] for line, place in places)
+    assert [place for _, place in places] == sorted({place for _, place in places})
+
+
+def test_lint_replaces_its_own_kind_of_mark_and_leaves_a_sanitizers():
+    race, typo = (Diagnostic("error", "", line, 1, "m", tool=tool) for line, tool in ((2, "racecheck"), (3, "nvcc")))
+    merged = marks.with_lint(Marks({"": "a\nb\nc"}, (race, typo)), Marks({"": "new\na\nb\nc"}))
+    assert [(d.tool, d.line) for d in merged.diagnostics] == [("racecheck", 3)]
+
+
+def test_a_run_that_never_built_leaves_lints_errors_standing_and_one_that_did_clears_them():
+    linted = Marks({"": "a"}, (Diagnostic("error", "", 1, 1, "m", tool="nvcc"),))
+    request = Request("check", Source("c.py", "a"))
+    assert marks.with_run(linted, request, Result("not_checked", "No problem is chosen.")) == linted
+    assert not marks.with_run(linted, request, Result("ok", "Correct.")).diagnostics
+
+
+@given(st.lists(st.sampled_from(["a", "  b", "", "\tc", "  # d"]), min_size=1))
+def test_commenting_twice_changes_nothing(lines):
+    lines = ["x", *lines]
+    assert toggle_comments(toggle_comments(lines, "#"), "#") == lines
+
+
+def test_a_search_counts_bytes_and_replaces_more_matches_than_it_lists():
+    assert search.find(search.Query("é AB abc", "(?i)ab", True, True, True)).spans == [(3, 5)]
+    assert search.find(search.Query("é a a", "a", replacement=r"\1$1", only=(5, 6))).edits == [(4, 5, r"\1$1")]
+    count = search.MOST_MATCHES + 5
+    found = search.find(search.Query("a " * count, "a", replacement="b"))
+    assert (len(found.spans), found.replaced, found.edits) == (count - 5, count, [(0, 2 * count, "b " * count)])
+
+
+DECLARED = """import numpy as np
+SOURCE = r'''
+#define TILE 32
+__global__ void k(const float* x, float *y, int n) {
+    int i = threadIdx.x, j = 2;  // int n
+    i = n * j;
+    y[i] = x[i] * TILE;
+    return i;
+}
+'''
+def f(a, b=SOURCE):
+    self.c, d = a, np.e
+    for e in b: print(c, d, e, f, k)
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "defined"),
+    [
+        *[("TILE", 7, 3), ("x", 7, 4), ("y", 7, 4), ("n", 6, 4), ("i", 8, 5), ("j", 6, 5), ("threadIdx", 5, None)],
+        *[("np", 12, 1), ("SOURCE", 11, 2), ("b", 13, 11), ("c", 13, 12), ("d", 13, 12), ("e", 13, 13), ("k", 13, 4)],
+    ],
+)
+def test_a_name_leads_to_its_declaration_and_not_to_a_use(name, line, defined):
+    place = definition(DECLARED, name, line=line)
+    assert (place and place[0]) == defined
+
+
+def formatted(text):
+    result = formatting.format_cuda(text, cuda_file=False)
+    for start, end, new in reversed(result.edits):
+        text = text[:start] + new + text[end:]
+    return text, result.skipped
+
+
+@needs_clang_format
+@pytest.mark.parametrize("prefix", ["r", "", "f", "rf"])
+def test_formatting_keeps_what_the_string_means(prefix):
+    code = '\n__global__ void k(){int é=SIZE;printf("%d\\n",é);if(é){é++;}}\n'
+    spelled = code if "r" in prefix else code.replace("\\", "\\\\")
+    if "f" in prefix:
+        spelled = spelled.replace("{", "{{").replace("}", "}}").replace("SIZE", "{size * 2}")
+    text, skipped = formatted(f'size=4 # ü\nsource={prefix}"""{spelled}"""\n')
+
+    names = {}
+    exec(text, names)
+    assert not skipped and text.startswith("size=4 # ü\n") and "\n    if (é) {\n" in names["source"]
+    assert "".join(names["source"].split()) == "".join(code.replace("SIZE", "8" if "f" in prefix else "SIZE").split())
+
+
+@needs_clang_format
+@pytest.mark.parametrize("code", ["int a=@N@;", 'printf("\\n");', "int a;#pragma unroll\n"])
+def test_a_string_that_formatting_could_break_is_left_with_a_reason(code):
+    text = f'source = """__global__ void k(){{{code}}}"""'
+    new, skipped = formatted(text)
+    assert new == text and "line 1" in skipped[0]
+
+
+@pytest.mark.parametrize("problem", catalog.problems(), ids=lambda problem: problem.name)
+def test_a_skeleton_has_the_model_and_nothing_of_the_inputs(problem):
+    tree = ast.parse(skeleton(problem.name, problem.source.text, cuda=True))
+    assert [node.name for node in tree.body if hasattr(node, "name")] == ["through_kernel", "ModelNew"]
+
+
+def test_a_skeleton_brings_along_what_the_model_needs():
+    text = """import torch.nn as nn
+WIDTH, unused = 3, 4
+batch = 9
+def helper(x): return x * WIDTH
+class Model(nn.Module):
+    def __init__(self, batch):
+        super(Model, self).__init__()
+    def forward(self, x):
+        def inner(): return x
+        return helper(inner()), "é", x
+def get_inputs(): return [batch]
+"""
+    written = skeleton("7 odd$name", text, cuda=False)
+    assert "WIDTH, unused" in written and "batch = 9" not in written and "super(ModelNew, self)" in written
+    assert 'return through_kernel((helper(inner()), "é", x))' in written and "def inner(): return x" in written
+    with pytest.raises(SkeletonError, match="no class Model"):
+        skeleton("p", "x = 1", cuda=False)

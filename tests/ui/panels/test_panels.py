@@ -1,0 +1,94 @@
+"""States that only a GPU or a cold cache brings about, put into the store and read off the panels."""
+
+from PySide6.QtWidgets import QLabel
+
+from workbench.core.environment import Environment, Gpu
+from workbench.core.events import Stage
+from workbench.core.performance import Counter, Counters, Span, Timeline
+from workbench.core.request import Request
+from workbench.core.result import Build, Finding, Result
+from workbench.ui.model.state import Outcome
+
+H100 = Environment((Gpu("cuda:0", "NVIDIA H100 80GB HBM3", "sm_90", 80 << 30),), ())
+
+
+def show(driver, result, **fields):
+    state = driver.state
+    outcome = Outcome(Request(result.action, state.candidate.source, state.problem.source, **fields), result)
+    driver.window.store.update(dossiers={state.candidate.key: state.dossier.after(outcome)})
+
+
+def test_an_untouched_starter_follows_the_device_and_the_toolbar_still_fits(app):
+    app.window.store.update(environment=H100)
+    toolbar = app.window.toolbar
+    assert (app.buffer.name, toolbar.size_choice.currentText()) == ("cuda_starter.py", "full")
+    assert toolbar.sizeHint().width() <= 1366
+
+    app.pick(toolbar.device, "cpu")
+
+    assert [buffer.name for buffer in app.window.workspace.buffers] == ["cpp_starter.py"]
+    assert toolbar.size_choice.currentText() == "small"
+
+
+def test_the_editor_keeps_its_share_when_the_window_or_the_screen_shrinks(open_window):
+    def resize(app, width, height):
+        app.window.resize(width, height)
+        app.until(lambda: app.window.docks.manager.width() == width)
+
+    def has_its_share(app):
+        workspace, room = app.window.workspace, app.window.docks.manager
+        return workspace.width() > 0.5 * room.width() and workspace.height() > 0.65 * room.height()
+
+    app = open_window()
+    resize(app, 3840, 2160)
+    app.command("reset_layout")
+    resize(app, 1366, 768)
+    assert has_its_share(app)
+
+    resize(app, 3840, 2160)
+    assert app.window.reference.width() > 1400
+    app.window.close()
+    assert has_its_share(open_window())
+
+
+def test_sanitize_is_offered_after_an_illegal_address_only(app):
+    show(app, Result("runtime_error", "It raised."))
+    assert app.window.banner.offer.isHidden()
+    show(app, Result("runtime_error", "Bad access.", findings=(Finding("illegal_address", "Bad access.", "error"),)))
+    assert app.window.banner.offer.isVisible()
+
+
+def test_the_reason_for_a_stock_build_shows_and_markup_in_it_stays_text(app):
+    show(app, Result("ok", "<h1>Done</h1>", "compile", builds=(Build("stock", 57.0, "ext", "it uses <b>x</b>"),)))
+
+    assert "stock build in 57.0 s (it uses <b>x</b>)" in app.window.banner.detail.text()
+    assert "<h1>Done</h1>" in app.window.verdict.view.toPlainText()
+
+
+def test_precompiling_shows_its_progress_until_it_ends(app):
+    def status():
+        return " ".join(label.text() for label in app.window.status.findChildren(QLabel))
+
+    app.window.store.update(preparing=Stage("Precompiling headers", 0.25))
+    assert "Precompiling headers (25%)" in status()
+    app.window.store.update(preparing=None)
+    assert "Precompiling" not in status()
+
+
+def test_a_gpu_kernels_launch_shows_a_click_goes_to_it_and_counters_or_their_refusal_appear(app):
+    span = Span("k", 0, 1.5, 7, (64, 2, 1), (256, 1, 1), 40, 2048, 0.75, app.buffer.name, 20)
+    timelines = (Timeline("candidate", (span,)), Timeline("eager", (Span("gemm", 0, 3.0, grid=(1, 1, 1)),)))
+    panel = app.window.profile
+    app.command("show_profile")
+    show(app, Result("ok", "", "profile", timelines=timelines))
+
+    app.click_row(panel.table, 0)
+    assert [panel.table.rows()[0].text(i) for i in range(7)] == ["k", "1.50 ms", "64×2", "256", "40", "75%", "2 KiB"]
+    assert app.editor.caret_place()[0] == 20 and panel.read_counters.isEnabled()
+
+    refusal = Finding("counters_unavailable", "Permission was denied.")
+    show(app, Result("ok", "", "profile", timelines=timelines, findings=(refusal,)), counters_for="k")
+    assert panel.counters_page.isVisible() and panel.counters_page.hint.text() == refusal.message
+    counters = Counters("k", (Counter("Speed of Light", "Memory Throughput", "81.5", "%"),), "k.ncu-rep")
+    show(app, Result("ok", "", "profile", timelines=timelines, counters=counters), counters_for="k")
+    assert panel.counter_table.rows()[0].text(1) == "81.5 %" and panel.report.text() == "k.ncu-rep"

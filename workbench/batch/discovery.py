@@ -1,0 +1,161 @@
+"""Turns a folder or a JSONL manifest into jobs. A file that cannot be judged costs only its own job."""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from workbench.batch.jobs import BatchError, Job
+from workbench.batch.problems import Problems, is_numbered
+from workbench.core.request import Source
+from workbench.source import documents
+
+_NOT_SEARCHED = {"__pycache__", "node_modules", "site-packages"}
+
+
+class _Line(msgspec.Struct):
+    """Other keys are allowed, and ignored: a manifest is often a log of something else."""
+
+    id: str | int | None = None
+    candidate: str | None = None
+    kernel_code: str | None = None
+    problem: str | None = None
+    level: int | None = None
+    problem_id: int | None = None
+    size: str | None = None
+    set: dict[str, object] = {}
+
+
+def read_jobs(source: Path, problem: str | None = None, problems_folder: Path | None = None) -> list[Job]:
+    """`problem` serves every candidate of a folder, and the lines of a manifest that name none."""
+    if not source.exists():
+        raise BatchError(f"{source} does not exist. Give a folder of candidates, or a JSONL manifest.")
+    problems = Problems(source if source.is_dir() else source.parent, problems_folder)
+    try:
+        given = None if problem is None else problems.named(problem, Path())
+    except documents.DocumentError as error:
+        raise BatchError(str(error)) from None
+    jobs = _from_folder(source, problems, given) if source.is_dir() else _from_manifest(source, problems, given)
+    if not jobs:
+        raise BatchError(f"{source} has no candidates.")
+    if all(job.obstacle for job in jobs):
+        raise BatchError(f"No candidate in {source} can be judged. {jobs[0].obstacle}")
+    place = _printable(source.resolve())
+    return [replace(job, source=place) for job in jobs]
+
+
+def _from_folder(folder: Path, problems: Problems, given: Source | None) -> list[Job]:
+    jobs = {}
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in _NOT_SEARCHED)
+        for path in (Path(parent, name) for name in sorted(names)):
+            if path.suffix == ".py" and not path.name.startswith((".", "__")) and not problems.is_one(path):
+                job = _from_file(_printable(path.relative_to(folder)), path)
+                jobs[path] = _with_problem(job, partial(_or_else, given, partial(problems.of, path)))
+    imported = {path.parent / file.name for path, job in jobs.items() for file in job.local_files}
+
+    def is_candidate(path: Path, job: Job) -> bool:
+        # An answer too broken to have its class still counts, where it is known what it answers.
+        answers = job.problem is not None and path not in imported
+        return answers or is_numbered(path) or "class ModelNew" in job.candidate.text
+
+    return [job for path, job in jobs.items() if is_candidate(path, job)]
+
+
+def _from_manifest(path: Path, problems: Problems, given: Source | None) -> list[Job]:
+    jobs: list[Job] = []
+    uses: Counter[str] = Counter()
+    for number, line in _lines(path):
+        if line.candidate is None:
+            job = _from_code(line.kernel_code or "")
+        else:
+            job = _from_file(line.candidate, path.parent / line.candidate)
+        name = job.id if line.id is None else str(line.id)
+        if line.id is None:  # one file may be judged at several sizes
+            while uses[name]:
+                uses[job.id] += 1
+                name = f"{job.id} ({uses[job.id]})"
+        elif uses[name]:
+            raise BatchError(f"{path}, line {number}: the id {name!r} is used twice.")
+        uses[name] += 1
+        overrides = {key: value if isinstance(value, str) else repr(value) for key, value in line.set.items()}
+        job = replace(job, id=name, size=line.size, overrides=overrides)
+        jobs.append(_with_problem(job, partial(_problem_of, line, path.parent, problems, given)))
+    return jobs
+
+
+def _lines(path: Path) -> list[tuple[int, _Line]]:
+    try:
+        text = documents.decode(path.name, path.read_bytes())
+    except OSError as error:
+        raise BatchError(f"Cannot read {path}: {error.strerror}.") from None
+    except documents.DocumentError as error:
+        raise BatchError(str(error)) from None
+    lines = []
+    for number, content in enumerate(text.split("\n"), 1):
+        if not content.strip():
+            continue
+        try:
+            line = msgspec.json.decode(content, type=_Line)
+        except msgspec.DecodeError as error:
+            example = '{"candidate": "mine.py", "problem": "cvae_loss"}'
+            raise BatchError(f"{path}, line {number}: {error}. A line is one object, such as {example}.") from None
+        if (line.candidate is None) == (line.kernel_code is None):
+            raise BatchError(f'{path}, line {number}: give either "candidate", a path, or "kernel_code", the text.')
+        lines.append((number, line))
+    return lines
+
+
+def _problem_of(line: _Line, base: Path, problems: Problems, given: Source | None) -> Source:
+    if line.problem is not None:
+        return problems.named(line.problem, base)
+    if line.level is not None and line.problem_id is not None:
+        return problems.numbered(line.level, line.problem_id)
+    if given is None and line.candidate is not None:
+        return problems.of(base / line.candidate)
+    if given is None:
+        raise documents.DocumentError('Its line has no "problem". Add one, or give --problem.')
+    return given
+
+
+def _from_file(name: str, path: Path) -> Job:
+    try:
+        if _is_blank(path):  # an empty answer is a failed answer
+            return Job(name, Source(name, ""))
+        text = documents.read(path).source.text
+    except (documents.DocumentError, OSError, ValueError) as error:
+        return Job(name, Source(name, ""), obstacle=_printable(error))
+    return Job(name, Source(name, text), local_files=documents.local_files(path, text))
+
+
+def _is_blank(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size < 1000 and not path.read_bytes().strip()
+
+
+def _from_code(code: str) -> Job:
+    name = f"code-{Source('', code).digest[:8]}"
+    try:
+        source = documents.from_text("candidate.py", code).source if code.strip() else Source("candidate.py", "")
+    except documents.DocumentError as error:
+        return Job(name, Source(name, ""), obstacle=str(error))
+    return Job(name, source)
+
+
+def _with_problem(job: Job, find: Callable[[], Source]) -> Job:
+    try:
+        return replace(job, problem=find())
+    except (documents.DocumentError, OSError, ValueError) as error:
+        return replace(job, obstacle=job.obstacle or _printable(error))
+
+
+def _or_else(given: Source | None, find: Callable[[], Source]) -> Source:
+    return given or find()
+
+
+def _printable(value: object) -> str:
+    """A file's name need not be UTF-8, but JSON must."""
+    return str(value).encode(errors="surrogateescape").decode(errors="backslashreplace")

@@ -1,0 +1,81 @@
+"""All that the steps of one build share."""
+
+import dataclasses
+import functools
+import uuid
+from pathlib import Path
+
+from workbench.compiler.base import cache, includes, libraries, toolchain
+from workbench.compiler.base.recipe import File, Recipe
+from workbench.compiler.base.tools import Tools
+from workbench.core.events import OnEvent
+from workbench.core.result import BuildKind
+
+NATIVE_DIR = Path(__file__).parents[1] / "native"
+_FORMAT = 2  # raise it when the same sources should no longer give the library that is in users' caches
+
+
+@dataclasses.dataclass(frozen=True)
+class Product:
+    library: Path
+    log: str
+    kind: BuildKind
+    note: str | None = None
+
+
+@dataclasses.dataclass
+class Context:
+    """What any step needs, the precompiling of headers included."""
+
+    lease: cache.Lease
+    on_event: OnEvent
+    tools: Tools
+
+
+@dataclasses.dataclass
+class Job(Context):
+    recipe: Recipe
+    architectures: str  # in torch's notation
+    line_info: bool
+
+    @functools.cached_property
+    def local_headers(self) -> dict[bool, includes.LocalHeaders]:
+        """For the C++ sources under False, and the CUDA sources under True."""
+        return {cuda: includes.LocalHeaders(self.recipe, cuda) for cuda in (False, True)}
+
+    @property
+    def header_files(self) -> list[File]:
+        return [file for headers in self.local_headers.values() for file in headers.files]
+
+    @functools.cached_property
+    def module_name(self) -> str:
+        return self.recipe.module_name(self.header_files)
+
+    def key(self, stock: bool) -> str:
+        """Names the finished library. The job's folder is no part of it, nor is the extension's name."""
+        recipe = self.recipe
+        return cache.key(
+            "stock" if stock else own_version(),
+            toolchain.identity(recipe.cuda),
+            self.module_name,
+            [(file.name, file.text) for file in (*recipe.sources, *self.header_files)],
+            all(headers.complete for headers in self.local_headers.values()) or uuid.uuid4().hex,
+            (recipe.cflags, recipe.cuda_cflags, recipe.ldflags, includes.linked_files(recipe)),
+            self.search_path(),
+            recipe.cuda and (self.architectures, self.line_info),
+            libraries.wants_driver(recipe) and libraries.driver(),
+        )
+
+    def search_path(self) -> list[str]:
+        return [self.tidy(f"{folder}/") for folder in self.recipe.include_dirs]
+
+    def tidy(self, log: str) -> str:
+        """Name local files as the user does, so that a stored log holds for the next job's folder too."""
+        return log.replace(f"{self.recipe.root}/", "")
+
+
+@functools.cache
+def own_version(pattern: str = "*") -> str:
+    """Stands for the code that a fast build adds to the user's: the files in native/ that match."""
+    files = [path.read_bytes() for path in sorted(NATIVE_DIR.rglob(pattern)) if path.is_file()]
+    return cache.key(files, _FORMAT if pattern == "*" else 1)

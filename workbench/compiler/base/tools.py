@@ -1,0 +1,97 @@
+"""Runs compilers: in the C locale, with their temporary files in the cache, and stoppable together."""
+
+import contextlib
+import os
+import re
+import subprocess
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from workbench.compiler.base.errors import ToolMissing
+
+DISK_FULL = "The disk is full, so the build could not finish. Free some space, or run: kernel-workbench cache --clear"
+_MACHINE_FAULTS = {
+    "No space left on device|Disk quota exceeded|File size limit exceeded|File too large": DISK_FULL,
+    "Killed signal terminated program|died due to signal 9|virtual memory exhausted|out of memory allocating": (
+        "The compiler ran out of memory. Close other programs and try again."
+    ),
+}
+
+
+class Outcome(NamedTuple):
+    ok: bool
+    log: str
+
+
+def _kill_tree(process: subprocess.Popen[bytes]) -> None:
+    with contextlib.suppress(psutil.Error):
+        parent = psutil.Process(process.pid)
+        parent.suspend()
+        for member in (*parent.children(recursive=True), parent):
+            with contextlib.suppress(psutil.Error):
+                member.kill()
+
+
+class Tools:
+    """The compilers of one build."""
+
+    def __init__(self) -> None:
+        self.stopped = threading.Event()
+        self._running: set[subprocess.Popen[bytes]] = set()
+        self._guard = threading.Lock()
+
+    def run(
+        self,
+        command: Sequence[str | Path],
+        folder: Path,
+        on_line: Callable[[str], None] | None = None,
+        environment: Mapping[str, str] | None = None,
+    ) -> Outcome:
+        """Raises InterruptedError once stopped, and ToolMissing when the machine, not the source, is at fault."""
+        with self._guard:
+            if self.stopped.is_set():
+                raise InterruptedError
+            try:
+                process = subprocess.Popen(
+                    command,
+                    cwd=folder,
+                    env={**os.environ, "LC_ALL": "C", "TMPDIR": ".", **(environment or {})},
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.STDOUT,
+                )
+            except (FileNotFoundError, PermissionError) as error:
+                raise ToolMissing(f"{command[0]} could not be started: {error.strerror}.") from error
+            self._running.add(process)
+        lines = []
+        with process:
+            try:
+                for line in process.stdout or ():
+                    lines.append(line.decode(errors="replace"))
+                    if on_line:
+                        on_line(lines[-1])
+            except BaseException:
+                _kill_tree(process)
+                raise
+            finally:
+                with self._guard:
+                    self._running.discard(process)
+        if self.stopped.is_set():
+            raise InterruptedError
+        outcome = Outcome(process.returncode == 0, "".join(lines))
+        for pattern, message in _MACHINE_FAULTS.items():
+            # Indented lines quote the user's source, which may say anything.
+            if not outcome.ok and re.search(rf"^\S.*(?:{pattern})", outcome.log, re.MULTILINE):
+                raise ToolMissing(message)
+        return outcome
+
+    def close(self) -> None:
+        """Kill what runs, and start no more."""
+        with self._guard:
+            self.stopped.set()
+            for process in self._running:
+                _kill_tree(process)

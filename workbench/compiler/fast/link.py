@@ -1,0 +1,78 @@
+"""Joins host objects and device images into a library. A kernel edit ends here, so this must take milliseconds."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from workbench.compiler.base import cache, libraries, toolchain
+from workbench.compiler.base.errors import Unsplittable
+from workbench.compiler.base.job import NATIVE_DIR, Context, Job, own_version
+from workbench.compiler.fast.symbols import Symbol
+
+_TORCH_LIBRARIES = ("c10", "c10_cuda", "torch_cpu", "torch_cuda", "torch", "torch_python")
+_FATBIN_MAGIC = 0x466243B1
+
+
+class Image(NamedTuple):
+    fatbin: Path
+    host_table: str
+    symbols: Sequence[Symbol]  # the device's, in the order of the host's table
+
+
+def kit(context: Context) -> Path:
+    """The registration code, and empty libraries with the names of torch's.
+
+    Reading the real ones is most of a link's time, and gains nothing: the loader resolves their symbols anyway.
+    """
+
+    def make(folder: Path) -> dict[str, Path | bytes]:
+        files = [f"lib{name}.so" for name in _TORCH_LIBRARIES]
+        commands = [["-c", "-O1", "-fPIC", str(NATIVE_DIR / "registration.cpp")]]
+        commands += [
+            ["-shared", "-nostdlib", "-x", "assembler", "/dev/null", f"-Wl,-soname,{file}", "-o", file]
+            for file in files
+        ]
+        if not all(context.tools.run([toolchain.cxx(), *command], folder).ok for command in commands):
+            raise Unsplittable("the linker's support files could not be made")
+        return {file: folder / file for file in (*files, "registration.o")}
+
+    return context.lease.obtain(cache.key("kit", toolchain.identity(False), own_version()), make, context.tools.stopped)
+
+
+def _images_assembly(images: Sequence[Image]) -> str:
+    """The tables that native/registration.cpp reads, in the sections where NVIDIA's tools look for device code."""
+    lines = []
+    for number, image in enumerate(images):
+        lines += ['.section .nv_fatbin, "a"', ".balign 8", f"fatbin{number}:", f'.incbin "{number}.fatbin"']
+        lines += ['.section .nvFatBinSegment, "aw"', ".balign 8", f"wrapper{number}:", f".long {_FATBIN_MAGIC}, 1"]
+        lines += [f".quad fatbin{number}, 0", ".section .rodata"]
+        lines += [f'name{number}_{at}: .asciz "{symbol.mangled}"' for at, symbol in enumerate(image.symbols)]
+        lines += [".data", ".balign 8", f"symbols{number}:"]
+        lines += [f".quad name{number}_{at}, {int(symbol.is_constant)}" for at, symbol in enumerate(image.symbols)]
+    lines += [".globl workbench_images", ".hidden workbench_images", "workbench_images:"]
+    lines += [
+        f".quad wrapper{at}, {one.host_table}, symbols{at}, {len(one.symbols)}, 0" for at, one in enumerate(images)
+    ]
+    return "\n".join([*lines, ".quad 0", '.section .note.GNU-stack, "", %progbits', ""])
+
+
+def link(job: Job, objects: Sequence[Path], images: Sequence[Image]) -> tuple[Path, bool, str]:
+    """The library, whether it was made, and what the linker said."""
+    folder, support = job.lease.scratch(), kit(job)
+    inputs = list(objects)
+    if images:
+        for number, image in enumerate(images):
+            (folder / f"{number}.fatbin").symlink_to(image.fatbin)
+        (folder / "images.s").write_text(_images_assembly(images))
+        inputs += [Path("images.s"), support / "registration.o"]
+    needed = [name for name in _TORCH_LIBRARIES if job.recipe.cuda or "cuda" not in name]
+    command = [*map(str, (toolchain.cxx(), *inputs)), "-shared", f"-L{support}", *job.recipe.rooted(job.recipe.ldflags)]
+    command += [*libraries.link_flags(job.recipe, folder, job.tools), f"-L{toolchain.torch_dir() / 'lib'}"]
+    command += ["-Wl,--no-as-needed", *(f"-l{name}" for name in needed), *["-lcudart"] * job.recipe.cuda]
+    command += ["-o", "library.so"]
+    # gold takes a third of the time. A failure is put in the words of the stock build's linker.
+    outcome = job.tools.run([*command, "-fuse-ld=gold"], folder) if shutil.which("ld.gold") else None
+    if outcome is None or not outcome.ok or outcome.log:
+        outcome = job.tools.run(command, folder)
+    return folder / "library.so", outcome.ok, job.tidy(outcome.log)

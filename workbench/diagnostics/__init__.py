@@ -1,0 +1,1 @@
+"""Places messages on the user's lines, and adds hints and fixes."""

@@ -1,0 +1,1 @@
+"""Pure functions from other tools' output to records."""

@@ -1,0 +1,78 @@
+"""Parses PTX and SASS into listings whose lines know where in the source they came from."""
+
+import re
+from collections.abc import Callable
+
+from workbench.core.performance import AssemblyLine, Listing
+from workbench.parsers.mangled_names import short_name
+
+# A line of a compiled file to the user's file and line, or None if it is not the user's.
+Locate = Callable[[str, int], tuple[str, int] | None]
+
+_PTX_FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"(.*?)"', re.MULTILINE)
+_PTX_START = re.compile(r"\s*(?:\.(?:visible|weak)\s+)?\.(?:entry|func)\s+(?:\(.*?\)\s*)?([\w$]+)")
+_PTX_PLACE = re.compile(r"(?:\.loc|inlined_at)\s+(\d+)\s+(\d+)\s+(\d+)")
+_SASS_START = re.compile(r"\s*\.section\s+\.text\.([^,\s]+)")
+_SASS_PLACE = re.compile(r'"(.*?)", line (\d+)')
+_SASS_INSTRUCTION = re.compile(r"\s*/\*([0-9a-f]{4,})\*/\s+(.*?)\s*;")
+_TARGET = re.compile(r"^\s*\.target\s+(sm_\w+)|EF_CUDA_SM(\d+)", re.MULTILINE)
+
+
+def parse_ptx(text: str, locate: Locate) -> list[Listing]:
+    """`text` may hold several modules, each of which numbers its files anew."""
+    return [listing for module in re.split(r"^(?=\.version )", text, flags=re.M) for listing in _module(module, locate)]
+
+
+def _arch(text: str) -> str:
+    match = _TARGET.search(text)
+    return (match[1] or f"sm_{match[2]}") if match else ""
+
+
+def _module(text: str, locate: Locate) -> list[Listing]:
+    files = dict(_PTX_FILE.findall(text))
+    listings = []
+    name, depth = None, 0
+    lines: list[AssemblyLine] = []
+    origin: tuple[str, int] | None = None
+    # Code that is inlined from a header belongs to the user's line that calls it, however deep the calls go.
+    known: dict[tuple[str, ...], tuple[str, int] | None] = {}
+    for raw in text.splitlines():
+        line = raw.strip()
+        if name is None:
+            if not (start := _PTX_START.match(raw)):
+                continue
+            name, lines, origin, depth = start[1], [], None, 0
+        if line.startswith(".loc") and (places := _PTX_PLACE.findall(line)):
+            found = (locate(files.get(place[0], ""), int(place[1])) or known.get(place) for place in places[::-1])
+            own = locate(files.get(places[0][0], ""), int(places[0][1]))
+            origin = known[places[0]] = own or next(filter(None, found), None)
+        elif line and not line.startswith("//"):
+            flush = not depth or line.endswith(":") or (depth == 1 and line == "}")
+            lines.append(AssemblyLine(("" if flush else "    ") + re.sub(r"\s+", " ", line), *(origin or ())))
+            depth += line.count("{") - line.count("}")
+            if not depth and line.endswith(("}", ";")):  # the end of its body, or of a mere declaration
+                if line.endswith("}"):
+                    listings.append(Listing(short_name(name), "ptx", _arch(text), tuple(lines)))
+                name = None
+    return listings
+
+
+def parse_sass(text: str, locate: Locate) -> list[Listing]:
+    """The output of `nvdisasm --print-code --print-line-info-inline` for one cubin."""
+    kernels: dict[str, list[AssemblyLine]] = {}
+    lines: list[AssemblyLine] = []
+    origin: tuple[str, int] | None = None
+    chain: list[tuple[str, str]] = []  # the places of the next instruction, innermost first
+    for line in text.splitlines():
+        if start := _SASS_START.match(line):
+            lines, origin = kernels.setdefault(start[1], []), None
+        elif line.lstrip().startswith("//## File"):
+            chain += _SASS_PLACE.findall(line)
+        elif instruction := _SASS_INSTRUCTION.match(line):
+            if chain:
+                origin = next(filter(None, (locate(file, int(number)) for file, number in chain)), None)
+                chain = []
+            lines.append(AssemblyLine(f"{instruction[1]}  {instruction[2]}", *(origin or ())))
+        elif re.fullmatch(r"\.L_\w+:", line.strip()):
+            lines.append(AssemblyLine(line.strip()))
+    return [Listing(short_name(name), "sass", _arch(text), tuple(lines)) for name, lines in kernels.items()]

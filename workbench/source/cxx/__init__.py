@@ -1,0 +1,1 @@
+"""Reads C++ and CUDA without compiling it."""

@@ -1,0 +1,191 @@
+"""Reads files as people bring them, and writes them back in the form that they had."""
+
+import codecs
+import contextlib
+import os
+import re
+import stat
+import uuid
+from pathlib import Path
+
+from workbench.core.record import Record
+from workbench.core.request import Source
+from workbench.source import local_files as includes
+from workbench.source.wrappers import broken_tool_call, unwrap
+
+__all__ = ["MAX_BYTES", "Document", "DocumentError", "decode", "from_text", "local_files", "read", "unwrap", "write"]
+
+MAX_BYTES = 5_000_000
+
+# "-sig" means "with a byte order mark", as in Python's own "utf-8-sig". UTF-32's mark starts like UTF-16's.
+_MARKED = ("utf-32-le-sig", "utf-32-be-sig", "utf-16-le-sig", "utf-16-be-sig", "utf-8-sig")
+_CODING_LINE = re.compile(rb"(?:[ \t\f]*(?:#[^\r\n]*)?(?:\r\n?|\n))??[ \t\f]*#[^\r\n]*?coding[:=][ \t]*([-\w.]+)")
+_CONTROL = re.compile(r"[\x01-\x08\x0e-\x19\x1c-\x1f]")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+
+
+class DocumentError(Exception):
+    """A file cannot be read or saved. The message is for the user."""
+
+
+class Document(Record, frozen=True):
+    source: Source
+    encoding: str = "utf-8"  # pass it back to `write`
+    newline: str = "\n"
+    wrapper: str | None = None  # "chat reply" or "tool call": the file holds more than the code, so do not save over it
+
+
+def read(path: Path) -> Document:
+    """Return a file's code with "\\n" line ends. The file is never executed."""
+    path = Path(path)
+    text, encoding, newline = _read_text(path)
+    text, wrapper = (text, None) if path.suffix.lower() in includes.SUFFIXES else _unwrapped(path.name, text)
+    if not text.strip():
+        what = f"The {wrapper} in {path.name}" if wrapper else path.name
+        raise DocumentError(f"{what} is empty. Choose a file that has code in it.")
+    return Document(Source(path.name, text), encoding, newline, wrapper)
+
+
+def from_text(name: str, text: str) -> Document:
+    """Return the code in a text that came from no file, as `read` would. `name` is what messages call it."""
+    if len(text.encode("utf-8", "surrogatepass")) > MAX_BYTES:
+        raise DocumentError(f"{name} is over the limit of {MAX_BYTES // 10**6} MB. Give one Python file's text.")
+    if _is_binary(text):
+        raise DocumentError(f"{name} has control characters, so it is not text. Give one Python file's text.")
+    text, wrapper = _unwrapped(name, _with_plain_line_ends(text.lstrip("\ufeff")))
+    if not text.strip():
+        raise DocumentError(f"{f'The {wrapper} in {name}' if wrapper else name} is empty. Give one Python file's text.")
+    return Document(Source(name, text), wrapper=wrapper)
+
+
+def decode(name: str, data: bytes) -> str:
+    """Return a file's bytes as text with "\\n" line ends, whatever its size. `name` is what messages call it."""
+    return _with_plain_line_ends(_decode(name, data)[0])
+
+
+def write(path: Path, text: str, encoding: str = "utf-8", newline: str = "\n") -> None:
+    """Replace the file in one step, through a symbolic link and with its mode. A failure leaves it as it was."""
+    path = Path(path)
+    data = _encode(path.name, text.replace("\r\n", "\n"), encoding, newline)
+    target = Path(os.path.realpath(path))
+    scratch = target.with_name(f".{uuid.uuid4().hex}.saving")
+    try:
+        before = target.stat() if target.exists() else None
+        if before and not stat.S_ISREG(before.st_mode):
+            raise DocumentError(f"Cannot save {path}: it is not a regular file. Save under another name.")
+        # Renaming needs no right to the file itself, so it would get past a read-only mode.
+        if before and not (before.st_mode & 0o222 and os.access(target, os.W_OK)):
+            raise DocumentError(f"Cannot save {path}: it is read-only. Save under another name.")
+        with scratch.open("xb") as file:
+            if before:
+                with contextlib.suppress(OSError):
+                    os.fchown(file.fileno(), before.st_uid, before.st_gid)
+                os.fchmod(file.fileno(), stat.S_IMODE(before.st_mode))
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        scratch.replace(target)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            scratch.unlink()
+        raise DocumentError(f"Cannot save {path}: {error.strerror}. Try again, or save somewhere else.") from error
+
+
+def local_files(path: Path, text: str) -> tuple[Source, ...]:
+    """Return the sources, headers and modules in or below the candidate's folder that it uses, directly or not."""
+
+    def text_of(file: Path) -> str | None:
+        try:
+            return _read_text(file)[0]
+        except DocumentError:
+            return None  # the compiler reports it as missing, on the line that wants it
+
+    return includes.used_by(Path(path).absolute().parent, text, text_of)
+
+
+def _read_text(path: Path) -> tuple[str, str, str]:
+    try:
+        mode = path.stat().st_mode
+        if not stat.S_ISREG(mode):
+            kind = "a folder" if stat.S_ISDIR(mode) else "a pipe or a device"
+            raise DocumentError(f"{path} is {kind}. Choose a file.")
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except FileNotFoundError as error:
+        raise DocumentError(f"{path} does not exist. Check the path.") from error
+    except OSError as error:
+        raise DocumentError(f"Cannot read {path}: {error.strerror}.") from error
+    if len(data) > MAX_BYTES:
+        raise DocumentError(f"{path.name} is over the limit of {MAX_BYTES // 10**6} MB. Choose a source file.")
+    text, encoding = _decode(path.name, data)
+    if _is_binary(text):
+        raise DocumentError(f"{path.name} is a binary file, not text. Choose a source file.")
+    crlf = text.count("\r\n")
+    counts = {"\n": text.count("\n") - crlf, "\r\n": crlf, "\r": text.count("\r") - crlf}
+    return _with_plain_line_ends(text), encoding, max(counts, key=counts.__getitem__)
+
+
+def _is_binary(text: str) -> bool:
+    return "\0" in text or len(_CONTROL.findall(text)) > len(text) // 20
+
+
+def _with_plain_line_ends(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _unwrapped(name: str, text: str) -> tuple[str, str | None]:
+    code, wrapper = unwrap(text)
+    if wrapper is None and (fault := broken_tool_call(code)):
+        raise DocumentError(f"{name} looks like a tool call, but {fault}. Copy the whole call again.")
+    # JSON can spell half of a character, which neither Python nor the history can take.
+    if half := _SURROGATE.search(code):
+        line = code.count("\n", 0, half.start()) + 1
+        raise DocumentError(f"Line {line} of the code in {name} has half a character, {half[0]!a}. Remove it.")
+    return code, wrapper
+
+
+def _decode(name: str, data: bytes) -> tuple[str, str]:
+    for encoding in _MARKED:
+        codec = encoding.removesuffix("-sig")
+        if data.startswith("\ufeff".encode(codec)):
+            try:
+                return data.decode(codec).lstrip("\ufeff"), encoding
+            except UnicodeDecodeError as error:
+                raise DocumentError(
+                    f"{name} is marked as {codec.upper()}, but byte {error.start} is not. Save it again as UTF-8."
+                ) from error
+    for codec, high_bytes in (("utf-16-le", data[1::2]), ("utf-16-be", data[::2])):
+        if high_bytes.count(0) > len(high_bytes) / 2:
+            with contextlib.suppress(UnicodeDecodeError):
+                return data.decode(codec), codec
+    if declared := _CODING_LINE.match(data):
+        codec = declared[1].decode()
+        try:
+            return data.decode(codec), codecs.lookup(codec).name.removesuffix("-sig")
+        except (LookupError, UnicodeError) as error:
+            raise DocumentError(
+                f"{name} cannot be read as {codec}, which its coding line names. Mend that line, or save it as UTF-8."
+            ) from error
+    for codec in ("utf-8", "cp1252"):
+        with contextlib.suppress(UnicodeDecodeError):
+            return data.decode(codec), codec
+    return data.decode("latin-1"), "latin-1"  # every byte survives a save
+
+
+def _encode(name: str, text: str, encoding: str, newline: str) -> bytes:
+    codec = encoding.removesuffix("-sig")
+    # The next read obeys a coding line, so one that was typed or pasted since the last read decides.
+    if not codec.startswith(("utf-16", "utf-32")) and encoding not in _MARKED:
+        declared = _CODING_LINE.match(text[:1000].encode("ascii", "replace"))
+        with contextlib.suppress(LookupError):
+            if declared and "#".encode(declared[1].decode()) == b"#":
+                codec = declared[1].decode()
+    try:
+        return (("\ufeff" if encoding in _MARKED else "") + text.replace("\n", newline)).encode(codec)
+    except UnicodeEncodeError as error:
+        character = error.object[error.start]
+        line = text.count("\n", 0, text.find(character)) + 1
+        raise DocumentError(
+            f"Cannot save {name}: its encoding, {codec}, has no {character!r} (line {line}). "
+            "Remove the character, or start the file with the line # coding: utf-8."
+        ) from error

@@ -1,0 +1,68 @@
+"""Finds a candidate's calls of load_inline and load, and their arguments, without executing it."""
+
+import posixpath
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+from typing import Any, Literal
+
+from workbench.core.record import Record
+from workbench.core.request import Source
+from workbench.source.embedded.evaluator.library import OUTSIDE, ROOT
+from workbench.source.embedded.evaluator.program import Call
+from workbench.source.embedded.evaluator.values import UNKNOWN, is_known
+from workbench.source.embedded.source_map import SourceMap
+
+# They change nothing that the compilers see, so they need not be known.
+_IGNORED = ("verbose", "build_directory", "keep_intermediates")
+
+
+class StaticCall(Record, frozen=True):
+    """Every argument is in `kwargs`, by its name. With `unresolved`, only those that are known."""
+
+    function: Literal["load_inline", "load"]
+    line: int
+    end_line: int
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    unresolved: str | None = None  # why the call cannot be built from the text alone
+
+
+def find_calls(candidate: Source, local_files: Sequence[Source] = (), arch: str | None = None) -> list[StaticCall]:
+    """Calls in code that does not run count too. Paths come out relative to the candidate's folder.
+
+    `arch`, such as "sm_90", answers a file that asks torch for the GPU's compute capability.
+    """
+    found: list[StaticCall] = []
+    for call in SourceMap(candidate, tuple(local_files), arch).calls:
+        if (static := _static(call, {file.name for file in local_files})) not in found:
+            found.append(static)
+    return found
+
+
+def _static(call: Call, local_names: set[str]) -> StaticCall:
+    given = {str(name): value for name, value in call.arguments.items() if name is not UNKNOWN and name not in _IGNORED}
+    if "name" in given and not is_known(given["name"]):
+        given["name"] = f"extension_at_line_{call.node.lineno}"  # often a hash of the source
+    kwargs = {name: _plain(value) for name, value in given.items() if is_known(value)}
+    sources = kwargs.get("sources", [])
+    paths = [str(path) for path in (sources if isinstance(sources, list | tuple) else [sources])]
+    unresolved = None
+    if UNKNOWN in call.arguments:
+        unresolved = "its arguments are known only when the file runs"
+    elif unknown := [name for name in given if name not in kwargs]:
+        unresolved = f"{' and '.join(unknown)} {'are' if unknown[1:] else 'is'} known only when the file runs"
+    elif outside := [name for name, value in kwargs.items() if ascii(OUTSIDE)[1:-1] in ascii(value)]:
+        unresolved = f"{outside[0]} names a path outside the candidate's folder"
+    elif absent := [path for path in paths if posixpath.normpath(path) not in local_names]:
+        unresolved = f"{absent[0]} is not in the candidate's folder"
+    return StaticCall(call.function, call.node.lineno, call.node.end_lineno or call.node.lineno, (), kwargs, unresolved)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, str | PurePosixPath):
+        return str(value).replace(f"{ROOT}/", "").replace(ROOT, ".")
+    if isinstance(value, list | tuple):
+        return type(value)(map(_plain, value))
+    if isinstance(value, dict):
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    return value

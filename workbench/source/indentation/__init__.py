@@ -1,0 +1,1 @@
+"""Restores indentation that was lost on the way, as in a pasted tool call."""

@@ -1,0 +1,1 @@
+"""The open files: tabs, opening and saving, and rewrites of their text."""

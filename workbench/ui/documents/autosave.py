@@ -1,0 +1,160 @@
+"""Keeps the open tabs and the settings on disk, and brings the tabs back."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+from PySide6.QtCore import QObject, QTimer
+
+from workbench.core.request import Source
+from workbench.source import documents
+from workbench.source.documents import Document, DocumentError
+from workbench.ui.documents.buffer import Buffer
+from workbench.ui.documents.tabs import Workspace
+from workbench.ui.model.problem_files import find_problem
+from workbench.ui.model.session import Session, SessionFile, Tab
+from workbench.ui.model.settings import save_settings
+from workbench.ui.model.state import State, Store
+from workbench.ui.tasks import Task, Tasks
+
+_KEEP_MS = 700  # a kill loses less than a second of typing
+
+
+class Keeper(QObject):
+    def __init__(
+        self, store: Store, workspace: Workspace, tasks: Tasks, arrangement: Callable[[], tuple[bytes, bytes]]
+    ) -> None:
+        super().__init__(workspace)
+        self._store, self._workspace, self._tasks, self._arrangement = store, workspace, tasks, arrangement
+        self._file = SessionFile()
+        self._writing: Task | None = None
+        self._written: Session | None = None
+        self._saved_settings = store.state.settings
+        self._timer = QTimer(self, singleShot=True, interval=_KEEP_MS)
+        self._timer.timeout.connect(self._keep)
+        workspace.changed.connect(self.schedule)
+        workspace.added.connect(lambda buffer: buffer.editor.edited.connect(self.schedule))
+
+    def keep_settings(self) -> None:
+        self._store.watch(lambda state: state.settings, self._save_settings)
+
+    def schedule(self) -> None:
+        if not self._timer.isActive():  # restarting it would let steady typing put the write off for ever
+            self._timer.start()
+
+    def restore(self) -> Session | None:
+        """Open the tabs of every window that has ended, and return the last one's session."""
+        sessions, complaints = self._file.adopt()
+        shown = None
+        for session in sessions:
+            for index, tab in enumerate(session.tabs):
+                try:
+                    buffer = self._reopen(tab) if tab.unsaved or session is sessions[-1] else None
+                except DocumentError as error:
+                    complaints.append(f"{tab.name} was not reopened. {error}")
+                else:
+                    shown = buffer if buffer and index == session.current else shown
+        if shown:
+            self._workspace.bring_up(shown)
+        if complaints:
+            self._workspace.notices.post("session", "\n".join(complaints))
+        return sessions[-1] if sessions else None
+
+    def keep_now(self) -> bool:
+        """Write the session and wait for it. False if that failed, so that unsaved text is safe nowhere."""
+        self._timer.stop()
+        if self._writing:
+            self._writing.wait()
+        try:
+            self._file.write(self._snapshot())
+        except (OSError, ValueError, DocumentError):
+            return False
+        return True
+
+    def release(self) -> None:
+        self._timer.stop()
+        self._file.release()
+
+    def _snapshot(self) -> Session:
+        state = self._store.state
+        geometry, layout = self._arrangement()
+        return Session(
+            tabs=tuple(map(_tab_of, self._workspace.buffers)),
+            current=self._workspace.tabs.currentIndex(),
+            folder=str(state.folder) if state.folder else None,
+            geometry=geometry,
+            layout=layout,
+            # A statistical verdict is weaker, so it is chosen anew each time.
+            check=replace(state.options.check, random="same"),
+        )
+
+    def _keep(self) -> None:
+        if self._writing:
+            self._timer.start()
+            return
+        session = self._snapshot()
+        if session == self._written or self._tasks.closed:
+            return
+
+        def done(_: None) -> None:
+            self._writing, self._written = None, session
+            self._workspace.notices.dismiss("keep")
+
+        def failed(error: Exception) -> None:
+            self._writing = None
+            if "keep" not in self._workspace.notices.bars:
+                self._workspace.notices.post("keep", f"Unsaved text would not survive a crash, so save often. {error}")
+
+        self._writing = self._tasks.call(lambda: self._file.write(session), done, failed)
+
+    def _reopen(self, tab: Tab) -> Buffer | None:
+        path = Path(tab.path) if tab.path else None
+        try:
+            problem = find_problem(tab.problem) if tab.problem else None
+        except DocumentError:
+            problem = None
+        if path and self._workspace.holding(path):
+            path = None  # two windows had it open: the second text comes back as a copy
+            if not tab.unsaved:
+                return None
+        if tab.text is None:
+            if path is None:
+                return None
+            buffer = self._workspace.add(documents.read(path), None, problem)
+            buffer.path = path
+        else:
+            buffer = self._workspace.add(Document(Source(tab.name, tab.text), tab.encoding, tab.newline), path, problem)
+            buffer.saved_digest, buffer.only_here, buffer.is_starter = tab.saved_digest, tab.unsaved, tab.starter
+            buffer.stored_files = tab.stored_files
+            buffer.wrapper_path = Path(tab.wrapper_path) if tab.wrapper_path else None
+        buffer.look_at_disk(force=True)
+        buffer.editor.go_to(tab.line, tab.column)
+        self._workspace.publish()
+        return buffer
+
+    def _save_settings(self, state: State) -> None:
+        if state.settings != self._saved_settings:
+            self._saved_settings = state.settings
+            try:
+                save_settings(state.settings)
+            except (OSError, ValueError, DocumentError) as error:
+                self._workspace.notices.post("settings", f"The settings were not saved. {error}")
+
+
+def _tab_of(buffer: Buffer) -> Tab:
+    line, column = buffer.editor.caret_place()
+    return Tab(
+        name=buffer.name,
+        path=str(buffer.path) if buffer.path else None,
+        wrapper_path=str(buffer.wrapper_path) if buffer.wrapper_path else None,
+        problem=buffer.problem.key if buffer.problem else None,
+        text=buffer.editor.text() if buffer.unsaved or buffer.path is None else None,
+        unsaved=buffer.unsaved,
+        saved_digest=buffer.saved_digest,
+        encoding=buffer.encoding,
+        newline=buffer.newline,
+        line=line,
+        column=column,
+        starter=buffer.is_starter,
+        stored_files=buffer.stored_files,
+    )

@@ -1,0 +1,149 @@
+"""One open file: its editor, where it came from, and how it compares with the disk."""
+
+import contextlib
+import itertools
+from pathlib import Path
+
+from PySide6.QtWidgets import QWidget
+
+from workbench.core.request import Source
+from workbench.source import documents, local_files
+from workbench.source.documents import Document, DocumentError
+from workbench.ui.editor.code_editor import CodeEditor
+from workbench.ui.model.state import Problem, Store
+from workbench.ui.widgets import Notices, column
+
+Stamp = tuple[int, int, int] | None
+
+
+def stamp_of(path: Path | None) -> Stamp:
+    """What changes when a file is written. None if there is no file."""
+    try:
+        status = path.stat() if path else None
+    except OSError:
+        return None
+    return (status.st_mtime_ns, status.st_size, status.st_ino) if status else None
+
+
+def is_cuda_name(name: str) -> bool:
+    return Path(name).suffix.lower() in local_files.SUFFIXES
+
+
+class Buffer(QWidget):
+    _keys = itertools.count(1)
+
+    def __init__(self, store: Store, document: Document, path: Path | None, problem: Problem | None) -> None:
+        super().__init__()
+        self.key = next(self._keys)
+        self.name = document.source.name
+        self.path = path  # None until a copy is first saved
+        self.wrapper_path: Path | None = None  # the chat reply or tool call that the code came out of
+        self.stored_files: tuple[Source, ...] = ()  # the local files of a version from the history
+        self.problem = problem
+        self.encoding, self.newline = document.encoding, document.newline
+        self.saved_digest = document.source.digest  # of the text on disk, as last read or written
+        self.only_here = False  # no file has this text, although the editor has seen no edit
+        self.is_starter = False
+        self._stamp = stamp_of(path)
+        self.notices = Notices(store)
+        self.editor = CodeEditor(is_cuda_name(self.name))
+        self.editor.setAccessibleName("Editor")
+        self.editor.load(document.source.text)
+        column(self, self.notices, self.editor).setStretch(1, 1)
+        self.setFocusProxy(self.editor)
+
+    @property
+    def source(self) -> Source:
+        return Source(self.name, self.editor.text())
+
+    @property
+    def home(self) -> Path | None:
+        """The file whose folder holds the local sources and headers."""
+        return self.path or self.wrapper_path
+
+    @property
+    def unsaved(self) -> bool:
+        return self.only_here or self.editor.is_modified()
+
+    def write(self, path: Path) -> None:
+        """Raises DocumentError, and then nothing has changed."""
+        if self.wrapper_path and path.resolve() == self.wrapper_path.resolve():
+            raise DocumentError(f"{path.name} holds more than this code, so it stays as it is. Choose another name.")
+        source = self.source
+        documents.write(path, source.text, self.encoding, self.newline)
+        self.path, self.name, self.is_starter = path, path.name, False
+        self._settle(source)
+        for key in ("wrapper", "save", "restored"):
+            self.notices.dismiss(key)
+
+    def reload(self) -> None:
+        """Take the disk's text, as an edit that can be undone."""
+        assert self.path
+        try:
+            self._take(documents.read(self.path))
+        except DocumentError as error:
+            self.notices.post("disk", str(error), tone="bad")
+
+    def look_at_disk(self, force: bool = False) -> None:
+        """Follow a change made by another program, or ask if there are changes here too."""
+        stamp = stamp_of(self.path)
+        if self.path is None or (stamp == self._stamp and not force):
+            return
+        self._stamp = stamp
+        try:
+            document = documents.read(self.path)
+        except DocumentError as error:
+            cause = f"{self.name} is no longer on disk." if stamp is None else str(error)
+            self.notices.post("disk", f"{cause} Your text is kept here; save to write it back.")
+            self.only_here = True
+            self.editor.modified_changed.emit()
+            return
+        untouched = self.source.digest == self.saved_digest
+        if document.source.digest == self.saved_digest and not untouched:
+            self.notices.dismiss("disk")
+        elif untouched or document.source.text == self.editor.text():
+            self._take(document)
+        else:
+            self._ask_which()
+
+    def changed_on_disk(self) -> bool:
+        """Whether a save would destroy what another program wrote. If so, the user is asked."""
+        try:
+            changed = bool(self.path and documents.read(self.path).source.digest != self.saved_digest)
+        except DocumentError:
+            return False
+        if changed:
+            self._ask_which()
+        return changed
+
+    def _ask_which(self) -> None:
+        self.notices.post(
+            "disk",
+            f"{self.name} has changed on disk, and you have changed it here too.",
+            ("Load from Disk", self.reload),
+            ("Keep Mine", self._keep_mine),
+        )
+
+    def _keep_mine(self) -> None:
+        assert self.path
+        with contextlib.suppress(DocumentError):
+            self.saved_digest = documents.read(self.path).source.digest
+        self.only_here = True
+        self.notices.dismiss("disk")
+        self.editor.modified_changed.emit()
+
+    def _take(self, document: Document) -> None:
+        self.encoding, self.newline = document.encoding, document.newline
+        if document.wrapper:
+            self.path, self.wrapper_path = None, self.path
+        place = self.editor.caret_place()
+        self.editor.set_text(document.source.text)
+        if self.editor.caret_place() != place:
+            self.editor.go_to(*place)
+        self._settle(document.source)
+
+    def _settle(self, source: Source) -> None:
+        self.saved_digest, self._stamp, self.only_here = source.digest, stamp_of(self.path), False
+        self.notices.dismiss("disk")
+        self.editor.mark_saved()
+        self.editor.modified_changed.emit()

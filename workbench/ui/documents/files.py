@@ -1,0 +1,315 @@
+"""Opening, saving and closing: candidates, problems, and the shipped kernels."""
+
+import contextlib
+import re
+from pathlib import Path
+
+from PySide6.QtCore import QObject, Qt, QTimer, Signal
+from PySide6.QtWidgets import QFileDialog, QMessageBox
+
+from workbench import catalog
+from workbench.core.request import Source
+from workbench.history import Run
+from workbench.source import documents
+from workbench.source.documents import Document, DocumentError
+from workbench.ui.documents.buffer import Buffer, Stamp, is_cuda_name, stamp_of
+from workbench.ui.documents.tabs import Workspace
+from workbench.ui.model.problem_files import (
+    find_problem,
+    looks_like_problem,
+    problem_names,
+    shipped_problem,
+    why_not_a_problem,
+)
+from workbench.ui.model.skeleton import SkeletonError, skeleton
+from workbench.ui.model.state import Problem, State, Store
+from workbench.ui.runs.restore_options import offer_conditions
+
+_DISK_POLL_MS = 700  # polling also sees files that are replaced by a rename, and files on a network
+_RECENT_FILES = 12
+_LOCAL_TABS = 6  # the others open from Go to File, or from their diagnostics
+_OPEN_FILTER = "Candidates and sources (*.py *.cu *.cuh *.cpp *.h *.hpp *.md *.txt *.json);;All files (*)"
+
+
+class Files(QObject):
+    saved = Signal()  # by the user's own hand, never by a reload
+    folder_opened = Signal()
+
+    def __init__(self, store: Store, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self._store, self._workspace = store, workspace
+        self._problem_stamp: tuple[Path | None, Stamp] = (None, None)
+        self._closed: list[Path] = []
+        self._poller = QTimer(self, interval=_DISK_POLL_MS)
+        self._poller.timeout.connect(self.look_at_disk)
+        self._poller.start()
+        workspace.close_requested.connect(self.close)
+        store.watch(lambda state: state.on_gpu, self._suit_starter)
+
+    def stop(self) -> None:
+        self._poller.stop()
+
+    # Shipped kernels
+
+    def choose_problem(self, name: str) -> None:
+        """Open the problem's starter, unless the candidate is still waiting for a problem."""
+        own = self._workspace.candidate
+        if own and own.problem is None:
+            self.open_problem(name)
+            return
+        self.open_starter(name)
+        if own and own.home and own.problem and own.problem.key != name and (starter := self._workspace.current):
+
+            def keep_own() -> None:
+                starter.notices.dismiss("own")
+                if own in self._workspace.buffers:
+                    self._workspace.bring_up(own)
+                    self.open_problem(name)
+                    if not starter.unsaved:
+                        self._workspace.remove(starter)
+
+            note = f"This is the starter. Did you mean to check {own.name} against {name}?"
+            starter.notices.post("own", note, ("Use My File", keep_own), tone="accent")
+
+    def open_starter(self, problem_name: str) -> None:
+        self.open_kernel(catalog.starter(problem_name, self._store.state.on_gpu)).is_starter = True
+
+    def new_candidate(self, problem: Problem | None = None) -> None:
+        problem = problem or self._store.state.problem
+        try:
+            if problem is None:
+                raise SkeletonError("A new candidate starts from a problem. Choose one first.")
+            text = skeleton(problem.name, problem.source.text, self._store.state.on_gpu)
+        except SkeletonError as error:
+            self._workspace.notices.post("open", str(error), tone="bad")
+        else:
+            self._workspace.notices.dismiss("open")
+            self.open_copy(Source(f"{problem.name}_candidate.py", text), problem)
+
+    def take_problem(self, key: str, new_candidate: bool) -> None:
+        if not new_candidate:
+            self.open_problem(key)
+        elif problem := self._read_problem(key):
+            self.new_candidate(problem)
+
+    def restore(self, run: Run) -> None:
+        """Open a version from the history in a tab of its own, so that the current text stays as it is."""
+        request, problem = run.request, self._store.state.problem
+        if (judged := request.problem) and not (problem and problem.source.text == judged.text):
+            shipped = run.entry.problem in problem_names() and not Path(judged.name).is_absolute()
+            problem = (
+                shipped_problem(run.entry.problem) if shipped else Problem(run.entry.problem, judged, Path(judged.name))
+            )
+        # Runs of this tab are the user's, and must not pass for those of the agent that wrote it.
+        stem = re.sub(r"^agent(?=-|$)", "from-agent", Path(request.candidate.name).stem)
+        name = f"{stem}_run{run.entry.id}.py"
+        buffer = self.open_copy(Source(name, request.candidate.text), problem)
+        buffer.stored_files = request.local_files
+        self._workspace.publish()
+        offer_conditions(self._store, run, buffer.notices)
+
+    def paste_as_new(self, text: str) -> None:
+        code = documents.unwrap(text)[0].replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff")
+        if not code.strip():
+            self._workspace.notices.post("open", "There is no text to paste. Copy some code first.")
+        elif len(code) > documents.MAX_BYTES:
+            limit = documents.MAX_BYTES // 10**6
+            self._workspace.notices.post("open", f"That text is over the limit of {limit} MB.", tone="bad")
+        else:
+            self.open_copy(Source("pasted.py", code), self._store.state.problem).only_here = True
+            self._workspace.publish()
+
+    def open_kernel(self, kernel: catalog.Kernel) -> Buffer:
+        return self.open_copy(kernel.source, shipped_problem(kernel.problem))
+
+    def open_copy(self, source: Source, problem: Problem | None) -> Buffer:
+        """Open text that belongs to no file. It takes the place of a starter that was only looked at."""
+        workspace = self._workspace
+        for buffer in workspace.buffers:
+            if buffer.home is None and buffer.problem == problem and buffer.source == source:
+                workspace.bring_up(buffer)
+                return buffer
+        return self._add(Document(source), None, problem)
+
+    def _add(self, document: Document, path: Path | None, problem: Problem | None) -> Buffer:
+        dossiers = self._store.state.dossiers
+        idle = [
+            buffer
+            for buffer in self._workspace.buffers
+            if buffer.is_starter
+            and not buffer.unsaved
+            and not dossiers[buffer.key].latest
+            and not self._store.state.job
+        ]
+        added = self._workspace.add(document, path, problem)
+        if not added.editor.cuda_file:
+            for buffer in idle:
+                self._workspace.remove(buffer)
+        return added
+
+    def _suit_starter(self, state: State) -> None:
+        buffer = self._workspace.current
+        if buffer and buffer.is_starter and buffer.problem and not buffer.unsaved and not state.job:
+            self.open_starter(buffer.problem.name)
+
+    # The user's files
+
+    def open(self, path: Path, problem: Problem | None = None) -> Buffer | None:
+        workspace, path = self._workspace, path.absolute()
+        workspace.notices.dismiss("open")
+        if buffer := workspace.holding(path):
+            workspace.bring_up(buffer)
+            if problem:
+                workspace.set_problem(problem)
+            return buffer
+        try:
+            document = documents.read(path)
+        except DocumentError as error:
+            workspace.notices.post("open", str(error), tone="bad")
+            return None
+        problem = problem or self._problem_for(path)
+        if document.wrapper:
+            buffer = self._add(Document(Source(f"{path.stem}.py", document.source.text)), None, problem)
+            buffer.wrapper_path = path
+            workspace.publish()
+            note = f"This is the code inside the {document.wrapper} {path.name}. Saving asks for a new file."
+            buffer.notices.post("wrapper", note, tone="accent")
+        else:
+            buffer = self._add(document, path, problem)
+        if looks_like_problem(document.source.text):
+            note = f"{path.name} looks like a problem, not a candidate: it has get_inputs and no ModelNew."
+            buffer.notices.post("role", note, ("Use as the Problem", lambda: self._turn_into_problem(buffer, path)))
+        if not buffer.editor.cuda_file:
+            self._open_local_files(buffer, path)
+        self._remember(path)
+        return buffer
+
+    def _open_local_files(self, candidate: Buffer, path: Path) -> None:
+        files = documents.local_files(path, candidate.editor.text())
+        for file in [file for file in files if not file.name.endswith(".py")][:_LOCAL_TABS]:
+            if not self._workspace.holding(local := path.parent / file.name):
+                with contextlib.suppress(DocumentError):  # an empty header has nothing to show
+                    self._workspace.add(documents.read(local), local, None)
+        self._workspace.bring_up(candidate)
+
+    def open_problem(self, key: str) -> bool:
+        """Make a shipped problem or a file the one that the candidate is judged against."""
+        if problem := self._read_problem(key):
+            self._workspace.set_problem(problem)
+        return problem is not None
+
+    def _read_problem(self, key: str) -> Problem | None:
+        notices = self._workspace.notices
+        notices.dismiss("open")
+        try:
+            problem = find_problem(key)
+        except DocumentError as error:
+            notices.post("open", str(error), tone="bad")
+            return None
+        if (path := problem.path) and (note := why_not_a_problem(path, problem.source.text)):
+            notices.post("open", note, ("Open as a Candidate", lambda: self.open(path)), tone="bad")
+            return None
+        return problem
+
+    def _turn_into_problem(self, buffer: Buffer, path: Path) -> None:
+        if self.close(buffer):
+            self.open_problem(str(path))
+
+    def _problem_for(self, path: Path) -> Problem | None:
+        """A candidate that is named after a shipped problem, or lies in its folder, is meant for it."""
+        current = self._store.state.problem
+        if is_cuda_name(path.name) or (current and current.path):
+            return current
+        named = (name for name in problem_names() if name in path.stem or name == path.parent.name)
+        return next(map(shipped_problem, named), current)
+
+    def save(self, buffer: Buffer, ask_name: bool = False) -> bool:
+        path = buffer.path
+        if path is None or ask_name:
+            name, _ = QFileDialog.getSaveFileName(self._workspace, "Save As", str(self._folder() / buffer.name))
+            if not name:
+                return False
+            path = Path(name)
+        elif buffer.changed_on_disk():
+            self._workspace.bring_up(buffer)
+            return False
+        try:
+            other = self._workspace.holding(path)
+            if other not in (None, buffer):
+                raise DocumentError(f"{path.name} is open in another tab. Close that first, or choose another name.")
+            buffer.write(path)
+        except DocumentError as error:
+            self._workspace.bring_up(buffer)
+            buffer.notices.post("save", str(error), ("Save As…", lambda: self.save(buffer, True)), tone="bad")
+            return False
+        self._workspace.publish()
+        self._remember(path)
+        return True
+
+    def save_current(self, ask_name: bool = False) -> None:
+        if self._workspace.current and self.save(self._workspace.current, ask_name):
+            self.saved.emit()
+
+    def save_all(self) -> None:
+        unsaved = [buffer for buffer in self._workspace.buffers if buffer.unsaved]
+        if unsaved and all(self.save(buffer) for buffer in unsaved):
+            self.saved.emit()
+
+    def settle(self, buffer: Buffer) -> bool:
+        """Ask what becomes of unsaved changes. False if the user would rather stay."""
+        if not buffer.unsaved:
+            return True
+        self._workspace.bring_up(buffer)
+        button = QMessageBox.StandardButton
+        box = QMessageBox(QMessageBox.Icon.NoIcon, "Unsaved Changes", "", parent=self._workspace)
+        box.setTextFormat(Qt.TextFormat.PlainText)
+        box.setText(f"Save the changes to {buffer.name}?")
+        box.setStandardButtons(button.Save | button.Discard | button.Cancel)
+        box.setDefaultButton(button.Save)
+        answer = box.exec()
+        box.deleteLater()
+        return self.save(buffer) if answer == button.Save else answer == button.Discard
+
+    def close(self, buffer: Buffer) -> bool:
+        if closing := self.settle(buffer):
+            self._closed += [buffer.home] if buffer.home else []
+            self._workspace.remove(buffer)
+        return closing
+
+    def reopen_closed(self) -> None:
+        if self._closed:
+            self.open(self._closed.pop())
+
+    def ask_open(self) -> None:
+        for name in QFileDialog.getOpenFileNames(self._workspace, "Open", str(self._folder()), _OPEN_FILTER)[0]:
+            self.open(Path(name))
+
+    def ask_problem(self) -> None:
+        if name := QFileDialog.getOpenFileName(self._workspace, "Open Problem", str(self._folder()), "*.py;;*")[0]:
+            self.open_problem(name)
+
+    def ask_folder(self) -> None:
+        if name := QFileDialog.getExistingDirectory(self._workspace, "Open Folder of Problems", str(self._folder())):
+            self.open_folder(Path(name))
+
+    def open_folder(self, folder: Path) -> None:
+        self._store.update(folder=None)  # so that the same folder is looked through again
+        self._store.update(folder=folder.absolute())
+        self.folder_opened.emit()
+
+    def look_at_disk(self) -> None:
+        for buffer in self._workspace.buffers:
+            buffer.look_at_disk()
+        problem = self._store.state.problem
+        if problem and problem.path and (stamp := (problem.path, stamp_of(problem.path))) != self._problem_stamp:
+            self._problem_stamp = stamp
+            with contextlib.suppress(DocumentError):  # in mid-save, or gone: the text that was read still serves
+                self._workspace.set_problem(find_problem(problem.key))
+
+    def _folder(self) -> Path:
+        current = self._workspace.current
+        return current.home.parent if current and current.home else Path.cwd()
+
+    def _remember(self, path: Path) -> None:
+        others = (name for name in self._store.state.settings.recent_files if name != str(path))
+        self._store.set_settings(recent_files=(str(path), *others)[:_RECENT_FILES])

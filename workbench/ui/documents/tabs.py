@@ -1,0 +1,192 @@
+"""The open tabs. It tells the store which of them is the candidate, and puts the store's marks on them."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from PySide6.QtCore import QEvent, QObject, Qt, QTimer, Signal
+from PySide6.QtGui import QMouseEvent
+from PySide6.QtWidgets import QTabWidget, QWidget
+
+from workbench.core.request import Source
+from workbench.source.documents import Document
+from workbench.ui.documents.buffer import Buffer
+from workbench.ui.editor.code_editor import CodeEditor
+from workbench.ui.editor.find_bar import FindBar
+from workbench.ui.model.state import CANDIDATE, Candidate, Dossier, Problem, State, Store
+from workbench.ui.widgets import Notices, Panel, column, menu_text, tooltip
+
+_PUBLISH_MS = 200  # longer than the gap between two keys, so that the panels' work never delays one
+
+
+class Workspace(QWidget):
+    added = Signal(object)  # the Buffer
+    changed = Signal()  # something that a restored session would show
+    caret_moved = Signal()
+    close_requested = Signal(object)
+
+    def __init__(self, store: Store) -> None:
+        super().__init__()
+        self._store = store
+        self.candidate: Buffer | None = None
+        self.notices = Notices(store)
+        self.tabs = QTabWidget(documentMode=True, tabsClosable=True, movable=True)
+        self.tabs.tabBar().setElideMode(Qt.TextElideMode.ElideNone)
+        self.tabs.tabBar().setExpanding(False)
+        self.tabs.tabBar().installEventFilter(self)
+        self.find_bar = FindBar(lambda: self.current.editor if self.current else None)
+        self.panel = Panel("compile")
+        column(self.panel.content, self.tabs, self.find_bar).setStretch(0, 1)
+        column(self, self.notices, self.panel).setStretch(1, 1)
+        self._publisher = QTimer(self, singleShot=True, interval=_PUBLISH_MS)
+        self._publisher.timeout.connect(self.publish)
+        self.tabs.currentChanged.connect(self._switched)
+        self.tabs.tabCloseRequested.connect(lambda index: self.close_requested.emit(self.tabs.widget(index)))
+        self.caret_moved.connect(self._publish_caret)
+        self._switched()
+        store.watch(lambda state: state.settings, self._restyle)
+        store.watch(lambda state: (state.dossier.marks, state.candidate), self._mark)
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [page for index in range(self.tabs.count()) if isinstance(page := self.tabs.widget(index), Buffer)]
+
+    @property
+    def current(self) -> Buffer | None:
+        page = self.tabs.currentWidget()
+        return page if isinstance(page, Buffer) else None
+
+    def add(self, document: Document, path: Path | None, problem: Problem | None) -> Buffer:
+        buffer = Buffer(self._store, document, path, problem)
+        state, editor = self._store.state, buffer.editor
+        editor.set_look(state.theme, state.settings.font_size, state.settings.word_wrap)
+        editor.edited.connect(self._publisher.start)
+        editor.modified_changed.connect(self._retitle)
+        editor.modified_changed.connect(self._publisher.start)
+        editor.caret_moved.connect(self.caret_moved)
+        self._store.update(dossiers={**state.dossiers, buffer.key: Dossier()})
+        self.tabs.addTab(buffer, menu_text(buffer.name))
+        self.added.emit(buffer)
+        self.bring_up(buffer)
+        return buffer
+
+    def bring_up(self, buffer: Buffer) -> None:
+        self.tabs.setCurrentWidget(buffer)
+        self.publish()
+        buffer.setFocus()
+
+    def remove(self, buffer: Buffer) -> None:
+        if self.candidate is buffer:
+            self.candidate = None
+        self.tabs.removeTab(self.tabs.indexOf(buffer))
+        self._switched()
+        self._store.update(dossiers={key: d for key, d in self._store.state.dossiers.items() if key != buffer.key})
+        buffer.deleteLater()
+
+    def holding(self, path: Path) -> Buffer | None:
+        return next((b for b in self.buffers if b.home and b.home.resolve() == path.resolve()), None)
+
+    def set_problem(self, problem: Problem | None) -> None:
+        """Judge the candidate against another problem."""
+        if self.candidate:
+            self.candidate.problem, self.candidate.is_starter = problem, False
+        self._store.update(problem=problem)
+        self.publish()
+
+    def step_tab(self, direction: int) -> None:
+        if buffers := self.buffers:
+            self.bring_up(buffers[(self.tabs.currentIndex() + direction) % len(buffers)])
+
+    def mark_name(self, buffer: Buffer) -> str | None:
+        """What the candidate's diagnostics call a tab."""
+        if buffer is self.candidate:
+            return CANDIDATE
+        if buffer.editor.cuda_file and buffer.path and self.candidate and self.candidate.home:
+            return os.path.relpath(buffer.path, self.candidate.home.parent)
+        return None
+
+    def with_editor(self, act: Callable[[CodeEditor], object]) -> None:
+        if self.current:
+            act(self.current.editor)
+
+    def publish(self) -> None:
+        """Bring the store up to date with the editors."""
+        self._publisher.stop()
+        self._retitle()
+        buffers = self.buffers
+        in_front = self.current.source if self.current else None
+        if chosen := self.candidate:
+            neighbours = tuple(Source(name, b.editor.text()) for b in buffers if (name := self.mark_name(b)))
+            candidate = Candidate(
+                chosen.key,
+                in_front if in_front and chosen is self.current else chosen.source,
+                chosen.home,
+                neighbours,
+                chosen.stored_files,
+            )
+            self._store.update(candidate=candidate, problem=chosen.problem, in_front=in_front)
+        else:
+            self._store.update(candidate=None, in_front=in_front)
+        self.find_bar.refresh()
+        self.changed.emit()
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        """The middle button closes a tab."""
+        released = event.type() == QEvent.Type.MouseButtonRelease
+        if released and isinstance(event, QMouseEvent) and event.button() == Qt.MouseButton.MiddleButton:
+            if page := self.tabs.widget(self.tabs.tabBar().tabAt(event.position().toPoint())):
+                self.close_requested.emit(page)
+            return True
+        return False
+
+    def _publish_caret(self) -> None:
+        name = self.mark_name(self.current) if self.current else None
+        caret = (name, self.current.editor.caret_place()[0]) if self.current and name is not None else None
+        if caret != self._store.state.caret:
+            self._store.update(caret=caret)
+
+    def _retitle(self) -> None:
+        buffers = self.buffers
+        for index, buffer in enumerate(buffers):
+            self._title(index, buffer, buffers)
+
+    def _title(self, index: int, buffer: Buffer, buffers: list[Buffer]) -> None:
+        title = buffer.name
+        if sum(other.name == title for other in buffers) > 1:
+            place = buffer.home.parent.name if buffer.home else buffer.problem and buffer.problem.name
+            title += f" · {place}" if place else ""
+        title = menu_text(title) + (" ●" if buffer.unsaved else "")
+        if title != self.tabs.tabText(index):
+            self.tabs.setTabText(index, title)
+        self.tabs.setTabToolTip(index, tooltip(str(buffer.path or "A copy that no file holds yet")))
+
+    def _switched(self) -> None:
+        current = self.current
+        if current and not current.editor.cuda_file:
+            self.candidate = current
+        elif self.candidate is None:
+            self.candidate = next((b for b in reversed(self.buffers) if not b.editor.cuda_file), None)
+        if current:
+            self.panel.show_content()
+        else:
+            self.panel.show_hint("Choose a problem to start from its kernel, open a file (Ctrl+O), or drop one here.")
+        self.publish()
+        self.caret_moved.emit()
+
+    def _restyle(self, state: State) -> None:
+        for buffer in self.buffers:
+            buffer.editor.set_look(state.theme, state.settings.font_size, state.settings.word_wrap)
+
+    def _mark(self, state: State) -> None:
+        marks = state.dossier.marks
+        for buffer in self.buffers:
+            name = self.mark_name(buffer)
+            if name is None:
+                if buffer.editor.cuda_file:
+                    buffer.editor.show_marks((), ())
+                continue
+            diagnostics = [d for d in marks.diagnostics if d.file == name]
+            kernels = [k for k in marks.kernels if k.file == name]
+            # Marks placed for another text wait: the controller is about to move them.
+            if not (diagnostics or kernels) or marks.texts.get(name) in (None, buffer.editor.text()):
+                buffer.editor.show_marks(diagnostics, kernels)

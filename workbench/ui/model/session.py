@@ -1,0 +1,92 @@
+"""What a window has open, unsaved text included, in a file that outlives the window however it ends."""
+
+import contextlib
+import os
+import uuid
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock, Timeout
+
+from workbench.core.record import Record
+from workbench.core.request import CheckSettings, Source
+from workbench.paths import data_dir
+from workbench.source import documents
+
+VERSION = 1
+
+
+class Tab(Record):
+    name: str
+    path: str | None = None
+    wrapper_path: str | None = None
+    problem: str | None = None  # a shipped name, or a path
+    text: str | None = None  # only where no file has it
+    unsaved: bool = False
+    saved_digest: str = ""
+    encoding: str = "utf-8"
+    newline: str = "\n"
+    line: int = 1
+    column: int = 1
+    starter: bool = False
+    stored_files: tuple[Source, ...] = ()
+
+
+class Session(Record):
+    version: int = VERSION
+    tabs: tuple[Tab, ...] = ()
+    current: int = 0
+    folder: str | None = None
+    geometry: bytes = b""
+    layout: bytes = b""
+    check: CheckSettings = CheckSettings()
+
+
+class SessionFile:
+    """Each window writes a file of its own and holds its lock. A file with a free lock is a window that has ended."""
+
+    def __init__(self) -> None:
+        self._folder = data_dir() / "sessions"
+        self._path = self._folder / f"{uuid.uuid4().hex}.json"
+        self._lock = _lock_of(self._path)
+        self._adopted: list[tuple[Path, FileLock]] = []
+
+    def adopt(self) -> tuple[list[Session], list[str]]:
+        """Return the sessions of ended windows, oldest first, and complaints. They stay on disk until `write`."""
+        found, complaints = [], []
+        for path in self._folder.glob("*.json"):
+            lock = _lock_of(path)
+            try:
+                lock.acquire(blocking=False)
+                session = msgspec.json.decode(path.read_bytes(), type=Session)
+                if session.version > VERSION:
+                    raise ValueError("a newer version wrote it")
+                found.append((path.stat().st_mtime_ns, session))
+                self._adopted.append((path, lock))
+            except (Timeout, FileNotFoundError):
+                lock.release()
+            except (OSError, ValueError, msgspec.DecodeError) as error:
+                lock.release()
+                complaints.append(f"The open files in {path} cannot be restored ({error}). That file is left as it is.")
+        return [session for _, session in sorted(found, key=lambda pair: pair[0])], complaints
+
+    def write(self, session: Session) -> None:
+        """Raises OSError, DocumentError, or ValueError for a path that is not valid Unicode."""
+        self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        if not self._lock.is_locked:
+            self._lock.acquire()
+        documents.write(self._path, msgspec.json.encode(session).decode())
+        while self._adopted:
+            path, lock = self._adopted.pop()
+            path.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                os.unlink(lock.lock_file)
+            lock.release()
+
+    def release(self) -> None:
+        for lock in (self._lock, *(lock for _, lock in self._adopted)):
+            lock.release()
+
+
+def _lock_of(path: Path) -> FileLock:
+    return FileLock(path.with_suffix(".lock"), thread_local=False)

@@ -1,0 +1,252 @@
+"""Everything that the panels show, as one frozen value. Nothing here knows of Qt."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from workbench.core.environment import Environment, Gpu
+from workbench.core.events import Stage
+from workbench.core.host import Host, parse_host
+from workbench.core.request import DEFAULT_TIMEOUT_S, Action, CheckSettings, Request, Source
+from workbench.core.result import Diagnostic, KernelResources, Result, TensorInfo
+from workbench.ui.model.settings import Settings
+from workbench.ui.model.theme import THEMES, Theme
+
+CANDIDATE = ""  # what marks call the candidate, whose name may change under them
+
+
+@dataclass(frozen=True)
+class Problem:
+    name: str
+    source: Source
+    path: Path | None = None  # None for a shipped problem
+
+    @property
+    def key(self) -> str:
+        return str(self.path or self.name)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """The Python tab that a run judges, with the open files beside it."""
+
+    key: int
+    source: Source
+    path: Path | None = None
+    neighbours: tuple[Source, ...] = ()  # open sources and headers, named relative to its folder
+    stored_files: tuple[Source, ...] = ()  # the local files of a version from the history
+
+    @cached_property
+    def digest(self) -> str:
+        return self.source.digest
+
+    @property
+    def texts(self) -> dict[str, str]:
+        return {**{source.name: source.text for source in self.neighbours}, CANDIDATE: self.source.text}
+
+
+@dataclass(frozen=True)
+class Options:
+    device: str = "auto"
+    size: str = "auto"
+    arch: str | None = None
+    stock_build: bool = False
+    timeout_s: float = DEFAULT_TIMEOUT_S
+    check: CheckSettings = field(default_factory=CheckSettings)
+    compile_modes: tuple[str, ...] | None = None
+    vary: tuple[str, ...] = ()
+    cuda_graph: bool = False
+
+
+@dataclass(frozen=True)
+class Job:
+    action: Action
+    started: float  # time.monotonic()
+    stage: Stage
+    cancelling: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    request: Request
+    result: Result
+    interim: bool = False
+
+
+@dataclass(frozen=True)
+class Marks:
+    """What stands in the margins, placed for the texts in `texts`."""
+
+    texts: Mapping[str, str] = field(default_factory=dict)
+    diagnostics: tuple[Diagnostic, ...] = ()
+    kernels: tuple[KernelResources, ...] = ()
+
+
+@dataclass(frozen=True)
+class Dossier:
+    """What is known of one candidate. A benchmark leaves the last shapes standing, and so on."""
+
+    latest: Outcome | None = None
+    check: Outcome | None = None
+    bench: Outcome | None = None
+    shapes: Outcome | None = None
+    profile: Outcome | None = None
+    assembly: Outcome | None = None
+    sweep: Outcome | None = None
+    tune: Outcome | None = None
+    marks: Marks = field(default_factory=Marks)
+
+    def after(self, outcome: Outcome) -> "Dossier":
+        result = outcome.result
+        return replace(
+            self,
+            latest=outcome,
+            check=outcome if result.check and not outcome.interim else self.check,
+            bench=outcome if result.timings else self.bench,
+            shapes=outcome if result.shapes else self.shapes,
+            profile=outcome if result.timelines else self.profile,
+            assembly=outcome if result.listings else self.assembly,
+            sweep=outcome if result.sweep else self.sweep,
+            tune=outcome if result.variants else self.tune,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Focus:
+    """An element that the user asked the heatmap to show."""
+
+    output: int
+    index: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class State:
+    settings: Settings
+    problem: Problem | None = None
+    candidate: Candidate | None = None
+    in_front: Source | None = None  # the tab that shows, which may be a header
+    caret: tuple[str, int] | None = None  # the file, as marks call it, and the line
+    options: Options = field(default_factory=Options)
+    overrides: Mapping[str, dict[str, str]] = field(default_factory=dict)  # by `Problem.key`
+    environment: Environment | None = None
+    expects_gpu: bool = False  # a guess for the seconds until the worker has told the environment
+    job: Job | None = None
+    preparing: Stage | None = None  # headers being precompiled
+    dossiers: Mapping[int, Dossier] = field(default_factory=dict)  # by `Candidate.key`
+    tensors: Mapping[tuple[object, ...], tuple[TensorInfo, ...]] = field(default_factory=dict)  # by `sizes_key`
+    fixes: Mapping[Diagnostic, tuple[str, ...]] = field(default_factory=dict)  # the titles of those on offer
+    output: int = 0  # the output that the heatmap and the worst elements describe
+    focus: Focus | None = None
+    folder: Path | None = None
+    connecting: bool = False  # to the host
+    host_trouble: str | None = None  # why the host is out of reach
+
+    @property
+    def theme(self) -> Theme:
+        return THEMES[self.settings.theme]
+
+    @property
+    def host(self) -> Host | None:
+        return parse_host(self.settings.host) if self.settings.host else None
+
+    @property
+    def connection(self) -> str | None:
+        """In a few words, why the host cannot be used now. None if it can, and on this computer."""
+        return "connecting…" if self.connecting else "not connected" if self.host_trouble else None
+
+    @property
+    def dossier(self) -> Dossier:
+        return (self.candidate and self.dossiers.get(self.candidate.key)) or Dossier()
+
+    @property
+    def gpu(self) -> Gpu | None:
+        """The GPU that a run would use."""
+        gpus = self.environment.gpus if self.environment else ()
+        return next((gpu for gpu in gpus if self.options.device in ("auto", gpu.device)), None)
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.gpu is not None if self.environment else self.expects_gpu
+
+    @property
+    def size(self) -> str:
+        """What the selector shows, and so what a run uses."""
+        return self.options.size if self.options.size != "auto" else "full" if self.on_gpu else "small"
+
+    @property
+    def problem_overrides(self) -> dict[str, str]:
+        return self.overrides.get(self.problem.key, {}) if self.problem else {}
+
+    @property
+    def sizes_key(self) -> tuple[object, ...]:
+        return (self.problem and self.problem.source, self.size, tuple(sorted(self.problem_overrides.items())))
+
+    def shown(self, outcome: Outcome | None) -> tuple[object, ...]:
+        """All that a panel's picture of an outcome depends on."""
+        return outcome, self.out_of_date(outcome), self.theme
+
+    def out_of_date(self, outcome: Outcome | None) -> bool:
+        if outcome is None or self.candidate is None:
+            return False
+        request, texts = outcome.request, self.candidate.texts
+        return (
+            (outcome.result.source_hash or request.candidate.digest) != self.candidate.digest
+            or request.problem != (self.problem and self.problem.source)
+            or any(texts.get(file.name, file.text) != file.text for file in request.local_files)
+        )
+
+
+@dataclass(eq=False)
+class _Watch:
+    select: Callable[[State], object]
+    render: Callable[[State], None]
+    seen: object
+
+
+class Store:
+    """Holds the state, and tells each watcher when the part that it selected has changed."""
+
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self._watches: list[_Watch] = []
+
+    def watch(self, select: Callable[[State], object], render: Callable[[State], None]) -> None:
+        self._watches.append(_Watch(select, render, select(self.state)))
+        render(self.state)
+
+    def update(self, **changes: Any) -> None:
+        self.state = replace(self.state, **changes)
+        for watch in tuple(self._watches):
+            now = watch.select(self.state)
+            if now != watch.seen:
+                watch.seen = now
+                watch.render(self.state)
+
+    def set_options(self, **changes: Any) -> None:
+        self.update(options=replace(self.state.options, **changes))
+
+    def set_settings(self, **changes: Any) -> None:
+        self.update(settings=msgspec.structs.replace(self.state.settings, **changes))
+
+    def set_check(self, **changes: Any) -> None:
+        self.set_options(check=msgspec.structs.replace(self.state.options.check, **changes))
+
+    def choose_host(self, host: str | None) -> None:
+        """Send runs there from now on, or for None to this computer. It replaces a known host with the same login."""
+        settings = self.state.settings
+        if host == settings.host:
+            return
+        hosts = {parse_host(each).login: each for each in (*settings.hosts, host) if each is not None}
+        self.set_settings(host=host, hosts=tuple(hosts.values()), host_device="auto")
+
+    def forget_host(self, host: str) -> None:
+        if host == self.state.settings.host:
+            self.choose_host(None)
+        self.set_settings(hosts=tuple(each for each in self.state.settings.hosts if each != host))
+
+    def close(self) -> None:
+        self._watches.clear()

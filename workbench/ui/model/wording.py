@@ -1,0 +1,175 @@
+"""Results in the words and units that the window shows."""
+
+import math
+from dataclasses import dataclass
+
+from workbench.core.report import Element, OutputReport
+from workbench.core.result import Build, KernelResources, Result, Timing
+from workbench.ui.model.theme import Tone
+
+ACTION_TITLES = {
+    "compile": "Compile",
+    "check": "Run Correctness",
+    "bench": "Benchmark",
+    "shapes": "Check Shapes",
+    "sanitize": "Sanitize",
+    "profile": "Profile",
+    "assembly": "Show Assembly",
+    "sweep": "Sweep a Size",
+    "tune": "Tune",
+}
+ACTION_PROGRESS = {
+    "compile": "Compiling",
+    "check": "Checking",
+    "bench": "Timing",
+    "shapes": "Checking shapes",
+    "sanitize": "Sanitizing",
+    "profile": "Profiling",
+    "assembly": "Compiling",
+    "sweep": "Sweeping",
+    "tune": "Tuning",
+}
+_SUCCESSES = {
+    "compile": "Compiled",
+    "shapes": "Shapes pass",
+    "sanitize": "Clean",
+    "profile": "Profiled",
+    "assembly": "Compiled",
+    "sweep": "Swept",
+    "tune": "Tuned",
+}
+_FAILURES = {
+    "compile_error": "Compile error",
+    "incorrect": "Incorrect",
+    "runtime_error": "Runtime error",
+    "crashed": "Crashed",
+    "timeout": "Timed out",
+}
+_BUILDS = {
+    "cached": "cached build",
+    "device": "device code rebuilt",
+    "host": "host code rebuilt",
+    "full": "full build",
+    "stock": "stock build",
+}
+
+
+@dataclass(frozen=True)
+class Headline:
+    text: str
+    icon: str
+    tone: Tone
+
+
+def headline(result: Result) -> Headline:
+    if result.status == "ok":
+        statistical = result.check is not None and result.check.random == "statistical"
+        text = _SUCCESSES.get(result.action, "Passed statistically" if statistical else "Passed")
+        return Headline(text, "passed", "good")
+    if result.status == "cancelled":
+        return Headline("Cancelled", "cancel", "muted")
+    if result.status == "not_checked":
+        return Headline("Not checked", "warning", "warn")
+    return Headline(_FAILURES[result.status], "error", "bad")
+
+
+def number(value: float | None, digits: int = 3) -> str:
+    """A figure to a few significant digits. JSON carries one that is not finite as None."""
+    return "NaN" if value is None or math.isnan(value) else f"{value:.{digits}g}"
+
+
+def of_bound(value: float) -> str:
+    if not math.isfinite(value):
+        return "∞"
+    return ratio(value) if 100 <= value < 1e7 else f"{number(value)}×"
+
+
+def ratio(value: float) -> str:
+    return f"{value:,.0f}×" if value >= 100 else f"{value:.1f}×" if value >= 10 else f"{value:.2f}×"
+
+
+def duration(milliseconds: float) -> str:
+    for scale, unit in ((1000.0, "s"), (1.0, "ms"), (0.001, "µs")):
+        if milliseconds >= scale or unit == "µs":
+            value = milliseconds / scale
+            return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}"
+    raise AssertionError
+
+
+def size(count: int) -> str:
+    for scale, unit in ((1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")):
+        if count >= scale:
+            return f"{count / scale:.1f}".removesuffix(".0") + f" {unit}"
+    return f"{count} B"
+
+
+def shape(dimensions: tuple[int, ...]) -> str:
+    return " × ".join(map(str, dimensions)) or "scalar"
+
+
+def index(position: tuple[int, ...]) -> str:
+    return "[" + ", ".join(map(str, position)) + "]"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def timing_name(timing: Timing) -> str:
+    return f"torch.{timing.name}" if timing.name.startswith("compile") else timing.name
+
+
+def speed_against(result: Result, baseline: str = "eager") -> str | None:
+    """How the candidate compares. It is level with a baseline whose interval overlaps its own."""
+    timings = {timing.name: timing for timing in result.timings}
+    ours, theirs = timings.get("candidate"), timings.get(baseline)
+    if ours is None or theirs is None or min(ours.median_ms, theirs.median_ms) <= 0:
+        return None
+    if ours.low_ms <= theirs.high_ms and theirs.low_ms <= ours.high_ms:
+        return f"level with {timing_name(theirs)}"
+    gain = theirs.median_ms / ours.median_ms
+    return f"{ratio(max(gain, 1 / gain))} {'faster' if gain > 1 else 'slower'} than {timing_name(theirs)}"
+
+
+def change(result: Result) -> str:
+    if result.change is None:
+        return ""
+    verdict = result.change.verdict
+    joint = "from" if verdict == "no clear difference" else "than"
+    return f"{verdict} {joint} run {result.change.previous_run} ({duration(result.change.previous_ms)})"
+
+
+def floor(result: Result) -> str:
+    own = next((timing for timing in result.timings if timing.name == "candidate"), None)
+    return result.roofline.sentence(own.median_ms) if own and result.roofline and result.roofline.floor_ms else ""
+
+
+def build(one: Build) -> str:
+    return _BUILDS[one.kind] if one.kind == "cached" else f"{_BUILDS[one.kind]} in {one.seconds:.1f} s"
+
+
+def resources(kernels: list[KernelResources]) -> str:
+    """One note for a line. A template gives several kernels there, and the note shows the most that any takes."""
+    registers = sorted({kernel.registers for kernel in kernels})
+    parts = [f"{registers[0]}–{registers[-1]} registers" if len(registers) > 1 else counted(registers[0], "register")]
+    parts.append(f"{size(max(kernel.shared_bytes for kernel in kernels))} shared")
+    spills = max(kernel.spill_bytes for kernel in kernels)
+    parts.append(f"{size(spills)} spilled" if spills else "no spills")
+    if stack := max(kernel.stack_bytes for kernel in kernels):
+        parts.append(f"{size(stack)} stack")
+    return " · ".join(parts)
+
+
+def wrong_elements(output: OutputReport) -> str:
+    causes = [
+        f"{count:,} {what}"
+        for count, what in ((output.not_finite, "NaN or infinite"), (output.unwritten, "unwritten"))
+        if count
+    ]
+    return f"{output.wrong:,} of {math.prod(output.shape):,}" + (f" ({', '.join(causes)})" if causes else "")
+
+
+def element_cells(element: Element) -> tuple[str, str, str, str]:
+    """Reference, candidate, error, and error over the bound."""
+    candidate = "unwritten" if element.unwritten else number(element.candidate, 7)
+    return number(element.reference, 7), candidate, number(element.error), of_bound(element.over_bound)

@@ -1,0 +1,1 @@
+"""Starts runs from the window, on this machine or on a host."""

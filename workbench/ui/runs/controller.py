@@ -1,0 +1,238 @@
+"""Turns the state into requests for the engine, and the engine's answers into state."""
+
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from msgspec import structs
+from PySide6.QtCore import QObject, QTimer, Signal
+
+from workbench.core.events import Event, Interim, Log, OnEvent, Stage
+from workbench.core.host import host_fault
+from workbench.core.request import Action, Request, Source
+from workbench.core.result import Result
+from workbench.engine import Engine
+from workbench.source import documents
+from workbench.ui.model import marks
+from workbench.ui.model.state import Candidate, Dossier, Job, Outcome, State, Store
+from workbench.ui.runs.machine import Machine
+from workbench.ui.tasks import Task, Tasks
+
+_LINT_PAUSE_MS = 150  # on top of the workspace's own pause
+_DESCRIBE_PAUSE_MS = 200
+_REMEMBERED_SIZES = 64
+_LINTED = ("ok", "compile_error", "not_checked")
+
+
+def _is_blind(state: State) -> bool:
+    """Until a host has answered, nothing tells whether it has a GPU. Its worker then chooses the size."""
+    return state.host is not None and state.environment is None
+
+
+def request_for(action: Action, state: State, candidate: Candidate) -> Request:
+    """Reads the candidate's local files from disk, so it belongs on a background thread. Open tabs win."""
+    on_disk = documents.local_files(candidate.path, candidate.source.text) if candidate.path else candidate.stored_files
+    texts, options = candidate.texts, state.options
+    return Request(
+        action,
+        candidate.source,
+        state.problem.source if state.problem else None,
+        tuple(Source(file.name, texts.get(file.name, file.text)) for file in on_disk),
+        device=options.device,
+        size=options.size if _is_blind(state) else state.size,
+        overrides=state.problem_overrides,
+        arch=options.arch or (state.gpu.arch if action == "lint" and state.gpu else None),
+        timeout_s=options.timeout_s,
+        stock_build=options.stock_build,
+        check=options.check,
+        compile_modes=options.compile_modes,
+        vary=options.vary,
+        cuda_graph=options.cuda_graph,
+    )
+
+
+class Controller(QObject):
+    started = Signal(str)  # the action
+    logged = Signal(str)
+    finished = Signal(object)  # the Outcome
+
+    def __init__(self, parent: QObject, store: Store, engine: Engine, tasks: Tasks) -> None:
+        super().__init__(parent)
+        self._store, self._tasks = store, tasks
+        self.machine = Machine(self, store, engine, tasks)
+        self.machine.logged.connect(self.logged)
+        self._job: Task | None = None
+        self._lint: Task | None = None
+        self._lint_owed = self._lint_superseded = False
+        self._describing: Task | None = None
+        self._lint_timer = QTimer(self, singleShot=True, interval=_LINT_PAUSE_MS)
+        self._lint_timer.timeout.connect(self._start_lint)
+        self._describe_timer = QTimer(self, singleShot=True, interval=_DESCRIBE_PAUSE_MS)
+        self._describe_timer.timeout.connect(self._describe)
+        store.watch(lambda state: (state.candidate, state.settings.live_diagnostics), self._text_changed)
+        store.watch(lambda state: (state.host, state.connection), self._text_changed)
+        store.watch(
+            lambda state: (state.sizes_key, state.environment, state.connection), lambda _: self._describe_timer.start()
+        )
+
+    def warm_up(self) -> None:
+        self.machine.start()
+
+    def run(self, action: Action, **fields: Any) -> None:
+        """`fields` are those of the request that a panel chooses, such as the kernel whose counters to read."""
+        state, candidate = self._store.state, self._store.state.candidate
+        if state.job or candidate is None:
+            return
+        self._supersede_lint()
+        self._lint_timer.stop()
+        self._lint_owed = False
+        asked: list[Request] = []
+        engine = self.machine.engine
+
+        def work(on_event: OnEvent, cancel: threading.Event) -> Outcome:
+            asked.append(structs.replace(request_for(action, state, candidate), **fields))
+            return Outcome(asked[0], engine.run(asked[0], on_event, cancel))
+
+        def failed(error: Exception) -> None:
+            self.logged.emit("".join(traceback.format_exception(error)))
+            summary = f"The workbench itself failed: {error}. The log has the details."
+            request = Request(action, candidate.source, state.problem.source if state.problem else None)
+            self._finish(state, candidate, Outcome(request, Result("not_checked", summary, action)))
+
+        self._store.update(job=Job(action, time.monotonic(), Stage("Starting")))
+        self.started.emit(action)
+        self._job = self._tasks.stream(
+            work,
+            lambda outcome: self._finish(state, candidate, outcome),
+            lambda events: self._hear(candidate, asked[0], events),
+            failed,
+        )
+
+    def cancel(self) -> None:
+        if self._job and (job := self._store.state.job):
+            self._job.cancel.set()
+            self._store.update(job=replace(job, cancelling=True))
+
+    def _hear(self, candidate: Candidate, request: Request, events: list[Event]) -> None:
+        if text := "".join(event.text for event in events if isinstance(event, Log)):
+            self.logged.emit(text)
+        newest = {type(event): event for event in events}
+        if isinstance(stage := newest.get(Stage), Stage) and (job := self._store.state.job):
+            self._store.update(job=replace(job, stage=stage))
+        if isinstance(interim := newest.get(Interim), Interim):
+            outcome = Outcome(request, interim.result, interim=True)
+            self._store.update(dossiers=self._changed(candidate.key, lambda dossier: dossier.after(outcome)))
+
+    def _finish(self, asked_in: State, candidate: Candidate, outcome: Outcome) -> None:
+        self._job = None
+        result = outcome.result
+
+        def file(dossier: Dossier) -> Dossier:
+            return replace(dossier, marks=marks.with_run(dossier.marks, outcome.request, result)).after(outcome)
+
+        self._remember_tensors(asked_in, result)
+        wrong = [place for place, output in enumerate(result.check.outputs) if output.wrong] if result.check else []
+        shown = self._store.state.output
+        self.machine.learn_from(result)
+        self._store.update(
+            job=None,
+            dossiers=self._changed(candidate.key, file),
+            output=wrong[0] if wrong and shown not in wrong else shown,
+        )
+        self.finished.emit(outcome)
+        self._describe_timer.start()
+        if not result.builds or self._store.state.out_of_date(outcome):
+            self._text_changed(self._store.state)
+
+    def _changed(self, key: int, change: Callable[[Dossier], Dossier]) -> dict[int, Dossier]:
+        """The dossiers with one changed. Its tab may have been closed meanwhile, and then there is nothing to keep."""
+        state = self._store.state
+        dossiers = dict(state.dossiers)
+        if key in dossiers:
+            dossier = change(dossiers[key])
+            if state.candidate and state.candidate.key == key:
+                dossier = replace(dossier, marks=marks.follow(dossier.marks, state.candidate.texts))
+            dossiers[key] = dossier
+        return dossiers
+
+    def _supersede_lint(self) -> None:
+        """Stopping a lint ends its worker, which on a host would cost a login for each pause in the typing."""
+        self._lint_superseded = True
+        if self._lint and self.machine.engine.host is None:
+            self._lint.cancel.set()
+
+    def _text_changed(self, state: State) -> None:
+        self._supersede_lint()
+        if state.candidate is None:
+            return
+        self._store.update(dossiers=self._changed(state.candidate.key, lambda dossier: dossier))
+        if state.settings.live_diagnostics:
+            self._lint_timer.start()
+
+    def _start_lint(self) -> None:
+        state, candidate = self._store.state, self._store.state.candidate
+        self._lint_owed = self._lint is not None
+        if candidate is None or self._lint_owed or not state.settings.live_diagnostics:
+            return
+        if not candidate.source.text.strip() or state.connection:
+            return
+        self._lint_superseded, engine = False, self.machine.engine
+
+        def work(on_event: OnEvent, cancel: threading.Event) -> Outcome:
+            request = request_for("lint", state, candidate)
+            return Outcome(request, engine.run(request, lambda _: None, cancel))
+
+        def done(outcome: Outcome | None) -> None:
+            self._lint = None
+            result = outcome.result if outcome and engine is self.machine.engine else None
+            if result and host_fault(result):
+                self.machine.learn_from(result)
+            elif outcome and not self._lint_superseded and outcome.result.status in _LINTED:
+                self._take_lint(candidate, outcome)
+            if self._lint_owed:
+                self._start_lint()
+
+        def failed(error: Exception) -> None:
+            self.logged.emit("".join(traceback.format_exception(error)))
+            done(None)
+
+        self._lint = self._tasks.stream(work, done, None, failed)
+
+    def _take_lint(self, candidate: Candidate, outcome: Outcome) -> None:
+        state, linted = self._store.state, marks.marks_of(outcome.request, outcome.result)
+        latest = state.dossier.latest
+        new = marks.with_lint(state.dossier.marks, linted)
+        if latest and not state.out_of_date(latest):
+            # A run of this very text knows more than lint does. An undo brings its marks back.
+            new = marks.with_run(new, latest.request, latest.result)
+        self._store.update(dossiers=self._changed(candidate.key, lambda dossier: replace(dossier, marks=new)))
+
+    def _describe(self) -> None:
+        """Ask for the problem's shapes. That executes the problem, so only a shipped one is asked about."""
+        state = self._store.state
+        problem = state.problem
+        if problem is None or problem.path or state.environment is None or state.sizes_key in state.tensors:
+            return
+        if state.job or self._describing or state.connection:
+            return
+        engine = self.machine.engine
+        request = request_for("describe", state, Candidate(0, Source("candidate.py", "")))
+
+        def done(result: Result | None) -> None:
+            self._describing = None
+            if result:
+                self._remember_tensors(state, result)
+            if self._store.state.sizes_key != state.sizes_key:
+                self._describe_timer.start()
+
+        self._describing = self._tasks.stream(
+            lambda _, cancel: engine.run(request, lambda _: None, cancel), done, None, lambda _: done(None)
+        )
+
+    def _remember_tensors(self, asked_in: State, result: Result) -> None:
+        if result.tensors and not _is_blind(asked_in):
+            known = list(self._store.state.tensors.items())[-_REMEMBERED_SIZES:]
+            self._store.update(tensors={**dict(known), asked_in.sizes_key: result.tensors})

@@ -1,0 +1,120 @@
+"""The machine that the window's runs go to: this computer, or the host that the settings name."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from PySide6.QtCore import QObject, Signal
+
+from workbench.core.environment import Environment
+from workbench.core.events import Event, Stage
+from workbench.core.host import host_fault
+from workbench.core.result import Result
+from workbench.core.tiles import Tile, TileQuery
+from workbench.engine import Engine
+from workbench.ui.model.state import State, Store
+from workbench.ui.tasks import Task, Tasks
+
+T = TypeVar("T")
+
+
+class Machine(QObject):
+    logged = Signal(str)
+
+    def __init__(self, parent: QObject, store: Store, local: Engine, tasks: Tasks) -> None:
+        """`local` is borrowed. A host's engine is this object's own, and ends when another machine is chosen."""
+        super().__init__(parent)
+        self._store, self._local, self._tasks = store, local, tasks
+        self._preparation: Task | None = None
+        self._started = False
+        self.engine = local
+        if (settings := store.state.settings).host:
+            store.set_options(device=settings.host_device)
+        store.watch(lambda state: state.settings.host, self._move)
+        store.watch(lambda state: state.options.device, self._remember_device)
+
+    def start(self) -> None:
+        """Start the workers and ask what their machine has. After a failure, this tries again."""
+        self._started, engine = True, self.engine
+        if engine.host is None:
+            self._tasks.call(engine.warm, lambda _: None)
+            self._tasks.call(engine.environment, self._while_current(self._known))
+            return
+
+        def survey() -> Environment:
+            environment = engine.environment()
+            engine.warm()  # only now, so that a login that fails is tried once
+            return environment
+
+        self._store.update(connecting=True, host_trouble=None)
+        self._tasks.call(survey, self._while_current(self._known), self._while_current(self._failed))
+
+    def tile(self, query: TileQuery) -> Tile | None:
+        return self.engine.tile(query)
+
+    def learn_from(self, result: Result) -> None:
+        """A run is the first to find that the host has gone, or that it is back."""
+        if message := host_fault(result):
+            self._store.update(host_trouble=message)
+        elif self._store.state.host_trouble and result.device:
+            self.start()
+
+    def close(self) -> None:
+        if self.engine is not self._local:
+            self.engine.close()
+
+    def _move(self, state: State) -> None:
+        host, left = state.settings.host, self.engine
+        if host is None and left is self._local:
+            return
+        self.engine = Engine(self._local.history, host) if host else self._local
+        if left is not self._local:
+            self._tasks.call(left.close, lambda _: None)
+        if self._preparation:
+            self._preparation.cancel.set()
+        self._preparation = None
+        # While the window is in use, its starter stays as it is until the new machine has answered.
+        device = state.settings.host_device
+        expects_gpu = state.on_gpu if self._started else device != "cpu"
+        self._store.update(
+            environment=None, expects_gpu=expects_gpu, preparing=None, connecting=bool(host), host_trouble=None
+        )
+        self._store.set_options(device=device)
+        if self._started:
+            self.start()
+
+    def _remember_device(self, state: State) -> None:
+        if state.settings.host:
+            self._store.set_settings(host_device=state.options.device)
+
+    def _while_current(self, act: Callable[[T], None]) -> Callable[[T], None]:
+        """An answer from a machine that has been left meanwhile is dropped."""
+        engine = self.engine
+        return lambda answer: act(answer) if self.engine is engine else None
+
+    def _known(self, environment: Environment) -> None:
+        if self._store.state.options.device not in ("auto", "cpu", *(gpu.device for gpu in environment.gpus)):
+            self._store.set_options(device="auto")
+        self._store.update(environment=environment, connecting=False, host_trouble=None)
+        if self._store.state.settings.precompile_headers and self._preparation is None:
+            current = self._while_current
+            self._preparation = self._tasks.stream(
+                self.engine.prepare,
+                current(self._prepared),
+                current(self._hear_preparation),
+                current(self._not_prepared),
+            )
+
+    def _failed(self, error: Exception) -> None:
+        self._store.update(connecting=False, host_trouble=str(error))
+
+    def _hear_preparation(self, events: list[Event]) -> None:
+        if stages := [event for event in events if isinstance(event, Stage)]:
+            self._store.update(preparing=stages[-1])
+
+    def _prepared(self, _: object) -> None:
+        self._preparation = None
+        self._store.update(preparing=None)
+
+    def _not_prepared(self, error: Exception) -> None:
+        self.logged.emit(f"The headers could not be precompiled: {error}\n")
+        self._prepared(None)

@@ -1,0 +1,39 @@
+"""Offers the size, precision and device of a stored run, where the window's are others."""
+
+from dataclasses import replace
+
+from msgspec import structs
+
+from workbench.history import Run
+from workbench.ui.model.state import Store
+from workbench.ui.widgets import Notices
+
+
+def offer_conditions(store: Store, run: Run, notices: Notices) -> None:
+    state, request = store.state, run.request
+    size, precision = run.result.size or state.size, request.check.precision
+    here = state.gpu.device if state.gpu else "cpu"
+    devices = ["cpu", *(gpu.device for gpu in state.environment.gpus)] if state.environment else []
+    device = run.result.device if run.result.device in devices else here
+    now = state.size, state.problem_overrides, state.options.check.precision, here
+    if state.problem is None or (size, request.overrides, precision, device) == now:
+        return
+    key = state.problem.key
+
+    def use() -> None:
+        options = store.state.options
+        check = structs.replace(options.check, precision=precision)
+        store.update(
+            options=replace(options, size=size, check=check, device=options.device if device == here else device),
+            overrides={**store.state.overrides, key: dict(request.overrides)},
+        )
+        notices.dismiss("restored")
+
+    parts = [
+        f"{size} size",
+        *(f"{name}={value}" for name, value in request.overrides.items()),
+        f"{precision} precision",
+    ]
+    parts += [device] * (device != here)
+    note = f"Run {run.entry.id} was under other conditions than the window's: {', '.join(parts)}."
+    notices.post("restored", note, ("Use These", use), tone="accent")

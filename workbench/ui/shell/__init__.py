@@ -1,0 +1,1 @@
+"""The frame around the editor: the main window, its commands, bars and docks."""

@@ -1,0 +1,97 @@
+"""What the picker offers: every command, the files at hand, symbols, a line, snippets."""
+
+import re
+from collections.abc import Iterator
+from functools import cache, partial
+from pathlib import Path
+
+from PySide6.QtGui import QAction, QKeySequence
+from PySide6.QtWidgets import QMenu
+
+from workbench.source import documents
+from workbench.ui.dialogs.picker import Item, Picker, matching
+from workbench.ui.documents.files import Files
+from workbench.ui.documents.tabs import Workspace
+from workbench.ui.editor import cuda_api, outline
+from workbench.ui.editor.assist import Assist
+from workbench.ui.editor.code_editor import CodeEditor
+from workbench.ui.model.state import Store
+
+
+def _plain(title: str) -> str:
+    return re.sub(r"&(.)", r"\1", title.partition("\t")[0]).removesuffix("…")
+
+
+def _commands_in(menu: QMenu, path: str) -> Iterator[Item]:
+    menu.aboutToShow.emit()
+    submenus = {submenu.menuAction(): submenu for submenu in menu.findChildren(QMenu)}
+    for action in menu.actions():
+        if action in submenus:
+            yield from _commands_in(submenus[action], _plain(action.text()))
+        elif action.isEnabled() and not action.isSeparator():
+            yield Item(f"{path}: {_plain(action.text())}", _note(action), action.trigger)
+
+
+def _note(action: QAction) -> str:
+    keys = action.shortcut().toString(QKeySequence.SequenceFormat.NativeText) or action.text().partition("\t")[2]
+    return f"{'on' if action.isChecked() else 'off'}   {keys}".strip() if action.isCheckable() else keys
+
+
+def _commands(menus: dict[str, QMenu]) -> list[Item]:
+    order = sorted(menus, key=lambda title: title != "Run")
+    return [item for title in order for item in _commands_in(menus[title], title)]
+
+
+def _symbols(editor: CodeEditor) -> list[Item]:
+    return [
+        Item(symbol.name, f"{symbol.kind}, line {symbol.line}", partial(editor.go_to, symbol.line, symbol.column))
+        for symbol in outline.symbols(editor.text(), editor.cuda_file)
+    ]
+
+
+def _line(editor: CodeEditor, query: str) -> list[Item]:
+    if not (match := re.fullmatch(r"\s*(\d{1,9})(?:[:,]\s*(\d{0,9}))?\s*", query)):
+        return []
+    line, column = max(1, min(int(match[1]), editor.line_count())), int(match[2] or 1)
+    return [Item(f"Line {line}", editor.line_text(line - 1).strip()[:80], partial(editor.go_to, line, column))]
+
+
+class Palette:
+    def __init__(self, picker: Picker, store: Store, workspace: Workspace, files: Files) -> None:
+        self._picker, self._store, self._workspace, self._files = picker, store, workspace, files
+
+    def commands(self, menus: dict[str, QMenu]) -> None:
+        self._picker.offer("Type a command", _commands(menus))
+
+    def files(self, menus: dict[str, QMenu] | None = None) -> None:
+        workspace, candidate = self._workspace, self._workspace.candidate
+        items = [Item(buffer.name, "open", partial(workspace.bring_up, buffer)) for buffer in workspace.buffers]
+        paths = [Path(name) for name in self._store.state.settings.recent_files]
+        if candidate and (home := candidate.home):
+            paths[:0] = [home.parent / file.name for file in documents.local_files(home, candidate.editor.text())]
+        for path in dict.fromkeys(paths):
+            if not workspace.holding(path):
+                items.append(Item(path.name, str(path.parent), partial(self._files.open, path)))
+        editor = workspace.current.editor if workspace.current else None
+        others = {">": cache(lambda: _commands(menus or {})), "@": cache(lambda: _symbols(editor) if editor else [])}
+
+        def source(query: str) -> list[Item]:
+            if query[:1] in others:
+                return matching(others[query[0]](), query[1:])
+            return _line(editor, query[1:]) if editor and query.startswith(":") else matching(items, query)
+
+        self._picker.summon("Go to a file; or start with > for a command, @ for a function, : for a line", source)
+
+    def symbols(self, editor: CodeEditor) -> None:
+        self._picker.offer("Go to a kernel, function or class", _symbols(editor))
+
+    def line(self, editor: CodeEditor) -> None:
+        self._picker.summon(f"Go to line, or line:column (1 to {editor.line_count()})", partial(_line, editor))
+
+    def snippets(self, editor: CodeEditor, assist: Assist) -> None:
+        bodies = cuda_api.snippets(editor.context_at(editor.caret()).cuda)
+        items = [
+            Item(name, body.partition("\n")[0].replace("$", ""), partial(assist.insert_snippet, body))
+            for name, body in bodies.items()
+        ]
+        self._picker.offer("Insert a snippet; Tab then goes from name to name", items)

@@ -1,0 +1,284 @@
+"""Every command, with its place in the menus and its keys. The palette lists the same actions."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from PySide6.QtGui import QAction, QKeySequence
+from PySide6.QtWidgets import QAbstractItemView, QApplication, QLineEdit, QMenu, QPlainTextEdit, QTextEdit
+
+from workbench.ui import widgets
+from workbench.ui.editor.assist import Assist
+from workbench.ui.editor.code_editor import CodeEditor
+from workbench.ui.editor.line_commands import copy_lines, select_lines, shift_lines
+from workbench.ui.editor.scintilla import Command, TextView
+from workbench.ui.model.state import State
+from workbench.ui.shell import desktop
+from workbench.ui.shell.export import FIGURES, export_figure, has_figure
+from workbench.ui.shell.problem_menu import ProblemMenu
+
+if TYPE_CHECKING:
+    from workbench.ui.shell.window import Window
+
+_RUNS = (
+    ("compile", "&Compile", "F7", "Build the candidate and show what the compilers say"),
+    ("check", "&Run Correctness", "F5;Ctrl+Return", "Check the candidate against the reference"),
+    ("bench", "&Benchmark", "F6", "Check the candidate, then time it against the reference"),
+    ("shapes", "Check S&hapes", "F9", "Check odd and tiny sizes, and strided and misaligned inputs"),
+    ("sanitize", "&Sanitize", "F10", "Look for bad accesses and races with compute-sanitizer"),
+    ("profile", "&Profile", "Shift+F6", "Show each kernel's time, and how far the hardware's limits are"),
+    ("tune", "&Tune", "Ctrl+F6", "Build, check and time the values that `// tune:` comments list"),
+    ("sweep", "S&weep a Size", "Shift+F9", "Time the candidate and the reference at several sizes"),
+    ("assembly", "Show &Assembly", "Shift+F7", "Show the PTX and SASS beside the source"),
+)
+_NUMBERED = ("reference", "sizes", "heatmap", "verdict", "errors", "shapes", "diagnostics", "log", "timings", "options")
+_PANEL_KEYS = {key: f"Alt+{number % 10}" for number, key in enumerate(_NUMBERED, 1)}
+_PANEL_KEYS |= {"outline": "Ctrl+Shift+U", "folder": "Ctrl+Shift+E", "history": "Ctrl+Shift+H"}
+_PANEL_KEYS |= {key: f"Ctrl+K, {key[0]}" for key in ("profile", "assembly", "tune", "samples")} | {"sweep": "Ctrl+K, W"}
+
+
+class Commands:
+    def __init__(self, window: "Window") -> None:
+        self._window, self._store = window, window.store
+        self.actions: dict[str, QAction] = {}
+        self.menus = {
+            title.replace("&", ""): window.menuBar().addMenu(title)
+            for title in ("&File", "&Edit", "&Go", "&View", "&Problem", "&Run", "&Help")
+        }
+        self._file(self.menus["File"])
+        self._edit(self.menus["Edit"])
+        self._go(self.menus["Go"])
+        self._view(self.menus["View"])
+        self._problem(self.menus["Problem"])
+        self._run(self.menus["Run"])
+        self._help(self.menus["Help"])
+        self._store.watch(lambda state: (state.job, state.candidate is None), self._enable)
+
+    def _add(self, menu: QMenu, name: str, title: str, keys: str, act: Callable[[], object]) -> QAction:
+        action = self.actions[name] = QAction(title, self._window)
+        action.setShortcuts([QKeySequence(key) for key in keys.split(";") if key])
+        action.triggered.connect(lambda: act())
+        menu.addAction(action)
+        return action
+
+    def _switch(
+        self, menu: QMenu, name: str, title: str, keys: str, get: Callable[[State], bool], put: Callable[[bool], None]
+    ) -> None:
+        action = self._add(menu, name, title, keys, lambda: put(not get(self._store.state)))
+        action.setCheckable(True)
+        self._store.watch(get, lambda state: action.setChecked(get(state)))
+
+    def _setting(self, menu: QMenu, name: str, title: str, keys: str = "") -> None:
+        store = self._store
+        self._switch(
+            menu, name, title, keys, lambda s: getattr(s.settings, name), lambda on: store.set_settings(**{name: on})
+        )
+
+    def _on_text(self, menu: QMenu, name: str, title: str, keys: str, act: Callable[[CodeEditor], object]) -> None:
+        self._add(menu, name, title, keys, lambda: (editor := self._window.focused_editor()) and act(editor))
+
+    def _assisted(
+        self, menu: QMenu, name: str, title: str, keys: str, act: Callable[[CodeEditor, Assist], object]
+    ) -> None:
+        self._on_text(
+            menu, name, title, keys, lambda editor: (assist := editor.findChild(Assist)) and act(editor, assist)
+        )
+
+    def _file(self, menu: QMenu) -> None:
+        window, files, workspace = self._window, self._window.files, self._window.workspace
+        self._add(menu, "new", "&New Candidate", "Ctrl+N", files.new_candidate)
+        self._add(
+            menu,
+            "paste_as_new",
+            "New from Clip&board",
+            "Ctrl+Shift+V",
+            lambda: files.paste_as_new(QApplication.clipboard().text()),
+        )
+        self._add(menu, "open", "&Open…", "Ctrl+O", files.ask_open)
+        self._add(menu, "open_folder", "Open &Folder…", "Ctrl+K, Ctrl+O", files.ask_folder)
+        self.recent = menu.addMenu("Open &Recent")
+        self.recent.aboutToShow.connect(self._fill_recent)
+        menu.addSeparator()
+        self._add(menu, "save", "&Save", "Ctrl+S", files.save_current)
+        self._add(menu, "save_as", "Save &As…", "Ctrl+Shift+S", lambda: files.save_current(ask_name=True))
+        self._add(menu, "save_all", "Save A&ll", "Ctrl+Alt+S", files.save_all)
+        menu.addSeparator()
+        figures = self.figures = menu.addMenu("&Export Figure")
+        for key, title in FIGURES.items():
+            self._add(figures, f"export_{key}", f"{title} as PNG…", "", partial(export_figure, window, key))
+        figures.aboutToShow.connect(self._enable_exports)
+        self._add(menu, "settings", "Se&ttings…", "Ctrl+,", lambda: window.preferences.show())
+        menu.addSeparator()
+        self._add(menu, "close", "&Close Tab", "Ctrl+W", lambda: workspace.current and files.close(workspace.current))
+        self._add(menu, "reopen", "Reopen Closed Tab", "Ctrl+Shift+T", files.reopen_closed)
+        self._add(menu, "quit", "&Quit", "Ctrl+Q", window.close)
+
+    def _enable_exports(self) -> None:
+        for key in FIGURES:
+            self.actions[f"export_{key}"].setEnabled(has_figure(self._window, key))
+
+    def _fill_recent(self) -> None:
+        self.recent.clear()
+        for name in self._store.state.settings.recent_files:
+            action = self.recent.addAction(widgets.menu_text(name))
+            action.triggered.connect(lambda _=False, name=name: self._window.files.open(Path(name)))
+        if self.recent.isEmpty():
+            self.recent.addAction("Nothing yet").setEnabled(False)
+
+    def _edit(self, menu: QMenu) -> None:
+        find_bar, text = self._window.workspace.find_bar, partial(self._on_text, menu)
+        text("undo", "&Undo", "Ctrl+Z", lambda editor: editor.command("Undo"))
+        text("redo", "&Redo", "Ctrl+Shift+Z;Ctrl+Y", lambda editor: editor.command("Redo"))
+        menu.addSeparator()
+        self._add(menu, "cut", "Cu&t", "Ctrl+X", partial(self._clipboard, "CutAllowLine"))
+        self._add(menu, "copy", "&Copy", "Ctrl+C", partial(self._clipboard, "CopyAllowLine"))
+        self._add(menu, "paste", "&Paste", "Ctrl+V", partial(self._clipboard, "Paste"))
+        self._add(menu, "select_all", "Select &All", "Ctrl+A", partial(self._clipboard, "SelectAll"))
+        menu.addSeparator()
+        self._add(menu, "find", "&Find", "Ctrl+F", lambda: find_bar.summon(False))
+        self._add(menu, "replace", "R&eplace", "Ctrl+H", lambda: find_bar.summon(True))
+        self._add(menu, "find_next", "Find Next", "F3", lambda: find_bar.step(1))
+        self._add(menu, "find_previous", "Find Previous", "Shift+F3", lambda: find_bar.step(-1))
+        menu.addSeparator()
+        rewrites, palette = self._window.rewrites, self._window.picks
+        self._assisted(menu, "complete", "Su&ggest", "Ctrl+Space", lambda _, assist: assist.complete())
+        self._assisted(
+            menu, "signature", "Show Signature", "Ctrl+Shift+Space", lambda _, assist: assist.show_signature()
+        )
+        self._assisted(menu, "snippet", "&Insert Snippet…", "Ctrl+J", palette.snippets)
+        self._add(menu, "quick_fix", "&Quick Fix…", "Ctrl+.", rewrites.offer_fixes)
+        self._add(menu, "format", "F&ormat CUDA", "Ctrl+Shift+I", rewrites.format_cuda)
+        self._add(menu, "repair", "Restore In&dentation…", "", rewrites.offer_repair)
+        text("comment", "Toggle Co&mment", "Ctrl+/", CodeEditor.toggle_comment)
+        lines = partial(self._on_text, menu.addMenu("&Lines"))
+        lines("line_up", "Move Line Up", "Alt+Up", lambda editor: editor.command("MoveSelectedLinesUp"))
+        lines("line_down", "Move Line Down", "Alt+Down", lambda editor: editor.command("MoveSelectedLinesDown"))
+        lines("copy_up", "Copy Line Up", "Alt+Shift+Up", lambda editor: copy_lines(editor, -1))
+        lines("copy_down", "Copy Line Down", "Alt+Shift+Down", lambda editor: copy_lines(editor, 1))
+        lines("duplicate", "Duplicate Line", "Ctrl+Shift+D", lambda editor: editor.command("SelectionDuplicate"))
+        lines("indent", "Indent", "Ctrl+]", lambda editor: shift_lines(editor, 1))
+        lines("outdent", "Outdent", "Ctrl+[", lambda editor: shift_lines(editor, -1))
+        lines("delete_line", "Delete Line", "Ctrl+Shift+K", lambda editor: editor.command("LineDelete"))
+        select = partial(self._on_text, menu.addMenu("&Selection"))
+        select("select_line", "Select Line", "Ctrl+L", select_lines)
+        select("next_occurrence", "Add Next Occurrence", "Ctrl+D", lambda editor: editor.select_occurrences(False))
+        select("occurrences", "Select All Occurrences", "Ctrl+Shift+L", lambda editor: editor.select_occurrences(True))
+        select("caret_up", "Add Cursor Above", "Ctrl+Alt+Up;Ctrl+Shift+Up", lambda editor: editor.add_caret(-1))
+        select("caret_down", "Add Cursor Below", "Ctrl+Alt+Down;Ctrl+Shift+Down", lambda editor: editor.add_caret(1))
+
+    def _clipboard(self, command: Command) -> None:
+        """These act on whatever has the keyboard. With that in a panel, they must not change a tab out of sight."""
+        focus, editor = QApplication.focusWidget(), self._window.focused_editor()
+        if focus and isinstance(view := focus.parent(), TextView):
+            view.command(command)
+        elif isinstance(focus, QLineEdit | QPlainTextEdit | QTextEdit):
+            {"CutAllowLine": focus.cut, "CopyAllowLine": focus.copy, "Paste": focus.paste}.get(
+                command, focus.selectAll
+            )()
+        elif isinstance(focus, QAbstractItemView):
+            if command == "CopyAllowLine" and (row := focus.currentIndex()).isValid():
+                cells = (row.siblingAtColumn(column).data() or "" for column in range(focus.model().columnCount()))
+                QApplication.clipboard().setText("\t".join(cells).rstrip())
+        elif editor:
+            editor.command(command)
+        elif command == "Paste":
+            self.actions["paste_as_new"].trigger()
+
+    def _go(self, menu: QMenu) -> None:
+        window, workspace = self._window, self._window.workspace
+        self._add(menu, "go_to_file", "&File…", "Ctrl+P", lambda: window.picks.files(self.menus))
+        self._on_text(menu, "go_to_symbol", "Kernel or Function…", "Ctrl+Shift+O", window.picks.symbols)
+        self._on_text(menu, "go_to_line", "&Line…", "Ctrl+G", window.picks.line)
+        self._add(menu, "definition", "&Definition", "F12", window.navigator.go_to_definition)
+        self._add(menu, "back", "B&ack", "Alt+Left;Ctrl+Alt+-", window.navigator.go_back)
+        menu.addSeparator()
+        self._add(menu, "next_diagnostic", "&Next Diagnostic", "F8", lambda: window.navigator.step_diagnostic(1))
+        self._add(
+            menu,
+            "previous_diagnostic",
+            "&Previous Diagnostic",
+            "Shift+F8",
+            lambda: window.navigator.step_diagnostic(-1),
+        )
+        self._on_text(menu, "bracket", "Matching &Bracket", "Ctrl+Shift+\\;Ctrl+|", CodeEditor.go_to_bracket)
+        menu.addSeparator()
+        self._add(menu, "editor", "&Editor", "Ctrl+1", lambda: workspace.with_editor(CodeEditor.setFocus))
+        self._add(menu, "next_tab", "Next Tab", "Ctrl+Tab;Ctrl+PgDown", lambda: workspace.step_tab(1))
+        self._add(menu, "previous_tab", "Previous Tab", "Ctrl+Shift+Tab;Ctrl+PgUp", lambda: workspace.step_tab(-1))
+
+    def _view(self, menu: QMenu) -> None:
+        window, store = self._window, self._store
+        self._add(menu, "palette", "&Command Palette…", "Ctrl+Shift+P;F1", lambda: window.picks.commands(self.menus))
+        panels = menu.addMenu("&Panels")
+        for key in window.docks.docks:
+            reveal = partial(window.docks.reveal, key, focus=True)
+            self._add(panels, f"show_{key}", f"Show {key.capitalize()}", _PANEL_KEYS.get(key, ""), reveal)
+        self._add(menu, "reset_layout", "&Reset Layout", "", self._reset_layout)
+        menu.addSeparator()
+        self._switch(
+            menu,
+            "light",
+            "&Light Theme",
+            "",
+            lambda state: state.settings.theme == "light",
+            lambda on: store.set_settings(theme="light" if on else "dark"),
+        )
+        self._setting(menu, "word_wrap", "&Word Wrap", "Alt+Z")
+        self._add(menu, "zoom_in", "Zoom &In", "Ctrl+=;Ctrl++", lambda: window.zoom(1))
+        self._add(menu, "zoom_out", "Zoom &Out", "Ctrl+-", lambda: window.zoom(-1))
+        self._add(menu, "zoom_reset", "Reset Zoom", "Ctrl+0", lambda: window.zoom(0))
+        menu.addSeparator()
+        text = partial(self._on_text, menu)
+        text(
+            "fold",
+            "Toggle &Fold",
+            "Ctrl+Shift+[;Ctrl+{",
+            lambda editor: editor.toggle_fold(editor.line_at(editor.caret())),
+        )
+        text("fold_all", "Fold All", "Ctrl+K, Ctrl+0", lambda editor: editor.fold_all(True))
+        text("unfold_all", "Unfold All", "Ctrl+K, Ctrl+J", lambda editor: editor.fold_all(False))
+
+    def _reset_layout(self) -> None:
+        self._window.docks.reset()
+        self._window.workspace.with_editor(CodeEditor.setFocus)
+
+    def _problem(self, menu: QMenu) -> None:
+        files = self._window.files
+        self.problems = ProblemMenu(menu, self._store, files)
+        menu.addSeparator()
+        self._add(menu, "open_problem", "&Open Problem…", "Ctrl+Alt+O", files.ask_problem)
+
+    def _run(self, menu: QMenu) -> None:
+        window, store = self._window, self._store
+        for name, title, keys, tip in _RUNS:
+            action = self._add(menu, name, title, keys, partial(window.run, name))  # type: ignore[arg-type]
+            action.setToolTip(f"{tip} ({keys.partition(';')[0]})")
+        self._add(menu, "cancel", "Ca&ncel", "Shift+F5", window.controller.cancel).setToolTip("Stop the run (Shift+F5)")
+        menu.addSeparator()
+        self._switch(
+            menu,
+            "stock_build",
+            "Always Build the Stoc&k Way",
+            "",
+            lambda state: state.options.stock_build,
+            lambda on: store.set_options(stock_build=on),
+        )
+        self._setting(menu, "live_diagnostics", "&Diagnostics as You Type")
+        self._add(menu, "hosts", "Re&mote Hosts…", "", lambda: window.hosts.ask())
+
+    def _help(self, menu: QMenu) -> None:
+        self._add(menu, "environment", "&Environment", "", self._window.show_environment)
+        self._add(menu, "desktop", "Add to the &Applications Menu", "", self._install_entry)
+
+    def _install_entry(self) -> None:
+        notices = self._window.workspace.notices
+        try:
+            notices.post("desktop", f"Added to the applications menu, as {desktop.install()}.", tone="accent")
+        except OSError as error:
+            notices.post("desktop", f"The menu entry was not written: {error}", tone="bad")
+
+    def _enable(self, state: State) -> None:
+        for name, *_ in _RUNS:
+            self.actions[name].setEnabled(state.job is None and state.candidate is not None)
+        self.actions["cancel"].setEnabled(state.job is not None and not state.job.cancelling)

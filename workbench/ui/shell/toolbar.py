@@ -1,0 +1,90 @@
+"""The run buttons, and the selectors that every run depends on."""
+
+from PySide6.QtCore import QSize, Qt, Signal
+from PySide6.QtGui import QAction
+from PySide6.QtWidgets import QMenu, QSizePolicy, QToolBar, QToolButton, QWidget
+
+from workbench import catalog
+from workbench.ui import appearance, widgets
+from workbench.ui.model.state import State, Store
+from workbench.ui.runs.device_selector import DeviceSelector
+
+_BUTTONS = ("compile", "check", "bench", "shapes", "sanitize", "profile", "cancel")
+_MORE = ("tune", "sweep", "assembly")
+
+
+class Toolbar(QToolBar):
+    problem_chosen = Signal(str)
+
+    def __init__(self, store: Store, actions: dict[str, QAction]) -> None:
+        super().__init__("Run", movable=False, iconSize=QSize(16, 16))
+        self.toggleViewAction().setVisible(False)
+        self.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+        self._actions = actions
+        self._shipped = catalog.problems()
+        self.problem = widgets.combo("Problem")
+        self.problem.setMaximumWidth(200)
+        self.device, self.size_choice = DeviceSelector(store), widgets.combo("Size of the problem")
+        self.precision = widgets.combo(
+            "Precision that the candidate must meet", [(name, name) for name in ("fp32", "tf32", "half")]
+        )
+        self.addWidget(self.problem)
+        self.addSeparator()
+        self.buttons: dict[str, QToolButton] = {}
+        for name in _BUTTONS:
+            self.addAction(actions[name])
+            button = self.widgetForAction(actions[name])
+            assert isinstance(button, QToolButton)
+            button.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+            self.buttons[name] = button
+        self.buttons["check"].setObjectName("primary")
+        self.more = widgets.tool_button("More", "Tune, sweep a size, or show the assembly", "down")
+        menu = QMenu(self.more)
+        menu.addActions([actions[name] for name in _MORE])
+        self.more.setMenu(menu)
+        self.more.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
+        self.insertWidget(actions["cancel"], self.more)
+        gap = QWidget()
+        gap.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
+        self.addWidget(gap)
+        self.addWidget(self.device)
+        for title, box in (("Size", self.size_choice), ("Precision", self.precision)):
+            caption = widgets.label(title, muted=True)
+            caption.setContentsMargins(8, 0, 2, 0)
+            self.addWidget(caption)
+            self.addWidget(box)
+        self.problem.activated.connect(self._choose_problem)
+        self.size_choice.activated.connect(lambda: store.set_options(size=self.size_choice.currentData()))
+        self.precision.activated.connect(lambda: store.set_check(precision=self.precision.currentData()))
+        self._store = store
+        store.watch(lambda s: (s.problem, s.options, s.size, s.problem_overrides), self._render)
+        store.watch(lambda state: state.theme, self._paint)
+
+    def _choose_problem(self) -> None:
+        if (name := self.problem.currentData()) in [problem.name for problem in self._shipped]:
+            self.problem_chosen.emit(name)
+
+    def _render(self, state: State) -> None:
+        problem, options = state.problem, state.options
+        problems = [(shipped.name, shipped.name) for shipped in self._shipped]
+        if problem is None or problem.path:
+            problems.append((problem.name, problem.key) if problem else ("No problem", ""))
+        widgets.fill(self.problem, problems, problem.key if problem else "")
+        for index, shipped in enumerate(self._shipped):
+            self.problem.setItemData(index, widgets.tooltip(shipped.description), Qt.ItemDataRole.ToolTipRole)
+
+        names = ("full", *catalog.presets(problem.source.text)) if problem else ("full", "small")
+        if options.size not in ("auto", *names):
+            self._store.set_options(size="auto")
+            return
+        changed = ", changed" if state.problem_overrides else ""
+        widgets.fill(self.size_choice, [(name + changed, name) for name in names], state.size)
+        self.precision.setCurrentIndex(self.precision.findData(options.check.precision))
+
+    def _paint(self, state: State) -> None:
+        theme = state.theme
+        for name in _BUTTONS:
+            self._actions[name].setIcon(appearance.icon(name, theme, "bad" if name == "cancel" else "accent"))
+        self._actions["check"].setIcon(appearance.coloured_icon("check", theme.on_accent, theme.faint))
+        for name in _BUTTONS:
+            self._actions[name].setIconVisibleInMenu(False)

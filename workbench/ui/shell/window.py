@@ -1,0 +1,267 @@
+"""The main window: it makes the parts and wires them together."""
+
+import time
+from functools import cached_property
+from pathlib import Path
+
+from PySide6.QtCore import QByteArray, QPoint
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QShowEvent
+from PySide6.QtWidgets import QDialog, QMainWindow, QMenu, QWidget
+
+from workbench.engine import Engine
+from workbench.history import History
+from workbench.source.documents import DocumentError
+from workbench.ui import appearance, widgets
+from workbench.ui.dialogs.environment import EnvironmentDialog
+from workbench.ui.dialogs.picker import Picker
+from workbench.ui.dialogs.preferences import PreferencesDialog
+from workbench.ui.documents.autosave import Keeper
+from workbench.ui.documents.buffer import Buffer
+from workbench.ui.documents.files import Files
+from workbench.ui.documents.rewrites import Rewrites
+from workbench.ui.documents.tabs import Workspace
+from workbench.ui.editor.assist import Assist
+from workbench.ui.editor.code_editor import CodeEditor
+from workbench.ui.editor.occurrences import Occurrences
+from workbench.ui.editor.python_client import PythonClient
+from workbench.ui.model import wording
+from workbench.ui.model.problem_files import find_problem
+from workbench.ui.model.settings import FONT_SIZES, Settings, load_settings
+from workbench.ui.model.state import Outcome, State, Store
+from workbench.ui.panels.banner import Banner
+from workbench.ui.panels.diagnostics import DiagnosticsPanel
+from workbench.ui.panels.heatmap import HeatmapPanel
+from workbench.ui.panels.log import LogPanel
+from workbench.ui.panels.reference import ReferencePanel
+from workbench.ui.runs.controller import Controller
+from workbench.ui.runs.hosts import Hosts
+from workbench.ui.shell.command_palette import Palette
+from workbench.ui.shell.commands import Commands
+from workbench.ui.shell.docks import Docks
+from workbench.ui.shell.lazy_panels import LazyPanels
+from workbench.ui.shell.navigator import Navigator
+from workbench.ui.shell.panel_focus import Usher
+from workbench.ui.shell.plot_preload import FigureMaker
+from workbench.ui.shell.status_bar import StatusBar
+from workbench.ui.shell.toolbar import Toolbar
+from workbench.ui.tasks import Tasks
+
+TITLE = "Kernel Workbench"
+_FIRST_PROBLEM = "deconv2d_softmax"
+_TEXT_MENU = ("definition", "quick_fix", "format", "comment", "cut", "copy", "paste", "select_all")
+
+
+class Window(QMainWindow, LazyPanels):
+    """Given an engine, the window borrows it. Otherwise it makes one, and ends it on closing."""
+
+    def __init__(self, engine: Engine | None = None, history: History | None = None) -> None:
+        super().__init__()
+        self._runs = history or History()
+        self._owns_engine, self.engine = engine is None, engine or Engine(self._runs)
+        settings, complaint = load_settings()
+        self.store = store = Store(State(settings, expects_gpu=Path("/dev/nvidiactl").exists()))
+        appearance.choose_style()
+        self.tasks = Tasks(self)
+        self.controller = Controller(self, store, self.engine, self.tasks)
+        self.workspace = Workspace(store)
+        self.files = Files(store, self.workspace)
+        self._keeper = Keeper(store, self.workspace, self.tasks, self._arrangement)
+        if complaint:
+            self.workspace.notices.post("settings", complaint)
+        else:
+            self._keeper.keep_settings()
+
+        self.banner = Banner(store)
+        self.reference = ReferencePanel(store)
+        self.heatmap = HeatmapPanel(store, self.tasks, self.controller.machine.tile)
+        self.diagnostics, self.log = DiagnosticsPanel(store), LogPanel()
+        centre = QWidget()
+        self.setCentralWidget(centre)
+        made = {key: getattr(self, key) for key in ("reference", "heatmap", "diagnostics", "log")}
+        self.docks = Docks(centre, self.workspace, made, lambda key: getattr(self, key))
+        layout = widgets.column(centre, self.banner, self.docks.manager)
+        layout.setSpacing(3)
+        layout.setStretch(1, 1)
+        self.navigator = Navigator(store, self.workspace, self.files, self.docks, self.reference.view)
+        self._usher = Usher(store, self.docks, self.navigator)
+        self.picker = Picker(self)
+        self.picks = Palette(self.picker, store, self.workspace, self.files)
+        self.rewrites = Rewrites(store, self.workspace, self.tasks, self.navigator, self.picker)
+        self.python = PythonClient(self)
+        self.commands = Commands(self)
+        self.toolbar = Toolbar(store, self.commands.actions)
+        self.addToolBar(self.toolbar)
+        self.hosts = Hosts(self, store, self.controller.machine, self.workspace.notices)
+        self.status = StatusBar(store, self.workspace)
+        self.setStatusBar(self.status)
+        self.setWindowIcon(appearance.app_icon())
+        self.setAcceptDrops(True)
+        room = self.screen().availableSize()
+        self.resize(
+            min(room.width(), max(1366, room.width() * 4 // 5)), min(room.height(), max(768, room.height() * 4 // 5))
+        )
+        self._arranged = False
+        self._opened = time.time()
+        charted = ("heatmap", "errors", "timings", "samples", "history")
+        self.figures = FigureMaker(self, store, (getattr(self, key) for key in charted), self.tasks)
+        self._connect()
+
+    @cached_property
+    def environment(self) -> EnvironmentDialog:
+        return EnvironmentDialog(self, self.engine, self.tasks, self.controller.machine)
+
+    @cached_property
+    def preferences(self) -> PreferencesDialog:
+        return PreferencesDialog(self, self.store)
+
+    def _connect(self) -> None:
+        self.toolbar.problem_chosen.connect(self.files.choose_problem)
+        self.toolbar.device.hosts_requested.connect(self.hosts.ask)
+        self.banner.run_requested.connect(self.run)
+        self.controller.started.connect(self._run_started)
+        self.controller.logged.connect(self.log.append)
+        self.controller.finished.connect(self._run_finished)
+        self.tasks.failed.connect(self.report_failure)
+        self.diagnostics.chosen.connect(self.navigator.show)
+        self.diagnostics.titled.connect(self.docks.docks["diagnostics"].setWindowTitle)
+        self.diagnostics.fix_chosen.connect(self.rewrites.apply_fix)
+        self.files.folder_opened.connect(lambda: self.docks.reveal("folder", focus=True))
+        self.python.unavailable.connect(lambda text: self.workspace.notices.post("jedi", text))
+        self.files.saved.connect(self._run_on_save)
+        self.workspace.added.connect(self._wire_buffer)
+        self.workspace.changed.connect(self._retitle)
+        self.workspace.caret_moved.connect(self.figures.postpone)
+        self._wire_editor(self.reference.view)
+
+    def start(self, candidate: Path | None = None, problem: str | None = None) -> None:
+        """Bring back the last session, and open what was asked for."""
+        if session := self._keeper.restore():
+            self.restoreGeometry(QByteArray(session.geometry))
+            self._arranged = self.docks.restore(session.layout)
+            self.store.set_options(check=session.check)
+            self.store.update(folder=Path(session.folder) if session.folder else None)
+        try:
+            chosen = find_problem(problem) if problem else None
+        except DocumentError as error:
+            self.workspace.notices.post("problem", str(error), tone="bad")
+            chosen = None
+        if candidate:
+            self.files.open(candidate, chosen)
+        elif chosen and chosen.path is None:
+            self.files.open_starter(chosen.name)
+        if chosen and chosen.path:
+            self.files.open_problem(chosen.key)
+        elif not self.workspace.buffers:
+            self.files.open_starter(_FIRST_PROBLEM)
+        # Last, because with a style sheet in place Qt would restyle each panel whenever a dock takes it in.
+        self.store.watch(lambda state: state.theme, lambda state: appearance.apply_theme(state.theme))
+
+    def warm_up(self) -> None:
+        """Start what is slow and will be wanted: the workers, the figures, and once a worker is up, jedi."""
+        self.controller.warm_up()
+        self.figures.start()
+        self.store.watch(
+            lambda state: state.environment is not None and state.settings.suggest_while_typing,
+            lambda state: self.python.warm_up() if state.environment and state.settings.suggest_while_typing else None,
+        )
+
+    def focused_editor(self) -> CodeEditor | None:
+        if self.reference.view.input_widget.hasFocus():
+            return self.reference.view
+        return self.workspace.current.editor if self.workspace.current else None
+
+    def zoom(self, steps: int) -> None:
+        """Change the size of the code by some points, or for 0 go back to the default."""
+        size = self.store.state.settings.font_size + steps if steps else Settings().font_size
+        self.store.set_settings(font_size=max(FONT_SIZES[0], min(size, FONT_SIZES[-1])))
+
+    def show_environment(self) -> None:
+        self.environment.summon(self.store.state.theme, self.store.state.environment)
+
+    def report_failure(self, trace: str) -> None:
+        self.log.append(trace)
+        text = f"The workbench hit a fault of its own: {trace.strip().splitlines()[-1]}"
+        self.workspace.notices.post("failure", text, ("Show Log", lambda: self.docks.reveal("log")), tone="bad")
+
+    def _wire_buffer(self, buffer: Buffer) -> None:
+        self._wire_editor(buffer.editor)
+        Assist(buffer.editor, self.python, lambda: self.store.state.settings.suggest_while_typing)
+
+    def _wire_editor(self, editor: CodeEditor) -> None:
+        Occurrences(editor)
+        editor.zoomed.connect(self.zoom)
+        editor.file_dropped.connect(self._drop)
+        editor.menu_requested.connect(self._text_menu)
+
+    def _text_menu(self, point: QPoint) -> None:
+        menu = QMenu(self)
+        menu.addActions([self.commands.actions[name] for name in _TEXT_MENU])
+        menu.aboutToHide.connect(menu.deleteLater)
+        menu.popup(point)
+
+    def _run_started(self, action: str) -> None:
+        self.log.begin(wording.ACTION_TITLES[action])
+        if action in ("check", "bench"):
+            self.figures.hurry()
+        self._usher.run_started(action)
+
+    def _run_finished(self, outcome: Outcome) -> None:
+        self.log.end(outcome.result.summary)
+        self._usher.run_finished(outcome)
+
+    def _run_on_save(self) -> None:
+        if (action := self.store.state.settings.run_on_save) != "off":
+            self.run(action)
+
+    def _retitle(self) -> None:
+        buffer = self.workspace.current
+        self.setWindowTitle(f"{'● ' * buffer.unsaved}{buffer.name} – {TITLE}" if buffer else TITLE)
+
+    def _arrangement(self) -> tuple[bytes, bytes]:
+        return bytes(self.saveGeometry().data()), self.docks.save() if self._arranged else b""
+
+    def _drop(self, name: str) -> None:
+        if Path(name).is_dir():
+            self.files.open_folder(Path(name))
+        else:
+            self.files.open(Path(name))
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        data = event.mimeData()
+        event.setAccepted(any(url.isLocalFile() for url in data.urls()) if data.hasUrls() else data.hasText())
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        for url in event.mimeData().urls():
+            if url.isLocalFile():
+                self._drop(url.toLocalFile())
+        if not event.mimeData().hasUrls():
+            self.files.paste_as_new(event.mimeData().text())
+
+    def showEvent(self, event: QShowEvent) -> None:
+        super().showEvent(event)
+        if not self._arranged:
+            self._arranged = True
+            self.docks.share_space()
+        self.workspace.with_editor(CodeEditor.setFocus)
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        """Unsaved text comes back at the next start. Only if it cannot be kept is the user asked."""
+        if self.tasks.closed:
+            return
+        if not self._keeper.keep_now() and not all(self.files.settle(buffer) for buffer in self.workspace.buffers):
+            event.ignore()
+            return
+        self.tasks.cancel()
+        self.store.close()
+        self.files.stop()
+        self._keeper.release()
+        self.docks.manager.hideManagerAndFloatingWidgets()
+        self.python.close()
+        self.workspace.find_bar.searcher.stop()
+        self.figures.stop()
+        for dialog in self.findChildren(QDialog):
+            dialog.close()
+        self.controller.machine.close()
+        if self._owns_engine:
+            self.engine.close()
+        self.tasks.join()

@@ -1,0 +1,1 @@
+"""Decides whether the candidate's outputs are right."""

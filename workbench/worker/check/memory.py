@@ -1,0 +1,146 @@
+"""Marks memory, so that what a kernel never wrote, and what it wrote out of bounds, both show."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+
+from workbench.core.result import Finding
+from workbench.worker.models.arithmetic import OperatorMode
+from workbench.worker.runtime import device as devices
+from workbench.worker.runtime.tensors import bits, identical, map_tensors, roughly_equal, row_major_strides, tensors_in
+
+Layout = Literal["as given", "padded rows", "transposed", "misaligned"]
+
+GUARD_BYTES = 16 * 1024
+# A guarded tensor lives until the forward pass ends, so a deep model's temporaries are guarded only up to this sum.
+GUARDED_LIMIT_BYTES = 2 << 30
+_ALLOCATORS = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
+# These get a guard band, but keep their values.
+_FILLERS = ("clone", *(form.format(fill) for fill in ("zeros", "ones", "full") for form in ("{}", "{}_like", "new_{}")))
+
+
+def _poison_byte(dtype: torch.dtype) -> int:
+    """All ones is a NaN in every floating-point type, and not one that arithmetic makes."""
+    return 0xFF if dtype.is_floating_point or dtype.is_complex else 0x5A
+
+
+def is_poison(tensor: torch.Tensor) -> torch.Tensor:
+    pattern = torch.full((tensor.element_size(),), _poison_byte(tensor.dtype), dtype=torch.uint8, device=tensor.device)
+    return bits(tensor) == pattern.view(bits(tensor).dtype)[0]
+
+
+@dataclass
+class _Fenced:
+    """A tensor with poison before and after it."""
+
+    tensor: torch.Tensor
+    before: torch.Tensor
+    after: torch.Tensor
+
+    @classmethod
+    def like(cls, model: torch.Tensor, strides: list[int], lead_bytes: int) -> "_Fenced":
+        extent = 1 + sum((size - 1) * stride for size, stride in zip(model.shape, strides, strict=True))
+        end = lead_bytes + extent * model.element_size()
+        raw = torch.full((end + GUARD_BYTES,), _poison_byte(model.dtype), dtype=torch.uint8, device=model.device)
+        tensor = torch.empty(0, dtype=model.dtype, device=model.device)
+        tensor.set_(raw.untyped_storage(), lead_bytes // model.element_size(), model.shape, strides)
+        return cls(tensor, raw[:lead_bytes], raw[end:])
+
+    def breach(self) -> str | None:
+        for side, band in (("before the start", self.before), ("past the end", self.after)):
+            if (band != _poison_byte(self.tensor.dtype)).any():
+                return side
+        return None
+
+
+def _strides(tensor: torch.Tensor, layout: Layout) -> list[int]:
+    shape = list(tensor.shape)
+    if layout == "transposed":
+        return row_major_strides(shape[::-1])[::-1]
+    if layout == "padded rows" and shape:
+        return row_major_strides([*shape[:-1], shape[-1] + 4]) if len(shape) > 1 else [2]
+    return list(torch.empty_like(tensor, device="meta").stride())
+
+
+class GuardedInputs:
+    """The candidate's own copy of the inputs, each between two bands of poison."""
+
+    def __init__(self, originals: list[Any], layout: Layout) -> None:
+        self._originals = tensors_in(originals)
+        fenced: dict[int, _Fenced] = {}
+
+        def guard(tensor: torch.Tensor) -> torch.Tensor:
+            if tensor.layout != torch.strided or not tensor.numel():
+                return tensor.clone()
+            lead_bytes = GUARD_BYTES + (tensor.element_size() if layout == "misaligned" else 0)
+            copy = _Fenced.like(tensor, _strides(tensor, layout), lead_bytes)
+            fenced[id(copy.tensor)] = copy
+            return copy.tensor.copy_(tensor)
+
+        self.values: list[Any] = map_tensors(guard, originals)
+        self._copies = tensors_in(self.values)
+        self._fenced = {name: fenced[id(tensor)] for name, tensor in self._copies.items() if id(tensor) in fenced}
+
+    def findings(self, written: dict[str, torch.Tensor]) -> list[Finding]:
+        """`written` is what the reference leaves in the inputs that it changes. The candidate may do the same."""
+        found = [
+            Finding("out_of_bounds_write", f"The candidate wrote {side} of {name}.", "error")
+            for name, fenced in self._fenced.items()
+            if (side := fenced.breach())
+        ]
+        for name, copy in self._copies.items():
+            if identical(self._originals[name], copy):
+                continue
+            if name not in written:
+                message = f"The candidate changed {name}, which the reference leaves alone."
+                found.append(Finding("input_mutated", message, "error"))
+            elif not roughly_equal(written[name], copy):
+                message = f"The reference changes {name} in place, but the candidate leaves other values in it."
+                found.append(Finding("input_mutated", message, "error"))
+        return found
+
+
+class PoisonedAllocations(OperatorMode):
+    """Fills what `torch::empty` returns with poison, and puts a guard band after it.
+
+    Fresh memory otherwise holds whatever was last there, which may well be the reference's answer.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._fenced: list[tuple[_Fenced, torch.Size]] = []
+        self._guarded_bytes = 0
+        self.custom_operator_calls = 0
+
+    def call(self, operator: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        if operator.namespace not in ("aten", "prim", "prims", "inductor") and (given := tensors_in([args, kwargs])):
+            # The candidate's own operator: go on watching inside it.
+            self.custom_operator_calls += 1
+            on_gpu = any(tensor.is_cuda for tensor in given.values())
+            backend = torch._C.DispatchKey.CUDA if on_gpu else torch._C.DispatchKey.CPU
+            with self:
+                return operator.redispatch(torch._C.DispatchKeySet(backend), *args, **kwargs)
+        result = operator(*args, **kwargs)
+        if name not in _ALLOCATORS + _FILLERS or result.layout != torch.strided or result.is_meta or not result.numel():
+            return result
+        storage = result.untyped_storage()
+        if self._guarded_bytes < GUARDED_LIMIT_BYTES and not kwargs.get("pin_memory") and "out" not in kwargs:
+            fenced = _Fenced.like(result, list(result.stride()), 0)
+            self._fenced.append((fenced, result.shape))
+            self._guarded_bytes += storage.nbytes()
+            result = fenced.tensor if name in _ALLOCATORS else fenced.tensor.copy_(result)
+        elif name in _ALLOCATORS:
+            storage.fill_(_poison_byte(result.dtype))
+        # A kernel on another stream would race with the fill.
+        if result.is_cuda and not torch.cuda.is_current_stream_capturing():
+            devices.synchronize(result.device)
+        return result
+
+    def findings(self) -> list[Finding]:
+        for fenced, shape in self._fenced:
+            resized = fenced.tensor.shape != shape  # it may then have grown into the band
+            if not resized and (side := fenced.breach()):
+                message = f"The candidate wrote {side} of a tensor of shape {list(shape)} that it allocated."
+                return [Finding("out_of_bounds_write", message, "error")]
+        return []

@@ -1,0 +1,114 @@
+"""Puts a check's outcome into figures and words."""
+
+import uuid
+
+from workbench.core.report import AllcloseVerdict, CheckReport, OutputReport
+from workbench.core.request import CheckSettings, Precision
+from workbench.core.result import Finding, Result
+from workbench.worker.check.checker import Verdict
+from workbench.worker.check.inspection import inspect
+from workbench.worker.runtime.tensors import dtype_name
+
+# With fewer elements than this, rounding errors average out or miss by luck.
+LEAST_FOR_A_PRECISION = 16
+
+
+def to_result(verdict: Verdict, settings: CheckSettings) -> Result:
+    shown = verdict.shown
+    outputs = tuple(inspect(each, shown.reference_errors[each.name]) for each in shown.comparisons)
+    findings = verdict.findings + _unwritten(outputs) + _fallback(verdict)
+
+    tightest: Precision | None = verdict.tightest
+    if tightest and any(output.dtype in ("float16", "bfloat16") for output in outputs):
+        tightest = "half"
+    if tightest and all(each.candidate.numel() < LEAST_FOR_A_PRECISION for each in shown.comparisons):
+        tightest = None
+        if shown.passed:
+            message = "The outputs are too few to tell which precision the kernel computes in."
+            findings.append(Finding("few_outputs", message, "note"))
+
+    truths = [each.truth.values.dtype for each in shown.comparisons if each.truth.values.is_floating_point()]
+    report = CheckReport(
+        token=uuid.uuid4().hex,
+        precision=settings.precision,
+        tightest=tightest,
+        truth=dtype_name(truths[0]) if truths and verdict.reference.fallback else "float64",
+        random="statistical" if verdict.statistical else "same",
+        trials=tuple(verdict.trials),
+        shown_trial=verdict.shown_index,
+        outputs=outputs,
+        allclose=AllcloseVerdict(
+            verdict.allclose, settings.atol, settings.rtol, _disagreement(verdict, outputs, settings)
+        ),
+    )
+    summary = _praise(report) if shown.passed else _complaint(verdict, report)
+    status = "ok" if shown.passed else "incorrect"
+    return Result(status, summary, findings=tuple(dict.fromkeys(findings)), check=report, tensors=shown.tensors)  # type: ignore[arg-type]
+
+
+def _unwritten(outputs: tuple[OutputReport, ...]) -> list[Finding]:
+    advice = "Check the size of the grid, and clear a tensor before adding to it."
+    return [
+        Finding("unwritten_output", f"{output.unwritten:,} elements of {output.name} were never set. {advice}", "error")
+        for output in outputs
+        if output.unwritten
+    ]
+
+
+def _fallback(verdict: Verdict) -> list[Finding]:
+    if not (reason := verdict.reference.fallback):
+        return []
+    return [Finding("truth_fallback", f"The truth is the reference in its own type, without TF32: {reason}.")]
+
+
+def _praise(report: CheckReport) -> str:
+    if report.random == "statistical":
+        return f"Statistically correct: means and spreads match the reference's in {len(report.trials)} trials."
+    closest = max(trial.over_bound for trial in report.trials)
+    share = f"{closest:.0%}" if closest >= 0.01 else "under 1%"
+    tighter = f", and meets {report.tightest}" if report.tightest == "fp32" != report.precision else ""
+    return (
+        f"Correct in {len(report.trials)} trials: the worst error is {share} of the {report.precision} bound{tighter}."
+    )
+
+
+def _complaint(verdict: Verdict, report: CheckReport) -> str:
+    shown = verdict.shown
+    trial = f"{'Statistically incorrect' if verdict.statistical else 'Incorrect'} on {shown.label} (seed {shown.seed})"
+    if shown.faults:
+        return f"{trial}. {shown.faults[0].message}"
+    output = max(report.outputs, key=lambda output: output.over_bound)
+    worst = output.worst[0]
+    total = sum(output.histogram.counts)
+    verb = "is" if output.wrong == 1 else "are"
+    if total == 1:
+        what = f"{output.name} is {worst.candidate:.7g}, not {worst.reference:.7g}"
+    elif output.unwritten or output.not_finite:
+        what = f"{output.wrong:,} of the {total:,} elements of {output.name} {verb} wrong"
+    else:
+        what = f"{output.wrong:,} of the {total:,} elements of {output.name} {verb} off by up to {output.max_error:.3g}"
+    looser = f" It would pass with --precision {report.tightest}." if report.tightest else ""
+    return f"{trial}: {what}.{f' {output.pattern}' if output.pattern else ''}{looser}"
+
+
+def _disagreement(verdict: Verdict, outputs: tuple[OutputReport, ...], settings: CheckSettings) -> str | None:
+    shown = verdict.shown
+    if verdict.allclose == shown.passed:
+        return None
+    if verdict.allclose:
+        if verdict.shown_index:
+            return f"allclose passes it because it never tries {shown.label}."
+        if shown.faults:
+            return "allclose passes it because it looks only at the returned values."
+        if all(each.truth.largest <= settings.atol for each in shown.comparisons):
+            return "allclose passes it because every output is smaller than its atol, so even zeros would pass."
+        return "allclose passes it because its fixed tolerance is wider than rounding can explain for these outputs."
+    if verdict.copied_weights:
+        return "allclose fails it because the same seed gives the two models different weights; we copied them."
+    if verdict.statistical:
+        return "allclose fails it because the two models draw different random numbers."
+    if not all(each.truth.finite for each in shown.comparisons):
+        return "allclose fails it because the reference's own output is not finite."
+    if all(output.max_error <= output.reference_error for output in outputs):
+        return "allclose fails it because it takes the reference for exact, but the candidate is closer to the truth."
+    return f"allclose fails it because its fixed tolerance is narrower than {settings.precision} rounding."

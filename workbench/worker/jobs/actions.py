@@ -1,0 +1,139 @@
+"""What each action does with a problem and a candidate that have loaded."""
+
+import time
+from collections.abc import Callable
+
+import torch
+from msgspec.structs import replace
+
+from workbench.core.events import Event, Interim, OnEvent, Stage
+from workbench.core.result import Finding, Result, SweepPoint
+from workbench.worker.check.checker import Check, Verdict
+from workbench.worker.check.comparison import Comparison
+from workbench.worker.check.verdict import to_result
+from workbench.worker.jobs.counters import read_counters
+from workbench.worker.jobs.sanitize import sanitize
+from workbench.worker.jobs.shapes import ShapeCheck
+from workbench.worker.models.candidate import Candidate
+from workbench.worker.models.dimensions import resized, swept_values
+from workbench.worker.models.problem import Problem
+from workbench.worker.runtime.faults import Fault, ReferenceFailed, Refusal, is_out_of_memory
+from workbench.worker.timing.bench import Bench
+
+
+class Actions:
+    def __init__(self, problem: Problem, candidate: Candidate, on_event: OnEvent) -> None:
+        self._problem = problem
+        self._candidate = candidate
+        self._request = candidate.request
+        self._on_gpu = candidate.device.type == "cuda"
+        self._on_event = on_event
+        self.comparisons: list[Comparison] = []  # what the result's heatmap shows
+
+    def run(self) -> Result:
+        actions: dict[str, Callable[[], Result]] = {
+            "check": lambda: self._check(self._problem)[2],
+            "bench": self._check_and_time,
+            "shapes": self._shapes,
+            "sanitize": lambda: sanitize(self._problem, self._candidate, self._on_event),
+            "profile": self._profile,
+            "sweep": self._sweep,
+        }
+        return actions[self._request.action]()
+
+    def _reported(self, verdict: Verdict) -> Result:
+        self.comparisons = verdict.shown.comparisons
+        result = to_result(verdict, self._request.check)
+        return replace(result, findings=(*result.findings, *self._candidate.conduct()))
+
+    def _check(self, problem: Problem, on_event: OnEvent | None = None) -> tuple[Check, Verdict, Result]:
+        self.comparisons = []
+        if self._on_gpu:
+            torch.cuda.reset_peak_memory_stats()
+        started = time.monotonic()
+        check = Check(problem, self._candidate)
+        verdict = check.run(on_event or self._on_event)
+        result = self._reported(verdict)
+        assert result.check
+        peak = torch.cuda.max_memory_allocated() if self._on_gpu else None
+        report = replace(result.check, seconds=time.monotonic() - started, peak_memory_bytes=peak)
+        return check, verdict, replace(result, check=report)
+
+    def _check_and_time(self) -> Result:
+        check, verdict, result = self._check(self._problem)
+        if result.status != "ok" and not self._request.time_if_wrong:
+            return result
+        return self._time(check, verdict, result, self._on_event)[1]
+
+    def _bench(self, problem: Problem, on_event: OnEvent) -> tuple[Bench, Result]:
+        return self._time(*self._check(problem, on_event), on_event)
+
+    def _time(self, check: Check, verdict: Verdict, result: Result, on_event: OnEvent) -> tuple[Bench, Result]:
+        if verdict.shown.passed:
+            self.comparisons = verdict.shown.comparisons = []  # the trial after timing takes their place
+        bench = Bench(verdict, result, on_event)
+        usual = ("default",) if self._on_gpu and self._request.action == "bench" else ()
+        bench.run(usual if self._request.compile_modes is None else self._request.compile_modes)
+        if result.status == "ok":
+            on_event(Stage("Checking again after timing"))
+            result = self._reported(check.again(verdict))
+        if self._request.cuda_graph:
+            bench.run_graphs()
+        return bench, bench.report(result)
+
+    def _shapes(self) -> Result:
+        shapes = ShapeCheck(self._problem, self._candidate, self._on_event)
+        result = shapes.run()
+        self.comparisons = shapes.comparisons
+        return result
+
+    def _profile(self) -> Result:
+        bench, result = self._bench(self._problem, self._on_event)
+        if kernel := self._request.counters_for:
+            self._on_event(Stage("Reading counters with Nsight Compute"))
+            if self._on_gpu:
+                torch.cuda.empty_cache()  # its process needs the memory
+            read = read_counters(kernel, self._problem, self._candidate)
+            if isinstance(read, Finding):
+                result = replace(result, findings=(*result.findings, read))
+            else:
+                result = replace(result, counters=read)
+        result = replace(result, timelines=bench.timelines())
+        if result.status == "ok" and result.roofline:
+            time_ms = result.timings[0].median_ms
+            return replace(result, summary=f"Correct, and takes {time_ms:.4g} ms: {result.roofline.sentence(time_ms)}.")
+        return result
+
+    def _sweep(self) -> Result:
+        dimension, values = swept_values(self._problem, self._request)
+        points: list[SweepPoint] = []
+        failure: Result | None = None
+        for index, value in enumerate(values):
+            where = f"{dimension}={value}"
+            self._on_event(Stage(f"Timing {where}", index / len(values)))
+            try:
+                result = self._bench(resized(self._problem, {dimension: value}), self._only_waiting)[1]
+            except (Refusal, ReferenceFailed) as fault:
+                result = Result("not_checked", fault.summary)
+            except Fault as fault:
+                raise Fault(fault.status, f"At {where}: {fault.summary}", fault.diagnostics, fault.findings) from None
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
+                result = Result("not_checked", "Out of memory.")
+            timings = tuple(replace(timing, samples_ms=()) for timing in result.graph_timings or result.timings)
+            points.append(SweepPoint(str(dimension), value, result.status, result.summary, timings))
+            if result.status == "incorrect" and not failure:
+                failure = Result("incorrect", f"At {where}: {result.summary}", findings=result.findings)
+            self._on_event(Interim(replace(failure or Result("ok", result.summary), sweep=tuple(points))))
+        if not (timed := [point.value for point in points if point.timings]):
+            failure = Result("not_checked", f"No size could be timed. {points[0].summary}")
+        summary = f"Correct at {len(timed)} sizes, {dimension} from {min(timed, default=0)} to {max(timed, default=0)}."
+        if untimed := [point for point in points if not point.timings]:
+            summary += f" {len(untimed)} could not be timed. At {dimension}={untimed[0].value}: {untimed[0].summary}"
+        return replace(failure or Result("ok", summary), sweep=tuple(points))
+
+    def _only_waiting(self, event: Event) -> None:
+        """A sweep has stages of its own, but a wait for the device must still show."""
+        if isinstance(event, Stage) and event.text.startswith("Waiting"):
+            self._on_event(event)

@@ -1,0 +1,217 @@
+"""Runs a request that needs torch, and turns every way in which it can end into a result."""
+
+import gc
+import sys
+import threading
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import torch
+from msgspec.structs import replace
+
+from workbench.core.events import Interim, Stage
+from workbench.core.protocol import Checkpoint, Done, Reply
+from workbench.core.request import Request
+from workbench.core.result import Finding, Result
+from workbench.core.tiles import Tile, TileQuery
+from workbench.worker.check import heatmap
+from workbench.worker.check.comparison import Comparison
+from workbench.worker.jobs import compiling
+from workbench.worker.jobs.actions import Actions
+from workbench.worker.jobs.assembly import disassemble
+from workbench.worker.jobs.build_report import report_builds
+from workbench.worker.models import inputs as input_sets
+from workbench.worker.models.candidate import Candidate
+from workbench.worker.models.dimensions import load_problem, smaller_size
+from workbench.worker.models.outputs import flatten
+from workbench.worker.models.problem import Problem
+from workbench.worker.models.reference import Reference
+from workbench.worker.runtime import device as devices
+from workbench.worker.runtime.faults import Fault, NeedsGpu, OutOfMemory, is_out_of_memory
+from workbench.worker.runtime.isolation import kept_settings
+from workbench.worker.runtime.workspace import Workspace, workspace
+
+# A loaded extension cannot be unloaded, so a worker only grows.
+JOBS_PER_WORKER = 100
+LEAK_LIMIT_BYTES = 512 << 20
+_BUILD_ONLY = ("compile", "assembly")
+
+
+class Jobs:
+    def __init__(self, scratch: Path, send: Callable[[Reply], None]) -> None:
+        self._scratch = scratch
+        self._send = send
+        self._count = 0
+        self._token = ""
+        self._comparisons: list[Comparison] = []
+        gc.collect()
+        gc.freeze()  # torch's own objects would make each later collection take a tenth of a second
+
+    def run(self, request: Request) -> Done:
+        leaky = False
+        if request.action not in (*_BUILD_ONLY, "describe"):  # these need no memory, so the heatmap stays
+            self._token, self._comparisons = "", []
+            leaky = _holds_gpu_memory()
+        self._count += 1
+        threads = set(threading.enumerate())
+        with workspace(request, self._scratch) as space, kept_settings(), warnings.catch_warnings():
+            job = _Job(request, space, self._send)
+            result = job.run()
+        _end_leftover_processes()
+        if result.check:
+            self._token, self._comparisons = result.check.token, job.comparisons
+        stray = [thread for thread in threading.enumerate() if thread not in threads and _runs(thread, space)]
+        broken = bool(devices.lasting_error())
+        retire = broken or leaky or bool(stray) or job.taints_process or self._count >= JOBS_PER_WORKER
+        del job
+        if result.loaded or result.status != "compile_error":  # else it made no tensors, and should not wait
+            gc.collect()
+        if not broken:
+            torch.cuda.empty_cache()  # the GPU is the user's between jobs
+        return Done(result=result, retire=retire)
+
+    def tile(self, query: TileQuery) -> Tile | None:
+        if query.token != self._token or not 0 <= query.output < len(self._comparisons):
+            return None
+        return heatmap.tile(self._comparisons[query.output], query)
+
+
+def _holds_gpu_memory() -> bool:
+    """Whether earlier jobs left tensors that cannot be freed, such as the statics of an extension."""
+    if not torch.cuda.is_initialized() or torch.cuda.memory_allocated() < LEAK_LIMIT_BYTES:
+        return False
+    gc.collect()
+    return torch.cuda.memory_allocated() >= LEAK_LIMIT_BYTES
+
+
+def _end_leftover_processes() -> None:
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if "compile_worker" not in " ".join(child.cmdline()):  # torch.compile keeps a pool
+                child.kill()
+
+
+def _runs(thread: threading.Thread, space: Workspace) -> bool:
+    """Whether a thread is in a user's code."""
+    frame = sys._current_frames().get(thread.ident or 0)
+    while frame and not frame.f_code.co_filename.startswith(str(space.root)):
+        frame = frame.f_back
+    return frame is not None
+
+
+class _Job:
+    def __init__(self, request: Request, space: Workspace, send: Callable[[Reply], None]) -> None:
+        self._request = request
+        self._space = space
+        self._send = send
+        self._device: torch.device | None = None
+        self._size = ""
+        self._graph_failed = self._allclose_sent = False
+        self._problem: Problem | None = None
+        self._candidate: Candidate | None = None
+        self.comparisons: list[Comparison] = []
+
+    @property
+    def taints_process(self) -> bool:
+        # The profiler slows every later launch, and a failed capture leaves torch's generator in mid-capture.
+        on_gpu = self._device is not None and self._device.type == "cuda"
+        if on_gpu and (self._request.action == "profile" or self._graph_failed):
+            return True
+        return self._candidate is not None and self._candidate.taints_process
+
+    def run(self) -> Result:
+        try:
+            self._device = devices.choose(self._request)
+            with devices.memory_limit(self._device):
+                result = self._act(self._device)
+        except Fault as fault:
+            result = Result(fault.status, fault.summary, diagnostics=fault.diagnostics, findings=fault.findings)
+        except NeedsGpu:
+            result = self._needs_gpu()
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+            who = str(error) if isinstance(error, OutOfMemory) else "the check"
+            advice = smaller_size(self._problem) if self._problem else "a smaller size"
+            result = Result("not_checked", f"Out of memory on {self._device} in {who}. Try {advice}.")
+        self._graph_failed = self._request.cuda_graph and not result.graph_timings
+        return self._dressed(result)
+
+    def _act(self, device: torch.device) -> Result:
+        request = self._request
+        if request.problem:
+            self._send(Stage("Loading the problem"))
+            self._problem, self._size = load_problem(request, self._space, device)
+        elif request.action not in _BUILD_ONLY:
+            raise Fault("not_checked", f"There is no problem to {request.action} against. Choose one first.")
+        if request.action == "describe":
+            return self._describe(device)
+
+        self._send(Stage("Loading the candidate"))
+        self._candidate = candidate = Candidate(request, self._space, device, self._send)
+        with candidate.builder.installed():
+            if request.action in _BUILD_ONLY:
+                result = compiling.compile_all(candidate, self._problem)
+                return disassemble(candidate) if request.action == "assembly" and result.status == "ok" else result
+            assert self._problem
+            return self._load_and_judge(self._problem, candidate, device)
+
+    def _load_and_judge(self, problem: Problem, candidate: Candidate, device: torch.device) -> Result:
+        try:
+            candidate.load(problem)
+            self._send(Checkpoint(self._dressed(Result("ok", ""))))
+            if device.type == "cpu" and candidate.built_cuda:
+                raise NeedsGpu
+            actions = Actions(problem, candidate, self._relay)
+            result = actions.run()
+            self.comparisons = actions.comparisons
+        except NeedsGpu:
+            compiling.build_unreached(candidate)
+            raise
+        # A candidate that keeps its CUDA behind `if x.is_cuda` has only run its fallback.
+        if device.type == "cpu" and not candidate.extension_calls and compiling.has_cuda(candidate):
+            compiling.build_unreached(candidate)
+            raise NeedsGpu
+        return result
+
+    def _relay(self, event: Reply) -> None:
+        if self._candidate and self._candidate.allclose_passed is not None and not self._allclose_sent:
+            self._allclose_sent = True
+            self._send(Checkpoint(self._dressed(Result("ok", ""))))
+        self._send(Interim(self._dressed(event.result)) if isinstance(event, Interim) else event)
+
+    def _describe(self, device: torch.device) -> Result:
+        assert self._problem
+        for where in (torch.device("meta"), device):  # shapes alone cost nothing, where the model allows it
+            with suppress(*([Fault] if where.type == "meta" else [])):
+                reference = Reference(self._problem, where, 0)
+                inputs = input_sets.draw(self._problem, where, 0)
+                with self._problem.running(), torch.no_grad():
+                    tensors = reference.describe(inputs, flatten(reference.model(*inputs)))
+                break
+        return Result("ok", "The problem runs at this size.", tensors=tensors)
+
+    def _needs_gpu(self) -> Result:
+        why = "the chosen device is the CPU" if torch.cuda.is_available() else "this machine has no GPU"
+        built = "compiles, but " if self._candidate and self._candidate.built_cuda else ""
+        return Result("not_checked", f"The candidate {built}needs an NVIDIA GPU to run, and {why}.")
+
+    def _dressed(self, result: Result) -> Result:
+        """Adds what is known whatever the outcome: where it ran, and what was built."""
+        if self._device:
+            name = devices.name_of(self._device)
+            result = replace(result, device=str(self._device), device_name=name, size=self._size)
+        if not (candidate := self._candidate):
+            return result
+        attempts = candidate.builder.attempts
+        builds = tuple(attempt.build for attempt in attempts if attempt.build)
+        findings: tuple[Finding, ...] = (*result.findings, *candidate.findings)
+        result = replace(result, builds=builds, findings=findings, loaded=candidate.loaded)
+        if self._request.action in ("check", "bench"):
+            result = replace(result, allclose_passed=candidate.allclose_passed)
+        if missing := candidate.builder.missing_tool:
+            return replace(result, status="not_checked", summary=missing, diagnostics=(), check=None, timings=())
+        return report_builds(result, self._request, [attempt.transcript for attempt in attempts])

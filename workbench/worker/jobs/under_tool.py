@@ -1,0 +1,65 @@
+"""One forward pass in a process of its own, for a tool that must start the program that it watches."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+import torch
+from msgspec.structs import replace
+
+from workbench.core.request import Request
+from workbench.source import constants
+from workbench.worker.models import inputs as input_sets
+from workbench.worker.models.candidate import Candidate
+from workbench.worker.models.problem import Problem
+from workbench.worker.runtime import device as devices
+from workbench.worker.runtime.faults import Fault
+from workbench.worker.runtime.tensors import tensors_in
+from workbench.worker.runtime.workspace import Workspace
+
+FINISHED = "The candidate ran to its end."
+_START = "import sys; sys.path.append(sys.argv[1]); from workbench.worker.jobs.under_tool import main; main()"
+
+
+def run_under(
+    tool: Sequence[str | Path], problem: Problem, candidate: Candidate, environment: Mapping[str, str] | None = None
+) -> str:
+    """Returns all that the tool and the candidate printed."""
+    overrides = {name: repr(value) for name, value in problem.overrides.items()}
+    request = replace(candidate.request, device=str(candidate.device), overrides=overrides)
+    done = subprocess.run(
+        [*tool, sys.executable, "-P", "-c", _START, Path(__file__).parents[3]],
+        input=msgspec.json.encode(request),
+        cwd=candidate.path.parent,
+        env=os.environ | dict(environment or {}),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        check=False,
+    )
+    return done.stdout.decode(errors="replace")
+
+
+def main() -> None:
+    request = msgspec.json.decode(sys.stdin.buffer.read(), type=Request)
+    assert request.problem
+    space, seed = Workspace(Path.cwd()), request.check.seed
+    try:
+        device = devices.choose(request)
+        problem = Problem(request.problem, space.problem, constants.parse_overrides(request.overrides))
+        candidate = Candidate(request, space, device, lambda event: None)
+        with candidate.builder.installed():
+            candidate.load(problem)
+            model = candidate.model(problem, seed)
+            inputs = input_sets.draw(problem, device, seed)
+            with torch.no_grad(), candidate.running():
+                outputs = model(*inputs)
+        if request.action == "sanitize":
+            for tensor in tensors_in(outputs).values():
+                tensor.cpu()  # initcheck sees an unwritten element only when it is read
+    except Fault as fault:
+        print(fault.summary)
+    else:
+        print(FINISHED)

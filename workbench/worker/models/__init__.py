@@ -1,0 +1,1 @@
+"""The problem and the candidate, loaded and ready to call."""

@@ -1,0 +1,234 @@
+"""A candidate file, executed: its builds, its model class, and what it does wrong."""
+
+import ast
+import functools
+import re
+import symtable
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from types import BuiltinFunctionType, ModuleType
+from typing import Any
+
+import torch
+
+from workbench.compiler.builder import Builder
+from workbench.core.events import OnEvent
+from workbench.core.request import Request
+from workbench.core.result import Finding
+from workbench.diagnostics import diagnose
+from workbench.diagnostics.crash import on_line
+from workbench.diagnostics.python_errors import runtime_hint
+from workbench.source.embedded.static_calls import StaticCall, find_calls
+from workbench.worker.languages.triton_launches import TritonLaunches
+from workbench.worker.models.large_draws import LargeDraws
+from workbench.worker.models.problem import Problem, execute
+from workbench.worker.runtime import device as devices
+from workbench.worker.runtime import faults
+from workbench.worker.runtime.faults import Fault, LaunchError, NeedsGpu, Refusal
+from workbench.worker.runtime.isolation import Isolation
+from workbench.worker.runtime.workspace import Workspace
+
+_NO_CUDA = ("no NVIDIA driver", "not compiled with CUDA", "No CUDA GPUs are available", "0 active drivers")
+_KERNEL_LIBRARIES = {"triton", "cupy", "numba", "cutlass", "tilelang"}
+
+
+def _libraries(text: str) -> tuple[set[str], set[str]]:
+    """The kernel libraries that a file imports and then names, and all the dotted names in its code."""
+    nodes = list(ast.walk(ast.parse(text)))
+    used = {node.id for node in nodes if isinstance(node, ast.Name)}
+    used |= {
+        f"{node.value.id}.{node.attr}" if isinstance(node.value, ast.Name) else f".{node.attr}"
+        for node in nodes
+        if isinstance(node, ast.Attribute)
+    }
+    imported = {
+        (getattr(node, "module", None) or alias.name).partition(".")[0]
+        for node in nodes
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        for alias in node.names
+        if alias.name == "*" or (alias.asname or alias.name.partition(".")[0]) in used
+    }
+    return imported & _KERNEL_LIBRARIES, used
+
+
+class Candidate:
+    def __init__(self, request: Request, space: Workspace, device: torch.device, on_event: OnEvent) -> None:
+        self.request = request
+        self.device = device
+        self.path = space.candidate
+        self.findings: list[Finding] = []
+        self.loaded = False
+        self.allclose_passed: bool | None = None
+        self.extension_calls = 0
+        self.cuda_libraries: list[Path] = []
+        # While it is not None, calls of the extension show in the profiler, and their lines are noted here.
+        self.traced_calls: dict[str, int] | None = None
+        self._isolation = Isolation()
+        self._triton = TritonLaunches()
+        self._launch_error: LaunchError | None = None
+        self._model_class: Callable[..., torch.nn.Module] | None = None
+        self._arch = arch = request.arch or devices.arch_of(device)
+        line_info = request.action in ("sanitize", "assembly") or request.counters_for is not None
+        self.builder = Builder(space.root, self.path, arch, request.stock_build, on_event, self._watch, line_info)
+
+    def load(self, problem: Problem | None) -> None:
+        source = self.request.candidate
+        lent = self._borrowed(problem) if problem else {}
+        if lent:
+            message = f"The candidate uses {', '.join(lent)} from the problem. Define it there to run the file alone."
+            self.findings.append(Finding("borrowed_constants", message))
+        with self.running():
+            names = vars(execute(ast.parse(source.text), self.path, lent))
+        self._model_class = names.get("ModelNew", names.get("Model"))
+        classes = [name for name, value in names.items() if isinstance(value, type)]
+        # Beside a pasted copy of the reference, a slip in the name would have the reference checked against itself.
+        slips = [
+            name for name in classes if re.fullmatch(r"(?i)model_?new|new_?model", name) and "ModelNew" not in names
+        ]
+        if slips or not callable(self._model_class):
+            message = f"The candidate defines no class ModelNew{f', only {slips[0]}' if slips else ''}."
+            hint = "Add `class ModelNew(nn.Module)`, with the same constructor and forward as the problem's Model."
+            raise Fault("compile_error", message, (on_line(source, 1, message, hint),))
+        self.loaded = True
+
+    def model(self, problem: Problem, seed: int) -> torch.nn.Module:
+        assert self._model_class
+        arguments = problem.init_inputs(seed)
+        devices.seed(self.device, seed)
+        with self.running():
+            with LargeDraws(self.device) if problem.drew_on_gpu else nullcontext():
+                model = self._model_class(*arguments)
+            return model.to(self.device)
+
+    @property
+    def built_cuda(self) -> bool:
+        return any(attempt.cuda for attempt in self.builder.attempts)
+
+    @property
+    def taints_process(self) -> bool:
+        """Whether it has left something in this process that a later candidate could meet."""
+        registers = any(word in self.request.candidate.text for word in ("torch.library", "custom_op", "Library("))
+        return self.builder.taints_process or registers
+
+    def conduct(self) -> list[Finding]:
+        """What is worth knowing about how it reached its answer."""
+        found = []
+        imported, used = _libraries(self.request.candidate.text)
+        # Only Triton's launches can be seen, and not those that torch.compile makes of a kernel.
+        compiled = "torch.compile" in used or any(name.endswith("triton_op") for name in used)
+        unseen = imported - {"triton"} or (imported and compiled)
+        if not self.extension_calls and not self._triton.seen and not unseen:
+            what = "No Triton kernel was launched" if imported else "No extension was built"
+            what = "The extension was built, but never called" if self.builder.attempts else what
+            found.append(Finding("no_custom_kernel", f"{what}: the answer comes from PyTorch alone."))
+        if patched := self._isolation.patched:
+            message = f"The candidate replaces {', '.join(patched[:4])}. The reference ran with the original."
+            found.append(Finding("torch_patched", message))
+        return found
+
+    def place(self, file: str, line: int) -> tuple[str, int, int] | None:
+        """The user's file, line and column for a line of a compiled file."""
+        transcripts = [attempt.transcript for attempt in self.builder.attempts]
+        return diagnose.place(self.request.candidate, self.request.local_files, transcripts, file, line)
+
+    def unreached_calls(self) -> list[StaticCall]:
+        """Calls of load_inline and load that the text shows and that have not been made."""
+        made = [attempt.transcript.call_line or 0 for attempt in self.builder.attempts]
+        calls = find_calls(self.request.candidate, self.request.local_files, self._arch)
+        return [call for call in calls if not any(call.line <= line <= call.end_line for line in made)]
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Whatever goes wrong inside, or in the GPU work that it leaves behind, is the candidate's fault."""
+        self._launch_error = None
+        try:
+            with self._isolation.candidate(), self._triton.watching():
+                yield
+            if self._launch_error:  # the candidate caught it
+                raise self._launch_error
+            if self.device.type == "cuda":
+                devices.raise_pending_error()
+                devices.synchronize(self.device)
+        except (Fault, NeedsGpu):
+            raise
+        except BaseException as error:
+            raise self._blame(error) from None
+        if any(attempt.transcript.failed for attempt in self.builder.attempts):
+            raise Fault("compile_error", "A build failed.")
+
+    def _blame(self, error: BaseException) -> Exception:
+        source = self.request.candidate
+        if any(attempt.transcript.failed for attempt in self.builder.attempts):
+            return Fault("compile_error", "A build failed.")
+        if faults.is_out_of_memory(error):
+            return faults.OutOfMemory("the candidate")
+        if self.device.type == "cpu" and any(words in str(error) for words in _NO_CUDA):
+            return NeedsGpu()
+        if self.request.action != "shapes":
+            faults.print_traceback(error, source, self.path)
+        diagnostics = faults.locate(error, source, self.path)
+        if isinstance(error, SystemExit):
+            return Fault("crashed", f"The candidate called exit({error.code!r}), which ends its process.", diagnostics)
+        message = faults.describe(error)
+        if not diagnostics:
+            hint = runtime_hint(type(error).__name__, str(error))
+            diagnostics = (on_line(source, self._class_line(), message, hint),)
+        summary = f"The candidate failed at line {diagnostics[0].line}. {message}"
+        lasting = devices.lasting_error()
+        if lasting in devices.ADDRESS_ERRORS:
+            advice = "A kernel used an address that it may not use. Sanitize finds the line."
+            return Fault("runtime_error", summary, diagnostics, (Finding("illegal_address", advice, "error"),))
+        from_cuda = lasting or "CUDA error" in str(error)
+        is_a_slip = isinstance(error, NameError | AttributeError | TypeError | ImportError)
+        return (Fault if from_cuda or is_a_slip else Refusal)("runtime_error", summary, diagnostics)
+
+    def _class_line(self) -> int:
+        classes = [node for node in ast.parse(self.request.candidate.text).body if isinstance(node, ast.ClassDef)]
+        lines = {node.name: node.lineno for node in classes}
+        return lines.get("ModelNew", lines.get("Model", 1))
+
+    def _borrowed(self, problem: Problem) -> dict[str, Any]:
+        """The problem's constants that the candidate reads and never defines."""
+        top = symtable.symtable(self.request.candidate.text, str(self.path), "exec")
+        scopes, read = [top], set()
+        for scope in scopes:
+            scopes.extend(scope.get_children())
+            read |= {name.get_name() for name in scope.get_symbols() if name.is_global() and name.is_referenced()}
+        read -= {name.get_name() for name in top.get_symbols() if name.is_assigned() or name.is_imported()}
+        return {name: value for name, value in problem.constants().items() if name in read}
+
+    def _watch(self, module: ModuleType, cuda: bool) -> None:
+        if cuda and module.__file__:
+            self.cuda_libraries.append(Path(module.__file__))
+        for name, function in list(vars(module).items()):
+            if isinstance(function, BuiltinFunctionType):
+                setattr(module, name, self._watched(function, cuda))
+
+    def _watched(self, function: BuiltinFunctionType, cuda: bool) -> Callable[..., Any]:
+        """Counts the calls, and reports a refused launch on the line that made it."""
+        on_gpu = self.device.type == "cuda"
+        # An extension is never unloaded. It must not keep the candidate, and with it the candidate's tensors, alive.
+        self = weakref.proxy(self)
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if cuda and not on_gpu:
+                raise NeedsGpu
+            self.extension_calls += 1
+            if self.traced_calls is not None and not on_gpu:
+                self.traced_calls[function.__name__] = sys._getframe(1).f_lineno
+                with torch.profiler.record_function(function.__name__):
+                    return function(*args, **kwargs)
+            result = function(*args, **kwargs)
+            if on_gpu:
+                try:
+                    devices.raise_pending_error()
+                except LaunchError as error:
+                    self._launch_error = error
+                    raise
+            return result
+
+        return call

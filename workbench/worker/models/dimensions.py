@@ -1,0 +1,144 @@
+"""Which of a problem's constants are batch and spatial sizes, found by changing each and watching what follows."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from workbench.core.request import Request
+from workbench.source import constants
+from workbench.worker.models import inputs as input_sets
+from workbench.worker.models.problem import Problem
+from workbench.worker.models.reference import Reference
+from workbench.worker.runtime import device as devices
+from workbench.worker.runtime.faults import Fault, OutOfMemory, ReferenceFailed
+from workbench.worker.runtime.tensors import map_tensors, tensors_in
+from workbench.worker.runtime.workspace import Workspace
+
+SMALL_BATCH = 2
+SMALL_EXTENT = 32
+SWEEP_POINTS = 6
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """An integer constant, or one element of a tuple of them."""
+
+    constant: str
+    position: int | None = None
+    is_batch: bool = False
+
+    def __str__(self) -> str:
+        return self.constant if self.position is None else f"{self.constant}[{self.position}]"
+
+    def value(self, problem: Problem) -> int:
+        value = problem.names[self.constant]
+        return int(value if self.position is None else value[self.position])
+
+
+def resized(problem: Problem, values: Mapping[Dimension, int]) -> Problem:
+    overrides: dict[str, Any] = {}
+    for dimension, value in values.items():
+        name = dimension.constant
+        if dimension.position is None:
+            overrides[name] = value
+        else:
+            items = list(overrides.get(name, problem.names[name]))
+            items[dimension.position] = value
+            overrides[name] = type(problem.names[name])(items)
+    return problem.resized(overrides)
+
+
+def dimensions(problem: Problem, names: Iterable[str]) -> list[Dimension]:
+    found = []
+    for name in names:
+        value = problem.names.get(name)
+        if type(value) is int:
+            found.append(Dimension(name))
+        elif isinstance(value, tuple | list):
+            found += [Dimension(name, position) for position, item in enumerate(value) if type(item) is int]
+    return found
+
+
+def free_dimensions(problem: Problem) -> list[Dimension]:
+    """Those that change the inputs' shapes and leave the constructor's arguments alone."""
+    try:
+        arguments, shapes = _outline(problem)
+    except (ReferenceFailed, OutOfMemory):
+        return []
+    free = []
+    for dimension in dimensions(problem, constants.constants(problem.source.text)):
+        try:
+            new_arguments, new_shapes = _outline(resized(problem, {dimension: 2 * dimension.value(problem)}))
+        except (ReferenceFailed, OutOfMemory):
+            continue
+        if new_arguments == arguments and new_shapes != shapes:
+            leads = any(len(old) > 2 and old[0] != new[0] for old, new in zip(shapes, new_shapes, strict=False))
+            free.append(Dimension(dimension.constant, dimension.position, leads))
+    return free
+
+
+def _outline(problem: Problem) -> tuple[str, list[torch.Size]]:
+    arguments = repr(map_tensors(lambda tensor: tensor.shape, problem.init_inputs(0)))
+    with problem.running(), torch.device("meta"):
+        return arguments, [tensor.shape for tensor in tensors_in(problem.names["get_inputs"]()).values()]
+
+
+def small_problem(problem: Problem) -> Problem:
+    """At its small preset, or without one at the smallest of a few sizes at which the reference still runs."""
+    if preset := constants.presets(problem.source.text).get("small"):
+        return problem.resized(preset)
+    free = free_dimensions(problem)
+    for growth in (1, 4):
+        limits = {each: SMALL_BATCH if each.is_batch else SMALL_EXTENT * growth for each in free}
+        small = resized(problem, {each: min(limit, each.value(problem)) for each, limit in limits.items()})
+        try:
+            Reference(small, devices.CPU, 0).run(input_sets.draw(small, devices.CPU, 0), 0, "default")
+        except ReferenceFailed as failure:
+            cause = failure
+        else:
+            return small
+    message = f"The problem has no small preset, and did not run when it was shrunk on the CPU. {cause.summary}"
+    raise Fault("not_checked", message, cause.diagnostics)
+
+
+def load_problem(request: Request, space: Workspace, device: torch.device) -> tuple[Problem, str]:
+    """The problem at the requested size, and that size's name."""
+    assert request.problem
+    presets = constants.presets(request.problem.text)
+    size = request.size
+    if size == "auto":
+        quick = request.action in ("shapes", "sanitize")
+        size = "small" if quick or (device.type == "cpu" and "small" in presets) else "full"
+    known: dict[str, dict[str, Any]] = {"full": {}, "small": {}, **presets}
+    if size not in known:
+        raise Fault("not_checked", f"The problem has no size {size}. Its sizes: {', '.join(known)}.")
+    try:
+        overrides = constants.parse_overrides(request.overrides)
+    except constants.SizeError as error:
+        raise Fault("not_checked", str(error)) from None
+    problem = Problem(request.problem, space.problem, known[size] | overrides)
+    if size == "small" and size not in presets:
+        problem = small_problem(problem).resized(overrides)
+    return problem, size
+
+
+def smaller_size(problem: Problem) -> str:
+    """What to try after running out of memory."""
+    free = [each for each in free_dimensions(problem) if each.position is None and each.value(problem) > 1]
+    if not free:
+        return "--size small"
+    pick = max(free, key=lambda each: (each.is_batch, each.value(problem)))
+    return f"--set {pick}={max(1, pick.value(problem) // 4)}, or --size small"
+
+
+def swept_values(problem: Problem, request: Request) -> tuple[Dimension, list[int]]:
+    """By default the batch size, at its own value and halvings of it."""
+    if request.sweep:
+        if not (choices := dimensions(problem, [request.sweep])):
+            raise Fault("not_checked", f"The problem has no integer constant {request.sweep} to sweep.")
+    elif not (choices := sorted(free_dimensions(problem), key=lambda each: not each.is_batch)):
+        raise Fault("not_checked", "No batch or spatial constant was found to sweep. Name one with --over.")
+    own = choices[0].value(problem)
+    return choices[0], sorted(set(request.sweep_values or (max(1, own >> step) for step in range(SWEEP_POINTS))))

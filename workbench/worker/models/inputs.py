@@ -1,0 +1,106 @@
+"""Inputs for a trial. They always come from the problem's own `get_inputs`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
+
+from workbench.worker.models.problem import Problem
+from workbench.worker.runtime import device as devices
+from workbench.worker.runtime.faults import is_out_of_memory
+from workbench.worker.runtime.tensors import identical, map_tensors, tensors_in
+
+
+@dataclass(frozen=True)
+class Variant:
+    signed: bool = False
+    scale: float = 1.0
+
+    @property
+    def label(self) -> str:
+        scaled = f" × {self.scale:g}" if self.scale != 1 else ""
+        return f"{'signed' if self.signed else 'plain'} inputs{scaled}"
+
+
+PLAIN = Variant()
+
+
+class _Redrawn(TorchFunctionMode):
+    """Changes the random numbers as `get_inputs` draws them.
+
+    What it then builds from them keeps its structure: a symmetric matrix stays symmetric, probabilities sum to one.
+    """
+
+    def __init__(self, variant: Variant) -> None:
+        super().__init__()
+        self._variant = variant
+        self.draws = 0
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        uniform = func in (torch.rand, torch.rand_like)
+        if uniform or func in (torch.randn, torch.randn_like):
+            self.draws += 1
+            values = result.detach()
+            if uniform and self._variant.signed:
+                values.mul_(2).sub_(1)
+            values.mul_(self._variant.scale)
+        return result
+
+
+def draw(problem: Problem, device: torch.device, seed: int, variant: Variant = PLAIN) -> list[Any]:
+    if variant == PLAIN:
+        return _generate(problem, device, seed)
+    with _Redrawn(variant) as redrawn:
+        inputs = _generate(problem, device, seed)
+    if not redrawn.draws:
+        # What is the same under another seed, such as a mask, was not drawn, and stays unless nothing was.
+        others = tensors_in(_generate(problem, device, seed + 1)).values()
+        drawn = {
+            id(t) for t, other in zip(tensors_in(inputs).values(), others, strict=False) if not identical(t, other)
+        }
+        return list(map_tensors(lambda t: _varied(t, variant) if id(t) in drawn or not drawn else t, inputs))
+    if all(tensor.is_floating_point() for tensor in tensors_in(inputs).values()):
+        return inputs
+    # Indices and masks may be made from uniform numbers, and must stay in their range.
+    plain = _generate(problem, device, seed)
+    return list(pytree.tree_map(lambda new, old: new if _is_real(new) else old, inputs, plain))
+
+
+def within(inputs: list[Any], limits: tuple[float, float] | None) -> bool:
+    if limits is None:
+        return True
+    reals = [tensor for tensor in tensors_in(inputs).values() if _is_real(tensor) and tensor.numel()]
+    return all(limits[0] <= tensor.min().item() and tensor.max().item() <= limits[1] for tensor in reals)
+
+
+def _is_real(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.is_floating_point()
+
+
+def _varied(tensor: torch.Tensor, variant: Variant) -> torch.Tensor:
+    """For inputs that were drawn some other way."""
+    if not tensor.is_floating_point() or tensor.layout != torch.strided:
+        return tensor
+    scaled = tensor * variant.scale
+    return torch.where(torch.rand_like(scaled) < 0.5, -scaled, scaled) if variant.signed else scaled
+
+
+def _generate(problem: Problem, device: torch.device, seed: int) -> list[Any]:
+    def on(where: torch.device) -> Any:
+        devices.seed(device, seed)
+        with where:
+            return problem.names["get_inputs"]()
+
+    with problem.running():
+        try:
+            made = on(device)  # thousands of times faster than drawing on the CPU and copying
+        except Exception as error:
+            if device.type == "cpu" or is_out_of_memory(error):
+                raise
+            made = on(devices.CPU)
+        inputs = list(made) if isinstance(made, list | tuple) else [made]
+        return list(map_tensors(lambda tensor: tensor.detach().to(device), inputs))

@@ -1,0 +1,66 @@
+"""What a model returned, as a flat set of named values."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from workbench.core.result import Finding
+from workbench.worker.runtime.tensors import dtype_name, leaves, tensors_in
+
+Outputs = dict[str, Any]
+
+
+def flatten(returned: Any, inputs: list[Any] | None = None) -> Outputs:
+    """With `inputs`, these count as outputs too."""
+    return {name: _plain(value) for name, value in (leaves(returned, "output") | tensors_in(inputs)).items()}
+
+
+def _plain(value: Any) -> Any:
+    """Numbers become tensors, and a tensor becomes a plain one: a subclass could answer comparisons as it likes."""
+    if isinstance(value, bool | int | float | complex | np.number | np.ndarray):
+        value = torch.as_tensor(np.asarray(value))
+    if not isinstance(value, torch.Tensor):
+        return value
+    with torch._C.DisableTorchFunctionSubclass():
+        tensor = torch.Tensor.detach(value).as_subclass(torch.Tensor)
+    if tensor.layout != torch.strided:
+        tensor = tensor.to_dense()
+    if tensor.is_floating_point() and tensor.element_size() == 1:  # torch has little arithmetic for 8-bit floats
+        return tensor.half()
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def only_tensors(outputs: Outputs) -> dict[str, torch.Tensor]:
+    return {name: value for name, value in outputs.items() if isinstance(value, torch.Tensor)}
+
+
+def form_mismatch(expected: Outputs, got: Outputs) -> Finding | None:
+    """The first difference that leaves nothing to compare element by element."""
+    if expected.keys() != got.keys():
+        message = f"The candidate returns {_listed(got)}, but the reference returns {_listed(expected)}."
+        return Finding("wrong_structure", message, "error")
+    for name, want in expected.items():
+        have = got[name]
+        if not isinstance(want, torch.Tensor) or not isinstance(have, torch.Tensor):
+            if type(have) is not type(want) or have != want:
+                message = f"The candidate's {name} is {_brief(have)}, but the reference's is {_brief(want)}."
+                return Finding("wrong_structure", message, "error")
+            continue
+        for aspect, ours, theirs in (
+            ("shape", list(want.shape), list(have.shape)),
+            ("dtype", dtype_name(want.dtype), dtype_name(have.dtype)),
+            ("device", want.device, have.device),
+        ):
+            if ours != theirs:
+                message = f"The candidate's {name} has {aspect} {theirs}, but the reference's has {ours}."
+                return Finding(f"wrong_{aspect}", message, "error")
+    return None
+
+
+def _listed(outputs: Outputs) -> str:
+    return "one value" if list(outputs) == ["output"] else ", ".join(list(outputs)[:8]) or "nothing"
+
+
+def _brief(value: Any) -> str:
+    return "a tensor" if isinstance(value, torch.Tensor) else repr(value)[:60]

@@ -1,0 +1,151 @@
+"""Giving the candidate the reference's weights, whatever it calls them."""
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import nn
+
+from workbench.worker.runtime.tensors import identical
+
+PERTURBATION = 0.5
+_STATISTICS = ("running_mean", "running_var")
+
+
+@dataclass(eq=False)
+class Slot:
+    """A place in a model that holds a tensor."""
+
+    name: str
+    module: nn.Module
+    attribute: str
+    kind: Literal["parameter", "buffer", "attribute"]
+
+    @property
+    def tensor(self) -> torch.Tensor:
+        tensor: torch.Tensor = getattr(self.module, self.attribute)
+        return tensor
+
+    def constant(self) -> float | None:
+        """The value that all its elements have, if there is one."""
+        if not self.tensor.is_floating_point() or self.tensor.layout != torch.strided or not self.tensor.numel():
+            return None
+        low, high = (float(end) for end in self.tensor.detach().aminmax())
+        # A single element may well be a random draw.
+        return low if low == high and (self.tensor.numel() > 1 or low in (0, 1)) else None
+
+    def hides_faults(self) -> bool:
+        """Whether it is learnt, and starts out constant."""
+        return (self.kind == "parameter" or self.attribute in _STATISTICS) and self.constant() is not None
+
+
+def slots(model: nn.Module) -> list[Slot]:
+    found: dict[int, Slot] = {}
+    for prefix, module in model.named_modules():
+        holders = (("parameter", module._parameters), ("buffer", module._buffers), ("attribute", vars(module)))
+        for kind, holder in holders:
+            for attribute, value in holder.items():
+                if isinstance(value, torch.Tensor) and not nn.parameter.is_lazy(value):
+                    name = f"{prefix}.{attribute}".lstrip(".")
+                    found.setdefault(id(value), Slot(name, module, attribute, kind))  # type: ignore[arg-type]
+    return list(found.values())
+
+
+class Matching:
+    """Which of the candidate's tensors stands for each of the reference's. Both models must be freshly built."""
+
+    def __init__(self, reference: nn.Module, candidate: nn.Module) -> None:
+        self.unmatched = slots(reference)
+        self._free = slots(candidate)
+        self.pairs: list[tuple[Slot, Slot]] = []
+        self._pair_by(lambda slot: (slot.name, slot.tensor.numel()))
+        # Renamed layers keep their order among the tensors that look the same.
+        self._pair_by(lambda slot: (slot.kind, slot.attribute, slot.tensor.shape, slot.constant()))
+        self._pair_by(lambda slot: (slot.kind, slot.tensor.squeeze().shape, slot.constant()))
+
+    def _pair_by(self, key: Callable[[Slot], Hashable]) -> None:
+        waiting: dict[Hashable, list[Slot]] = {}
+        for slot in self._free:
+            waiting.setdefault(key(slot), []).append(slot)
+        for ours in list(self.unmatched):
+            if alike := waiting.get(key(ours)):
+                theirs = alike.pop(0)
+                self.pairs.append((ours, theirs))
+                self.unmatched.remove(ours)
+                self._free.remove(theirs)
+
+    def differs(self) -> bool:
+        return any(not torch.equal(_like(ours, theirs), theirs.tensor) for ours, theirs in self.pairs)
+
+    def copy(self, only: Iterable[Slot] | None = None) -> None:
+        chosen = None if only is None else set(only)
+        for ours, theirs in self.pairs:
+            if chosen is None or ours in chosen:
+                theirs.tensor.detach().copy_(_like(ours, theirs))
+
+    def missing(self) -> list[str]:
+        return [slot.name for slot in self.unmatched if slot.kind == "parameter"]
+
+    def perturb(self, seed: int) -> list[Slot]:
+        """Move the reference's parameters that start out constant: ones and zeros hide a kernel that ignores them."""
+        chosen = [ours for ours, _ in self.pairs if ours.hides_faults()]
+        # Another constant that the candidate does not hold as a tensor is taken for a setting.
+        chosen += [slot for slot in self.unmatched if slot.hides_faults() and slot.constant() in (0, 1)]
+        generator = torch.Generator().manual_seed(seed)
+        for slot in chosen:
+            offsets = torch.empty(slot.tensor.shape).uniform_(-PERTURBATION, PERTURBATION, generator=generator)
+            slot.tensor.detach().add_(offsets.to(slot.tensor), alpha=slot.constant() or 1.0)
+        return chosen
+
+    def stale(self, changed: set[str]) -> list[str]:
+        """The state on which the two models disagree, once each has run on the same inputs."""
+        tracked = [
+            (ours, theirs)
+            for ours, theirs in self.pairs
+            if ours.name in changed and all(isinstance(slot.tensor, torch.Tensor) for slot in (ours, theirs))
+            if ours.tensor.is_floating_point() and ours.tensor.numel() == theirs.tensor.numel()
+        ]
+        return [
+            ours.name
+            for ours, theirs in tracked
+            if not torch.allclose(theirs.tensor, _like(ours, theirs), rtol=1e-2, atol=1e-3, equal_nan=True)
+        ]
+
+
+def _like(ours: Slot, theirs: Slot) -> torch.Tensor:
+    return ours.tensor.detach().reshape(theirs.tensor.shape).to(theirs.tensor)
+
+
+class State:
+    """What a forward pass may change, such as BatchNorm's statistics, kept so that every run starts alike."""
+
+    def __init__(self, model: nn.Module, places: Iterable[Slot]) -> None:
+        self._saved = [(slot, slot.tensor, slot.tensor.clone()) for slot in places if slot.kind != "parameter"]
+        # A step counter, or a hidden state that starts as None.
+        self._plain = [
+            (f"{prefix}.{attribute}".lstrip("."), module, attribute, value)
+            for prefix, module in model.named_modules()
+            for attribute, value in (vars(module) | module._buffers).items()
+            if value is None or isinstance(value, int | float)
+        ]
+        self.changed: set[str] = set()
+
+    def note_changes(self) -> None:
+        self.changed |= {name for name, module, key, value in self._plain if getattr(module, key, value) is not value}
+        self.changed |= {
+            slot.name
+            for slot, tensor, values in self._saved
+            if slot.tensor is not tensor or not identical(tensor, values)
+        }
+
+    def restore(self, plain_names: set[str]) -> None:
+        """Puts back every tensor, and of the other attributes those that are named."""
+        for name, module, attribute, value in self._plain:
+            if name in plain_names:
+                setattr(module, attribute, value)
+        for slot, tensor, values in self._saved:
+            if slot.tensor is not tensor:
+                setattr(slot.module, slot.attribute, tensor)
+            if not identical(tensor, values):
+                tensor.detach().copy_(values)

@@ -1,0 +1,140 @@
+"""The worker's loop: read a job, answer it."""
+
+import ctypes
+import faulthandler
+import gc
+import logging
+import os
+import select
+import signal
+import sys
+import tempfile
+import threading
+import traceback
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+from workbench.core import protocol
+from workbench.core.protocol import Done, Job, Reply
+from workbench.diagnostics.python_errors import unreadable
+from workbench.paths import cache_dir
+
+if TYPE_CHECKING:
+    from workbench.worker.jobs.lifecycle import Jobs
+
+
+class Channel:
+    """The pipes to the runner, moved off descriptors 0 and 1, where compilers and device printf write."""
+
+    def __init__(self) -> None:
+        self._jobs = os.dup(0)
+        self._replies = os.fdopen(os.dup(1), "wb")
+        self._sending = threading.Lock()
+        self._received = bytearray()
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+
+    def waiting(self) -> bool:
+        return bool(select.select([self._jobs], [], [], 0)[0])
+
+    def receive(self) -> Job | None:
+        while (body := protocol.take_frame(self._received)) is None:
+            if not (data := os.read(self._jobs, 1 << 20)):
+                return None
+            self._received += data
+        job: Job = protocol.decode_job(body)
+        return job
+
+    def send(self, reply: Reply) -> None:
+        with self._sending:
+            self._replies.write(protocol.frame(reply))
+            self._replies.flush()
+
+
+class Server:
+    """Imports torch only for the jobs that need it, so a process that only lints starts at once."""
+
+    def __init__(self, channel: Channel, scratch: Path) -> None:
+        self._channel = channel
+        self._scratch = scratch
+        self._jobs: Jobs | None = None
+
+    def jobs(self) -> "Jobs":
+        if self._jobs is None:
+            # On a machine without a GPU, torch's extension builder warns of that as it is imported.
+            logging.getLogger("torch.utils.cpp_extension").addFilter(lambda record: "No CUDA runtime" not in record.msg)
+            gc.disable()  # nearly all that torch's import makes is there to stay, and `Jobs` collects once
+            try:
+                from workbench.worker.jobs.lifecycle import Jobs
+
+                self._jobs = Jobs(self._scratch, self._channel.send)
+            finally:
+                gc.enable()
+        return self._jobs
+
+    def warm_up(self) -> Iterator[None]:
+        self.jobs()
+        yield
+        from workbench.worker.runtime.device import warm_up
+
+        yield from warm_up()
+
+    def answer(self, job: Job) -> Done:
+        match job:
+            case protocol.Run(request) if refusal := unreadable(request):
+                return Done(result=refusal)
+            case protocol.Run(request) if request.action == "lint":
+                from workbench.worker.jobs.lint import lint
+
+                return Done(result=lint(request, self._scratch))
+            case protocol.Run(request):
+                return self.jobs().run(request)
+            case protocol.FetchTile(query):
+                return Done(tile=self._jobs.tile(query) if self._jobs else None)
+            case protocol.Survey():
+                from workbench.worker.jobs.environment import survey
+
+                return Done(environment=survey())
+            case protocol.Prepare():
+                from workbench.compiler.fast import headers
+
+                headers.prepare(self._channel.send)
+                return Done()
+            case protocol.InspectCache(clear):
+                from workbench.compiler.base import cache
+
+                if clear:
+                    cache.clear()
+                return Done(cache=cache.usage())
+            case protocol.CountCores():
+                return Done(cores=len(os.sched_getaffinity(0)))
+
+
+def serve(scratch: Path, preload: bool) -> NoReturn:
+    channel = Channel()
+    faulthandler.enable(all_threads=False)
+    faulthandler.register(signal.SIGTERM, all_threads=True, chain=True)
+    os.environ["TMPDIR"] = tempfile.tempdir = str(scratch)
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_dir() / "inductor"))
+    # torch's idle threads otherwise spin for long enough to starve a compiler, or each other, on a busy machine.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    sys.argv = sys.argv[:1]
+    streams = sys.stdout, sys.stderr
+    server = Server(channel, scratch)
+    if preload:
+        with suppress(Exception):  # the first job meets the same fault, and reports it
+            for _ in server.warm_up():
+                if channel.waiting():
+                    break
+    while job := channel.receive():
+        try:
+            done = server.answer(job)
+        except Exception as error:
+            traceback.print_exc()
+            done = Done(failure=f"{type(error).__name__}: {error}", retire=not isinstance(job, protocol.FetchTile))
+        sys.stdout, sys.stderr = streams
+        ctypes.CDLL(None).fflush(None)  # C's printf buffers when it writes to a pipe
+        channel.send(done)
+    os._exit(0)

@@ -1,0 +1,1 @@
+"""What every job needs: the device, its scratch folder, isolation and the kinds of fault."""

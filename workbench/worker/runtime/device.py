@@ -1,0 +1,123 @@
+"""Choosing a device, and asking CUDA what went wrong."""
+
+import ctypes
+import functools
+import pickle
+import random
+import re
+import resource
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+
+from workbench.core.request import Request
+from workbench.source import constants
+from workbench.worker.runtime.faults import Fault, LaunchError
+from workbench.worker.runtime.gpus import FALLBACK_ARCH
+
+CPU = torch.device("cpu")
+MEMORY_SHARE = 0.8  # of what is free, that a job on the CPU may take
+# cudaErrorIllegalAddress, cudaErrorMisalignedAddress and cudaErrorInvalidAddressSpace.
+ADDRESS_ERRORS = (700, 716, 717)
+
+
+def choose(request: Request) -> torch.device:
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    name = request.device
+    if name == "auto":
+        name = "cuda" if count and constants.literal(request.candidate.text, "REQUIRES") != "cpu" else "cpu"
+    if name == "cpu":
+        return CPU
+    if not (match := re.fullmatch(r"cuda(?::(\d+))?", name)):
+        raise Fault("not_checked", f"{name} is not a device. Use cpu, or cuda:0 for the first GPU.")
+    index = int(match[1] or 0)
+    if index >= count:
+        have = f"its GPUs end at cuda:{count - 1}" if count else "it has no GPU that torch can use"
+        raise Fault("not_checked", f"This machine has no {name}: {have}. `kernel-workbench doctor` shows more.")
+    torch.cuda.set_device(index)
+    return torch.device("cuda", index)
+
+
+@contextmanager
+def memory_limit(device: torch.device) -> Iterator[None]:
+    """Linux grants any allocation and kills a process later. With a limit it refuses, which can be reported."""
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    if device.type == "cpu" and before[0] == resource.RLIM_INFINITY:
+        limit = psutil.Process().memory_info().data + int(MEMORY_SHARE * psutil.virtual_memory().available)
+        resource.setrlimit(resource.RLIMIT_DATA, (limit, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)
+
+
+def name_of(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return model[1] if model else "CPU"
+
+
+def arch_of(device: torch.device) -> str:
+    if not torch.cuda.is_available():
+        return FALLBACK_ARCH
+    return "sm_{}{}".format(*torch.cuda.get_device_capability(device.index or 0))
+
+
+def synchronize(device: torch.device) -> None:
+    """Wait for the work of every stream."""
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
+def seed(device: torch.device, value: int) -> None:
+    random.seed(value)
+    np.random.seed(value % 2**32)
+    torch.default_generator.manual_seed(value)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(value)
+
+
+def generator_state(device: torch.device) -> bytes:
+    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
+    return pickle.dumps([random.getstate(), np.random.get_state(), *(state.numpy().tobytes() for state in states)])
+
+
+@functools.cache
+def _runtime() -> ctypes.CDLL:
+    """The copy of the runtime that torch has loaded, which extensions share: each copy has its own last error."""
+    library = ctypes.CDLL(f"libcudart.so.{str(torch.version.cuda).partition('.')[0]}")
+    library.cudaGetErrorString.restype = ctypes.c_char_p
+    return library
+
+
+def raise_pending_error() -> None:
+    """A refused launch does nothing and says nothing, unless somebody asks."""
+    if code := _runtime().cudaGetLastError():
+        raise LaunchError(f"CUDA error: {_runtime().cudaGetErrorString(code).decode()}")
+
+
+def lasting_error() -> int:
+    """The CUDA error that has ruined this process's context for good, or 0."""
+    if not torch.cuda.is_initialized():
+        return 0
+    code: int = _runtime().cudaDeviceSynchronize()
+    _runtime().cudaGetLastError()
+    return code
+
+
+def warm_up() -> Iterator[None]:
+    """Pay for the context and the libraries before the first job does. Each yield is a chance to stop."""
+    device = torch.device("cuda") if torch.cuda.is_available() else CPU
+    for dtype in (torch.float32, torch.float64):
+        image = torch.rand(2, 8, 8, 8, device=device, dtype=dtype)
+        yield
+        torch.nn.functional.linear(image, image[0, 0], image[0, 0, 0]).softmax(-1).abs().max().item()
+        yield
+        torch.conv2d(image, image)
+        torch.conv_transpose2d(image, image.transpose(0, 1))
+        yield

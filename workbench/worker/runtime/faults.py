@@ -1,0 +1,91 @@
+"""The ways in which a job ends early through no fault of ours."""
+
+import traceback
+from pathlib import Path
+
+from workbench.core.request import Source
+from workbench.core.result import Diagnostic, Finding, Status
+from workbench.diagnostics.crash import on_line
+from workbench.diagnostics.python_errors import runtime_hint
+
+MESSAGE_LIMIT = 600
+
+
+class Fault(Exception):
+    """Ends the job with this status."""
+
+    def __init__(
+        self, status: Status, summary: str, diagnostics: tuple[Diagnostic, ...] = (), findings: tuple[Finding, ...] = ()
+    ) -> None:
+        super().__init__(summary)
+        self.status = status
+        self.summary = summary
+        self.diagnostics = diagnostics
+        self.findings = findings
+
+
+class ReferenceFailed(Fault):
+    """The problem's own code raised."""
+
+
+class Refusal(Fault):
+    """The candidate raised an ordinary error, which Check Shapes takes for "unsupported"."""
+
+
+class OutOfMemory(Exception):
+    pass
+
+
+class NeedsGpu(Exception):
+    """The candidate reached for CUDA in a job that runs on the CPU."""
+
+
+class LaunchError(RuntimeError):
+    """CUDA reported an error that the candidate did not ask for."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    named = isinstance(error, MemoryError | OutOfMemory) or type(error).__name__ == "OutOfMemoryError"
+    return named or any(words in str(error) for words in ("can't allocate memory", "CUDA error: out of memory"))
+
+
+def describe(error: BaseException) -> str:
+    """The error in a line. The whole of it goes to the log."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    # Triton puts the source first and the cause last.
+    line = lines[-1 if hasattr(error, "src") else 0] if lines else ""
+    text = f"{type(error).__name__}: {line}" if line else type(error).__name__
+    return text[:MESSAGE_LIMIT].encode(errors="replace").decode()
+
+
+def locate(error: BaseException, source: Source, path: Path) -> tuple[Diagnostic, ...]:
+    """The error on the innermost line of `source` that it passed through."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+    if not frames or not frames[-1].lineno:
+        return ()
+    frame, line = frames[-1], frames[-1].lineno
+    message, hint = describe(error), runtime_hint(type(error).__name__, str(error))
+    if kernel_line := _triton_line(error, source):
+        return (on_line(source, kernel_line, message, hint),)
+    if frame.colno is None or frame.end_colno is None or frame.end_lineno != line:
+        return (on_line(source, line, message, hint),)
+    encoded = source.text.split("\n")[line - 1].encode()
+    start, end = (len(encoded[:offset].decode(errors="ignore")) + 1 for offset in (frame.colno, frame.end_colno))
+    return (Diagnostic("error", source.name, line, start, message, hint, end_column=end),)
+
+
+def _triton_line(error: BaseException, source: Source) -> int | None:
+    """Triton compiles from a copy of the kernel's text, and counts lines from its `def`."""
+    text, line = getattr(error, "src", None), getattr(getattr(error, "node", None), "lineno", None)
+    if not isinstance(text, str) or not isinstance(line, int):
+        return None
+    start = source.text.find(text.partition("\n")[0])
+    return source.text.count("\n", 0, start) + line if start >= 0 else None
+
+
+def print_traceback(error: BaseException, source: Source, path: Path) -> None:
+    """From the user's first frame on, under the user's own name for the file."""
+    entry = error.__traceback__
+    while entry and entry.tb_frame.f_code.co_filename != str(path):
+        entry = entry.tb_next
+    print("".join(traceback.format_exception(type(error), error, entry)).replace(str(path), source.name), end="")

@@ -1,0 +1,1 @@
+"""Measures how long the models take, and why."""

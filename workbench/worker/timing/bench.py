@@ -1,0 +1,218 @@
+"""Times the candidate and its baselines in turns, on inputs that none of them has seen."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from msgspec.structs import replace
+
+from workbench import sampling
+from workbench.core.events import Interim, OnEvent, Stage
+from workbench.core.performance import Timeline
+from workbench.core.result import Finding, Result, Timing
+from workbench.worker.check.checker import SEED_STEP, Verdict
+from workbench.worker.models import inputs as input_sets
+from workbench.worker.runtime import gpus
+from workbench.worker.runtime.faults import OutOfMemory, ReferenceFailed, describe
+from workbench.worker.runtime.isolation import tf32
+from workbench.worker.runtime.tensors import tensors_in
+from workbench.worker.timing import timeline
+from workbench.worker.timing.graphs import Graphed
+from workbench.worker.timing.roofline import roofline
+from workbench.worker.timing.stopwatch import exclusive, stopwatch_for
+
+# A turn is a few calls back to back, so that launches overlap with the GPU's work as they do in a real program.
+TURN_MS = 25.0
+MOST_CALLS_A_TURN = 20
+INPUT_BYTES_A_TURN = 2 << 30
+LAUNCH_BOUND_MS = 0.02
+REPORT_EVERY_S = 0.25
+
+
+@dataclass
+class _Entrant:
+    name: str
+    model: Callable[..., Any]
+    blame: Callable[[], AbstractContextManager[None]]
+    graph: Graphed | None = None
+    samples_ms: list[float] = field(default_factory=list)
+    spent_s: float = 0.0
+    peak_memory_bytes: int | None = None
+
+    @property
+    def settled(self) -> bool:
+        return sampling.enough(self.samples_ms, self.spent_s)
+
+    def prepared(self, inputs: list[Any]) -> Callable[[], object]:
+        return self.graph.prepared(inputs) if self.graph else partial(self.model, *inputs)
+
+
+class Bench:
+    def __init__(self, verdict: Verdict, checked: Result, on_event: OnEvent) -> None:
+        self._reference = verdict.reference
+        self._candidate = verdict.contestant.candidate
+        self._checked = checked
+        self._on_event = on_event
+        self._device = self._candidate.device
+        self._time = stopwatch_for(self._device)
+        self._seeds = itertools.count(self._candidate.request.check.seed % SEED_STEP + 10 * SEED_STEP)
+        self._allow_tf32 = verdict.contestant.allow_tf32 = self._candidate.request.check.precision != "fp32"
+        self._entrants = [
+            _Entrant("candidate", verdict.contestant.model, self._candidate.running),
+            _Entrant("eager", self._reference.model, self._reference.problem.running),
+        ]
+        self._findings: dict[str, Finding] = {}
+        self._measured = Result("ok", "")
+
+    def report(self, checked: Result) -> Result:
+        """The check's result with all that has been measured."""
+        measured = self._measured
+        candidate, *baselines = measured.timings
+        taken = f"{candidate.median_ms:.4g} ms"
+        if checked.status == "ok":
+            summary = f"Correct, and takes {taken}: {', '.join(sampling.against(candidate, b) for b in baselines)}."
+        else:
+            summary = f"{checked.summary} Its {taken} is the time of a wrong kernel."
+        return replace(
+            checked,
+            summary=summary,
+            findings=(*checked.findings, *self._findings.values()),
+            timings=measured.timings,
+            graph_timings=measured.graph_timings,
+            roofline=measured.roofline,
+        )
+
+    def run(self, compile_modes: Sequence[str]) -> None:
+        """The first figures go out at once. A baseline that has compiled joins a new race of all."""
+        self._race(self._entrants, self._show)
+        with exclusive(self._device, self._on_event), suppress(OutOfMemory, torch.OutOfMemoryError):
+            floor = roofline(self._reference, self._checked.tensors, self._allow_tf32)
+            self._measured = replace(self._measured, roofline=floor)
+        for mode in compile_modes:
+            self._on_event(Interim(self.report(self._checked)))
+            self._on_event(Stage(f"Compiling the baseline with torch.compile ({mode})"))
+            if self._compile(mode):
+                self._race(self._entrants, self._show)
+        if self._device.type == "cuda" and self._measured.timings[0].median_ms < LAUNCH_BOUND_MS:
+            message = "At this size the time is mostly the cost of launching. Time a larger size to judge the kernel."
+            self._warn(Finding("launch_bound", message))
+
+    def run_graphs(self) -> None:
+        """Comes last, because a capture that fails may leave torch unfit for more."""
+        if self._device.type != "cuda":
+            self._warn(Finding("graph_unavailable", "CUDA graphs need a GPU."))
+            return
+        self._on_event(Stage("Capturing CUDA graphs"))
+        graphed = []
+        # The other modes of torch.compile replay a graph of their own already.
+        for entrant in (each for each in self._entrants if each.name in ("candidate", "eager", "compile")):
+            inputs = self._draw(), self._draw()
+            try:
+                with tf32(self._allow_tf32), torch.no_grad():
+                    graphed.append(
+                        _Entrant(entrant.name, entrant.model, entrant.blame, Graphed(entrant.model, *inputs))
+                    )
+            except RuntimeError as error:
+                self._warn(
+                    Finding("graph_unavailable", f"{entrant.name} cannot run as a CUDA graph. {describe(error)}")
+                )
+                return
+        timings = self._race(graphed, lambda timings: None)
+        self._measured = replace(self._measured, graph_timings=timings)
+
+    def timelines(self) -> tuple[Timeline, ...]:
+        self._on_event(Stage("Recording timelines"))
+        self._candidate.traced_calls = {}
+        found = []
+        with exclusive(self._device, self._on_event):
+            for entrant in self._entrants[:2]:
+                inputs = self._draw()
+                with self._as(entrant):
+                    spans = timeline.record(entrant.prepared(inputs), self._device)
+                own = entrant.name == "candidate"
+                found.append(Timeline(entrant.name, tuple(timeline.placed(spans, self._candidate) if own else spans)))
+        return tuple(found)
+
+    def _warn(self, *findings: Finding) -> None:
+        self._findings |= {finding.code: finding for finding in findings}
+
+    def _show(self, timings: tuple[Timing, ...]) -> None:
+        self._measured = replace(self._measured, timings=timings)
+        self._on_event(Interim(self.report(self._checked)))
+
+    @contextmanager
+    def _as(self, entrant: _Entrant) -> Iterator[None]:
+        with tf32(self._allow_tf32), torch.no_grad(), entrant.blame():
+            yield
+
+    def _draw(self) -> list[Any]:
+        return input_sets.draw(self._reference.problem, self._device, next(self._seeds))
+
+    def _compile(self, mode: str) -> bool:
+        name = "compile" if mode == "default" else f"compile {mode}"
+        try:
+            with self._reference.problem.running():
+                if len(self._entrants) == 2:
+                    torch.compiler.reset()  # earlier jobs' graphs count against its limit on recompiling
+                model = torch.compile(self._reference.model, mode=mode, dynamic=False)
+            entrant = _Entrant(name, model, self._reference.problem.running)
+            inputs = self._draw()
+            with self._as(entrant):
+                model(*inputs)
+        except (ReferenceFailed, OutOfMemory) as error:
+            cause = str(error).partition(". ")[2] or "Out of memory."
+            self._warn(Finding("baseline_failed", f"torch.compile ({mode}) was not timed. {cause}"))
+            return False
+        self._entrants.append(entrant)
+        return True
+
+    def _race(self, entrants: list[_Entrant], show: Callable[[tuple[Timing, ...]], None]) -> tuple[Timing, ...]:
+        with exclusive(self._device, self._on_event):
+            self._on_event(Stage("Timing"))
+            calls_a_turn = [self._warm_up(entrant) for entrant in entrants]
+            shown_at = time.monotonic()
+            while True:
+                for entrant, calls in zip(entrants, calls_a_turn, strict=True):
+                    # One that has settled keeps its turn, so that all see the same clocks; one that is slow does not.
+                    if entrant.spent_s < sampling.TIME_CAP_S or not entrant.settled:
+                        started = time.monotonic()
+                        entrant.samples_ms += self._turn(entrant, calls)
+                        entrant.spent_s += time.monotonic() - started
+                done = all(entrant.settled for entrant in entrants)
+                if done or time.monotonic() - shown_at > REPORT_EVERY_S:
+                    if self._device.type == "cuda":
+                        self._warn(*gpus.disturbances(str(torch.cuda.get_device_properties(self._device).uuid)))
+                    timings = [sampling.summarize(e.name, e.samples_ms, e.peak_memory_bytes) for e in entrants]
+                    show(result := sampling.with_speedups(*timings))
+                    shown_at = time.monotonic()
+                    if done:
+                        return result
+
+    def _turn(self, entrant: _Entrant, count: int) -> list[float]:
+        drawn = [self._draw() for _ in range(count)]
+        with self._as(entrant):
+            return self._time(map(entrant.prepared, drawn))
+
+    def _warm_up(self, entrant: _Entrant) -> int:
+        """Returns how many calls make its turn."""
+        entrant.samples_ms, entrant.spent_s = [], 0.0
+        inputs = self._draw()
+        input_bytes = sum(tensor.numel() * tensor.element_size() for tensor in tensors_in(inputs).values())
+        measures_memory = self._device.type == "cuda" and not entrant.graph
+        with self._as(entrant):
+            if measures_memory:
+                torch.cuda.reset_peak_memory_stats()
+                before = torch.cuda.memory_allocated()
+            entrant.prepared(inputs)()
+            if measures_memory:
+                entrant.peak_memory_bytes = torch.cuda.max_memory_allocated() - before
+        estimate_ms = max(1e-4, min(self._turn(entrant, 2)))
+        count = max(1, int(min(MOST_CALLS_A_TURN, TURN_MS / estimate_ms, INPUT_BYTES_A_TURN / max(1, input_bytes))))
+        if estimate_ms < TURN_MS:
+            self._turn(entrant, count)
+        return count

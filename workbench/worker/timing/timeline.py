@@ -1,0 +1,52 @@
+"""Records one forward pass with torch.profiler, which needs no permission to read counters."""
+
+import json
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from msgspec.structs import replace
+from torch.profiler import ProfilerActivity
+
+from workbench.core.performance import Span
+from workbench.diagnostics.diagnose import kernel_resources
+from workbench.parsers import trace
+from workbench.parsers.mangled_names import identifier
+from workbench.worker.models.candidate import Candidate
+from workbench.worker.runtime import device as devices
+
+REGISTERS = 64 * 1024  # in a multiprocessor, on every architecture that CUDA 12 and 13 support
+
+
+def record(forward: Callable[[], object], device: torch.device) -> list[Span]:
+    activity = ProfilerActivity.CUDA if device.type == "cuda" else ProfilerActivity.CPU
+    # The profiler's own start distorts its first pass.
+    for _ in range(2):
+        devices.synchronize(device)
+        with torch.profiler.profile(activities=[activity], acc_events=True) as profiler:
+            forward()
+            devices.synchronize(device)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "trace.json")
+        profiler.export_chrome_trace(str(path))
+        events = json.loads(path.read_text(errors="replace"), strict=False)["traceEvents"]
+    if device.type != "cuda":
+        return trace.cpu_spans(events)
+    card = torch.cuda.get_device_properties(device)
+    limits = card.max_threads_per_multi_processor, REGISTERS, card.shared_memory_per_multiprocessor
+    return trace.gpu_spans(events, trace.Multiprocessor((card.major, card.minor), *limits, card.multi_processor_count))
+
+
+def placed(spans: list[Span], candidate: Candidate) -> list[Span]:
+    """Each of the user's kernels with the line that defines it; on a CPU, each function with the line that calls it."""
+    request = candidate.request
+    places = {name: (request.candidate.name, line) for name, line in (candidate.traced_calls or {}).items()}
+    if candidate.device.type == "cuda":
+        places = {
+            identifier(kernel.name): (kernel.file, kernel.line)
+            for attempt in candidate.builder.attempts
+            for kernel in kernel_resources(request.candidate, request.local_files, attempt.transcript)
+        }
+    found = (None if "at::native" in span.name else places.get(identifier(span.name)) for span in spans)
+    return [replace(span, file=at[0], line=at[1]) if at else span for span, at in zip(spans, found, strict=True)]
