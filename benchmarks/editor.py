@@ -57,7 +57,7 @@ from PySide6.QtGui import QKeyEvent
 from PySide6.QtWidgets import QApplication
 from workbench.ui.shell.window import Window
 def first_key(window):
-    editor = window.workspace.current.editor
+    editor = window.tabs.current.editor
     key = QKeyEvent(QEvent.Type.KeyPress, Qt.Key.Key_X, Qt.KeyboardModifier.NoModifier, "x")
     QApplication.sendEvent(editor.input_widget, key)
     window.repaint()
@@ -93,7 +93,7 @@ def long_file() -> str:
 
 def time_key(window: Window, paints: Paints, character: str, gap_s: float) -> float:
     """A key counts from when it was due, so time that the window spent on anything else is included."""
-    editor, gap_ms = window.workspace.current.editor, round(1000 * gap_s)
+    editor, gap_ms = window.tabs.current.editor, round(1000 * gap_s)
 
     def press() -> None:
         paints.at = 0.0
@@ -110,13 +110,13 @@ def time_key(window: Window, paints: Paints, character: str, gap_s: float) -> fl
 
 
 def time_keys(window: Window, count: int, busy: bool) -> None:
-    editor, paints, builds = window.workspace.current.editor, Paints(), []
+    editor, paints, builds = window.tabs.current.editor, Paints(), []
     original = editor.text()
 
-    def build(outcome: object = None) -> None:
+    def build(run: object = None) -> None:
         """One build follows another, each of a text that compiles and that no cache has seen."""
-        if outcome:
-            builds.append(outcome.result.status)
+        if run:
+            builds.append(run.result.status)
         text = original.replace("THREADS = 256;", f"THREADS = 256, NEW_{time.time_ns()} = 0;")
         window.run("compile", candidate=Source("long.py", text))
 
@@ -169,7 +169,7 @@ def main() -> None:
         path = Path(os.environ["XDG_DATA_HOME"], "long.py")
         path.write_text(long_file())
         window.files.open(path)
-        until(lambda: not window.figures.busy)
+        until(lambda: not window.plot_preload.busy)
         time_keys(window, arguments.keys, busy=False)
         time_keys(window, arguments.keys, busy=True)
 

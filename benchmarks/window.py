@@ -25,13 +25,13 @@ def edit_kernel(window: Window, original: str) -> None:
     end = (cuda or BODY[1].search(original)).end()
     number = 10**9 + time.time_ns() // 1000 % 10**9
     line = f"if (gridDim.x == {number}u) return;" if cuda else f"volatile int edit = {number}; (void)edit;"
-    window.workspace.current.editor.set_text(f"{original[:end]}\n    {line}{original[end:]}")
+    window.tabs.current.editor.set_text(f"{original[:end]}\n    {line}{original[end:]}")
 
 
 def time_edits(window: Window, problem: str, edits: int) -> None:
     window.files.open_starter(problem)
     window.store.set_options(size="small")
-    original = window.workspace.current.editor.text()
+    original = window.tabs.current.editor.text()
     run(window, "check")
     verdicts, pictures, builds = [], [], []
     for _ in range(edits):
@@ -44,7 +44,7 @@ def time_edits(window: Window, problem: str, edits: int) -> None:
         window.repaint()
         pictures.append(time.perf_counter() - started)
         builds += result.builds
-    window.workspace.current.editor.load(original)
+    window.tabs.current.editor.load(original)
     median = statistics.median
     print(
         f"{problem:20} verdict {median(verdicts):5.2f} s ({min(verdicts):.2f} to {max(verdicts):.2f})"
@@ -105,8 +105,8 @@ def main() -> None:
         until(lambda: not window.tasks.running)  # headers are precompiled once, and are no part of an edit
         for problem in (arguments.problem or names) if arguments.edits else ():
             time_edits(window, problem, arguments.edits)
-        for buffer in window.workspace.buffers:
-            window.workspace.remove(buffer)
+        for buffer in window.tabs.buffers:
+            window.tabs.remove(buffer)
         if arguments.screenshot:
             screenshot(window, (arguments.problem or ["deconv2d_softmax"])[0], arguments.kernel, arguments.screenshot)
         if arguments.tour:

@@ -38,7 +38,7 @@ def real_window(size: tuple[int, int] = (1366, 768), workers: bool = True, **set
                 window.warm_up()
                 until(lambda: window.store.state.environment)
             else:
-                window.figures.start()
+                window.plot_preload.start()
             yield window
         finally:
             window.close()
@@ -72,7 +72,7 @@ def run(window: Window, action: str, expect: str = "ok") -> Result:
     click(window, action)
     until(lambda: window.store.state.job is None)
     window.repaint()
-    result = window.store.state.dossier.latest.result
+    result = window.store.state.results.latest.result
     if result.status != expect:
         raise SystemExit(f"{action} gave {result.status}: {result.summary}\n{window.log.view.toPlainText()}")
     return result

@@ -36,7 +36,7 @@ def main() -> None:
     for _ in range(3):  # a new window each time, so that each opening is a first one
         with real_window(workers=False, live_diagnostics=False) as window:
             fill(History(), window.store.state.problem.source)
-            until(lambda window=window: not window.figures.busy)
+            until(lambda window=window: not window.plot_preload.busy)
             started = time.perf_counter()
             window.commands.actions["show_history"].trigger()
             until(window.history.figure.isVisible)

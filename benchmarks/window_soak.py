@@ -45,11 +45,11 @@ MEMORY_SLACK_MIB = 15  # the allocator's own ups and downs
 
 def step(window: Window, kind: str, number: int) -> None:
     action, line, status, _ = KINDS[kind]
-    text, old = CANDIDATE.format(number=number, line=line), window.workspace.current
+    text, old = CANDIDATE.format(number=number, line=line), window.tabs.current
     if number % 10 == 0:
         window.files.open_copy(Source("soak.py", text), Problem("relu", Source("relu.py", PROBLEM)))
-        if old in window.workspace.buffers:
-            window.workspace.remove(old)
+        if old in window.tabs.buffers:
+            window.tabs.remove(old)
     else:
         old.editor.set_text(text)
     if kind != "cancel":
@@ -59,7 +59,7 @@ def step(window: Window, kind: str, number: int) -> None:
         until(lambda: "spinning" in window.log.view.toPlainText())
         click(window, "cancel")
         until(lambda: window.store.state.job is None)
-        assert window.store.state.dossier.latest.result.status == status
+        assert window.store.state.results.latest.result.status == status
     until(lambda: window.heatmap.settled)
 
 
@@ -67,7 +67,7 @@ def census(window: Window, number: int) -> dict[str, int]:
     """Taken at rest after a passing run, so that each is of the same state."""
     step(window, "pass", number + 1)
     pause(6)
-    until(lambda: not window.tasks.running and not window.figures.busy)
+    until(lambda: not window.tasks.running and not window.plot_preload.busy)
     gc.collect()
     own = psutil.Process()
     counts = {

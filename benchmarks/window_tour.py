@@ -18,7 +18,7 @@ def tour(window: Window, problem: str, folder: Path) -> None:
 
     def finish() -> None:
         until(lambda: window.store.state.job is None)
-        result = window.store.state.dossier.latest.result
+        result = window.store.state.results.latest.result
         print(f"{result.action}: {result.status} in {result.elapsed_s:.1f} s: {result.summary}", flush=True)
 
     def run(action: str) -> None:
@@ -30,7 +30,7 @@ def tour(window: Window, problem: str, folder: Path) -> None:
         window.grab().save(str(folder / f"{name}.png"))
 
     window.files.open_starter(problem)
-    editor = window.workspace.current.editor
+    editor = window.tabs.current.editor
     window.store.set_options(size="full" if gpu else "small", compile_modes=(), cuda_graph=gpu)
     run("bench")
     window.store.set_options(cuda_graph=False)

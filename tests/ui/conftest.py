@@ -45,7 +45,7 @@ class Driver:
 
     @property
     def buffer(self):
-        return self.window.workspace.current
+        return self.window.tabs.current
 
     @property
     def editor(self):
@@ -92,7 +92,7 @@ class Driver:
 
     def finish(self):
         self.until(lambda: self.state.job is None and self.window.heatmap.settled, 500)
-        result = self.state.dossier.latest.result
+        result = self.state.results.latest.result
         print(f"{result.action}: {result.status} in {result.elapsed_s:.1f} s, builds {result.builds}", flush=True)
         return result
 

@@ -14,7 +14,7 @@ from workbench.ui.model.settings import Settings, settings_path
 from workbench.ui.model.state import State, Store
 from workbench.ui.panels.history import HistoryPanel
 from workbench.ui.shell.docks import PANELS, Docks
-from workbench.ui.shell.plot_preload import FigureMaker
+from workbench.ui.shell.plot_preload import PlotPreload
 
 RELEASED = Path(__file__).with_name("released")
 
@@ -30,19 +30,19 @@ def test_the_first_releases_settings_tabs_and_layout_open_whole(open_window, tmp
 
     app = open_window()
 
-    state, workspace, docks = app.state, app.window.workspace, app.window.docks
-    assert not workspace.notices.bars and not any(buffer.notices.bars for buffer in workspace.buffers)
+    state, tabs, docks = app.state, app.window.tabs, app.window.docks
+    assert not tabs.notices.bars and not any(buffer.notices.bars for buffer in tabs.buffers)
     del stored["version"]
     stored["recent_files"] = tuple(stored["recent_files"])
     assert {name: getattr(state.settings, name) for name in stored} == stored and state.theme.name == "light"
-    assert [(b.name, b.editor.text(), b.unsaved, b.problem.name) for b in workspace.buffers] == [
+    assert [(b.name, b.editor.text(), b.unsaved, b.problem.name) for b in tabs.buffers] == [
         ("cpp_starter.py", "# edited\n# a starter\n", True, "deconv2d_softmax"),
         ("clean.py", "clean = 1\n", False, "cvae_loss"),
         ("reply.py", "import torch\nclass ModelNew: pass\n", False, "cvae_loss"),
         ("a_run7.py", "old = 1\n", False, "cvae_loss"),
         ("dirty.py", "größe = 42\nb = 2\n", True, "task"),
     ]
-    _, _, reply, version, dirty = workspace.buffers
+    _, _, reply, version, dirty = tabs.buffers
     assert reply.wrapper_path == tmp_path / "reply.txt" and version.stored_files == (Source("tile.cuh", "// then\n"),)
     assert app.buffer is dirty and dirty.editor.caret_place() == (2, 3) and state.folder == tmp_path
     assert (state.options.check.precision, state.options.check.seed, state.options.check.atol) == ("half", 5, 0.5)
@@ -60,14 +60,14 @@ def test_the_windows_parts_are_made_as_the_first_release_made_them(open_window):
     docks = Docks(holder, QWidget(), panels=panels)
     assert all(docks.docks[key].isAncestorOf(panel) for key, panel in panels.items())
 
-    FigureMaker(holder, store=store, panels=[history])
+    PlotPreload(holder, store=store, panels=[history])
     store.update(environment=Environment((), ()))
     app.until(lambda: "figure" in vars(history))
     history.stop()
     store.close()
 
     dialog = EnvironmentDialog(window, engine=window.engine, tasks=window.tasks)
-    dialog.summon(app.state.theme, None)
+    dialog.present(app.state.theme, None)
     app.until(lambda: " in " in dialog.cache.text())
-    window.picks.files()
+    window.command_palette.files()
     assert window.picker.isVisible()

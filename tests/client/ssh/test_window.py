@@ -27,7 +27,7 @@ def add_host(driver, login, folder=""):
 
 def test_a_host_fails_is_mended_runs_drops_and_comes_back(box, open_window):
     driver = open_window()
-    window, notices = driver.window, driver.window.workspace.notices
+    window, notices = driver.window, driver.window.tabs.notices
     dialog = add_host(driver, f"box:{box.wire.port}", "~/nowhere")
     connections = box.wire.connections
     window.controller.warm_up()
@@ -85,7 +85,7 @@ def test_the_choice_comes_back_and_a_host_can_be_left_and_forgotten(box, open_wi
     driver.pick(selector, HOST + "down")
     assert (driver.window.controller.machine.engine.host.name, driver.state.options.device) == ("down", "auto")
     dialog = driver.window.hosts.dialog
-    dialog.summon("down")
+    dialog.present("down")
     driver.click(dialog.forget)
     assert driver.window.controller.machine.engine is driver.window.engine
     assert (selector.findData(HERE), driver.window.status.modes.text()) == (-1, "")
@@ -95,8 +95,8 @@ def test_the_choice_comes_back_and_a_host_can_be_left_and_forgotten(box, open_wi
 
 def test_a_bad_host_is_refused_in_the_dialog_and_in_the_settings(box, open_window):
     driver = open_window()
-    assert "'-V' is not a host" in add_host(driver, "-V").complaint.text()
-    assert "starts with /" in add_host(driver, "box", "venv").complaint.text()
+    assert "'-V' is not a host" in add_host(driver, "-V").error_label.text()
+    assert "starts with /" in add_host(driver, "box", "venv").error_label.text()
     assert driver.state.settings.hosts == ()
 
     settings_path().write_text(json.dumps({"version": 1, "host": "-V"}))

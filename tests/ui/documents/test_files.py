@@ -80,15 +80,15 @@ def test_flattened_indentation_is_named_and_repaired_once_accepted(app):
 )
 def test_a_file_that_cannot_be_code_gets_a_message_and_no_tab(app, tmp_path, content, cause):
     (tmp_path / "bad.py").write_bytes(content)
-    before = app.window.workspace.buffers
+    before = app.window.tabs.buffers
 
     app.window.files.open(tmp_path / "bad.py")
 
-    assert cause in app.window.workspace.notices.text("open") and app.window.workspace.buffers == before
+    assert cause in app.window.tabs.notices.text("open") and app.window.tabs.buffers == before
 
 
 def test_problem_and_candidate_the_wrong_way_round_are_put_right_by_a_click(app):
-    notices = app.window.workspace.notices
+    notices = app.window.tabs.notices
     assert not app.window.files.open_problem(str(app.write("mine.py", CODE)))
     assert "looks like a candidate" in notices.text("open")
     app.answer(notices, "Open as a Candidate")
@@ -115,20 +115,20 @@ def test_a_dropped_file_opens_and_is_not_executed(app, tmp_path):
 
 def test_switching_problem_keeps_an_edited_starter_and_replaces_an_untouched_one(app):
     app.pick(app.window.toolbar.problem, "cvae_loss")
-    assert len(app.window.workspace.buffers) == 1
+    assert len(app.window.tabs.buffers) == 1
     app.type("# mine\n")
     edited = app.buffer
 
     app.pick(app.window.toolbar.problem, "separable_conv1d")
 
-    assert app.window.workspace.buffers == [edited, app.buffer] and edited.editor.text().startswith("# mine")
+    assert app.window.tabs.buffers == [edited, app.buffer] and edited.editor.text().startswith("# mine")
 
 
 def test_choosing_a_problem_offers_to_keep_the_users_own_file(app):
     own = app.open(CODE)
     app.pick(app.window.toolbar.problem, "cvae_loss")
     app.answer(app.buffer.notices, "Use My File")
-    assert app.window.workspace.buffers == [own] and app.state.problem.name == "cvae_loss"
+    assert app.window.tabs.buffers == [own] and app.state.problem.name == "cvae_loss"
 
 
 def test_closing_a_tab_asks_about_unsaved_changes(app):
@@ -147,7 +147,7 @@ def test_closing_a_tab_asks_about_unsaved_changes(app):
 
     app.command("reopen")
     assert app.buffer.path == path
-    bar = app.window.workspace.tabs.tabBar()
+    bar = app.window.tabs.tab_widget.tabBar()
     QTest.mouseClick(bar, Qt.MouseButton.MiddleButton, pos=bar.tabRect(0).center())
     assert app.buffer is None
 
@@ -168,7 +168,7 @@ def test_a_change_on_disk_reloads_without_a_run_and_asks_when_both_changed(app):
 
     path.write_text(CODE + "# theirs\n")
     app.until(lambda: "theirs" in app.editor.text())
-    assert not app.buffer.unsaved and app.state.job is None and app.state.dossier.latest is None
+    assert not app.buffer.unsaved and app.state.job is None and app.state.results.latest is None
 
     app.type("?")  # a syntax error needs no worker
     path.write_text(CODE + "# theirs again\n")
@@ -201,7 +201,7 @@ def test_tabs_unsaved_text_layout_and_settings_come_back(open_window):
 
     second = open_window()
 
-    starter, reread, dirty = second.window.workspace.buffers
+    starter, reread, dirty = second.window.tabs.buffers
     assert starter.unsaved and starter.editor.text().startswith("# starter edit")
     assert not reread.unsaved and "meanwhile" in reread.editor.text()
     assert second.buffer is dirty and dirty.unsaved and dirty.editor.caret_place() == (6, 21)
@@ -227,7 +227,7 @@ from workbench.ui.window import Window
 application, window = QApplication([]), Window()
 window.start()
 typist = QTimer(interval=20)
-typist.timeout.connect(lambda: window.workspace.current.editor.replace(0, 0, "# steady\\n"))
+typist.timeout.connect(lambda: window.tabs.current.editor.replace(0, 0, "# steady\\n"))
 typist.start()
 application.exec()
 """
@@ -249,7 +249,7 @@ def test_where_the_session_cannot_be_kept_closing_asks(open_window):
     (data_dir() / "sessions").write_text("a file in the folder's place")
     driver = open_window()
     driver.type("#")
-    driver.until(lambda: "save often" in driver.window.workspace.notices.text("keep"))
+    driver.until(lambda: "save often" in driver.window.tabs.notices.text("autosave"))
 
     answer_dialog(QMessageBox.StandardButton.Cancel)
     assert not driver.window.close()
@@ -266,7 +266,7 @@ def test_damaged_or_newer_stored_files_are_reported_and_kept(open_window, conten
 
     driver = open_window()
     driver.command("light")
-    notices = driver.window.workspace.notices
+    notices = driver.window.tabs.notices
     assert str(session) in notices.text("session") and str(settings_path()) in notices.text("settings")
     driver.window.close()
 

@@ -83,7 +83,7 @@ def test_several_cursors_type_together(ed):
 
 
 def test_find_and_replace_with_a_regular_expression(ed):
-    bar = ed.window.workspace.find_bar
+    bar = ed.window.tabs.find_bar
     ed.keys("Ctrl+H")
     ed.type("values")
     assert bar.count.text() == "1 of 2" and ed.editor.text_between(*ed.editor.selections()[0]) == "values"
@@ -111,7 +111,7 @@ def test_find_and_replace_with_a_regular_expression(ed):
 def test_a_pattern_that_backtracks_without_end_leaves_the_window_alive_and_is_given_up(app, monkeypatch):
     monkeypatch.setattr("workbench.ui.editor.searcher._LIMIT_S", 0.2)
     app.open("a" * 60 + "!\n")
-    bar = app.window.workspace.find_bar
+    bar = app.window.tabs.find_bar
     app.keys("Ctrl+F")
     bar.regex.click()
 

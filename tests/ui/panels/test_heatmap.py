@@ -92,7 +92,7 @@ def test_nan_has_its_own_colour_and_a_pattern_is_named(live, monkeypatch, tmp_pa
     assert "NaN" in heatmap.legend.text()
     assert result.check.outputs[0].pattern in heatmap.caption.text()
 
-    assert not live.menu(live.window.commands.figures, "Timings").isEnabled()
+    assert not live.menu(live.window.commands.export_menu, "Timings").isEnabled()
     monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(tmp_path / "map.png"), ""))
     live.command("export_heatmap")
     saved = QImage(str(tmp_path / "map.png"))
@@ -123,7 +123,7 @@ def test_outputs_that_the_worker_has_dropped_keep_their_picture_and_say_so(live)
     live.open(live.editor.text(), "second.py")
     live.run("check", "incorrect")
 
-    live.window.workspace.bring_up(first)
+    live.window.tabs.activate(first)
 
     assert settle(live).coarse is not None
     live.pick(live.window.heatmap.quantity, "relative")

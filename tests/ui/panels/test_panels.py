@@ -7,15 +7,15 @@ from workbench.core.events import Stage
 from workbench.core.performance import Counter, Counters, Span, Timeline
 from workbench.core.request import Request
 from workbench.core.result import Build, Finding, Result
-from workbench.ui.model.state import Outcome
+from workbench.ui.model.state import RunResult
 
 H100 = Environment((Gpu("cuda:0", "NVIDIA H100 80GB HBM3", "sm_90", 80 << 30),), ())
 
 
 def show(driver, result, **fields):
     state = driver.state
-    outcome = Outcome(Request(result.action, state.candidate.source, state.problem.source, **fields), result)
-    driver.window.store.update(dossiers={state.candidate.key: state.dossier.after(outcome)})
+    run = RunResult(Request(result.action, state.candidate.source, state.problem.source, **fields), result)
+    driver.window.store.update(results_by_candidate={state.candidate.key: state.results.after(run)})
 
 
 def test_an_untouched_starter_follows_the_device_and_the_toolbar_still_fits(app):
@@ -26,7 +26,7 @@ def test_an_untouched_starter_follows_the_device_and_the_toolbar_still_fits(app)
 
     app.pick(toolbar.device, "cpu")
 
-    assert [buffer.name for buffer in app.window.workspace.buffers] == ["cpp_starter.py"]
+    assert [buffer.name for buffer in app.window.tabs.buffers] == ["cpp_starter.py"]
     assert toolbar.size_choice.currentText() == "small"
 
 
@@ -36,8 +36,8 @@ def test_the_editor_keeps_its_share_when_the_window_or_the_screen_shrinks(open_w
         app.until(lambda: app.window.docks.manager.width() == width)
 
     def has_its_share(app):
-        workspace, room = app.window.workspace, app.window.docks.manager
-        return workspace.width() > 0.5 * room.width() and workspace.height() > 0.65 * room.height()
+        tabs, room = app.window.tabs, app.window.docks.manager
+        return tabs.width() > 0.5 * room.width() and tabs.height() > 0.65 * room.height()
 
     app = open_window()
     resize(app, 3840, 2160)

@@ -44,8 +44,8 @@ def test_benchmarks_show_as_they_come_and_their_versions_are_compared_restored_a
     window.files.open_problem(str(live.write("relu.py", own_conditions)))
     slow_text = live.editor.text()
     window.store.watch(
-        lambda state: state.dossier.bench,
-        lambda state: interim.append(state.job and state.dossier.bench and window.timings.figure.isVisible()),
+        lambda state: state.results.bench,
+        lambda state: interim.append(state.job and state.results.bench and window.timings.figure.isVisible()),
     )
     slow = live.run("bench", "ok")
     assert any(interim)
@@ -80,7 +80,7 @@ def test_benchmarks_show_as_they_come_and_their_versions_are_compared_restored_a
     live.click(panel.restore)
     live.until(lambda: live.buffer is not current)
     assert live.editor.text() == slow_text and live.state.problem.name == "relu"
-    assert current in window.workspace.buffers and "sleep" not in current.editor.text()
+    assert current in window.tabs.buffers and "sleep" not in current.editor.text()
 
 
 def test_a_run_from_the_command_line_appears_and_is_restored_with_its_local_files(app):
@@ -161,7 +161,7 @@ def test_a_sweep_draws_the_chosen_sizes_and_marks_the_one_that_fails(live):
     live.command("show_sweep")
     live.pick(panel.constant, "ROWS")
     live.enter(panel.values, "2, many")
-    assert panel.complaint.isVisible() and live.state.job is None
+    assert panel.error_label.isVisible() and live.state.job is None
 
     live.enter(panel.values, "2, 3, 8")
 
@@ -191,7 +191,7 @@ def test_assembly_and_source_point_at_each_other_even_after_an_edit(live):
     panel = live.window.assembly
     live.pick(panel.language, next(panel.language.itemData(i) for i in range(2) if "PTX" in panel.language.itemText(i)))
     live.edit("CUDA =", "# one line further down\nCUDA =")
-    live.window.workspace.publish()
+    live.window.tabs.publish()
 
     def highlighted():
         return "\n".join(
@@ -203,7 +203,7 @@ def test_assembly_and_source_point_at_each_other_even_after_an_edit(live):
     assert "ld.global" not in highlighted()
     picture = panel.view.grab().toImage()
     edge = {picture.pixelColor(picture.width() - 30, y).name() for y in range(picture.height())}
-    assert live.state.theme.wash("accent", 0.25) in edge
+    assert live.state.theme.tint("accent", 0.25) in edge
     live.place("atomicAdd")
     live.until(lambda: "count" in panel.kernel.currentText() and highlighted())
 

@@ -69,14 +69,14 @@ def test_marks_and_registers_follow_the_typing_and_nothing_is_executed(typing, t
 
     typing.place("import torch")
     typing.type("\n")
-    typing.window.workspace.publish()
-    assert [d.line for d in typing.state.dossier.marks.diagnostics] == [11]
+    typing.window.tabs.publish()
+    assert [d.line for d in typing.state.results.marks.diagnostics] == [11]
 
     typing.edit("threadZIdx", "threadIdx")
     typing.edit("tile[64]", "tile[128]")
     typing.until(lambda: "512 B shared" in editor.note_after(6))
     assert typing.window.diagnostics.is_empty() and not editor.message_under(10)
-    assert typing.state.dossier.latest is None and not (tmp_path / "executed").exists()
+    assert typing.state.results.latest is None and not (tmp_path / "executed").exists()
 
 
 def test_lint_goes_on_while_a_run_is_busy(typing):
@@ -112,7 +112,7 @@ def test_a_local_header_opens_in_a_tab_and_is_compiled_as_it_stands_there(live, 
     live.write("half.cuh", "#pragma once\n__device__ inline float halve(float x) { return x / 2; }\n")
     text = KERNEL.format(witness=str(tmp_path / "executed")).replace("__global__", '#include "half.cuh"\n__global__')
     candidate = live.open(text.replace('["run"]', '["run"], extra_include_paths=["."]'))
-    header = live.window.workspace.holding(tmp_path / "half.cuh")
+    header = live.window.tabs.buffer_for(tmp_path / "half.cuh")
     assert header and live.buffer is candidate
 
     header.editor.set_text(header.editor.text().replace("x / 2", "y / 2"))
@@ -131,7 +131,7 @@ def test_the_stock_build_switch_reaches_the_build(live):
     result = live.run("check", "ok")
 
     assert [build.kind for build in result.builds] == ["stock"] and "stock build" in live.window.banner.detail.text()
-    assert live.state.dossier.latest.request.stock_build
+    assert live.state.results.latest.request.stock_build
     assert "Stock build" in live.window.status.modes.text()
 
 

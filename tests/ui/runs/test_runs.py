@@ -123,7 +123,7 @@ def test_each_tab_keeps_its_own_verdict_and_problem(live):
     live.choose_kernel("cvae_loss", "Open the Starter")
     assert live.window.banner.headline.text() == "Ready" and live.window.heatmap.is_empty()
 
-    live.window.workspace.bring_up(wrong)
+    live.window.tabs.activate(wrong)
     assert live.window.banner.headline.text() == "Incorrect"
     assert live.state.problem.name == "relu"
 
@@ -135,7 +135,7 @@ def test_the_selectors_reach_the_check_and_the_details_show(live):
     live.enter(window.options.seed, "41")
     live.enter(window.options.atol, "1e-6")
     live.enter(window.options.rtol, "banana")
-    assert "rtol needs a number" in window.options.complaint.text()
+    assert "rtol needs a number" in window.options.error_label.text()
     live.enter(window.options.rtol, "0.5")
 
     report = live.run("check").check
@@ -189,7 +189,7 @@ def test_sizes_changed_in_the_pane_reach_the_run(live):
     sizes = live.window.sizes
     assert sizes.shapes.is_empty()  # finding the shapes would execute a file that was only opened
     live.enter(sizes.fields["COLUMNS"], "seven")
-    assert "not a Python literal" in sizes.complaint.text()
+    assert "not a Python literal" in sizes.error_label.text()
     live.enter(sizes.fields["COLUMNS"], "7")
 
     result = live.run("check", "ok")

@@ -38,10 +38,10 @@ def test_a_system_library_that_does_not_load_is_named_with_the_packages_to_insta
 def test_the_window_opens_without_torch_or_the_plots_and_closes_cleanly(tmp_path):
     prelude = """
 import sys
-from workbench.ui.window import Window
+from workbench.ui.shell.window import Window
 def look(self):
     print(sorted({"torch", "pyqtgraph", "jedi", "typer"} & set(sys.modules)), self.isVisible())
-    print(self.workspace.current.name, self.store.state.problem.name)
+    print(self.tabs.current.name, self.store.state.problem.name)
     self.close()
 Window.warm_up = look
 sys.argv[1:] = ["mine.py", "--problem", "cvae_loss"]

@@ -49,7 +49,7 @@ def _conclusion(old: Run, new: Run) -> str:
 
 
 def _diff(old: Run, new: Run, theme: Theme) -> str:
-    grounds = {"+": theme.wash("good", 0.2), "-": theme.wash("bad", 0.2), "@": theme.raised}
+    grounds = {"+": theme.tint("good", 0.2), "-": theme.tint("bad", 0.2), "@": theme.raised}
     before, after, rows = marks.texts_of(old.request), marks.texts_of(new.request), []
     for name in sorted(before.keys() | after.keys()):
         lines = difflib.unified_diff(before.get(name, "").split("\n"), after.get(name, "").split("\n"), lineterm="")

@@ -34,7 +34,7 @@ class EnvironmentDialog(QDialog):
         for widget in (self.view, self.cache, buttons):
             layout.addWidget(widget)
 
-    def summon(self, theme: Theme, known: Environment | None) -> None:
+    def present(self, theme: Theme, known: Environment | None) -> None:
         if self._machine:
             self._engine = self._machine.engine
         self.setWindowTitle(f"Environment of {self._engine.host.label}" if self._engine.host else "Environment")

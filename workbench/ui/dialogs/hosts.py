@@ -18,13 +18,13 @@ class HostsDialog(QDialog):
         super().__init__(parent)
         self.setWindowTitle("Remote Hosts")
         self._store = store
-        self._mending: str | None = None
+        self._editing: str | None = None
         self.known = widgets.Table("Host", "Installed in")
         self.known.setAccessibleName("Known hosts")
         self.known.setMaximumHeight(150)
         self.login = widgets.field("Host", "me@box, me@box:2222, or a name from ~/.ssh/config")
         self.folder = widgets.field("Installed in", "~/kernel-workbench, or empty if it is on the host's PATH")
-        self.complaint = widgets.label(wrap=True)
+        self.error_label = widgets.label(wrap=True)
         buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Close)
         self.forget = buttons.addButton("&Forget", QDialogButtonBox.ButtonRole.ResetRole)
         self.use = buttons.addButton("Connect", QDialogButtonBox.ButtonRole.AcceptRole)
@@ -38,7 +38,7 @@ class HostsDialog(QDialog):
         layout.addWidget(widgets.label(_INTRODUCTION, muted=True, wrap=True))
         layout.addWidget(self.known)
         layout.addLayout(form)
-        layout.addWidget(self.complaint)
+        layout.addWidget(self.error_label)
         layout.addWidget(buttons)
         self.use.setDefault(True)  # only a button that is in the dialog can be its default
         self.login.setMinimumWidth(self.fontMetrics().horizontalAdvance(self.folder.placeholderText()) + 40)
@@ -52,13 +52,13 @@ class HostsDialog(QDialog):
         store.watch(lambda state: state.settings.hosts, self._list)
         store.watch(lambda state: state.job is None, lambda _: self._edited())
 
-    def summon(self, host: str | None = None) -> None:
-        """Ready for a new host, or to mend a known one, which the new entry then replaces."""
+    def present(self, host: str | None = None) -> None:
+        """Ready for a new host, or to edit a known one, which the new entry then replaces."""
         self.known.clearSelection()
         self._show(None)
         for row in self.known.rows():
             row.setSelected(row.data(0, Qt.ItemDataRole.UserRole) == host)
-        self._mending = host
+        self._editing = host
         self.login.setFocus()
         self.show()
         self.raise_()
@@ -87,13 +87,13 @@ class HostsDialog(QDialog):
 
     def _edited(self) -> None:
         idle = self._store.state.job is None
-        self._complain("" if idle else "Wait for the run to end, or cancel it.")
+        self._show_error("" if idle else "Wait for the run to end, or cancel it.")
         self.use.setEnabled(idle and bool(self.login.text().strip()))
         self.forget.setEnabled(idle and self._selected() is not None)
 
-    def _complain(self, text: str, field: QWidget | None = None) -> None:
-        self.complaint.setText(text)
-        self.complaint.setVisible(bool(text))
+    def _show_error(self, text: str, field: QWidget | None = None) -> None:
+        self.error_label.setText(text)
+        self.error_label.setVisible(bool(text))
         for each in (self.login, self.folder):
             widgets.set_invalid(each, each is field)
         if field:
@@ -104,16 +104,16 @@ class HostsDialog(QDialog):
         try:
             host = parse_host(text)
         except HostError as error:
-            self._complain(str(error), self.login)
+            self._show_error(str(error), self.login)
             return
         if folder and not (folder.startswith(("/", "~/")) and folder.isprintable()):
-            self._complain("The folder is a path on the host that starts with / or ~/.", self.folder)
+            self._show_error("The folder is a path on the host that starts with / or ~/.", self.folder)
             return
         chosen = f"{host.login}:{folder}" if folder else text
-        mended = self._mending if self._mending == self._selected() else None
+        edited = self._editing if self._editing == self._selected() else None
         self._store.choose_host(chosen)
-        if mended and mended != chosen:
-            self._store.forget_host(mended)
+        if edited and edited != chosen:
+            self._store.forget_host(edited)
         self.accept()
 
     def _forget(self) -> None:

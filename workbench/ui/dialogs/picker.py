@@ -57,7 +57,7 @@ class Picker(QFrame):
         self.table.itemClicked.connect(self._choose)
         self.hide()
 
-    def summon(self, prompt: str, source: Callable[[str], list[Item]]) -> None:
+    def present(self, prompt: str, source: Callable[[str], list[Item]]) -> None:
         if self.isHidden():
             self._returns_to = QApplication.focusWidget()
         self._source = source
@@ -69,7 +69,7 @@ class Picker(QFrame):
         self.field.setFocus()
 
     def offer(self, prompt: str, items: Sequence[Item]) -> None:
-        self.summon(prompt, lambda query: matching(items, query))
+        self.present(prompt, lambda query: matching(items, query))
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
         if event.type() == QEvent.Type.FocusOut:

@@ -29,10 +29,10 @@ class RepairDialog(QDialog):
             row = self.table.add(str(number), "guess" * guessed, _with_visible_indent(old), _with_visible_indent(new))
             row.setForeground(0, QColor(theme.muted))
             if number in changed:
-                row.setBackground(2, QColor(theme.wash("bad", 0.08)))
-                row.setBackground(3, QColor(theme.wash("good", 0.08)))
+                row.setBackground(2, QColor(theme.tint("bad", 0.08)))
+                row.setBackground(3, QColor(theme.tint("good", 0.08)))
             for column in range(4) if guessed else ():
-                row.setBackground(column, QColor(theme.wash("warn", 0.25)))
+                row.setBackground(column, QColor(theme.tint("warn", 0.25)))
             if guessed:
                 row.setIcon(1, appearance.icon("warning", theme, "warn"))
         self.table.fit_columns()

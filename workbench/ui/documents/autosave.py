@@ -10,32 +10,30 @@ from workbench.core.request import Source
 from workbench.source import documents
 from workbench.source.documents import Document, DocumentError
 from workbench.ui.documents.buffer import Buffer
-from workbench.ui.documents.tabs import Workspace
+from workbench.ui.documents.tabs import Tabs
 from workbench.ui.model.problem_files import find_problem
 from workbench.ui.model.session import Session, SessionFile, Tab
 from workbench.ui.model.settings import save_settings
 from workbench.ui.model.state import State, Store
 from workbench.ui.tasks import Task, Tasks
 
-_KEEP_MS = 700  # a kill loses less than a second of typing
+_SAVE_MS = 700  # a kill loses less than a second of typing
 
 
-class Keeper(QObject):
-    def __init__(
-        self, store: Store, workspace: Workspace, tasks: Tasks, arrangement: Callable[[], tuple[bytes, bytes]]
-    ) -> None:
-        super().__init__(workspace)
-        self._store, self._workspace, self._tasks, self._arrangement = store, workspace, tasks, arrangement
+class Autosave(QObject):
+    def __init__(self, store: Store, tabs: Tabs, tasks: Tasks, arrangement: Callable[[], tuple[bytes, bytes]]) -> None:
+        super().__init__(tabs)
+        self._store, self._tabs, self._tasks, self._arrangement = store, tabs, tasks, arrangement
         self._file = SessionFile()
         self._writing: Task | None = None
         self._written: Session | None = None
         self._saved_settings = store.state.settings
-        self._timer = QTimer(self, singleShot=True, interval=_KEEP_MS)
-        self._timer.timeout.connect(self._keep)
-        workspace.changed.connect(self.schedule)
-        workspace.added.connect(lambda buffer: buffer.editor.edited.connect(self.schedule))
+        self._timer = QTimer(self, singleShot=True, interval=_SAVE_MS)
+        self._timer.timeout.connect(self._save_in_background)
+        tabs.changed.connect(self.schedule)
+        tabs.added.connect(lambda buffer: buffer.editor.edited.connect(self.schedule))
 
-    def keep_settings(self) -> None:
+    def watch_settings(self) -> None:
         self._store.watch(lambda state: state.settings, self._save_settings)
 
     def schedule(self) -> None:
@@ -55,12 +53,12 @@ class Keeper(QObject):
                 else:
                     shown = buffer if buffer and index == session.current else shown
         if shown:
-            self._workspace.bring_up(shown)
+            self._tabs.activate(shown)
         if complaints:
-            self._workspace.notices.post("session", "\n".join(complaints))
+            self._tabs.notices.post("session", "\n".join(complaints))
         return sessions[-1] if sessions else None
 
-    def keep_now(self) -> bool:
+    def save_now(self) -> bool:
         """Write the session and wait for it. False if that failed, so that unsaved text is safe nowhere."""
         self._timer.stop()
         if self._writing:
@@ -79,8 +77,8 @@ class Keeper(QObject):
         state = self._store.state
         geometry, layout = self._arrangement()
         return Session(
-            tabs=tuple(map(_tab_of, self._workspace.buffers)),
-            current=self._workspace.tabs.currentIndex(),
+            tabs=tuple(map(_tab_of, self._tabs.buffers)),
+            current=self._tabs.tab_widget.currentIndex(),
             folder=str(state.folder) if state.folder else None,
             geometry=geometry,
             layout=layout,
@@ -88,7 +86,7 @@ class Keeper(QObject):
             check=replace(state.options.check, random="same"),
         )
 
-    def _keep(self) -> None:
+    def _save_in_background(self) -> None:
         if self._writing:
             self._timer.start()
             return
@@ -98,12 +96,12 @@ class Keeper(QObject):
 
         def done(_: None) -> None:
             self._writing, self._written = None, session
-            self._workspace.notices.dismiss("keep")
+            self._tabs.notices.dismiss("autosave")
 
         def failed(error: Exception) -> None:
             self._writing = None
-            if "keep" not in self._workspace.notices.bars:
-                self._workspace.notices.post("keep", f"Unsaved text would not survive a crash, so save often. {error}")
+            if "autosave" not in self._tabs.notices.bars:
+                self._tabs.notices.post("autosave", f"Unsaved text would not survive a crash, so save often. {error}")
 
         self._writing = self._tasks.call(lambda: self._file.write(session), done, failed)
 
@@ -113,23 +111,23 @@ class Keeper(QObject):
             problem = find_problem(tab.problem) if tab.problem else None
         except DocumentError:
             problem = None
-        if path and self._workspace.holding(path):
+        if path and self._tabs.buffer_for(path):
             path = None  # two windows had it open: the second text comes back as a copy
             if not tab.unsaved:
                 return None
         if tab.text is None:
             if path is None:
                 return None
-            buffer = self._workspace.add(documents.read(path), None, problem)
+            buffer = self._tabs.add(documents.read(path), None, problem)
             buffer.path = path
         else:
-            buffer = self._workspace.add(Document(Source(tab.name, tab.text), tab.encoding, tab.newline), path, problem)
-            buffer.saved_digest, buffer.only_here, buffer.is_starter = tab.saved_digest, tab.unsaved, tab.starter
+            buffer = self._tabs.add(Document(Source(tab.name, tab.text), tab.encoding, tab.newline), path, problem)
+            buffer.saved_digest, buffer.not_on_disk, buffer.is_starter = tab.saved_digest, tab.unsaved, tab.starter
             buffer.stored_files = tab.stored_files
             buffer.wrapper_path = Path(tab.wrapper_path) if tab.wrapper_path else None
-        buffer.look_at_disk(force=True)
+        buffer.check_disk(force=True)
         buffer.editor.go_to(tab.line, tab.column)
-        self._workspace.publish()
+        self._tabs.publish()
         return buffer
 
     def _save_settings(self, state: State) -> None:
@@ -138,7 +136,7 @@ class Keeper(QObject):
             try:
                 save_settings(state.settings)
             except (OSError, ValueError, DocumentError) as error:
-                self._workspace.notices.post("settings", f"The settings were not saved. {error}")
+                self._tabs.notices.post("settings", f"The settings were not saved. {error}")
 
 
 def _tab_of(buffer: Buffer) -> Tab:

@@ -42,7 +42,7 @@ class Buffer(QWidget):
         self.problem = problem
         self.encoding, self.newline = document.encoding, document.newline
         self.saved_digest = document.source.digest  # of the text on disk, as last read or written
-        self.only_here = False  # no file has this text, although the editor has seen no edit
+        self.not_on_disk = False  # no file has this text, although the editor has seen no edit
         self.is_starter = False
         self._stamp = stamp_of(path)
         self.notices = Notices(store)
@@ -63,7 +63,7 @@ class Buffer(QWidget):
 
     @property
     def unsaved(self) -> bool:
-        return self.only_here or self.editor.is_modified()
+        return self.not_on_disk or self.editor.is_modified()
 
     def write(self, path: Path) -> None:
         """Raises DocumentError, and then nothing has changed."""
@@ -72,7 +72,7 @@ class Buffer(QWidget):
         source = self.source
         documents.write(path, source.text, self.encoding, self.newline)
         self.path, self.name, self.is_starter = path, path.name, False
-        self._settle(source)
+        self._mark_saved(source)
         for key in ("wrapper", "save", "restored"):
             self.notices.dismiss(key)
 
@@ -80,11 +80,11 @@ class Buffer(QWidget):
         """Take the disk's text, as an edit that can be undone."""
         assert self.path
         try:
-            self._take(documents.read(self.path))
+            self._load(documents.read(self.path))
         except DocumentError as error:
             self.notices.post("disk", str(error), tone="bad")
 
-    def look_at_disk(self, force: bool = False) -> None:
+    def check_disk(self, force: bool = False) -> None:
         """Follow a change made by another program, or ask if there are changes here too."""
         stamp = stamp_of(self.path)
         if self.path is None or (stamp == self._stamp and not force):
@@ -95,16 +95,16 @@ class Buffer(QWidget):
         except DocumentError as error:
             cause = f"{self.name} is no longer on disk." if stamp is None else str(error)
             self.notices.post("disk", f"{cause} Your text is kept here; save to write it back.")
-            self.only_here = True
+            self.not_on_disk = True
             self.editor.modified_changed.emit()
             return
         untouched = self.source.digest == self.saved_digest
         if document.source.digest == self.saved_digest and not untouched:
             self.notices.dismiss("disk")
         elif untouched or document.source.text == self.editor.text():
-            self._take(document)
+            self._load(document)
         else:
-            self._ask_which()
+            self._offer_disk_or_mine()
 
     def changed_on_disk(self) -> bool:
         """Whether a save would destroy what another program wrote. If so, the user is asked."""
@@ -113,10 +113,10 @@ class Buffer(QWidget):
         except DocumentError:
             return False
         if changed:
-            self._ask_which()
+            self._offer_disk_or_mine()
         return changed
 
-    def _ask_which(self) -> None:
+    def _offer_disk_or_mine(self) -> None:
         self.notices.post(
             "disk",
             f"{self.name} has changed on disk, and you have changed it here too.",
@@ -128,11 +128,11 @@ class Buffer(QWidget):
         assert self.path
         with contextlib.suppress(DocumentError):
             self.saved_digest = documents.read(self.path).source.digest
-        self.only_here = True
+        self.not_on_disk = True
         self.notices.dismiss("disk")
         self.editor.modified_changed.emit()
 
-    def _take(self, document: Document) -> None:
+    def _load(self, document: Document) -> None:
         self.encoding, self.newline = document.encoding, document.newline
         if document.wrapper:
             self.path, self.wrapper_path = None, self.path
@@ -140,10 +140,10 @@ class Buffer(QWidget):
         self.editor.set_text(document.source.text)
         if self.editor.caret_place() != place:
             self.editor.go_to(*place)
-        self._settle(document.source)
+        self._mark_saved(document.source)
 
-    def _settle(self, source: Source) -> None:
-        self.saved_digest, self._stamp, self.only_here = source.digest, stamp_of(self.path), False
+    def _mark_saved(self, source: Source) -> None:
+        self.saved_digest, self._stamp, self.not_on_disk = source.digest, stamp_of(self.path), False
         self.notices.dismiss("disk")
         self.editor.mark_saved()
         self.editor.modified_changed.emit()

@@ -13,7 +13,7 @@ from workbench.history import Run
 from workbench.source import documents
 from workbench.source.documents import Document, DocumentError
 from workbench.ui.documents.buffer import Buffer, Stamp, is_cuda_name, stamp_of
-from workbench.ui.documents.tabs import Workspace
+from workbench.ui.documents.tabs import Tabs
 from workbench.ui.model.problem_files import (
     find_problem,
     looks_like_problem,
@@ -23,7 +23,7 @@ from workbench.ui.model.problem_files import (
 )
 from workbench.ui.model.skeleton import SkeletonError, skeleton
 from workbench.ui.model.state import Problem, State, Store
-from workbench.ui.runs.restore_options import offer_conditions
+from workbench.ui.runs.restore_options import offer_restore_options
 
 _DISK_POLL_MS = 700  # polling also sees files that are replaced by a rename, and files on a network
 _RECENT_FILES = 12
@@ -35,16 +35,16 @@ class Files(QObject):
     saved = Signal()  # by the user's own hand, never by a reload
     folder_opened = Signal()
 
-    def __init__(self, store: Store, workspace: Workspace) -> None:
-        super().__init__(workspace)
-        self._store, self._workspace = store, workspace
+    def __init__(self, store: Store, tabs: Tabs) -> None:
+        super().__init__(tabs)
+        self._store, self._tabs = store, tabs
         self._problem_stamp: tuple[Path | None, Stamp] = (None, None)
         self._closed: list[Path] = []
         self._poller = QTimer(self, interval=_DISK_POLL_MS)
-        self._poller.timeout.connect(self.look_at_disk)
+        self._poller.timeout.connect(self.check_disk)
         self._poller.start()
-        workspace.close_requested.connect(self.close)
-        store.watch(lambda state: state.on_gpu, self._suit_starter)
+        tabs.close_requested.connect(self.close)
+        store.watch(lambda state: state.on_gpu, self._match_starter_to_device)
 
     def stop(self) -> None:
         self._poller.stop()
@@ -53,20 +53,20 @@ class Files(QObject):
 
     def choose_problem(self, name: str) -> None:
         """Open the problem's starter, unless the candidate is still waiting for a problem."""
-        own = self._workspace.candidate
+        own = self._tabs.candidate
         if own and own.problem is None:
             self.open_problem(name)
             return
         self.open_starter(name)
-        if own and own.home and own.problem and own.problem.key != name and (starter := self._workspace.current):
+        if own and own.home and own.problem and own.problem.key != name and (starter := self._tabs.current):
 
             def keep_own() -> None:
                 starter.notices.dismiss("own")
-                if own in self._workspace.buffers:
-                    self._workspace.bring_up(own)
+                if own in self._tabs.buffers:
+                    self._tabs.activate(own)
                     self.open_problem(name)
                     if not starter.unsaved:
-                        self._workspace.remove(starter)
+                        self._tabs.remove(starter)
 
             note = f"This is the starter. Did you mean to check {own.name} against {name}?"
             starter.notices.post("own", note, ("Use My File", keep_own), tone="accent")
@@ -81,9 +81,9 @@ class Files(QObject):
                 raise SkeletonError("A new candidate starts from a problem. Choose one first.")
             text = skeleton(problem.name, problem.source.text, self._store.state.on_gpu)
         except SkeletonError as error:
-            self._workspace.notices.post("open", str(error), tone="bad")
+            self._tabs.notices.post("open", str(error), tone="bad")
         else:
-            self._workspace.notices.dismiss("open")
+            self._tabs.notices.dismiss("open")
             self.open_copy(Source(f"{problem.name}_candidate.py", text), problem)
 
     def take_problem(self, key: str, new_candidate: bool) -> None:
@@ -105,73 +105,73 @@ class Files(QObject):
         name = f"{stem}_run{run.entry.id}.py"
         buffer = self.open_copy(Source(name, request.candidate.text), problem)
         buffer.stored_files = request.local_files
-        self._workspace.publish()
-        offer_conditions(self._store, run, buffer.notices)
+        self._tabs.publish()
+        offer_restore_options(self._store, run, buffer.notices)
 
     def paste_as_new(self, text: str) -> None:
         code = documents.unwrap(text)[0].replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff")
         if not code.strip():
-            self._workspace.notices.post("open", "There is no text to paste. Copy some code first.")
+            self._tabs.notices.post("open", "There is no text to paste. Copy some code first.")
         elif len(code) > documents.MAX_BYTES:
             limit = documents.MAX_BYTES // 10**6
-            self._workspace.notices.post("open", f"That text is over the limit of {limit} MB.", tone="bad")
+            self._tabs.notices.post("open", f"That text is over the limit of {limit} MB.", tone="bad")
         else:
-            self.open_copy(Source("pasted.py", code), self._store.state.problem).only_here = True
-            self._workspace.publish()
+            self.open_copy(Source("pasted.py", code), self._store.state.problem).not_on_disk = True
+            self._tabs.publish()
 
     def open_kernel(self, kernel: catalog.Kernel) -> Buffer:
         return self.open_copy(kernel.source, shipped_problem(kernel.problem))
 
     def open_copy(self, source: Source, problem: Problem | None) -> Buffer:
         """Open text that belongs to no file. It takes the place of a starter that was only looked at."""
-        workspace = self._workspace
-        for buffer in workspace.buffers:
+        tabs = self._tabs
+        for buffer in tabs.buffers:
             if buffer.home is None and buffer.problem == problem and buffer.source == source:
-                workspace.bring_up(buffer)
+                tabs.activate(buffer)
                 return buffer
         return self._add(Document(source), None, problem)
 
     def _add(self, document: Document, path: Path | None, problem: Problem | None) -> Buffer:
-        dossiers = self._store.state.dossiers
+        results_by_candidate = self._store.state.results_by_candidate
         idle = [
             buffer
-            for buffer in self._workspace.buffers
+            for buffer in self._tabs.buffers
             if buffer.is_starter
             and not buffer.unsaved
-            and not dossiers[buffer.key].latest
+            and not results_by_candidate[buffer.key].latest
             and not self._store.state.job
         ]
-        added = self._workspace.add(document, path, problem)
+        added = self._tabs.add(document, path, problem)
         if not added.editor.cuda_file:
             for buffer in idle:
-                self._workspace.remove(buffer)
+                self._tabs.remove(buffer)
         return added
 
-    def _suit_starter(self, state: State) -> None:
-        buffer = self._workspace.current
+    def _match_starter_to_device(self, state: State) -> None:
+        buffer = self._tabs.current
         if buffer and buffer.is_starter and buffer.problem and not buffer.unsaved and not state.job:
             self.open_starter(buffer.problem.name)
 
     # The user's files
 
     def open(self, path: Path, problem: Problem | None = None) -> Buffer | None:
-        workspace, path = self._workspace, path.absolute()
-        workspace.notices.dismiss("open")
-        if buffer := workspace.holding(path):
-            workspace.bring_up(buffer)
+        tabs, path = self._tabs, path.absolute()
+        tabs.notices.dismiss("open")
+        if buffer := tabs.buffer_for(path):
+            tabs.activate(buffer)
             if problem:
-                workspace.set_problem(problem)
+                tabs.set_problem(problem)
             return buffer
         try:
             document = documents.read(path)
         except DocumentError as error:
-            workspace.notices.post("open", str(error), tone="bad")
+            tabs.notices.post("open", str(error), tone="bad")
             return None
         problem = problem or self._problem_for(path)
         if document.wrapper:
             buffer = self._add(Document(Source(f"{path.stem}.py", document.source.text)), None, problem)
             buffer.wrapper_path = path
-            workspace.publish()
+            tabs.publish()
             note = f"This is the code inside the {document.wrapper} {path.name}. Saving asks for a new file."
             buffer.notices.post("wrapper", note, tone="accent")
         else:
@@ -187,19 +187,19 @@ class Files(QObject):
     def _open_local_files(self, candidate: Buffer, path: Path) -> None:
         files = documents.local_files(path, candidate.editor.text())
         for file in [file for file in files if not file.name.endswith(".py")][:_LOCAL_TABS]:
-            if not self._workspace.holding(local := path.parent / file.name):
+            if not self._tabs.buffer_for(local := path.parent / file.name):
                 with contextlib.suppress(DocumentError):  # an empty header has nothing to show
-                    self._workspace.add(documents.read(local), local, None)
-        self._workspace.bring_up(candidate)
+                    self._tabs.add(documents.read(local), local, None)
+        self._tabs.activate(candidate)
 
     def open_problem(self, key: str) -> bool:
         """Make a shipped problem or a file the one that the candidate is judged against."""
         if problem := self._read_problem(key):
-            self._workspace.set_problem(problem)
+            self._tabs.set_problem(problem)
         return problem is not None
 
     def _read_problem(self, key: str) -> Problem | None:
-        notices = self._workspace.notices
+        notices = self._tabs.notices
         notices.dismiss("open")
         try:
             problem = find_problem(key)
@@ -226,42 +226,42 @@ class Files(QObject):
     def save(self, buffer: Buffer, ask_name: bool = False) -> bool:
         path = buffer.path
         if path is None or ask_name:
-            name, _ = QFileDialog.getSaveFileName(self._workspace, "Save As", str(self._folder() / buffer.name))
+            name, _ = QFileDialog.getSaveFileName(self._tabs, "Save As", str(self._folder() / buffer.name))
             if not name:
                 return False
             path = Path(name)
         elif buffer.changed_on_disk():
-            self._workspace.bring_up(buffer)
+            self._tabs.activate(buffer)
             return False
         try:
-            other = self._workspace.holding(path)
+            other = self._tabs.buffer_for(path)
             if other not in (None, buffer):
                 raise DocumentError(f"{path.name} is open in another tab. Close that first, or choose another name.")
             buffer.write(path)
         except DocumentError as error:
-            self._workspace.bring_up(buffer)
+            self._tabs.activate(buffer)
             buffer.notices.post("save", str(error), ("Save As…", lambda: self.save(buffer, True)), tone="bad")
             return False
-        self._workspace.publish()
+        self._tabs.publish()
         self._remember(path)
         return True
 
     def save_current(self, ask_name: bool = False) -> None:
-        if self._workspace.current and self.save(self._workspace.current, ask_name):
+        if self._tabs.current and self.save(self._tabs.current, ask_name):
             self.saved.emit()
 
     def save_all(self) -> None:
-        unsaved = [buffer for buffer in self._workspace.buffers if buffer.unsaved]
+        unsaved = [buffer for buffer in self._tabs.buffers if buffer.unsaved]
         if unsaved and all(self.save(buffer) for buffer in unsaved):
             self.saved.emit()
 
-    def settle(self, buffer: Buffer) -> bool:
+    def confirm_close(self, buffer: Buffer) -> bool:
         """Ask what becomes of unsaved changes. False if the user would rather stay."""
         if not buffer.unsaved:
             return True
-        self._workspace.bring_up(buffer)
+        self._tabs.activate(buffer)
         button = QMessageBox.StandardButton
-        box = QMessageBox(QMessageBox.Icon.NoIcon, "Unsaved Changes", "", parent=self._workspace)
+        box = QMessageBox(QMessageBox.Icon.NoIcon, "Unsaved Changes", "", parent=self._tabs)
         box.setTextFormat(Qt.TextFormat.PlainText)
         box.setText(f"Save the changes to {buffer.name}?")
         box.setStandardButtons(button.Save | button.Discard | button.Cancel)
@@ -271,9 +271,9 @@ class Files(QObject):
         return self.save(buffer) if answer == button.Save else answer == button.Discard
 
     def close(self, buffer: Buffer) -> bool:
-        if closing := self.settle(buffer):
+        if closing := self.confirm_close(buffer):
             self._closed += [buffer.home] if buffer.home else []
-            self._workspace.remove(buffer)
+            self._tabs.remove(buffer)
         return closing
 
     def reopen_closed(self) -> None:
@@ -281,15 +281,15 @@ class Files(QObject):
             self.open(self._closed.pop())
 
     def ask_open(self) -> None:
-        for name in QFileDialog.getOpenFileNames(self._workspace, "Open", str(self._folder()), _OPEN_FILTER)[0]:
+        for name in QFileDialog.getOpenFileNames(self._tabs, "Open", str(self._folder()), _OPEN_FILTER)[0]:
             self.open(Path(name))
 
     def ask_problem(self) -> None:
-        if name := QFileDialog.getOpenFileName(self._workspace, "Open Problem", str(self._folder()), "*.py;;*")[0]:
+        if name := QFileDialog.getOpenFileName(self._tabs, "Open Problem", str(self._folder()), "*.py;;*")[0]:
             self.open_problem(name)
 
     def ask_folder(self) -> None:
-        if name := QFileDialog.getExistingDirectory(self._workspace, "Open Folder of Problems", str(self._folder())):
+        if name := QFileDialog.getExistingDirectory(self._tabs, "Open Folder of Problems", str(self._folder())):
             self.open_folder(Path(name))
 
     def open_folder(self, folder: Path) -> None:
@@ -297,17 +297,17 @@ class Files(QObject):
         self._store.update(folder=folder.absolute())
         self.folder_opened.emit()
 
-    def look_at_disk(self) -> None:
-        for buffer in self._workspace.buffers:
-            buffer.look_at_disk()
+    def check_disk(self) -> None:
+        for buffer in self._tabs.buffers:
+            buffer.check_disk()
         problem = self._store.state.problem
         if problem and problem.path and (stamp := (problem.path, stamp_of(problem.path))) != self._problem_stamp:
             self._problem_stamp = stamp
             with contextlib.suppress(DocumentError):  # in mid-save, or gone: the text that was read still serves
-                self._workspace.set_problem(find_problem(problem.key))
+                self._tabs.set_problem(find_problem(problem.key))
 
     def _folder(self) -> Path:
-        current = self._workspace.current
+        current = self._tabs.current
         return current.home.parent if current and current.home else Path.cwd()
 
     def _remember(self, path: Path) -> None:

@@ -9,11 +9,11 @@ from PySide6.QtCore import QObject, QTimer
 
 from workbench.core.result import Diagnostic
 from workbench.source import documents, tunables
-from workbench.source.indentation import repair as indentation
+from workbench.source.indentation import repair
 from workbench.ui.dialogs.picker import Item, Picker
 from workbench.ui.dialogs.repair import RepairDialog
 from workbench.ui.documents.buffer import Buffer
-from workbench.ui.documents.tabs import Workspace
+from workbench.ui.documents.tabs import Tabs
 from workbench.ui.editor import formatting
 from workbench.ui.model.state import Marks, State, Store
 from workbench.ui.shell.navigator import Navigator
@@ -27,7 +27,7 @@ _FIXED_DIAGNOSTICS = 20
 
 
 def _texts(state: State) -> dict[str, str]:
-    return {**state.dossier.marks.texts, **(state.candidate.texts if state.candidate else {})}
+    return {**state.results.marks.texts, **(state.candidate.texts if state.candidate else {})}
 
 
 def _find_fixes(diagnostics: list[Diagnostic], texts: dict[str, str]) -> dict[Diagnostic, tuple["Fix", ...]]:
@@ -42,24 +42,24 @@ def _find_fixes(diagnostics: list[Diagnostic], texts: dict[str, str]) -> dict[Di
 
 
 class Rewrites(QObject):
-    def __init__(self, store: Store, workspace: Workspace, tasks: Tasks, navigator: Navigator, picker: Picker) -> None:
-        super().__init__(workspace)
-        self._store, self._workspace, self._tasks = store, workspace, tasks
+    def __init__(self, store: Store, tabs: Tabs, tasks: Tasks, navigator: Navigator, picker: Picker) -> None:
+        super().__init__(tabs)
+        self._store, self._tabs, self._tasks = store, tabs, tasks
         self._navigator, self._picker = navigator, picker
         self.dialog: RepairDialog | None = None
         self._timer = QTimer(self, singleShot=True, interval=_PAUSE_MS)
         self._timer.timeout.connect(self._look_for_fixes)
-        workspace.added.connect(self._adopt)
-        store.watch(lambda state: (state.dossier.marks.diagnostics, state.candidate), lambda _: self._timer.start())
+        tabs.added.connect(self._watch_buffer)
+        store.watch(lambda state: (state.results.marks.diagnostics, state.candidate), lambda _: self._timer.start())
 
     # Fixes
 
     def _look_for_fixes(self) -> None:
         state = self._store.state
-        hinted = [one for one in state.dossier.marks.diagnostics if one.hint][:_FIXED_DIAGNOSTICS]
+        hinted = [one for one in state.results.marks.diagnostics if one.hint][:_FIXED_DIAGNOSTICS]
         if hinted:
             self._tasks.call(partial(_find_fixes, hinted, _texts(state)), self._take_fixes)
-        if (buffer := self._workspace.candidate) and any(one.tool == "python" for one in hinted):
+        if (buffer := self._tabs.candidate) and any(one.tool == "python" for one in hinted):
             self._check_indentation(buffer)
 
     def _take_fixes(self, found: dict[Diagnostic, tuple["Fix", ...]]) -> None:
@@ -68,29 +68,32 @@ class Rewrites(QObject):
     def apply_fix(self, diagnostic: Diagnostic, title: str) -> None:
         """The edits are worked out again, for the text as it is now."""
         self._navigator.show(diagnostic)
-        buffer = self._workspace.current
-        if buffer is None or self._workspace.mark_name(buffer) != diagnostic.file:
+        buffer = self._tabs.current
+        if buffer is None or self._tabs.mark_name(buffer) != diagnostic.file:
             return
         offered = _find_fixes([diagnostic], {diagnostic.file: buffer.editor.text()}).get(diagnostic, ())
         if fix := next((fix for fix in offered if fix.title == title), None):
             state = self._store.state
             assert state.candidate
-            marks = state.dossier.marks
+            marks = state.results.marks
             rest = Marks(marks.texts, tuple(one for one in marks.diagnostics if one != diagnostic), marks.kernels)
             self._store.update(
-                dossiers={**state.dossiers, state.candidate.key: dataclasses.replace(state.dossier, marks=rest)}
+                results_by_candidate={
+                    **state.results_by_candidate,
+                    state.candidate.key: dataclasses.replace(state.results, marks=rest),
+                }
             )
             buffer.editor.apply_edits((edit.start, edit.end, edit.text) for edit in fix.edits)
-            self._workspace.publish()
+            self._tabs.publish()
 
     def offer_fixes(self, line: int | None = None) -> None:
         """List the fixes for a line, counted from 0, or by default the caret's. If it has none, list all."""
-        self._workspace.publish()
-        buffer, state = self._workspace.current, self._store.state
+        self._tabs.publish()
+        buffer, state = self._tabs.current, self._store.state
         if buffer is None:
             return
-        place = self._workspace.mark_name(buffer), (buffer.editor.caret_place()[0] if line is None else line + 1)
-        found = _find_fixes(list(state.dossier.marks.diagnostics[:_FIXED_DIAGNOSTICS]), _texts(state))
+        place = self._tabs.mark_name(buffer), (buffer.editor.caret_place()[0] if line is None else line + 1)
+        found = _find_fixes(list(state.results.marks.diagnostics[:_FIXED_DIAGNOSTICS]), _texts(state))
         here = [one for one in found if (one.file, one.line) == place] or list(found)
         items = [
             Item(fix.title, f"line {one.line}", partial(self.apply_fix, one, fix.title))
@@ -102,7 +105,7 @@ class Rewrites(QObject):
 
     def apply_variant(self, values: dict[str, str]) -> None:
         """Put tuned values into the text as it is now."""
-        if buffer := self._workspace.candidate:
+        if buffer := self._tabs.candidate:
             text = buffer.editor.text()
             try:
                 marked = {one.name: one for one in tunables.find(text)}
@@ -112,12 +115,12 @@ class Rewrites(QObject):
                 buffer.notices.post("tune", str(error))
                 return
             buffer.editor.apply_edits((marked[name].start, marked[name].end, value) for name, value in values.items())
-            self._workspace.bring_up(buffer)
+            self._tabs.activate(buffer)
             buffer.editor.go_to(min(marked[name].line for name in values))
 
     # Pastes and indentation
 
-    def _adopt(self, buffer: Buffer) -> None:
+    def _watch_buffer(self, buffer: Buffer) -> None:
         buffer.editor.mark_clicked.connect(self.offer_fixes)
         if not buffer.editor.cuda_file:
             buffer.editor.paste_filter = partial(self._unwrap, buffer)
@@ -135,7 +138,7 @@ class Rewrites(QObject):
         text = buffer.editor.text()
 
         def tell(flattened: bool) -> None:
-            if buffer not in self._workspace.buffers or buffer.editor.text() != text:
+            if buffer not in self._tabs.buffers or buffer.editor.text() != text:
                 return
             if not flattened:
                 buffer.notices.dismiss("flattened")
@@ -143,45 +146,45 @@ class Rewrites(QObject):
                 note = "The indentation of this code was flattened on its way here, so Python cannot read it."
                 buffer.notices.post("flattened", note, ("Restore Indentation…", partial(self.offer_repair, buffer)))
 
-        self._tasks.call(lambda: indentation.looks_flattened(text), tell)
+        self._tasks.call(lambda: repair.looks_flattened(text), tell)
 
     def offer_repair(self, buffer: Buffer | None = None) -> None:
-        if (buffer := buffer or self._workspace.candidate) is None:
+        if (buffer := buffer or self._tabs.candidate) is None:
             return
         text = buffer.editor.text()
-        repair = indentation.repair(text)
-        if repair.text == text:
+        repaired = repair.repair(text)
+        if repaired.text == text:
             buffer.notices.post("flattened", "The indentation of this file does not look flattened.", tone="accent")
             return
 
         def accept() -> None:
             if buffer.editor.text() != text:  # the file was reloaded while the dialog was open
                 return
-            buffer.editor.set_text(repair.text)
+            buffer.editor.set_text(repaired.text)
             buffer.notices.dismiss("flattened")
-            if repair.guessed_lines:
-                lines = ", ".join(map(str, repair.guessed_lines))
-                go = ("Show", lambda: buffer.editor.go_to(repair.guessed_lines[0]))
+            if repaired.guessed_lines:
+                lines = ", ".join(map(str, repaired.guessed_lines))
+                go = ("Show", lambda: buffer.editor.go_to(repaired.guessed_lines[0]))
                 buffer.notices.post("guessed", f"Indentation restored. Look over the guessed lines: {lines}.", go)
 
-        self.dialog = RepairDialog(self._workspace, text, repair, self._store.state.theme)
+        self.dialog = RepairDialog(self._tabs, text, repaired, self._store.state.theme)
         self.dialog.accepted.connect(accept)
         self.dialog.open()
 
     # Formatting
 
     def format_cuda(self) -> None:
-        if (buffer := self._workspace.current) is None:
+        if (buffer := self._tabs.current) is None:
             return
         text, cuda_file = buffer.editor.text(), buffer.editor.cuda_file
         buffer.notices.dismiss("format")
 
         def tell(message: object) -> None:
-            if buffer in self._workspace.buffers:
+            if buffer in self._tabs.buffers:
                 buffer.notices.post("format", str(message))
 
         def done(formatted: formatting.Formatted) -> None:
-            if buffer not in self._workspace.buffers or buffer.editor.text() != text:
+            if buffer not in self._tabs.buffers or buffer.editor.text() != text:
                 tell("The text changed while it was being formatted. Format it again.")
                 return
             line, _ = buffer.editor.caret_place()

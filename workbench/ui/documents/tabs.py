@@ -13,13 +13,13 @@ from workbench.source.documents import Document
 from workbench.ui.documents.buffer import Buffer
 from workbench.ui.editor.code_editor import CodeEditor
 from workbench.ui.editor.find_bar import FindBar
-from workbench.ui.model.state import CANDIDATE, Candidate, Dossier, Problem, State, Store
+from workbench.ui.model.state import CANDIDATE, Candidate, CandidateResults, Problem, State, Store
 from workbench.ui.widgets import Notices, Panel, column, menu_text, tooltip
 
 _PUBLISH_MS = 200  # longer than the gap between two keys, so that the panels' work never delays one
 
 
-class Workspace(QWidget):
+class Tabs(QWidget):
     added = Signal(object)  # the Buffer
     changed = Signal()  # something that a restored session would show
     caret_moved = Signal()
@@ -30,30 +30,36 @@ class Workspace(QWidget):
         self._store = store
         self.candidate: Buffer | None = None
         self.notices = Notices(store)
-        self.tabs = QTabWidget(documentMode=True, tabsClosable=True, movable=True)
-        self.tabs.tabBar().setElideMode(Qt.TextElideMode.ElideNone)
-        self.tabs.tabBar().setExpanding(False)
-        self.tabs.tabBar().installEventFilter(self)
+        self.tab_widget = QTabWidget(documentMode=True, tabsClosable=True, movable=True)
+        self.tab_widget.tabBar().setElideMode(Qt.TextElideMode.ElideNone)
+        self.tab_widget.tabBar().setExpanding(False)
+        self.tab_widget.tabBar().installEventFilter(self)
         self.find_bar = FindBar(lambda: self.current.editor if self.current else None)
         self.panel = Panel("compile")
-        column(self.panel.content, self.tabs, self.find_bar).setStretch(0, 1)
+        column(self.panel.content, self.tab_widget, self.find_bar).setStretch(0, 1)
         column(self, self.notices, self.panel).setStretch(1, 1)
         self._publisher = QTimer(self, singleShot=True, interval=_PUBLISH_MS)
         self._publisher.timeout.connect(self.publish)
-        self.tabs.currentChanged.connect(self._switched)
-        self.tabs.tabCloseRequested.connect(lambda index: self.close_requested.emit(self.tabs.widget(index)))
+        self.tab_widget.currentChanged.connect(self._switched)
+        self.tab_widget.tabCloseRequested.connect(
+            lambda index: self.close_requested.emit(self.tab_widget.widget(index))
+        )
         self.caret_moved.connect(self._publish_caret)
         self._switched()
         store.watch(lambda state: state.settings, self._restyle)
-        store.watch(lambda state: (state.dossier.marks, state.candidate), self._mark)
+        store.watch(lambda state: (state.results.marks, state.candidate), self._mark)
 
     @property
     def buffers(self) -> list[Buffer]:
-        return [page for index in range(self.tabs.count()) if isinstance(page := self.tabs.widget(index), Buffer)]
+        return [
+            page
+            for index in range(self.tab_widget.count())
+            if isinstance(page := self.tab_widget.widget(index), Buffer)
+        ]
 
     @property
     def current(self) -> Buffer | None:
-        page = self.tabs.currentWidget()
+        page = self.tab_widget.currentWidget()
         return page if isinstance(page, Buffer) else None
 
     def add(self, document: Document, path: Path | None, problem: Problem | None) -> Buffer:
@@ -64,26 +70,30 @@ class Workspace(QWidget):
         editor.modified_changed.connect(self._retitle)
         editor.modified_changed.connect(self._publisher.start)
         editor.caret_moved.connect(self.caret_moved)
-        self._store.update(dossiers={**state.dossiers, buffer.key: Dossier()})
-        self.tabs.addTab(buffer, menu_text(buffer.name))
+        self._store.update(results_by_candidate={**state.results_by_candidate, buffer.key: CandidateResults()})
+        self.tab_widget.addTab(buffer, menu_text(buffer.name))
         self.added.emit(buffer)
-        self.bring_up(buffer)
+        self.activate(buffer)
         return buffer
 
-    def bring_up(self, buffer: Buffer) -> None:
-        self.tabs.setCurrentWidget(buffer)
+    def activate(self, buffer: Buffer) -> None:
+        self.tab_widget.setCurrentWidget(buffer)
         self.publish()
         buffer.setFocus()
 
     def remove(self, buffer: Buffer) -> None:
         if self.candidate is buffer:
             self.candidate = None
-        self.tabs.removeTab(self.tabs.indexOf(buffer))
+        self.tab_widget.removeTab(self.tab_widget.indexOf(buffer))
         self._switched()
-        self._store.update(dossiers={key: d for key, d in self._store.state.dossiers.items() if key != buffer.key})
+        self._store.update(
+            results_by_candidate={
+                key: d for key, d in self._store.state.results_by_candidate.items() if key != buffer.key
+            }
+        )
         buffer.deleteLater()
 
-    def holding(self, path: Path) -> Buffer | None:
+    def buffer_for(self, path: Path) -> Buffer | None:
         return next((b for b in self.buffers if b.home and b.home.resolve() == path.resolve()), None)
 
     def set_problem(self, problem: Problem | None) -> None:
@@ -95,7 +105,7 @@ class Workspace(QWidget):
 
     def step_tab(self, direction: int) -> None:
         if buffers := self.buffers:
-            self.bring_up(buffers[(self.tabs.currentIndex() + direction) % len(buffers)])
+            self.activate(buffers[(self.tab_widget.currentIndex() + direction) % len(buffers)])
 
     def mark_name(self, buffer: Buffer) -> str | None:
         """What the candidate's diagnostics call a tab."""
@@ -134,7 +144,7 @@ class Workspace(QWidget):
         """The middle button closes a tab."""
         released = event.type() == QEvent.Type.MouseButtonRelease
         if released and isinstance(event, QMouseEvent) and event.button() == Qt.MouseButton.MiddleButton:
-            if page := self.tabs.widget(self.tabs.tabBar().tabAt(event.position().toPoint())):
+            if page := self.tab_widget.widget(self.tab_widget.tabBar().tabAt(event.position().toPoint())):
                 self.close_requested.emit(page)
             return True
         return False
@@ -156,9 +166,9 @@ class Workspace(QWidget):
             place = buffer.home.parent.name if buffer.home else buffer.problem and buffer.problem.name
             title += f" · {place}" if place else ""
         title = menu_text(title) + (" ●" if buffer.unsaved else "")
-        if title != self.tabs.tabText(index):
-            self.tabs.setTabText(index, title)
-        self.tabs.setTabToolTip(index, tooltip(str(buffer.path or "A copy that no file holds yet")))
+        if title != self.tab_widget.tabText(index):
+            self.tab_widget.setTabText(index, title)
+        self.tab_widget.setTabToolTip(index, tooltip(str(buffer.path or "A copy that no file holds yet")))
 
     def _switched(self) -> None:
         current = self.current
@@ -178,7 +188,7 @@ class Workspace(QWidget):
             buffer.editor.set_look(state.theme, state.settings.font_size, state.settings.word_wrap)
 
     def _mark(self, state: State) -> None:
-        marks = state.dossier.marks
+        marks = state.results.marks
         for buffer in self.buffers:
             name = self.mark_name(buffer)
             if name is None:

@@ -58,7 +58,7 @@ class FindBar(QFrame):
         self.replace_all_button.clicked.connect(self.replace_all)
         self.hide()
 
-    def summon(self, replacing: bool) -> None:
+    def present(self, replacing: bool) -> None:
         if editor := self._editor():
             selected = editor.text_between(*editor.selections()[0])
             if selected and "\n" not in selected:
@@ -99,7 +99,7 @@ class FindBar(QFrame):
             self.refresh()
 
         if not self.pattern.text() and direction:
-            self.summon(False)
+            self.present(False)
         elif editor := self._editor():
             self._search(editor, partial(go, editor))
 

@@ -100,7 +100,7 @@ def apply(sci: ScintillaEdit, theme: Theme, font_size: int, wrap: bool) -> None:
     _colour(sci, common.IndentGuide, theme.border, theme.base)
     _colour(sci, common.CallTip, theme.text, theme.raised)
     _colour(sci, common.FoldDisplayText, theme.muted, theme.raised)
-    _colour(sci, NOTE_STYLE, theme.accent, theme.wash("accent"))
+    _colour(sci, NOTE_STYLE, theme.accent, theme.tint("accent"))
     sci.styleSetSize(NOTE_STYLE, font_size - 1)
     sci.callTipSetForeHlt(_bgr(theme.accent))
     sci.setWrapMode(Sci.Wrap.Word if wrap else Sci.Wrap.None_)
@@ -111,7 +111,7 @@ def apply(sci: ScintillaEdit, theme: Theme, font_size: int, wrap: bool) -> None:
         (theme.selection, (element.SelectionInactiveBack, element.SelectionInactiveAdditionalBack)),
         (theme.selection, (element.ListSelectedBack,)),
         (theme.accent, (element.Caret, element.CaretAdditional)),
-        (theme.wash("text", 0.05), (element.CaretLineBack,)),
+        (theme.tint("text", 0.05), (element.CaretLineBack,)),
         (theme.text, (element.List, element.ListSelected)),
         (theme.raised, (element.ListBack,)),
     ):
@@ -120,7 +120,7 @@ def apply(sci: ScintillaEdit, theme: Theme, font_size: int, wrap: bool) -> None:
 
     height = sci.textHeight(0)
     for severity, tone in SEVERITY_TONES.items():
-        _colour(sci, MESSAGE_STYLES[severity], theme.colour(tone), theme.wash(tone))
+        _colour(sci, MESSAGE_STYLES[severity], theme.colour(tone), theme.tint(tone))
         sci.indicSetStyle(INDICATORS[severity], Sci.IndicatorStyle.Squiggle)
         sci.indicSetStrokeWidth(INDICATORS[severity], 130)
         sci.indicSetFore(INDICATORS[severity], _bgr(theme.colour(tone)))
@@ -141,7 +141,7 @@ def apply(sci: ScintillaEdit, theme: Theme, font_size: int, wrap: bool) -> None:
     sci.braceHighlightIndicator(True, _BRACE_INDICATOR)
 
     sci.markerDefine(LINE_MARKER, Sci.MarkerSymbol.Background)
-    sci.markerSetBack(LINE_MARKER, _bgr(theme.wash("accent", 0.25)))
+    sci.markerSetBack(LINE_MARKER, _bgr(theme.tint("accent", 0.25)))
 
     outline = Sci.MarkerOutline
     for marker in (outline.FolderOpen, outline.FolderOpenMid):

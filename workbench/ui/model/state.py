@@ -71,7 +71,7 @@ class Job:
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class RunResult:
     request: Request
     result: Result
     interim: bool = False
@@ -87,31 +87,31 @@ class Marks:
 
 
 @dataclass(frozen=True)
-class Dossier:
+class CandidateResults:
     """What is known of one candidate. A benchmark leaves the last shapes standing, and so on."""
 
-    latest: Outcome | None = None
-    check: Outcome | None = None
-    bench: Outcome | None = None
-    shapes: Outcome | None = None
-    profile: Outcome | None = None
-    assembly: Outcome | None = None
-    sweep: Outcome | None = None
-    tune: Outcome | None = None
+    latest: RunResult | None = None
+    check: RunResult | None = None
+    bench: RunResult | None = None
+    shapes: RunResult | None = None
+    profile: RunResult | None = None
+    assembly: RunResult | None = None
+    sweep: RunResult | None = None
+    tune: RunResult | None = None
     marks: Marks = field(default_factory=Marks)
 
-    def after(self, outcome: Outcome) -> "Dossier":
-        result = outcome.result
+    def after(self, run: RunResult) -> "CandidateResults":
+        result = run.result
         return replace(
             self,
-            latest=outcome,
-            check=outcome if result.check and not outcome.interim else self.check,
-            bench=outcome if result.timings else self.bench,
-            shapes=outcome if result.shapes else self.shapes,
-            profile=outcome if result.timelines else self.profile,
-            assembly=outcome if result.listings else self.assembly,
-            sweep=outcome if result.sweep else self.sweep,
-            tune=outcome if result.variants else self.tune,
+            latest=run,
+            check=run if result.check and not run.interim else self.check,
+            bench=run if result.timings else self.bench,
+            shapes=run if result.shapes else self.shapes,
+            profile=run if result.timelines else self.profile,
+            assembly=run if result.listings else self.assembly,
+            sweep=run if result.sweep else self.sweep,
+            tune=run if result.variants else self.tune,
         )
 
 
@@ -136,14 +136,14 @@ class State:
     expects_gpu: bool = False  # a guess for the seconds until the worker has told the environment
     job: Job | None = None
     preparing: Stage | None = None  # headers being precompiled
-    dossiers: Mapping[int, Dossier] = field(default_factory=dict)  # by `Candidate.key`
+    results_by_candidate: Mapping[int, CandidateResults] = field(default_factory=dict)  # by `Candidate.key`
     tensors: Mapping[tuple[object, ...], tuple[TensorInfo, ...]] = field(default_factory=dict)  # by `sizes_key`
     fixes: Mapping[Diagnostic, tuple[str, ...]] = field(default_factory=dict)  # the titles of those on offer
     output: int = 0  # the output that the heatmap and the worst elements describe
     focus: Focus | None = None
     folder: Path | None = None
     connecting: bool = False  # to the host
-    host_trouble: str | None = None  # why the host is out of reach
+    host_error: str | None = None  # why the host is out of reach
 
     @property
     def theme(self) -> Theme:
@@ -156,11 +156,11 @@ class State:
     @property
     def connection(self) -> str | None:
         """In a few words, why the host cannot be used now. None if it can, and on this computer."""
-        return "connecting…" if self.connecting else "not connected" if self.host_trouble else None
+        return "connecting…" if self.connecting else "not connected" if self.host_error else None
 
     @property
-    def dossier(self) -> Dossier:
-        return (self.candidate and self.dossiers.get(self.candidate.key)) or Dossier()
+    def results(self) -> CandidateResults:
+        return (self.candidate and self.results_by_candidate.get(self.candidate.key)) or CandidateResults()
 
     @property
     def gpu(self) -> Gpu | None:
@@ -185,16 +185,16 @@ class State:
     def sizes_key(self) -> tuple[object, ...]:
         return (self.problem and self.problem.source, self.size, tuple(sorted(self.problem_overrides.items())))
 
-    def shown(self, outcome: Outcome | None) -> tuple[object, ...]:
-        """All that a panel's picture of an outcome depends on."""
-        return outcome, self.out_of_date(outcome), self.theme
+    def shown(self, run: RunResult | None) -> tuple[object, ...]:
+        """All that a panel's picture of a run depends on."""
+        return run, self.out_of_date(run), self.theme
 
-    def out_of_date(self, outcome: Outcome | None) -> bool:
-        if outcome is None or self.candidate is None:
+    def out_of_date(self, run: RunResult | None) -> bool:
+        if run is None or self.candidate is None:
             return False
-        request, texts = outcome.request, self.candidate.texts
+        request, texts = run.request, self.candidate.texts
         return (
-            (outcome.result.source_hash or request.candidate.digest) != self.candidate.digest
+            (run.result.source_hash or request.candidate.digest) != self.candidate.digest
             or request.problem != (self.problem and self.problem.source)
             or any(texts.get(file.name, file.text) != file.text for file in request.local_files)
         )

@@ -33,7 +33,7 @@ class Theme:
     def colour(self, tone: Tone) -> str:
         return str(getattr(self, tone))
 
-    def wash(self, tone: Tone, strength: float = 0.12) -> str:
+    def tint(self, tone: Tone, strength: float = 0.12) -> str:
         """The base colour with a little of the tone in it: a background on which the tone can be read."""
         under, over = bytes.fromhex(self.base[1:]), bytes.fromhex(self.colour(tone)[1:])
         return "#" + bytes(round(a + (b - a) * strength) for a, b in zip(under, over, strict=True)).hex()

@@ -8,7 +8,7 @@ from workbench.core.performance import Listing
 from workbench.ui import widgets
 from workbench.ui.editor.scintilla import TextView
 from workbench.ui.model import marks
-from workbench.ui.model.state import CANDIDATE, Outcome, State, Store
+from workbench.ui.model.state import CANDIDATE, RunResult, State, Store
 from workbench.ui.panels.caption import Caption
 
 
@@ -19,7 +19,7 @@ class AssemblyPanel(widgets.Panel):
     def __init__(self, store: Store) -> None:
         super().__init__("chip")
         self._store = store
-        self._outcome: Outcome | None = None
+        self._run: RunResult | None = None
         self.listing: Listing | None = None
         self._followed_row = 0
         self.offer("Show Assembly", lambda: self.run_requested.emit("assembly"))
@@ -33,9 +33,9 @@ class AssemblyPanel(widgets.Panel):
             box.activated.connect(self._choose)
         self.filled_by(store, "assembly")
         store.watch(
-            lambda state: (state.dossier.assembly, state.settings.theme, state.settings.font_size), self._render
+            lambda state: (state.results.assembly, state.settings.theme, state.settings.font_size), self._render
         )
-        store.watch(lambda state: (state.shown(state.dossier.assembly), state.caret), self._follow_source)
+        store.watch(lambda state: (state.shown(state.results.assembly), state.caret), self._follow_source)
 
     @cached_property
     def view(self) -> TextView:
@@ -45,20 +45,20 @@ class AssemblyPanel(widgets.Panel):
         return view
 
     def _render(self, state: State) -> None:
-        self._outcome = outcome = state.dossier.assembly
-        if outcome is None:
+        self._run = run = state.results.assembly
+        if run is None:
             self.listing = None
             self.show_hint("Show Assembly (Shift+F7) puts each kernel's PTX and SASS here. It needs no GPU.")
             return
         self.view.set_look(state.theme, state.settings.font_size - 1, wrap=False, margins=False)
-        kernels = dict.fromkeys(listing.kernel for listing in outcome.result.listings)
+        kernels = dict.fromkeys(listing.kernel for listing in run.result.listings)
         widgets.fill(self.kernel, [(name, name) for name in kernels], self.kernel.currentData())
         self._choose()
         self.show_content()
 
     def _choose(self, *_: object, follow: bool = True) -> None:
-        assert self._outcome
-        own = [one for one in self._outcome.result.listings if one.kernel == self.kernel.currentData()]
+        assert self._run
+        own = [one for one in self._run.result.listings if one.kernel == self.kernel.currentData()]
         titles = [f"{listing.language.upper()} for {listing.arch}" for listing in own]
         widgets.fill(self.language, [(title, title) for title in titles], self.language.currentData())
         self.listing, self._followed_row = own[self.language.currentIndex()], 0
@@ -68,9 +68,9 @@ class AssemblyPanel(widgets.Panel):
             self._highlight(self._store.state)
 
     def _rows_for_caret(self, state: State, listing: Listing) -> list[int]:
-        if not (self._outcome and state.caret and state.candidate):
+        if not (self._run and state.caret and state.candidate):
             return []
-        (file, line), request = state.caret, self._outcome.request
+        (file, line), request = state.caret, self._run.request
         judged = marks.texts_of(request).get(file, "")
         place = (
             request.candidate.name if file == CANDIDATE else file,
@@ -79,17 +79,17 @@ class AssemblyPanel(widgets.Panel):
         return [row for row, one in enumerate(listing.lines) if one.line and (one.file, one.line) == place]
 
     def _follow_source(self, state: State) -> None:
-        if not (self._outcome and self.listing):
+        if not (self._run and self.listing):
             return
         if self.isVisible() and not self._rows_for_caret(state, self.listing):
-            kin = (one for one in self._outcome.result.listings if one.language == self.listing.language)
+            kin = (one for one in self._run.result.listings if one.language == self.listing.language)
             if other := next((one for one in kin if self._rows_for_caret(state, one)), None):
                 self.kernel.setCurrentIndex(self.kernel.findData(other.kernel))
                 self._choose(follow=False)
         self._highlight(state)
 
     def _highlight(self, state: State) -> None:
-        assert self._outcome and self.listing
+        assert self._run and self.listing
         rows = self._rows_for_caret(state, self.listing)
         self.view.highlight_lines(rows)
         if rows and self._followed_row not in rows:
@@ -97,11 +97,11 @@ class AssemblyPanel(widgets.Panel):
         text = "Move the caret in the source or here to see what belongs to what."
         if rows and state.caret:
             text = f"Line {state.caret[1]} gives {len(rows):,} of the {len(self.listing.lines):,} lines here."
-        self.caption.say(state, self._outcome, text)
+        self.caption.show_text(state, self._run, text)
 
     def _follow_listing(self) -> None:
         row = self.view.line_at(self.view.caret())
-        if self._outcome and self.listing and row != self._followed_row and row < len(self.listing.lines):
+        if self._run and self.listing and row != self._followed_row and row < len(self.listing.lines):
             self._followed_row, line = row, self.listing.lines[row]
             if line.file and line.line:
-                self.place_chosen.emit(self._outcome.request, line.file, line.line, False)
+                self.place_chosen.emit(self._run.request, line.file, line.line, False)

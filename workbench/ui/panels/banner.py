@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QFrame, QProgressBar, QPushButton, QVBoxLayout
 from workbench.core.result import Result
 from workbench.ui import appearance, widgets
 from workbench.ui.model import wording
-from workbench.ui.model.state import Outcome, State, Store
+from workbench.ui.model.state import RunResult, State, Store
 from workbench.ui.model.wording import Headline
 
 
@@ -53,8 +53,8 @@ class Banner(QFrame):
         store.watch(
             lambda state: (
                 state.job,
-                state.dossier.latest,
-                state.out_of_date(state.dossier.latest),
+                state.results.latest,
+                state.out_of_date(state.results.latest),
                 state.theme,
                 (state.environment, state.host, state.connection),
                 (state.candidate is None, state.problem is None),
@@ -63,12 +63,12 @@ class Banner(QFrame):
         )
 
     def _render(self, state: State) -> None:
-        outcome = None if state.job else state.dossier.latest
-        stale = state.out_of_date(outcome)
-        result = outcome.result if outcome else None
+        run = None if state.job else state.results.latest
+        stale = state.out_of_date(run)
+        result = run.result if run else None
         self.stale.setVisible(stale)
         self.offer.setVisible(bool(result and result.action != "sanitize" and _has_illegal_address(result)))
-        self.figure.setText(_figure(state.dossier.latest, bool(state.job)))
+        self.figure.setText(_figure(state.results.latest, bool(state.job)))
         self._progress.setRange(0, 0 if state.job and state.job.stage.fraction is None else 100)
         self._progress.setValue(round(100 * (state.job.stage.fraction or 0)) if state.job else 0)
         if job := state.job:
@@ -101,7 +101,7 @@ class Banner(QFrame):
         colour = theme.colour(tone)
         self._picture.setPixmap(appearance.icon(headline.icon, theme, tone).pixmap(28))
         self.headline.setStyleSheet(f"color: {colour}")
-        ground = theme.base if tone == "muted" else theme.wash(tone, 0.14)
+        ground = theme.base if tone == "muted" else theme.tint(tone, 0.14)
         self.setStyleSheet(
             f"#banner {{ background: {ground}; border-left: 4px solid {colour}; }}"
             f"#stale {{ color: {theme.warn}; border: 1px solid {theme.warn}; border-radius: 4px; padding: 2px 4px; }}"
@@ -116,11 +116,11 @@ def _has_illegal_address(result: Result) -> bool:
     return any(finding.code == "illegal_address" for finding in result.findings)
 
 
-def _figure(outcome: Outcome | None, busy: bool) -> str:
-    if outcome is None or (busy and not outcome.interim):
+def _figure(run: RunResult | None, busy: bool) -> str:
+    if run is None or (busy and not run.interim):
         return ""
-    speed = wording.speed_against(outcome.result) or ""
-    return f"Wrong, and {speed}" if speed and outcome.result.status == "incorrect" else speed
+    speed = wording.speed_against(run.result) or ""
+    return f"Wrong, and {speed}" if speed and run.result.status == "incorrect" else speed
 
 
 def _detail(result: Result) -> str:

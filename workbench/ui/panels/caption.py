@@ -3,7 +3,7 @@
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QLabel
 
-from workbench.ui.model.state import Outcome, State
+from workbench.ui.model.state import RunResult, State
 from workbench.ui.model.theme import Tone
 
 
@@ -12,8 +12,8 @@ class Caption(QLabel):
         super().__init__(wordWrap=True, textFormat=Qt.TextFormat.PlainText)
         self.setContentsMargins(10, 5, 10, 1)
 
-    def say(self, state: State, outcome: Outcome, text: str, tone: Tone = "muted") -> None:
-        if state.out_of_date(outcome):
+    def show_text(self, state: State, run: RunResult, text: str, tone: Tone = "muted") -> None:
+        if state.out_of_date(run):
             text, tone = f"Out of date. {text}", "warn"
         self.setText(text)
         if (sheet := f"color: {state.theme.colour(tone)}") != self.styleSheet():

@@ -29,11 +29,11 @@ class _Wrapping(QStyledItemDelegate):
         return QSize(room.width(), min(height, _ROWS * metrics.height()) + 9)
 
 
-def _all_clear(state: State) -> str:
+def _empty_hint(state: State) -> str:
     """What an empty list means."""
-    if not state.dossier.marks.texts:
+    if not state.results.marks.texts:
         return "Errors and warnings appear here after Compile (F7)."
-    latest = state.dossier.latest
+    latest = state.results.latest
     if latest and latest.result.status in ("ok", "incorrect") and not state.out_of_date(latest):
         return "No errors or warnings."
     return "Nothing found so far. Compile (F7) also checks the host code."
@@ -63,20 +63,20 @@ class DiagnosticsPanel(widgets.Panel):
         widgets.column(self.content, self.table)
         store.watch(
             lambda state: (
-                state.dossier.marks.diagnostics,
+                state.results.marks.diagnostics,
                 state.theme,
                 state.fixes,
-                _all_clear(state),
+                _empty_hint(state),
             ),
             self._render,
         )
 
     def _render(self, state: State) -> None:
-        self._diagnostics = diagnostics = state.dossier.marks.diagnostics
+        self._diagnostics = diagnostics = state.results.marks.diagnostics
         self.titled.emit(f"Diagnostics ({len(diagnostics)})" if diagnostics else "Diagnostics")
         self.table.clear()
         if not diagnostics or state.candidate is None:
-            self.show_hint(_all_clear(state))
+            self.show_hint(_empty_hint(state))
             return
         for number, one in enumerate(diagnostics[:_SHOWN]):
             file = "line " if one.file == CANDIDATE else one.file.rpartition("/")[2] + ":"

@@ -34,7 +34,7 @@ class ErrorsPanel(widgets.Panel):
         self._layout = widgets.column(self.content, top, self.table)
         self._layout.setStretch(1, 1)
         self.filled_by(store, "check", "bench")
-        store.watch(lambda s: (s.shown(s.dossier.check), s.output), self._render)
+        store.watch(lambda s: (s.shown(s.results.check), s.output), self._render)
 
     @cached_property
     def figure(self) -> "ErrorHistogram":
@@ -45,10 +45,10 @@ class ErrorsPanel(widgets.Panel):
         return figure
 
     def _render(self, state: State) -> None:
-        outcome = state.dossier.check
-        report = outcome.result.check if outcome else None
+        run = state.results.check
+        report = run.result.check if run else None
         self.table.clear()
-        if outcome is None or report is None or not report.outputs:
+        if run is None or report is None or not report.outputs:
             self.show_hint("Run Correctness (F5) lists the worst elements and charts the error of all.")
             return
         self._output = min(state.output, len(report.outputs) - 1)
@@ -61,7 +61,7 @@ class ErrorsPanel(widgets.Panel):
             if element.unwritten or not element.over_bound <= 1:
                 item.setIcon(0, appearance.icon("error", state.theme, "bad"))
         self.table.fit_columns()
-        self.caption.say(state, outcome, f"The worst elements of {output.name}. Choose one to see it in the heatmap.")
+        self.caption.show_text(state, run, f"The worst elements of {output.name}. Choose one to see it in the heatmap.")
         self.figure.draw(output.histogram, state.theme)
         self.show_content()
 

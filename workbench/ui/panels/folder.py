@@ -33,9 +33,9 @@ class FolderPanel(widgets.Panel):
         self.tree.currentItemChanged.connect(self._enable)
         self.new.clicked.connect(lambda: self._choose(True))
         self.use.clicked.connect(lambda: self._choose(False))
-        store.watch(lambda state: state.folder, self._look)
+        store.watch(lambda state: state.folder, self._start_scan)
 
-    def _look(self, state: State) -> None:
+    def _start_scan(self, state: State) -> None:
         if self._scan:
             self._scan.cancel.set()
         if (folder := state.folder) is None:

@@ -70,14 +70,14 @@ class HeatmapPanel(widgets.Panel):
         layout.setStretch(3, 1)
 
         self.outputs.activated.connect(lambda index: store.update(output=index))
-        self.quantity.activated.connect(lambda: self._look(self.view, keep_zoom=True))
+        self.quantity.activated.connect(lambda: self._show_view(self.view, keep_zoom=True))
         self.log.toggled.connect(self._draw)
         self.worst.clicked.connect(self.jump_to_worst)
-        self.whole.clicked.connect(lambda: self._look(self.view and replace(self.view, slices={})))
-        self.rows.activated.connect(lambda: self._look(self.view and self.view.with_rows(self.rows.currentData())))
-        self.columns.activated.connect(lambda i: self._look(self.view and self.view.with_columns(i)))
-        store.watch(lambda s: (s.dossier.check, s.output, s.theme), self._render)
-        store.watch(lambda s: (s.shown(s.dossier.check), s.output), self._caption)
+        self.whole.clicked.connect(lambda: self._show_view(self.view and replace(self.view, slices={})))
+        self.rows.activated.connect(lambda: self._show_view(self.view and self.view.with_rows(self.rows.currentData())))
+        self.columns.activated.connect(lambda i: self._show_view(self.view and self.view.with_columns(i)))
+        store.watch(lambda s: (s.results.check, s.output, s.theme), self._render)
+        store.watch(lambda s: (s.shown(s.results.check), s.output), self._caption)
         self.filled_by(store, "check", "bench")
         store.watch(lambda state: state.focus, self._jump)
         store.watch(lambda state: state.job is None, self._retry)
@@ -106,8 +106,8 @@ class HeatmapPanel(widgets.Panel):
             self._store.update(focus=Focus(self._output, worst[0].index))
 
     def _render(self, state: State) -> None:
-        outcome = state.dossier.check
-        report = outcome.result.check if outcome else None
+        run = state.results.check
+        report = run.result.check if run else None
         if report is None or not report.outputs:
             self._report = self.view = self.coarse = self.fine = None
             self.show_hint("Run Correctness (F5) maps where the candidate differs from the reference.")
@@ -139,17 +139,17 @@ class HeatmapPanel(widgets.Panel):
         self.figure.set_theme(state.theme)
         if view is None or view.shape != output.shape:
             view = heat.View.default(output.shape)
-        self._look(view, keep_zoom=view == self.view)
+        self._show_view(view, keep_zoom=view == self.view)
         self._draw()
 
     def _caption(self, state: State) -> None:
-        if self._report and (outcome := state.dossier.check):
+        if self._report and (run := state.results.check):
             output = self._report.outputs[self._output]
             if output.wrong:
                 text = f"Wrong: {wording.wrong_elements(output)}. {output.pattern or ''}"
             else:
                 text = f"All within the bound; the worst error is {wording.number(output.over_bound, 2)}× of it."
-            self.caption.say(state, outcome, text, "bad" if output.wrong else "muted")
+            self.caption.show_text(state, run, text, "bad" if output.wrong else "muted")
 
     def _list_scalars(self, state: State, report: CheckReport) -> None:
         self.scalars.clear()
@@ -161,7 +161,7 @@ class HeatmapPanel(widgets.Panel):
                 item.setIcon(0, appearance.icon(icon, state.theme, tone))  # type: ignore[arg-type]
         self.scalars.fit_columns()
 
-    def _look(self, view: heat.View | None, keep_zoom: bool = False) -> None:
+    def _show_view(self, view: heat.View | None, keep_zoom: bool = False) -> None:
         if view is None:
             return
         self.view, self._refused = view, None
@@ -189,12 +189,12 @@ class HeatmapPanel(widgets.Panel):
 
     def _slice(self, axis: int, index: int) -> None:
         self.figure.outline(None)
-        self._look(self.view and self.view.with_slice(axis, index if index >= 0 else None), keep_zoom=True)
+        self._show_view(self.view and self.view.with_slice(axis, index if index >= 0 else None), keep_zoom=True)
 
     def _jump(self, state: State) -> None:
         if state.focus and self.view and state.focus.output == self._output:
-            self._look(self.view.through(state.focus.index), keep_zoom=True)
-            self.figure.close_in(*self.view.cell_of(state.focus.index))
+            self._show_view(self.view.through(state.focus.index), keep_zoom=True)
+            self.figure.zoom_to_cell(*self.view.cell_of(state.focus.index))
 
     def _retry(self, state: State) -> None:
         if state.job is None:

@@ -131,14 +131,14 @@ class HistoryPanel(widgets.Panel):
 
         def arrived(answer: tuple[list[Entry], dict[str, int]]) -> None:
             self.loading, (entries, counts) = False, answer
-            self._point_out({name: count for name, count in counts.items() if name != wanted[0]})
+            self._offer_other_problems({name: count for name, count in counts.items() if name != wanted[0]})
             if not after and (entries or wanted != self._listed):
                 self.model.replace(entries)
             elif entries:
                 self.model.insert(0, entries)
             if entries or wanted != self._listed:
                 self._listed = wanted
-                self._say("" if self.model.entries else "Every run is kept here. There is none yet.")
+                self._show_message("" if self.model.entries else "Every run is kept here. There is none yet.")
                 self._fit_columns()
                 self._render()
             if wanted != self._wanted():
@@ -158,12 +158,12 @@ class HistoryPanel(widgets.Panel):
 
         def failed(error: Exception) -> None:
             self.loading, self._listed = False, None
-            self._say(error)
+            self._show_message(error)
 
         self.loading = True
         self._tasks.call(read, arrived, failed)
 
-    def _point_out(self, counts: dict[str, int]) -> None:
+    def _offer_other_problems(self, counts: dict[str, int]) -> None:
         where = "other problems" if len(counts) != 1 else next(iter(counts))[:40] or "no problem"
         runs = wording.counted(sum(counts.values()), "new run")
         self.elsewhere.setText(widgets.menu_text(f"Show {runs} on {where}"))
@@ -177,7 +177,7 @@ class HistoryPanel(widgets.Panel):
         problem = self._store.state.problem
         return (problem.name if problem and self.scope.currentData() else None,)
 
-    def _say(self, message: object) -> None:
+    def _show_message(self, message: object) -> None:
         self.message.setText(str(message))
         self.message.setVisible(bool(str(message)))
 
@@ -220,7 +220,7 @@ class HistoryPanel(widgets.Panel):
 
     def _with_runs(self, use: Callable[[list[Run]], None]) -> None:
         if numbers := sorted(entry.id for entry in self._selected()[:2]):
-            self._tasks.call(lambda: [self._history.run(number) for number in numbers], use, self._say)
+            self._tasks.call(lambda: [self._history.run(number) for number in numbers], use, self._show_message)
 
     def _show_comparison(self, runs: list[Run]) -> None:
         self.comparison = ComparisonDialog(self, runs[0], runs[1], self.model.theme)
@@ -237,5 +237,7 @@ class HistoryPanel(widgets.Panel):
     def _export(self, suggested: str, text: Callable[[], str]) -> None:
         if name := QFileDialog.getSaveFileName(self, "Export", suggested)[0]:
             self._tasks.call(
-                lambda: documents.write(Path(name), text()), lambda _: self._say(f"Saved {name}"), self._say
+                lambda: documents.write(Path(name), text()),
+                lambda _: self._show_message(f"Saved {name}"),
+                self._show_message,
             )

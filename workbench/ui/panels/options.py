@@ -39,9 +39,9 @@ class OptionsPanel(QScrollArea):
         page = widgets.page()
         self._form = QFormLayout(page)
         self._form.setVerticalSpacing(4)
-        self.complaint = widgets.label(wrap=True)
-        self.complaint.hide()
-        self._form.addRow(self.complaint)
+        self.error_label = widgets.label(wrap=True)
+        self.error_label.hide()
+        self._form.addRow(self.error_label)
         check, option = store.set_check, store.set_options
         self.random = widgets.combo(
             "Random models",
@@ -80,8 +80,8 @@ class OptionsPanel(QScrollArea):
             try:
                 take(field.text().strip())
             except ValueError:
-                self.complaint.setText(f"{title} needs {wanted}. The last good value still applies.")
-                self.complaint.show()
+                self.error_label.setText(f"{title} needs {wanted}. The last good value still applies.")
+                self.error_label.show()
                 widgets.set_invalid(field, True)
             else:
                 self._render(self._store.state)
@@ -92,7 +92,7 @@ class OptionsPanel(QScrollArea):
 
     def _render(self, state: State) -> None:
         options, check = state.options, state.options.check
-        self.complaint.hide()
+        self.error_label.hide()
         self.random.setCurrentIndex(self.random.findData(check.random))
         self.baselines.setCurrentIndex(list(_BASELINES.values()).index(options.compile_modes))
         self.graph.setChecked(options.cuda_graph)

@@ -33,7 +33,7 @@ class OutlinePanel(widgets.Panel):
         widgets.column(self.content, self.table)
         self._timer = QTimer(self, singleShot=True, interval=_PAUSE_MS)
         self._timer.timeout.connect(self._read)
-        store.watch(lambda state: (state.in_front, state.theme, state.dossier.marks.kernels), self._schedule)
+        store.watch(lambda state: (state.in_front, state.theme, state.results.marks.kernels), self._schedule)
 
     def showEvent(self, event: QShowEvent) -> None:
         self._read()
@@ -68,7 +68,7 @@ class OutlinePanel(widgets.Panel):
             self.show_hint("The kernels, functions and classes of the open file are listed here.")
 
     def _note(self, symbol: outline.Symbol) -> str:
-        kernels = [k for k in self._store.state.dossier.marks.kernels if re.search(rf"\b{symbol.name}\b", k.name)]
+        kernels = [k for k in self._store.state.results.marks.kernels if re.search(rf"\b{symbol.name}\b", k.name)]
         return f"kernel · {wording.resources(kernels)}" if kernels and symbol.kind == "kernel" else symbol.kind
 
     def _choose(self, item: QTreeWidgetItem) -> None:

@@ -12,7 +12,7 @@ from workbench.core.performance import Span
 from workbench.core.result import Result
 from workbench.ui import widgets
 from workbench.ui.model import wording
-from workbench.ui.model.state import Outcome, State, Store
+from workbench.ui.model.state import RunResult, State, Store
 from workbench.ui.panels.caption import Caption
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class ProfilePanel(widgets.Panel):
     def __init__(self, store: Store) -> None:
         super().__init__("profile")
         self._store = store
-        self._outcome: Outcome | None = None
+        self._run: RunResult | None = None
         self._spans: list[tuple[str, Span]] = []
         self.offer("Profile", lambda: self.run_requested.emit("profile"))
         self.caption = Caption()
@@ -76,7 +76,7 @@ class ProfilePanel(widgets.Panel):
         self.table.itemActivated.connect(self._choose)
         self.read_counters.clicked.connect(lambda: self.counters_requested.emit(self._chosen()[1].name))
         self._open_report.clicked.connect(lambda: QProcess.startDetached("ncu-ui", [self.report.text()]))
-        store.watch(lambda state: state.shown(state.dossier.profile), self._render)
+        store.watch(lambda state: state.shown(state.results.profile), self._render)
         self.filled_by(store, "profile")
         store.watch(lambda state: state.job is None, lambda _: self._enable())
 
@@ -112,20 +112,20 @@ class ProfilePanel(widgets.Panel):
         self.table.setCurrentItem(item)
         self.lanes.select(self.table.currentIndex().row())
         _, span = self._chosen()
-        if self._outcome and span.file and span.line:
-            self.place_chosen.emit(self._outcome.request, span.file, span.line, False)
+        if self._run and span.file and span.line:
+            self.place_chosen.emit(self._run.request, span.file, span.line, False)
 
     def _render(self, state: State) -> None:
-        outcome, previous = state.dossier.profile, self._outcome
-        self._outcome = outcome
+        run, previous = state.results.profile, self._run
+        self._run = run
         self.table.clear()
-        if outcome is None:
+        if run is None:
             self.show_hint("Profile (Shift+F6) shows each kernel's time, and how far the hardware's limits are.")
             return
-        result = outcome.result
+        result = run.result
         wrong = result.status == "incorrect"
         text = "Wrong result: these times do not count. " * wrong + (wording.floor(result) or result.summary)
-        self.caption.say(state, outcome, text, "bad" if wrong else "muted")
+        self.caption.show_text(state, run, text, "bad" if wrong else "muted")
         self._spans = [(timeline.name, span) for timeline in result.timelines for span in timeline.spans]
         for model, span in self._spans:
             row = self.table.add(span.name, wording.duration(span.duration_ms), *_launch_cells(span), model)
@@ -138,7 +138,7 @@ class ProfilePanel(widgets.Panel):
         self.lanes.draw(result.timelines, state.theme)
         self._render_roofline(state, result)
         self._render_counters(result)
-        if outcome is not previous and outcome.request.counters_for:
+        if run is not previous and run.request.counters_for:
             self.switches.button(COUNTERS).click()
         self._enable()
         self.show_content()

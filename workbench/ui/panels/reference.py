@@ -23,7 +23,7 @@ class ReferencePanel(widgets.Panel):
         self.content.setFocusProxy(self.view)
         store.watch(lambda state: state.settings, self._restyle)
         store.watch(lambda state: state.problem, self._render)
-        store.watch(lambda state: (state.problem, state.dossier.marks.diagnostics), self._mark)
+        store.watch(lambda state: (state.problem, state.results.marks.diagnostics), self._mark)
         store.watch(lambda state: state.tensors.get(state.sizes_key), self._render_flow)
 
     def _restyle(self, state: State) -> None:
@@ -40,7 +40,7 @@ class ReferencePanel(widgets.Panel):
 
     def _mark(self, state: State) -> None:
         name = state.problem and state.problem.source.name
-        self.view.show_marks([d for d in state.dossier.marks.diagnostics if d.file == name], ())
+        self.view.show_marks([d for d in state.results.marks.diagnostics if d.file == name], ())
 
     def _render_flow(self, state: State) -> None:
         tensors = state.tensors.get(state.sizes_key, ())
@@ -58,9 +58,9 @@ class SizesPanel(widgets.Panel):
         widgets.column(self.shapes.content, self.table)
         self.reset = QPushButton("Reset")
         self.reset.clicked.connect(lambda: self._override({}))
-        self.complaint = widgets.label(wrap=True)
-        self.complaint.setContentsMargins(10, 4, 8, 4)
-        self.complaint.hide()
+        self.error_label = widgets.label(wrap=True)
+        self.error_label.setContentsMargins(10, 4, 8, 4)
+        self.error_label.hide()
         self._form_area = QScrollArea(widgetResizable=True)
         self._form_area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         left = QWidget()
@@ -69,7 +69,7 @@ class SizesPanel(widgets.Panel):
         splitter.addWidget(left)
         splitter.addWidget(self.shapes)
         splitter.setSizes([160, 420])
-        widgets.column(self.content, splitter, self.complaint).setStretch(0, 1)
+        widgets.column(self.content, splitter, self.error_label).setStretch(0, 1)
         store.watch(lambda state: state.problem, self._build_form)
         store.watch(lambda state: (state.sizes_key, state.tensors.get(state.sizes_key), state.theme), self._render)
 
@@ -98,7 +98,7 @@ class SizesPanel(widgets.Panel):
             field.setPlaceholderText(f"up to {defaults[name]}" if derived else defaults[name])
             field.setText(state.problem_overrides.get(name, ""))
             widgets.set_invalid(field, False)
-        self.complaint.hide()
+        self.error_label.hide()
         self.reset.setEnabled(bool(state.problem_overrides))
         self.table.clear()
         tensors = state.tensors.get(state.sizes_key, ())
@@ -124,8 +124,8 @@ class SizesPanel(widgets.Panel):
         try:
             constants.parse_overrides(overrides)
         except constants.SizeError as error:
-            self.complaint.setText(str(error))
-            self.complaint.show()
+            self.error_label.setText(str(error))
+            self.error_label.show()
             widgets.set_invalid(field, True)
         else:
             self._override(overrides)

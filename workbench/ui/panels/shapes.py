@@ -7,7 +7,7 @@ from workbench.ui.model.state import State, Store
 from workbench.ui.model.theme import Tone
 from workbench.ui.panels.caption import Caption
 
-_OUTCOMES: dict[str, tuple[str, str, Tone]] = {
+_CASE_LOOKS: dict[str, tuple[str, str, Tone]] = {
     "incorrect": ("incorrect", "error", "bad"),
     "runtime_error": ("runtime error", "error", "bad"),
     "unsupported": ("unsupported", "warning", "warn"),
@@ -23,22 +23,22 @@ class ShapesPanel(widgets.Panel):
         self.table = widgets.Table("Result", "Case", "Detail")
         widgets.column(self.content, self.caption, self.table)
         self.filled_by(store, "shapes")
-        store.watch(lambda state: state.shown(state.dossier.shapes), self._render)
+        store.watch(lambda state: state.shown(state.results.shapes), self._render)
 
     def _render(self, state: State) -> None:
-        outcome = state.dossier.shapes
+        run = state.results.shapes
         self.table.clear()
-        if outcome is None:
+        if run is None:
             self.show_hint("Check Shapes (F9) tries odd and tiny sizes, and strided and misaligned inputs.")
             return
-        cases = sorted(outcome.result.shapes, key=lambda case: list(_OUTCOMES).index(case.outcome))
+        cases = sorted(run.result.shapes, key=lambda case: list(_CASE_LOOKS).index(case.outcome))
         for case in cases:
-            word, icon, tone = _OUTCOMES[case.outcome]
+            word, icon, tone = _CASE_LOOKS[case.outcome]
             item = self.table.add(word, case.label, case.detail)
             item.setToolTip(1, widgets.tooltip(f"{case.label}\n" + " ".join(f"{k}={v}" for k, v in case.sizes.items())))
             item.setIcon(0, appearance.icon(icon, state.theme, tone))
         self.table.fit_columns()
         self.table.resizeColumnToContents(2)
-        counts = Counter(_OUTCOMES[case.outcome][0] for case in cases)
-        self.caption.say(state, outcome, ", ".join(f"{count} {word}" for word, count in counts.items()))
+        counts = Counter(_CASE_LOOKS[case.outcome][0] for case in cases)
+        self.caption.show_text(state, run, ", ".join(f"{count} {word}" for word, count in counts.items()))
         self.show_content()

@@ -29,7 +29,7 @@ class TimingsPanel(widgets.Panel):
         self.caption = Caption()
         self._layout = widgets.column(self.content, self.caption)
         self.filled_by(store, "bench")
-        store.watch(lambda state: (state.shown(state.dossier.bench), state.job is None), self._render)
+        store.watch(lambda state: (state.shown(state.results.bench), state.job is None), self._render)
 
     @cached_property
     def figure(self) -> "TimingBars":
@@ -39,22 +39,22 @@ class TimingsPanel(widgets.Panel):
         return figure
 
     def _render(self, state: State) -> None:
-        outcome = state.dossier.bench
-        if outcome is None:
+        run = state.results.bench
+        if run is None:
             self.show_hint("Benchmark (F6) times the candidate against the reference.")
             return
         from workbench.ui.plots.timing_bars import Bar
 
-        result = outcome.result
+        result = run.result
         wrong = result.status == "incorrect"
         parts = [
             "Wrong result: this time does not count" if wrong else "",
-            "Still timing…" if outcome.interim and state.job else "",
+            "Still timing…" if run.interim and state.job else "",
             wording.floor(result) or wording.speed_against(result),
             wording.change(result),
             f"{result.size} size" if result.size else "",
         ]
-        self.caption.say(state, outcome, "  ·  ".join(filter(None, parts)), "bad" if wrong else "muted")
+        self.caption.show_text(state, run, "  ·  ".join(filter(None, parts)), "bad" if wrong else "muted")
         bars = [
             Bar(
                 wording.timing_name(t) + suffix,
@@ -75,7 +75,7 @@ class SamplesPanel(widgets.Panel):
         self.caption = Caption()
         self._layout = widgets.column(self.content, self.caption)
         self.filled_by(store, "bench")
-        store.watch(lambda state: state.shown(state.dossier.bench), self._render)
+        store.watch(lambda state: state.shown(state.results.bench), self._render)
 
     @cached_property
     def figure(self) -> "SampleSpread":
@@ -85,11 +85,11 @@ class SamplesPanel(widgets.Panel):
         return figure
 
     def _render(self, state: State) -> None:
-        outcome = state.dossier.bench
-        if outcome and (timings := [timing for timing in outcome.result.timings if timing.samples_ms]):
-            self.caption.say(state, outcome, "")
-            self.caption.setVisible(state.out_of_date(outcome))
-            self.figure.draw(timings, outcome.result.status == "incorrect", state.theme)
+        run = state.results.bench
+        if run and (timings := [timing for timing in run.result.timings if timing.samples_ms]):
+            self.caption.show_text(state, run, "")
+            self.caption.setVisible(state.out_of_date(run))
+            self.figure.draw(timings, run.result.status == "incorrect", state.theme)
             self.show_content()
         else:
             self.show_hint("Benchmark (F6) shows the spread of its samples here, as they come in.")

@@ -39,7 +39,7 @@ class TunePanel(widgets.Panel):
         self.table.currentItemChanged.connect(self._name_button)
         self.apply.clicked.connect(lambda: self.apply_requested.emit(self._variants[self._chosen()].values))
         self.filled_by(store, "tune")
-        store.watch(lambda state: state.shown(state.dossier.tune), self._render)
+        store.watch(lambda state: state.shown(state.results.tune), self._render)
 
     @cached_property
     def figure(self) -> "TimingBars":
@@ -60,15 +60,15 @@ class TunePanel(widgets.Panel):
         self.apply.setEnabled(bool(self._variants) and self._variants[self._chosen()].timing is not None)
 
     def _render(self, state: State) -> None:
-        outcome = state.dossier.tune
+        run = state.results.tune
         self.table.clear()
-        if outcome is None:
+        if run is None:
             self._variants = []
             self.show_hint("Mark a constant with the values to try:\nconstexpr int TILE = 64;  // tune: 32, 64, 128")
             return
         from workbench.ui.plots.timing_bars import Bar
 
-        self._variants = sorted(outcome.result.variants, key=lambda v: v.timing.median_ms if v.timing else math.inf)
+        self._variants = sorted(run.result.variants, key=lambda v: v.timing.median_ms if v.timing else math.inf)
         bars: list[Bar] = []
         for variant in self._variants:
             name, timing = tunables.label(variant.values), variant.timing
@@ -85,7 +85,7 @@ class TunePanel(widgets.Panel):
         self.table.resizeColumnToContents(2)
         failed = sum(variant.timing is None for variant in self._variants)
         text = wording.counted(len(self._variants), "variant") + (f", of which {failed} failed" if failed else "")
-        self.caption.say(state, outcome, text + (" so far" if outcome.interim else ""))
+        self.caption.show_text(state, run, text + (" so far" if run.interim else ""))
         self.figure.setVisible(bool(bars))
         if bars:
             self.figure.draw(bars, None, state.theme)

@@ -23,12 +23,12 @@ class VerdictPanel(widgets.Panel):
         self.view.anchorClicked.connect(self._follow)
         widgets.column(self.content, self.view)
         self.filled_by(store, *wording.ACTION_TITLES)
-        store.watch(lambda state: state.shown(state.dossier.latest), self._render)
+        store.watch(lambda state: state.shown(state.results.latest), self._render)
 
     def _render(self, state: State) -> None:
-        if outcome := state.dossier.latest:
+        if run := state.results.latest:
             scroll = self.view.verticalScrollBar().value()
-            self.view.setHtml(_Page(state.theme).write(outcome.result, state.out_of_date(outcome)))
+            self.view.setHtml(_Page(state.theme).write(run.result, state.out_of_date(run)))
             self.view.verticalScrollBar().setValue(scroll)
             self.show_content()
         else:

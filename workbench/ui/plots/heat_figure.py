@@ -88,7 +88,7 @@ class HeatFigure(Canvas):
     def fit(self) -> None:
         self.plots[0].setRange(xRange=(-0.5, self._extent[1] - 0.5), yRange=(-0.5, self._extent[0] - 0.5), padding=0)
 
-    def close_in(self, row: int, column: int) -> None:
+    def zoom_to_cell(self, row: int, column: int) -> None:
         self.plots[0].setRange(
             xRange=(column - _CLOSE_UP - 0.5, column + _CLOSE_UP + 0.5),
             yRange=(row - _CLOSE_UP - 0.5, row + _CLOSE_UP + 0.5),

@@ -17,17 +17,17 @@ from workbench.core.result import Result
 from workbench.engine import Engine
 from workbench.source import documents
 from workbench.ui.model import marks
-from workbench.ui.model.state import Candidate, Dossier, Job, Outcome, State, Store
+from workbench.ui.model.state import Candidate, CandidateResults, Job, RunResult, State, Store
 from workbench.ui.runs.machine import Machine
 from workbench.ui.tasks import Task, Tasks
 
-_LINT_PAUSE_MS = 150  # on top of the workspace's own pause
+_LINT_PAUSE_MS = 150  # on top of the tabs' own pause
 _DESCRIBE_PAUSE_MS = 200
 _REMEMBERED_SIZES = 64
 _LINTED = ("ok", "compile_error", "not_checked")
 
 
-def _is_blind(state: State) -> bool:
+def _device_unknown(state: State) -> bool:
     """Until a host has answered, nothing tells whether it has a GPU. Its worker then chooses the size."""
     return state.host is not None and state.environment is None
 
@@ -42,7 +42,7 @@ def request_for(action: Action, state: State, candidate: Candidate) -> Request:
         state.problem.source if state.problem else None,
         tuple(Source(file.name, texts.get(file.name, file.text)) for file in on_disk),
         device=options.device,
-        size=options.size if _is_blind(state) else state.size,
+        size=options.size if _device_unknown(state) else state.size,
         overrides=state.problem_overrides,
         arch=options.arch or (state.gpu.arch if action == "lint" and state.gpu else None),
         timeout_s=options.timeout_s,
@@ -57,7 +57,7 @@ def request_for(action: Action, state: State, candidate: Candidate) -> Request:
 class Controller(QObject):
     started = Signal(str)  # the action
     logged = Signal(str)
-    finished = Signal(object)  # the Outcome
+    finished = Signal(object)  # the RunResult
 
     def __init__(self, parent: QObject, store: Store, engine: Engine, tasks: Tasks) -> None:
         super().__init__(parent)
@@ -66,7 +66,7 @@ class Controller(QObject):
         self.machine.logged.connect(self.logged)
         self._job: Task | None = None
         self._lint: Task | None = None
-        self._lint_owed = self._lint_superseded = False
+        self._lint_pending = self._lint_superseded = False
         self._describing: Task | None = None
         self._lint_timer = QTimer(self, singleShot=True, interval=_LINT_PAUSE_MS)
         self._lint_timer.timeout.connect(self._start_lint)
@@ -88,26 +88,26 @@ class Controller(QObject):
             return
         self._supersede_lint()
         self._lint_timer.stop()
-        self._lint_owed = False
+        self._lint_pending = False
         asked: list[Request] = []
         engine = self.machine.engine
 
-        def work(on_event: OnEvent, cancel: threading.Event) -> Outcome:
+        def work(on_event: OnEvent, cancel: threading.Event) -> RunResult:
             asked.append(structs.replace(request_for(action, state, candidate), **fields))
-            return Outcome(asked[0], engine.run(asked[0], on_event, cancel))
+            return RunResult(asked[0], engine.run(asked[0], on_event, cancel))
 
         def failed(error: Exception) -> None:
             self.logged.emit("".join(traceback.format_exception(error)))
             summary = f"The workbench itself failed: {error}. The log has the details."
             request = Request(action, candidate.source, state.problem.source if state.problem else None)
-            self._finish(state, candidate, Outcome(request, Result("not_checked", summary, action)))
+            self._finish(state, candidate, RunResult(request, Result("not_checked", summary, action)))
 
         self._store.update(job=Job(action, time.monotonic(), Stage("Starting")))
         self.started.emit(action)
         self._job = self._tasks.stream(
             work,
-            lambda outcome: self._finish(state, candidate, outcome),
-            lambda events: self._hear(candidate, asked[0], events),
+            lambda run: self._finish(state, candidate, run),
+            lambda events: self._on_events(candidate, asked[0], events),
             failed,
         )
 
@@ -116,47 +116,47 @@ class Controller(QObject):
             self._job.cancel.set()
             self._store.update(job=replace(job, cancelling=True))
 
-    def _hear(self, candidate: Candidate, request: Request, events: list[Event]) -> None:
+    def _on_events(self, candidate: Candidate, request: Request, events: list[Event]) -> None:
         if text := "".join(event.text for event in events if isinstance(event, Log)):
             self.logged.emit(text)
         newest = {type(event): event for event in events}
         if isinstance(stage := newest.get(Stage), Stage) and (job := self._store.state.job):
             self._store.update(job=replace(job, stage=stage))
         if isinstance(interim := newest.get(Interim), Interim):
-            outcome = Outcome(request, interim.result, interim=True)
-            self._store.update(dossiers=self._changed(candidate.key, lambda dossier: dossier.after(outcome)))
+            run = RunResult(request, interim.result, interim=True)
+            self._store.update(results_by_candidate=self._changed(candidate.key, lambda results: results.after(run)))
 
-    def _finish(self, asked_in: State, candidate: Candidate, outcome: Outcome) -> None:
+    def _finish(self, asked_in: State, candidate: Candidate, run: RunResult) -> None:
         self._job = None
-        result = outcome.result
+        result = run.result
 
-        def file(dossier: Dossier) -> Dossier:
-            return replace(dossier, marks=marks.with_run(dossier.marks, outcome.request, result)).after(outcome)
+        def file(results: CandidateResults) -> CandidateResults:
+            return replace(results, marks=marks.with_run(results.marks, run.request, result)).after(run)
 
         self._remember_tensors(asked_in, result)
         wrong = [place for place, output in enumerate(result.check.outputs) if output.wrong] if result.check else []
         shown = self._store.state.output
-        self.machine.learn_from(result)
+        self.machine.update_connection(result)
         self._store.update(
             job=None,
-            dossiers=self._changed(candidate.key, file),
+            results_by_candidate=self._changed(candidate.key, file),
             output=wrong[0] if wrong and shown not in wrong else shown,
         )
-        self.finished.emit(outcome)
+        self.finished.emit(run)
         self._describe_timer.start()
-        if not result.builds or self._store.state.out_of_date(outcome):
+        if not result.builds or self._store.state.out_of_date(run):
             self._text_changed(self._store.state)
 
-    def _changed(self, key: int, change: Callable[[Dossier], Dossier]) -> dict[int, Dossier]:
-        """The dossiers with one changed. Its tab may have been closed meanwhile, and then there is nothing to keep."""
+    def _changed(self, key: int, change: Callable[[CandidateResults], CandidateResults]) -> dict[int, CandidateResults]:
+        """Every candidate's results, with `change` applied to one. A tab that was closed meanwhile has none."""
         state = self._store.state
-        dossiers = dict(state.dossiers)
-        if key in dossiers:
-            dossier = change(dossiers[key])
+        results_by_candidate = dict(state.results_by_candidate)
+        if key in results_by_candidate:
+            results = change(results_by_candidate[key])
             if state.candidate and state.candidate.key == key:
-                dossier = replace(dossier, marks=marks.follow(dossier.marks, state.candidate.texts))
-            dossiers[key] = dossier
-        return dossiers
+                results = replace(results, marks=marks.follow(results.marks, state.candidate.texts))
+            results_by_candidate[key] = results
+        return results_by_candidate
 
     def _supersede_lint(self) -> None:
         """Stopping a lint ends its worker, which on a host would cost a login for each pause in the typing."""
@@ -168,31 +168,31 @@ class Controller(QObject):
         self._supersede_lint()
         if state.candidate is None:
             return
-        self._store.update(dossiers=self._changed(state.candidate.key, lambda dossier: dossier))
+        self._store.update(results_by_candidate=self._changed(state.candidate.key, lambda results: results))
         if state.settings.live_diagnostics:
             self._lint_timer.start()
 
     def _start_lint(self) -> None:
         state, candidate = self._store.state, self._store.state.candidate
-        self._lint_owed = self._lint is not None
-        if candidate is None or self._lint_owed or not state.settings.live_diagnostics:
+        self._lint_pending = self._lint is not None
+        if candidate is None or self._lint_pending or not state.settings.live_diagnostics:
             return
         if not candidate.source.text.strip() or state.connection:
             return
         self._lint_superseded, engine = False, self.machine.engine
 
-        def work(on_event: OnEvent, cancel: threading.Event) -> Outcome:
+        def work(on_event: OnEvent, cancel: threading.Event) -> RunResult:
             request = request_for("lint", state, candidate)
-            return Outcome(request, engine.run(request, lambda _: None, cancel))
+            return RunResult(request, engine.run(request, lambda _: None, cancel))
 
-        def done(outcome: Outcome | None) -> None:
+        def done(run: RunResult | None) -> None:
             self._lint = None
-            result = outcome.result if outcome and engine is self.machine.engine else None
+            result = run.result if run and engine is self.machine.engine else None
             if result and host_fault(result):
-                self.machine.learn_from(result)
-            elif outcome and not self._lint_superseded and outcome.result.status in _LINTED:
-                self._take_lint(candidate, outcome)
-            if self._lint_owed:
+                self.machine.update_connection(result)
+            elif run and not self._lint_superseded and run.result.status in _LINTED:
+                self._take_lint(candidate, run)
+            if self._lint_pending:
                 self._start_lint()
 
         def failed(error: Exception) -> None:
@@ -201,14 +201,16 @@ class Controller(QObject):
 
         self._lint = self._tasks.stream(work, done, None, failed)
 
-    def _take_lint(self, candidate: Candidate, outcome: Outcome) -> None:
-        state, linted = self._store.state, marks.marks_of(outcome.request, outcome.result)
-        latest = state.dossier.latest
-        new = marks.with_lint(state.dossier.marks, linted)
+    def _take_lint(self, candidate: Candidate, run: RunResult) -> None:
+        state, linted = self._store.state, marks.marks_of(run.request, run.result)
+        latest = state.results.latest
+        new = marks.with_lint(state.results.marks, linted)
         if latest and not state.out_of_date(latest):
             # A run of this very text knows more than lint does. An undo brings its marks back.
             new = marks.with_run(new, latest.request, latest.result)
-        self._store.update(dossiers=self._changed(candidate.key, lambda dossier: replace(dossier, marks=new)))
+        self._store.update(
+            results_by_candidate=self._changed(candidate.key, lambda results: replace(results, marks=new))
+        )
 
     def _describe(self) -> None:
         """Ask for the problem's shapes. That executes the problem, so only a shipped one is asked about."""
@@ -233,6 +235,6 @@ class Controller(QObject):
         )
 
     def _remember_tensors(self, asked_in: State, result: Result) -> None:
-        if result.tensors and not _is_blind(asked_in):
+        if result.tensors and not _device_unknown(asked_in):
             known = list(self._store.state.tensors.items())[-_REMEMBERED_SIZES:]
             self._store.update(tensors={**dict(known), asked_in.sizes_key: result.tensors})

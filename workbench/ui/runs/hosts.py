@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 class Hosts:
     def __init__(self, parent: QWidget, store: Store, machine: Machine, notices: Notices) -> None:
         self._parent, self._store, self._machine, self._notices = parent, store, machine, notices
-        store.watch(lambda state: None if state.job else state.host_trouble, self._notify)
+        store.watch(lambda state: None if state.job else state.host_error, self._notify)
 
     @cached_property
     def dialog(self) -> "HostsDialog":
@@ -27,21 +27,21 @@ class Hosts:
         return dialog
 
     def ask(self) -> None:
-        self.dialog.summon()
+        self.dialog.present()
 
     def _retry(self) -> None:
-        if self._store.state.host_trouble:
+        if self._store.state.host_error:
             self._machine.start()
 
     def _notify(self, state: State) -> None:
-        if state.job or state.host_trouble is None:
+        if state.job or state.host_error is None:
             self._notices.dismiss("host")
             return
         self._notices.post(
             "host",
-            state.host_trouble,
+            state.host_error,
             ("Retry", self._retry),
-            ("Edit…", lambda: self.dialog.summon(state.settings.host)),
+            ("Edit…", lambda: self.dialog.present(state.settings.host)),
             ("Work Locally", lambda: self._store.choose_host(None)),
             tone="bad",
         )

@@ -29,7 +29,7 @@ class Machine(QObject):
         self.engine = local
         if (settings := store.state.settings).host:
             store.set_options(device=settings.host_device)
-        store.watch(lambda state: state.settings.host, self._move)
+        store.watch(lambda state: state.settings.host, self._switch_host)
         store.watch(lambda state: state.options.device, self._remember_device)
 
     def start(self) -> None:
@@ -37,32 +37,34 @@ class Machine(QObject):
         self._started, engine = True, self.engine
         if engine.host is None:
             self._tasks.call(engine.warm, lambda _: None)
-            self._tasks.call(engine.environment, self._while_current(self._known))
+            self._tasks.call(engine.environment, self._while_current(self._on_environment))
             return
 
-        def survey() -> Environment:
+        def connect() -> Environment:
             environment = engine.environment()
             engine.warm()  # only now, so that a login that fails is tried once
             return environment
 
-        self._store.update(connecting=True, host_trouble=None)
-        self._tasks.call(survey, self._while_current(self._known), self._while_current(self._failed))
+        self._store.update(connecting=True, host_error=None)
+        self._tasks.call(
+            connect, self._while_current(self._on_environment), self._while_current(self._on_connection_failed)
+        )
 
     def tile(self, query: TileQuery) -> Tile | None:
         return self.engine.tile(query)
 
-    def learn_from(self, result: Result) -> None:
+    def update_connection(self, result: Result) -> None:
         """A run is the first to find that the host has gone, or that it is back."""
         if message := host_fault(result):
-            self._store.update(host_trouble=message)
-        elif self._store.state.host_trouble and result.device:
+            self._store.update(host_error=message)
+        elif self._store.state.host_error and result.device:
             self.start()
 
     def close(self) -> None:
         if self.engine is not self._local:
             self.engine.close()
 
-    def _move(self, state: State) -> None:
+    def _switch_host(self, state: State) -> None:
         host, left = state.settings.host, self.engine
         if host is None and left is self._local:
             return
@@ -76,7 +78,7 @@ class Machine(QObject):
         device = state.settings.host_device
         expects_gpu = state.on_gpu if self._started else device != "cpu"
         self._store.update(
-            environment=None, expects_gpu=expects_gpu, preparing=None, connecting=bool(host), host_trouble=None
+            environment=None, expects_gpu=expects_gpu, preparing=None, connecting=bool(host), host_error=None
         )
         self._store.set_options(device=device)
         if self._started:
@@ -91,23 +93,23 @@ class Machine(QObject):
         engine = self.engine
         return lambda answer: act(answer) if self.engine is engine else None
 
-    def _known(self, environment: Environment) -> None:
+    def _on_environment(self, environment: Environment) -> None:
         if self._store.state.options.device not in ("auto", "cpu", *(gpu.device for gpu in environment.gpus)):
             self._store.set_options(device="auto")
-        self._store.update(environment=environment, connecting=False, host_trouble=None)
+        self._store.update(environment=environment, connecting=False, host_error=None)
         if self._store.state.settings.precompile_headers and self._preparation is None:
             current = self._while_current
             self._preparation = self._tasks.stream(
                 self.engine.prepare,
                 current(self._prepared),
-                current(self._hear_preparation),
+                current(self._on_preparation_events),
                 current(self._not_prepared),
             )
 
-    def _failed(self, error: Exception) -> None:
-        self._store.update(connecting=False, host_trouble=str(error))
+    def _on_connection_failed(self, error: Exception) -> None:
+        self._store.update(connecting=False, host_error=str(error))
 
-    def _hear_preparation(self, events: list[Event]) -> None:
+    def _on_preparation_events(self, events: list[Event]) -> None:
         if stages := [event for event in events if isinstance(event, Stage)]:
             self._store.update(preparing=stages[-1])
 

@@ -9,7 +9,7 @@ from workbench.ui.model.state import Store
 from workbench.ui.widgets import Notices
 
 
-def offer_conditions(store: Store, run: Run, notices: Notices) -> None:
+def offer_restore_options(store: Store, run: Run, notices: Notices) -> None:
     state, request = store.state, run.request
     size, precision = run.result.size or state.size, request.check.precision
     here = state.gpu.device if state.gpu else "cpu"

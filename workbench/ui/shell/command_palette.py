@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QMenu
 from workbench.source import documents
 from workbench.ui.dialogs.picker import Item, Picker, matching
 from workbench.ui.documents.files import Files
-from workbench.ui.documents.tabs import Workspace
+from workbench.ui.documents.tabs import Tabs
 from workbench.ui.editor import cuda_api, outline
 from workbench.ui.editor.assist import Assist
 from workbench.ui.editor.code_editor import CodeEditor
@@ -56,23 +56,23 @@ def _line(editor: CodeEditor, query: str) -> list[Item]:
     return [Item(f"Line {line}", editor.line_text(line - 1).strip()[:80], partial(editor.go_to, line, column))]
 
 
-class Palette:
-    def __init__(self, picker: Picker, store: Store, workspace: Workspace, files: Files) -> None:
-        self._picker, self._store, self._workspace, self._files = picker, store, workspace, files
+class CommandPalette:
+    def __init__(self, picker: Picker, store: Store, tabs: Tabs, files: Files) -> None:
+        self._picker, self._store, self._tabs, self._files = picker, store, tabs, files
 
     def commands(self, menus: dict[str, QMenu]) -> None:
         self._picker.offer("Type a command", _commands(menus))
 
     def files(self, menus: dict[str, QMenu] | None = None) -> None:
-        workspace, candidate = self._workspace, self._workspace.candidate
-        items = [Item(buffer.name, "open", partial(workspace.bring_up, buffer)) for buffer in workspace.buffers]
+        tabs, candidate = self._tabs, self._tabs.candidate
+        items = [Item(buffer.name, "open", partial(tabs.activate, buffer)) for buffer in tabs.buffers]
         paths = [Path(name) for name in self._store.state.settings.recent_files]
         if candidate and (home := candidate.home):
             paths[:0] = [home.parent / file.name for file in documents.local_files(home, candidate.editor.text())]
         for path in dict.fromkeys(paths):
-            if not workspace.holding(path):
+            if not tabs.buffer_for(path):
                 items.append(Item(path.name, str(path.parent), partial(self._files.open, path)))
-        editor = workspace.current.editor if workspace.current else None
+        editor = tabs.current.editor if tabs.current else None
         others = {">": cache(lambda: _commands(menus or {})), "@": cache(lambda: _symbols(editor) if editor else [])}
 
         def source(query: str) -> list[Item]:
@@ -80,13 +80,13 @@ class Palette:
                 return matching(others[query[0]](), query[1:])
             return _line(editor, query[1:]) if editor and query.startswith(":") else matching(items, query)
 
-        self._picker.summon("Go to a file; or start with > for a command, @ for a function, : for a line", source)
+        self._picker.present("Go to a file; or start with > for a command, @ for a function, : for a line", source)
 
     def symbols(self, editor: CodeEditor) -> None:
         self._picker.offer("Go to a kernel, function or class", _symbols(editor))
 
     def line(self, editor: CodeEditor) -> None:
-        self._picker.summon(f"Go to line, or line:column (1 to {editor.line_count()})", partial(_line, editor))
+        self._picker.present(f"Go to line, or line:column (1 to {editor.line_count()})", partial(_line, editor))
 
     def snippets(self, editor: CodeEditor, assist: Assist) -> None:
         bodies = cuda_api.snippets(editor.context_at(editor.caret()).cuda)

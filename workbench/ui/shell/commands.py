@@ -86,7 +86,7 @@ class Commands:
         )
 
     def _file(self, menu: QMenu) -> None:
-        window, files, workspace = self._window, self._window.files, self._window.workspace
+        window, files, tabs = self._window, self._window.files, self._window.tabs
         self._add(menu, "new", "&New Candidate", "Ctrl+N", files.new_candidate)
         self._add(
             menu,
@@ -104,13 +104,13 @@ class Commands:
         self._add(menu, "save_as", "Save &As…", "Ctrl+Shift+S", lambda: files.save_current(ask_name=True))
         self._add(menu, "save_all", "Save A&ll", "Ctrl+Alt+S", files.save_all)
         menu.addSeparator()
-        figures = self.figures = menu.addMenu("&Export Figure")
+        figures = self.export_menu = menu.addMenu("&Export Figure")
         for key, title in FIGURES.items():
             self._add(figures, f"export_{key}", f"{title} as PNG…", "", partial(export_figure, window, key))
         figures.aboutToShow.connect(self._enable_exports)
         self._add(menu, "settings", "Se&ttings…", "Ctrl+,", lambda: window.preferences.show())
         menu.addSeparator()
-        self._add(menu, "close", "&Close Tab", "Ctrl+W", lambda: workspace.current and files.close(workspace.current))
+        self._add(menu, "close", "&Close Tab", "Ctrl+W", lambda: tabs.current and files.close(tabs.current))
         self._add(menu, "reopen", "Reopen Closed Tab", "Ctrl+Shift+T", files.reopen_closed)
         self._add(menu, "quit", "&Quit", "Ctrl+Q", window.close)
 
@@ -127,7 +127,7 @@ class Commands:
             self.recent.addAction("Nothing yet").setEnabled(False)
 
     def _edit(self, menu: QMenu) -> None:
-        find_bar, text = self._window.workspace.find_bar, partial(self._on_text, menu)
+        find_bar, text = self._window.tabs.find_bar, partial(self._on_text, menu)
         text("undo", "&Undo", "Ctrl+Z", lambda editor: editor.command("Undo"))
         text("redo", "&Redo", "Ctrl+Shift+Z;Ctrl+Y", lambda editor: editor.command("Redo"))
         menu.addSeparator()
@@ -136,12 +136,12 @@ class Commands:
         self._add(menu, "paste", "&Paste", "Ctrl+V", partial(self._clipboard, "Paste"))
         self._add(menu, "select_all", "Select &All", "Ctrl+A", partial(self._clipboard, "SelectAll"))
         menu.addSeparator()
-        self._add(menu, "find", "&Find", "Ctrl+F", lambda: find_bar.summon(False))
-        self._add(menu, "replace", "R&eplace", "Ctrl+H", lambda: find_bar.summon(True))
+        self._add(menu, "find", "&Find", "Ctrl+F", lambda: find_bar.present(False))
+        self._add(menu, "replace", "R&eplace", "Ctrl+H", lambda: find_bar.present(True))
         self._add(menu, "find_next", "Find Next", "F3", lambda: find_bar.step(1))
         self._add(menu, "find_previous", "Find Previous", "Shift+F3", lambda: find_bar.step(-1))
         menu.addSeparator()
-        rewrites, palette = self._window.rewrites, self._window.picks
+        rewrites, palette = self._window.rewrites, self._window.command_palette
         self._assisted(menu, "complete", "Su&ggest", "Ctrl+Space", lambda _, assist: assist.complete())
         self._assisted(
             menu, "signature", "Show Signature", "Ctrl+Shift+Space", lambda _, assist: assist.show_signature()
@@ -186,10 +186,10 @@ class Commands:
             self.actions["paste_as_new"].trigger()
 
     def _go(self, menu: QMenu) -> None:
-        window, workspace = self._window, self._window.workspace
-        self._add(menu, "go_to_file", "&File…", "Ctrl+P", lambda: window.picks.files(self.menus))
-        self._on_text(menu, "go_to_symbol", "Kernel or Function…", "Ctrl+Shift+O", window.picks.symbols)
-        self._on_text(menu, "go_to_line", "&Line…", "Ctrl+G", window.picks.line)
+        window, tabs = self._window, self._window.tabs
+        self._add(menu, "go_to_file", "&File…", "Ctrl+P", lambda: window.command_palette.files(self.menus))
+        self._on_text(menu, "go_to_symbol", "Kernel or Function…", "Ctrl+Shift+O", window.command_palette.symbols)
+        self._on_text(menu, "go_to_line", "&Line…", "Ctrl+G", window.command_palette.line)
         self._add(menu, "definition", "&Definition", "F12", window.navigator.go_to_definition)
         self._add(menu, "back", "B&ack", "Alt+Left;Ctrl+Alt+-", window.navigator.go_back)
         menu.addSeparator()
@@ -203,13 +203,15 @@ class Commands:
         )
         self._on_text(menu, "bracket", "Matching &Bracket", "Ctrl+Shift+\\;Ctrl+|", CodeEditor.go_to_bracket)
         menu.addSeparator()
-        self._add(menu, "editor", "&Editor", "Ctrl+1", lambda: workspace.with_editor(CodeEditor.setFocus))
-        self._add(menu, "next_tab", "Next Tab", "Ctrl+Tab;Ctrl+PgDown", lambda: workspace.step_tab(1))
-        self._add(menu, "previous_tab", "Previous Tab", "Ctrl+Shift+Tab;Ctrl+PgUp", lambda: workspace.step_tab(-1))
+        self._add(menu, "editor", "&Editor", "Ctrl+1", lambda: tabs.with_editor(CodeEditor.setFocus))
+        self._add(menu, "next_tab", "Next Tab", "Ctrl+Tab;Ctrl+PgDown", lambda: tabs.step_tab(1))
+        self._add(menu, "previous_tab", "Previous Tab", "Ctrl+Shift+Tab;Ctrl+PgUp", lambda: tabs.step_tab(-1))
 
     def _view(self, menu: QMenu) -> None:
         window, store = self._window, self._store
-        self._add(menu, "palette", "&Command Palette…", "Ctrl+Shift+P;F1", lambda: window.picks.commands(self.menus))
+        self._add(
+            menu, "palette", "&Command Palette…", "Ctrl+Shift+P;F1", lambda: window.command_palette.commands(self.menus)
+        )
         panels = menu.addMenu("&Panels")
         for key in window.docks.docks:
             reveal = partial(window.docks.reveal, key, focus=True)
@@ -241,7 +243,7 @@ class Commands:
 
     def _reset_layout(self) -> None:
         self._window.docks.reset()
-        self._window.workspace.with_editor(CodeEditor.setFocus)
+        self._window.tabs.with_editor(CodeEditor.setFocus)
 
     def _problem(self, menu: QMenu) -> None:
         files = self._window.files
@@ -272,7 +274,7 @@ class Commands:
         self._add(menu, "desktop", "Add to the &Applications Menu", "", self._install_entry)
 
     def _install_entry(self) -> None:
-        notices = self._window.workspace.notices
+        notices = self._window.tabs.notices
         try:
             notices.post("desktop", f"Added to the applications menu, as {desktop.install()}.", tone="accent")
         except OSError as error:

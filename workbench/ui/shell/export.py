@@ -39,4 +39,4 @@ def export_figure(window: "Window", key: str) -> None:
     if picture.save(name, "PNG"):
         window.status.showMessage(f"Saved {name}", 5000)
     else:
-        window.workspace.notices.post("export", f"{name} could not be written. Choose another place.", tone="bad")
+        window.tabs.notices.post("export", f"{name} could not be written. Choose another place.", tone="bad")

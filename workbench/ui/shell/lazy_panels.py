@@ -10,7 +10,7 @@ from workbench.core.request import Action
 from workbench.history import History
 from workbench.ui.documents.files import Files
 from workbench.ui.documents.rewrites import Rewrites
-from workbench.ui.documents.tabs import Workspace
+from workbench.ui.documents.tabs import Tabs
 from workbench.ui.model.state import Focus, Store
 from workbench.ui.panels.assembly import AssemblyPanel
 from workbench.ui.panels.errors import ErrorsPanel
@@ -28,7 +28,7 @@ from workbench.ui.panels.verdict import VerdictPanel
 from workbench.ui.runs.controller import Controller
 from workbench.ui.shell.docks import Docks
 from workbench.ui.shell.navigator import Navigator
-from workbench.ui.shell.plot_preload import FigureMaker
+from workbench.ui.shell.plot_preload import PlotPreload
 from workbench.ui.tasks import Tasks
 
 
@@ -38,12 +38,12 @@ class LazyPanels:
     store: Store
     tasks: Tasks
     controller: Controller
-    workspace: Workspace
+    tabs: Tabs
     files: Files
     docks: Docks
     navigator: Navigator
     rewrites: Rewrites
-    figures: FigureMaker
+    plot_preload: PlotPreload
     _runs: History
     _opened: float
 
@@ -82,7 +82,7 @@ class LazyPanels:
 
     @cached_property
     def history(self) -> HistoryPanel:
-        panel = HistoryPanel(self.store, self.tasks, self._runs, self.figures.when_loaded, self._opened)
+        panel = HistoryPanel(self.store, self.tasks, self._runs, self.plot_preload.when_loaded, self._opened)
         panel.restore_requested.connect(self.files.restore)
         return self.docks.fill("history", panel)
 
@@ -127,7 +127,7 @@ class LazyPanels:
         return self.docks.fill("tune", panel)
 
     def run(self, action: Action, **fields: Any) -> None:
-        self.workspace.publish()
+        self.tabs.publish()
         if action == "sweep" and not fields:
             if (chosen := self.sweep.chosen()) is None:
                 self.docks.reveal("sweep")

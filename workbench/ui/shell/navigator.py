@@ -6,7 +6,7 @@ from workbench.core.request import Request
 from workbench.core.result import Diagnostic
 from workbench.ui.documents.buffer import Buffer
 from workbench.ui.documents.files import Files
-from workbench.ui.documents.tabs import Workspace
+from workbench.ui.documents.tabs import Tabs
 from workbench.ui.editor.code_editor import CodeEditor
 from workbench.ui.editor.definitions import definition
 from workbench.ui.model import marks
@@ -15,13 +15,13 @@ from workbench.ui.shell.docks import Docks
 
 
 class Navigator:
-    def __init__(self, store: Store, workspace: Workspace, files: Files, docks: Docks, reference: CodeEditor) -> None:
-        self._store, self._workspace, self._files = store, workspace, files
+    def __init__(self, store: Store, tabs: Tabs, files: Files, docks: Docks, reference: CodeEditor) -> None:
+        self._store, self._tabs, self._files = store, tabs, files
         self._docks, self._reference = docks, reference
-        self._trail: list[tuple[Buffer, int, int]] = []
+        self._back_stack: list[tuple[Buffer, int, int]] = []
 
     def show(self, diagnostic: Diagnostic, take_focus: bool = True) -> None:
-        problem, buffer = self._store.state.problem, self._workspace.candidate
+        problem, buffer = self._store.state.problem, self._tabs.candidate
         if problem and diagnostic.file == problem.source.name:
             self._docks.reveal("reference")
             self._reference.go_to(diagnostic.line, diagnostic.column)
@@ -30,9 +30,9 @@ class Navigator:
             buffer = self._files.open(buffer.home.parent / diagnostic.file) if buffer and buffer.home else None
         if buffer:
             if take_focus:
-                self._workspace.bring_up(buffer)
+                self._tabs.activate(buffer)
             else:
-                self._workspace.tabs.setCurrentWidget(buffer)
+                self._tabs.tab_widget.setCurrentWidget(buffer)
             buffer.editor.go_to(diagnostic.line, diagnostic.column)
 
     def show_judged(self, request: Request, file: str, line: int, take_focus: bool) -> None:
@@ -43,37 +43,37 @@ class Navigator:
             self.show(Diagnostic("note", file, now, 1, ""), take_focus)
 
     def go_to(self, line: int, column: int) -> None:
-        if buffer := self._workspace.current:
+        if buffer := self._tabs.current:
             buffer.editor.go_to(line, column)
             buffer.setFocus()
 
     def go_to_definition(self) -> None:
         """Look in this tab, and then in the open sources and headers."""
-        if (here := self._workspace.current) is None or not (name := here.editor.word_at_caret()).isidentifier():
+        if (here := self._tabs.current) is None or not (name := here.editor.word_at_caret()).isidentifier():
             return
         line, column = here.editor.caret_place()
-        for buffer in (here, *(other for other in self._workspace.buffers if self._workspace.mark_name(other))):
+        for buffer in (here, *(other for other in self._tabs.buffers if self._tabs.mark_name(other))):
             editor = buffer.editor
             if place := definition(editor.text(), name, editor.cuda_file, line if buffer is here else None):
-                self._trail.append((here, line, column))
-                self._workspace.bring_up(buffer)
+                self._back_stack.append((here, line, column))
+                self._tabs.activate(buffer)
                 editor.go_to(*place)
                 return
         QToolTip.showText(here.editor.point_of(here.editor.caret()), f"No open file defines {name}.", here.editor)
 
     def go_back(self) -> None:
-        while self._trail:
-            buffer, line, column = self._trail.pop()
-            if buffer in self._workspace.buffers:
-                self._workspace.bring_up(buffer)
+        while self._back_stack:
+            buffer, line, column = self._back_stack.pop()
+            if buffer in self._tabs.buffers:
+                self._tabs.activate(buffer)
                 buffer.editor.go_to(line, column)
                 return
 
     def step_diagnostic(self, direction: int) -> None:
-        self._workspace.publish()
-        ordered = sorted(self._store.state.dossier.marks.diagnostics, key=_place, reverse=direction < 0)
-        if ordered and (current := self._workspace.current):
-            here = (self._workspace.mark_name(current) or CANDIDATE, *current.editor.caret_place())
+        self._tabs.publish()
+        ordered = sorted(self._store.state.results.marks.diagnostics, key=_place, reverse=direction < 0)
+        if ordered and (current := self._tabs.current):
+            here = (self._tabs.mark_name(current) or CANDIDATE, *current.editor.caret_place())
             beyond = (d for d in ordered if (_place(d) > here if direction > 0 else _place(d) < here))
             self.show(next(beyond, ordered[0]))
 

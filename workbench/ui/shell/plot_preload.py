@@ -31,7 +31,7 @@ def _load_plots() -> None:
         gc.enable()
 
 
-class FigureMaker(QObject):
+class PlotPreload(QObject):
     def __init__(self, parent: QObject, store: Store, panels: Iterable[Any], tasks: Tasks | None = None) -> None:
         """Each panel makes its `figure` when that is first read, in one step which no key can interrupt.
 

@@ -3,16 +3,16 @@
 from PySide6.QtWidgets import QStatusBar
 
 from workbench.ui import widgets
-from workbench.ui.documents.tabs import Workspace
+from workbench.ui.documents.tabs import Tabs
 from workbench.ui.model.state import State, Store
 
 _LINE_ENDS = {"\n": "LF", "\r\n": "CRLF", "\r": "CR"}
 
 
 class StatusBar(QStatusBar):
-    def __init__(self, store: Store, workspace: Workspace) -> None:
+    def __init__(self, store: Store, tabs: Tabs) -> None:
         super().__init__(sizeGripEnabled=False)
-        self._workspace = workspace
+        self._tabs = tabs
         self.background, self.modes, self.place, self.form = (widgets.label() for _ in range(4))
         self.addWidget(self.background, 1)
         for widget in (self.modes, self.place, self.form):
@@ -20,8 +20,8 @@ class StatusBar(QStatusBar):
         # A width that changes with the column would lay the window out again on every key.
         self.place.setFixedWidth(self.fontMetrics().horizontalAdvance("Line 00000, column 0000"))
         self.place.setFixedHeight(self.fontMetrics().height() + 2)  # or each key lays the window out again
-        workspace.caret_moved.connect(self._render_caret)
-        workspace.changed.connect(self._render_caret)
+        tabs.caret_moved.connect(self._render_caret)
+        tabs.changed.connect(self._render_caret)
         store.watch(lambda state: (state.preparing, state.options, state.host, state.connection), self._render)
 
     def _render(self, state: State) -> None:
@@ -38,7 +38,7 @@ class StatusBar(QStatusBar):
         self.modes.setText("  ·  ".join(filter(None, modes)))
 
     def _render_caret(self) -> None:
-        buffer = self._workspace.current
+        buffer = self._tabs.current
         if buffer is None:
             self.place.clear()
             self.form.clear()

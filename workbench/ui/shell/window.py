@@ -15,11 +15,11 @@ from workbench.ui import appearance, widgets
 from workbench.ui.dialogs.environment import EnvironmentDialog
 from workbench.ui.dialogs.picker import Picker
 from workbench.ui.dialogs.preferences import PreferencesDialog
-from workbench.ui.documents.autosave import Keeper
+from workbench.ui.documents.autosave import Autosave
 from workbench.ui.documents.buffer import Buffer
 from workbench.ui.documents.files import Files
 from workbench.ui.documents.rewrites import Rewrites
-from workbench.ui.documents.tabs import Workspace
+from workbench.ui.documents.tabs import Tabs
 from workbench.ui.editor.assist import Assist
 from workbench.ui.editor.code_editor import CodeEditor
 from workbench.ui.editor.occurrences import Occurrences
@@ -27,7 +27,7 @@ from workbench.ui.editor.python_client import PythonClient
 from workbench.ui.model import wording
 from workbench.ui.model.problem_files import find_problem
 from workbench.ui.model.settings import FONT_SIZES, Settings, load_settings
-from workbench.ui.model.state import Outcome, State, Store
+from workbench.ui.model.state import RunResult, State, Store
 from workbench.ui.panels.banner import Banner
 from workbench.ui.panels.diagnostics import DiagnosticsPanel
 from workbench.ui.panels.heatmap import HeatmapPanel
@@ -35,13 +35,13 @@ from workbench.ui.panels.log import LogPanel
 from workbench.ui.panels.reference import ReferencePanel
 from workbench.ui.runs.controller import Controller
 from workbench.ui.runs.hosts import Hosts
-from workbench.ui.shell.command_palette import Palette
+from workbench.ui.shell.command_palette import CommandPalette
 from workbench.ui.shell.commands import Commands
 from workbench.ui.shell.docks import Docks
 from workbench.ui.shell.lazy_panels import LazyPanels
 from workbench.ui.shell.navigator import Navigator
-from workbench.ui.shell.panel_focus import Usher
-from workbench.ui.shell.plot_preload import FigureMaker
+from workbench.ui.shell.panel_focus import PanelFocus
+from workbench.ui.shell.plot_preload import PlotPreload
 from workbench.ui.shell.status_bar import StatusBar
 from workbench.ui.shell.toolbar import Toolbar
 from workbench.ui.tasks import Tasks
@@ -63,13 +63,13 @@ class Window(QMainWindow, LazyPanels):
         appearance.choose_style()
         self.tasks = Tasks(self)
         self.controller = Controller(self, store, self.engine, self.tasks)
-        self.workspace = Workspace(store)
-        self.files = Files(store, self.workspace)
-        self._keeper = Keeper(store, self.workspace, self.tasks, self._arrangement)
+        self.tabs = Tabs(store)
+        self.files = Files(store, self.tabs)
+        self._autosave = Autosave(store, self.tabs, self.tasks, self._arrangement)
         if complaint:
-            self.workspace.notices.post("settings", complaint)
+            self.tabs.notices.post("settings", complaint)
         else:
-            self._keeper.keep_settings()
+            self._autosave.watch_settings()
 
         self.banner = Banner(store)
         self.reference = ReferencePanel(store)
@@ -78,21 +78,21 @@ class Window(QMainWindow, LazyPanels):
         centre = QWidget()
         self.setCentralWidget(centre)
         made = {key: getattr(self, key) for key in ("reference", "heatmap", "diagnostics", "log")}
-        self.docks = Docks(centre, self.workspace, made, lambda key: getattr(self, key))
+        self.docks = Docks(centre, self.tabs, made, lambda key: getattr(self, key))
         layout = widgets.column(centre, self.banner, self.docks.manager)
         layout.setSpacing(3)
         layout.setStretch(1, 1)
-        self.navigator = Navigator(store, self.workspace, self.files, self.docks, self.reference.view)
-        self._usher = Usher(store, self.docks, self.navigator)
+        self.navigator = Navigator(store, self.tabs, self.files, self.docks, self.reference.view)
+        self._panel_focus = PanelFocus(store, self.docks, self.navigator)
         self.picker = Picker(self)
-        self.picks = Palette(self.picker, store, self.workspace, self.files)
-        self.rewrites = Rewrites(store, self.workspace, self.tasks, self.navigator, self.picker)
+        self.command_palette = CommandPalette(self.picker, store, self.tabs, self.files)
+        self.rewrites = Rewrites(store, self.tabs, self.tasks, self.navigator, self.picker)
         self.python = PythonClient(self)
         self.commands = Commands(self)
         self.toolbar = Toolbar(store, self.commands.actions)
         self.addToolBar(self.toolbar)
-        self.hosts = Hosts(self, store, self.controller.machine, self.workspace.notices)
-        self.status = StatusBar(store, self.workspace)
+        self.hosts = Hosts(self, store, self.controller.machine, self.tabs.notices)
+        self.status = StatusBar(store, self.tabs)
         self.setStatusBar(self.status)
         self.setWindowIcon(appearance.app_icon())
         self.setAcceptDrops(True)
@@ -103,7 +103,7 @@ class Window(QMainWindow, LazyPanels):
         self._arranged = False
         self._opened = time.time()
         charted = ("heatmap", "errors", "timings", "samples", "history")
-        self.figures = FigureMaker(self, store, (getattr(self, key) for key in charted), self.tasks)
+        self.plot_preload = PlotPreload(self, store, (getattr(self, key) for key in charted), self.tasks)
         self._connect()
 
     @cached_property
@@ -126,16 +126,16 @@ class Window(QMainWindow, LazyPanels):
         self.diagnostics.titled.connect(self.docks.docks["diagnostics"].setWindowTitle)
         self.diagnostics.fix_chosen.connect(self.rewrites.apply_fix)
         self.files.folder_opened.connect(lambda: self.docks.reveal("folder", focus=True))
-        self.python.unavailable.connect(lambda text: self.workspace.notices.post("jedi", text))
+        self.python.unavailable.connect(lambda text: self.tabs.notices.post("jedi", text))
         self.files.saved.connect(self._run_on_save)
-        self.workspace.added.connect(self._wire_buffer)
-        self.workspace.changed.connect(self._retitle)
-        self.workspace.caret_moved.connect(self.figures.postpone)
+        self.tabs.added.connect(self._wire_buffer)
+        self.tabs.changed.connect(self._retitle)
+        self.tabs.caret_moved.connect(self.plot_preload.postpone)
         self._wire_editor(self.reference.view)
 
     def start(self, candidate: Path | None = None, problem: str | None = None) -> None:
         """Bring back the last session, and open what was asked for."""
-        if session := self._keeper.restore():
+        if session := self._autosave.restore():
             self.restoreGeometry(QByteArray(session.geometry))
             self._arranged = self.docks.restore(session.layout)
             self.store.set_options(check=session.check)
@@ -143,7 +143,7 @@ class Window(QMainWindow, LazyPanels):
         try:
             chosen = find_problem(problem) if problem else None
         except DocumentError as error:
-            self.workspace.notices.post("problem", str(error), tone="bad")
+            self.tabs.notices.post("problem", str(error), tone="bad")
             chosen = None
         if candidate:
             self.files.open(candidate, chosen)
@@ -151,7 +151,7 @@ class Window(QMainWindow, LazyPanels):
             self.files.open_starter(chosen.name)
         if chosen and chosen.path:
             self.files.open_problem(chosen.key)
-        elif not self.workspace.buffers:
+        elif not self.tabs.buffers:
             self.files.open_starter(_FIRST_PROBLEM)
         # Last, because with a style sheet in place Qt would restyle each panel whenever a dock takes it in.
         self.store.watch(lambda state: state.theme, lambda state: appearance.apply_theme(state.theme))
@@ -159,7 +159,7 @@ class Window(QMainWindow, LazyPanels):
     def warm_up(self) -> None:
         """Start what is slow and will be wanted: the workers, the figures, and once a worker is up, jedi."""
         self.controller.warm_up()
-        self.figures.start()
+        self.plot_preload.start()
         self.store.watch(
             lambda state: state.environment is not None and state.settings.suggest_while_typing,
             lambda state: self.python.warm_up() if state.environment and state.settings.suggest_while_typing else None,
@@ -168,7 +168,7 @@ class Window(QMainWindow, LazyPanels):
     def focused_editor(self) -> CodeEditor | None:
         if self.reference.view.input_widget.hasFocus():
             return self.reference.view
-        return self.workspace.current.editor if self.workspace.current else None
+        return self.tabs.current.editor if self.tabs.current else None
 
     def zoom(self, steps: int) -> None:
         """Change the size of the code by some points, or for 0 go back to the default."""
@@ -176,12 +176,12 @@ class Window(QMainWindow, LazyPanels):
         self.store.set_settings(font_size=max(FONT_SIZES[0], min(size, FONT_SIZES[-1])))
 
     def show_environment(self) -> None:
-        self.environment.summon(self.store.state.theme, self.store.state.environment)
+        self.environment.present(self.store.state.theme, self.store.state.environment)
 
     def report_failure(self, trace: str) -> None:
         self.log.append(trace)
         text = f"The workbench hit a fault of its own: {trace.strip().splitlines()[-1]}"
-        self.workspace.notices.post("failure", text, ("Show Log", lambda: self.docks.reveal("log")), tone="bad")
+        self.tabs.notices.post("failure", text, ("Show Log", lambda: self.docks.reveal("log")), tone="bad")
 
     def _wire_buffer(self, buffer: Buffer) -> None:
         self._wire_editor(buffer.editor)
@@ -202,19 +202,19 @@ class Window(QMainWindow, LazyPanels):
     def _run_started(self, action: str) -> None:
         self.log.begin(wording.ACTION_TITLES[action])
         if action in ("check", "bench"):
-            self.figures.hurry()
-        self._usher.run_started(action)
+            self.plot_preload.hurry()
+        self._panel_focus.run_started(action)
 
-    def _run_finished(self, outcome: Outcome) -> None:
-        self.log.end(outcome.result.summary)
-        self._usher.run_finished(outcome)
+    def _run_finished(self, run: RunResult) -> None:
+        self.log.end(run.result.summary)
+        self._panel_focus.run_finished(run)
 
     def _run_on_save(self) -> None:
         if (action := self.store.state.settings.run_on_save) != "off":
             self.run(action)
 
     def _retitle(self) -> None:
-        buffer = self.workspace.current
+        buffer = self.tabs.current
         self.setWindowTitle(f"{'● ' * buffer.unsaved}{buffer.name} – {TITLE}" if buffer else TITLE)
 
     def _arrangement(self) -> tuple[bytes, bytes]:
@@ -242,23 +242,23 @@ class Window(QMainWindow, LazyPanels):
         if not self._arranged:
             self._arranged = True
             self.docks.share_space()
-        self.workspace.with_editor(CodeEditor.setFocus)
+        self.tabs.with_editor(CodeEditor.setFocus)
 
     def closeEvent(self, event: QCloseEvent) -> None:
         """Unsaved text comes back at the next start. Only if it cannot be kept is the user asked."""
         if self.tasks.closed:
             return
-        if not self._keeper.keep_now() and not all(self.files.settle(buffer) for buffer in self.workspace.buffers):
+        if not self._autosave.save_now() and not all(self.files.confirm_close(buffer) for buffer in self.tabs.buffers):
             event.ignore()
             return
         self.tasks.cancel()
         self.store.close()
         self.files.stop()
-        self._keeper.release()
+        self._autosave.release()
         self.docks.manager.hideManagerAndFloatingWidgets()
         self.python.close()
-        self.workspace.find_bar.searcher.stop()
-        self.figures.stop()
+        self.tabs.find_bar.searcher.stop()
+        self.plot_preload.stop()
         for dialog in self.findChildren(QDialog):
             dialog.close()
         self.controller.machine.close()
