@@ -84,15 +84,16 @@ class Engine:
             on_event(Interim(stamped(event.result)) if isinstance(event, Interim) else event)
 
         # Parsing holds the interpreter's lock, and with it a window's keyboard. The worker makes the same check.
-        is_long = self._is_warm and request.action != "tune" and len(request.candidate.text) > PARSED_HERE_CHARACTERS
-        if refusal := None if is_long else unreadable(request):
+        is_long = len(request.candidate.text) > PARSED_HERE_CHARACTERS
+        left_to_worker = self._is_warm and is_long and not request.kind.runs_variants
+        if not left_to_worker and (refusal := unreadable(request)):
             result = refusal
-        elif request.action == "tune":
+        elif request.kind.runs_variants:
             result = tune(request, self._jobs, _run_on, relay, cancel)
         else:
-            result = _run_on(self._lints if request.action == "lint" else self._jobs, request, relay, cancel)
+            result = _run_on(self._lints if request.kind.text_only else self._jobs, request, relay, cancel)
         result = _with_saved_report(stamped(result))
-        if self.history is None or request.action in ("lint", "describe"):
+        if self.history is None or not request.kind.stored:
             return result
         return _stored(self.history, request, result)
 

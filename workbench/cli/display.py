@@ -55,7 +55,7 @@ class Progress:
             self._bar.stop()
 
     def hear(self, event: Event) -> None:
-        if isinstance(event, Stage) and "baseline" in event.text:  # it may take a while, and the rest is known
+        if isinstance(event, Stage) and event.after_first_result:
             self._console.print(Text(f"So far: {self._so_far}", "dim"))
         match event:
             case Stage(text) if self._bar.disable and text not in self._stages:
@@ -71,7 +71,7 @@ class Progress:
                 self._so_far = result.summary
 
     def show_end_of_log(self, result: Result) -> None:
-        if result.status in ("crashed", "runtime_error") and result.action != "sanitize":
+        if result.status in ("crashed", "runtime_error") and not result.kind.under_sanitizer:
             for line in self._log.splitlines()[-LOG_LINES:]:
                 self._console.print(Text(line[:300], "dim"))
 
@@ -95,7 +95,7 @@ def print_result(result: Result, request: Request | None) -> None:
     for build in result.builds:
         note = f" ({build.note})" if build.note else ""
         console.print(Text(f"{build.name}: {build.kind} build, {build.seconds:.1f} s{note}", "dim"))
-    if result.action == "compile":
+    if result.kind.lists_kernels:
         for kernel in result.kernels:
             use = f"{kernel.registers} registers, {kernel.shared_bytes} B shared, {kernel.spill_bytes} B spilled"
             console.print(Text(f"{kernel.name}: {use}", "dim"))
@@ -111,7 +111,7 @@ def print_result(result: Result, request: Request | None) -> None:
     for finding in result.findings:
         if finding.message not in result.summary:
             console.print(Text.assemble((f"{finding.severity}: ", _SEVERITY_STYLES[finding.severity]), finding.message))
-    if result.device and result.action not in ("compile", "assembly"):
+    if result.device and result.kind.runs_candidate:
         console.print(
             Text(f"{result.device} ({result.device_name}), size {result.size}, {result.elapsed_s:.1f} s", "dim")
         )

@@ -30,7 +30,7 @@ def describe(result: Result, texts: Mapping[str, str]) -> Iterator[Table | Text]
     for title, timings in (("", result.timings), ("as CUDA graphs", result.graph_timings)):
         if timings:
             yield _timings(title, timings)
-    if result.roofline and result.timings and result.action != "profile":
+    if result.roofline and result.timings and not result.timelines:  # a profile's summary gives the floor
         yield Text(f"{result.roofline.sentence(result.timings[0].median_ms)}.")
     if change := result.change:
         yield Text(f"Against run {change.previous_run}, which took {change.previous_ms:.4g} ms: {change.verdict}.")

@@ -37,7 +37,7 @@ def tune(request: Request, main: Runner, run_on: RunOn, on_event: OnEvent, cance
     ]
 
     def relay(event: Event) -> None:
-        if isinstance(event, Log) or (isinstance(event, Stage) and event.text.startswith("Waiting")):
+        if isinstance(event, Log) or (isinstance(event, Stage) and event.waiting):
             on_event(event)
 
     try:
@@ -52,7 +52,8 @@ def tune(request: Request, main: Runner, run_on: RunOn, on_event: OnEvent, cance
     for index, (values, variant, result) in enumerate(zip(choices, requests, builds, strict=True)):
         if result.status != "compile_error" and not host_fault(result):
             on_event(Stage(f"Timing {tunables.label(values)}", index / len(choices)))
-            result = run_on(main, replace(variant, action="bench", compile_modes=()), relay, cancel)
+            benchmark = replace(variant, action="bench", compile_modes=(), time_if_wrong=False)
+            result = run_on(main, benchmark, relay, cancel)
         if result.status == "cancelled" or host_fault(result):
             return replace(result, timings=(), variants=_ranked(variants))
         timing = (result.graph_timings or result.timings)[0] if result.status == "ok" else None

@@ -9,6 +9,8 @@ from workbench.core.result import Result
 class Stage(Record, tag=True):
     text: str  # "Compiling device code"
     fraction: float | None = None  # 0 to 1, where it is known
+    waiting: bool = False  # for a device that another job holds, which a job with stages of its own still reports
+    after_first_result: bool = False  # the last `Interim` already holds the answer, and this slow step only adds to it
 
 
 class Log(Record, tag=True):

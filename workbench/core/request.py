@@ -3,11 +3,10 @@
 import hashlib
 from typing import Literal
 
+from workbench.core.actions import JOB_KINDS, JobKind
+from workbench.core.actions import Action as Action  # programs import it from here
 from workbench.core.record import Record
 
-Action = Literal[
-    "compile", "check", "bench", "shapes", "sanitize", "profile", "assembly", "sweep", "tune", "lint", "describe"
-]
 Precision = Literal["fp32", "tf32", "half"]
 Randomness = Literal["same", "statistical"]
 SanitizerTool = Literal["memcheck", "racecheck", "synccheck", "initcheck"]
@@ -67,3 +66,7 @@ class Request(Record):
     sanitizer_tools: tuple[SanitizerTool, ...] = SANITIZER_TOOLS
     # bench: whether a kernel that fails its check is timed all the same.
     time_if_wrong: bool = True
+
+    @property
+    def kind(self) -> JobKind:
+        return JOB_KINDS[self.action]

@@ -2,10 +2,10 @@
 
 from typing import Literal
 
+from workbench.core.actions import JOB_KINDS, Action, JobKind
 from workbench.core.performance import Counters, Listing, Roofline, Timeline
 from workbench.core.record import Record
 from workbench.core.report import CheckReport
-from workbench.core.request import Action
 
 Status = Literal["ok", "compile_error", "incorrect", "runtime_error", "crashed", "timeout", "cancelled", "not_checked"]
 Severity = Literal["error", "warning", "note"]
@@ -144,6 +144,10 @@ class Result(Record):
     loaded: bool = False  # the candidate's file ran to its end, and defines its model
     # KernelBench's verdict, which one trial gives. It stands even if the candidate fails outright in a later one.
     allclose_passed: bool | None = None
+
+    @property
+    def kind(self) -> JobKind:
+        return JOB_KINDS[self.action]
 
     @property
     def exit_code(self) -> int:

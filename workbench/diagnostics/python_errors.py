@@ -131,10 +131,10 @@ def syntax_error(source: Source) -> Diagnostic | None:
 
 def unreadable(request: Request) -> Result | None:
     """What can be refused from the text alone."""
-    if request.action != "describe" and (error := syntax_error(request.candidate)):
+    if request.kind.reads_candidate and (error := syntax_error(request.candidate)):
         summary = f"Python cannot read line {error.line}: {error.message}"
         return Result("compile_error", summary, diagnostics=(error,))
-    if request.problem and request.action != "lint" and (error := syntax_error(request.problem)):
+    if request.problem and request.kind.reads_problem and (error := syntax_error(request.problem)):
         summary = f"Python cannot read line {error.line} of the problem: {error.message}"
         return Result("not_checked", summary, diagnostics=(error,))
     return None

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from workbench import catalog
 from workbench.catalog import Problem
+from workbench.core.actions import JOB_KINDS
 from workbench.core.request import Action, Request, Source
 from workbench.diagnostics.python_errors import syntax_error
 from workbench.source import constants, documents
@@ -45,7 +46,7 @@ class Offer:
 
     def request(self, action: Action, candidate: Source, name: str | None) -> Request:
         """It has no local files: what the code names is never looked for."""
-        if action == "compile" and not (name or self.default):
+        if not JOB_KINDS[action].needs_problem and not (name or self.default):
             return replace(self.settings, action=action, candidate=candidate, overrides={})
         problem = self.problem(name)
         overrides = {

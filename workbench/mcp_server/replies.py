@@ -119,7 +119,7 @@ def _details(result: Result) -> Iterator[str]:
         yield f"{result.roofline.sentence(result.timings[0].median_ms)}."
     if change := result.change:
         yield f"Against run {change.previous_run}, which took {change.previous_ms:.4g} ms: {change.verdict}."
-    if result.status == "ok" and result.action != "check":
+    if result.status == "ok" and (result.kind.lists_kernels or result.timings):
         for kernel in result.kernels[:MAX_ITEMS]:
             use = f"{kernel.registers} registers, {kernel.shared_bytes} B shared, {kernel.spill_bytes} B spilled"
             yield f"{kernel.name} ({kernel.arch}): {use}"
@@ -152,7 +152,7 @@ def _end_of_log(result: Result, log: str) -> str:
 
 def _footer(result: Result) -> Iterator[str]:
     parts = [f"Run {result.run_id}"] if result.run_id else []
-    if result.device and result.action != "compile":
+    if result.device and result.kind.runs_candidate:
         parts += [f"{result.device} ({result.device_name})", *([f"size {result.size}"] if result.size else [])]
     if parts:
         yield f"{', '.join(parts)}, {result.elapsed_s:.1f} s."

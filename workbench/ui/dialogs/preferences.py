@@ -3,8 +3,8 @@
 from PySide6.QtCore import QSignalBlocker
 from PySide6.QtWidgets import QCheckBox, QDialog, QDialogButtonBox, QFormLayout, QSpinBox, QWidget
 
+from workbench.core.actions import JOB_KINDS
 from workbench.ui import widgets
-from workbench.ui.model import wording
 from workbench.ui.model.settings import FONT_SIZES
 from workbench.ui.model.state import State, Store
 
@@ -21,7 +21,7 @@ class PreferencesDialog(QDialog):
         super().__init__(parent)
         self.setWindowTitle("Settings")
         self.theme = widgets.combo("Theme", [("Dark", "dark"), ("Light", "light")])
-        runs = [(wording.ACTION_TITLES[action], action) for action in ("compile", "check", "bench")]
+        runs = [(JOB_KINDS[action].title, action) for action in ("compile", "check", "bench")]
         self.run_on_save = widgets.combo("Run on Save", [("Nothing", "off"), *runs])
         self.font_size = QSpinBox(minimum=FONT_SIZES[0], maximum=FONT_SIZES[-1], suffix=" pt")
         self.switches = {name: QCheckBox(title) for name, title in _SWITCHES.items()}

@@ -7,37 +7,6 @@ from workbench.core.report import Element, OutputReport
 from workbench.core.result import Build, KernelResources, Result, Timing
 from workbench.ui.model.theme import Tone
 
-ACTION_TITLES = {
-    "compile": "Compile",
-    "check": "Run Correctness",
-    "bench": "Benchmark",
-    "shapes": "Check Shapes",
-    "sanitize": "Sanitize",
-    "profile": "Profile",
-    "assembly": "Show Assembly",
-    "sweep": "Sweep a Size",
-    "tune": "Tune",
-}
-ACTION_PROGRESS = {
-    "compile": "Compiling",
-    "check": "Checking",
-    "bench": "Timing",
-    "shapes": "Checking shapes",
-    "sanitize": "Sanitizing",
-    "profile": "Profiling",
-    "assembly": "Compiling",
-    "sweep": "Sweeping",
-    "tune": "Tuning",
-}
-_SUCCESSES = {
-    "compile": "Compiled",
-    "shapes": "Shapes pass",
-    "sanitize": "Clean",
-    "profile": "Profiled",
-    "assembly": "Compiled",
-    "sweep": "Swept",
-    "tune": "Tuned",
-}
 _FAILURES = {
     "compile_error": "Compile error",
     "incorrect": "Incorrect",
@@ -64,7 +33,7 @@ class Headline:
 def headline(result: Result) -> Headline:
     if result.status == "ok":
         statistical = result.check is not None and result.check.random == "statistical"
-        text = _SUCCESSES.get(result.action, "Passed statistically" if statistical else "Passed")
+        text = result.kind.success_title or ("Passed statistically" if statistical else "Passed")
         return Headline(text, "passed", "good")
     if result.status == "cancelled":
         return Headline("Cancelled", "cancel", "muted")

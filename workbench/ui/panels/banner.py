@@ -5,6 +5,7 @@ import time
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtWidgets import QFrame, QProgressBar, QPushButton, QVBoxLayout
 
+from workbench.core.actions import JOB_KINDS
 from workbench.core.result import Result
 from workbench.ui import appearance, widgets
 from workbench.ui.model import wording
@@ -67,13 +68,13 @@ class Banner(QFrame):
         stale = state.out_of_date(run)
         result = run.result if run else None
         self.stale.setVisible(stale)
-        self.offer.setVisible(bool(result and result.action != "sanitize" and _has_illegal_address(result)))
+        self.offer.setVisible(bool(result and not result.kind.under_sanitizer and _has_illegal_address(result)))
         self.figure.setText(_figure(state.results.latest, bool(state.job)))
         self._progress.setRange(0, 0 if state.job and state.job.stage.fraction is None else 100)
         self._progress.setValue(round(100 * (state.job.stage.fraction or 0)) if state.job else 0)
         if job := state.job:
             headline = Headline(
-                "Cancelling" if job.cancelling else wording.ACTION_PROGRESS[job.action], "busy", "accent"
+                "Cancelling" if job.cancelling else JOB_KINDS[job.action].progress_title, "busy", "accent"
             )
             self.summary.setText(job.stage.text)
             self._tick()
@@ -126,7 +127,7 @@ def _figure(run: RunResult | None, busy: bool) -> str:
 def _detail(result: Result) -> str:
     warnings = sum(finding.severity == "warning" for finding in result.findings)
     parts = [
-        wording.ACTION_TITLES[result.action],
+        result.kind.title,
         f"{wording.counted(warnings, 'warning')} in Verdict" if warnings else "",
         wording.change(result),
         result.device_name or result.device,

@@ -6,6 +6,7 @@ from typing import Any
 
 from PySide6.QtCore import QAbstractTableModel, QModelIndex, QObject, QPersistentModelIndex, Qt
 
+from workbench.core.actions import JOB_KINDS
 from workbench.core.result import Result
 from workbench.history import Entry
 from workbench.ui import appearance, widgets
@@ -74,7 +75,8 @@ class RunTable(QAbstractTableModel):
         if role == _TEXT:
             return cells(entry)[index.column()]
         if role == _TIP:
-            return widgets.tooltip(f"{wording.ACTION_TITLES.get(entry.action)} on {entry.device_name}: {entry.summary}")
+            kind = JOB_KINDS.get(entry.action)  # the history may hold an action that this version lacks
+            return widgets.tooltip(f"{kind.title if kind else entry.action} on {entry.device_name}: {entry.summary}")
         if role == _ICON and index.column() == 1:
             headline = wording.headline(Result(entry.status, "", entry.action))
             return appearance.icon(headline.icon, self.theme, headline.tone)

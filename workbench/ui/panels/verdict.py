@@ -5,6 +5,7 @@ from html import escape
 
 from PySide6.QtCore import QUrl, Signal
 
+from workbench.core.actions import JOB_KINDS
 from workbench.core.report import CheckReport
 from workbench.core.result import Result
 from workbench.ui import widgets
@@ -22,7 +23,7 @@ class VerdictPanel(widgets.Panel):
         self.view = widgets.browser("Verdict")
         self.view.anchorClicked.connect(self._follow)
         widgets.column(self.content, self.view)
-        self.filled_by(store, *wording.ACTION_TITLES)
+        self.filled_by(store, *JOB_KINDS)
         store.watch(lambda state: state.shown(state.results.latest), self._render)
 
     def _render(self, state: State) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import structs
 from PySide6.QtCore import QObject, QTimer, Signal
 
+from workbench.core.actions import JOB_KINDS
 from workbench.core.events import Event, Interim, Log, OnEvent, Stage
 from workbench.core.host import host_fault
 from workbench.core.request import Action, Request, Source
@@ -44,7 +45,7 @@ def request_for(action: Action, state: State, candidate: Candidate) -> Request:
         device=options.device,
         size=options.size if _device_unknown(state) else state.size,
         overrides=state.problem_overrides,
-        arch=options.arch or (state.gpu.arch if action == "lint" and state.gpu else None),
+        arch=options.arch or (state.gpu.arch if JOB_KINDS[action].text_only and state.gpu else None),
         timeout_s=options.timeout_s,
         stock_build=options.stock_build,
         check=options.check,

@@ -21,7 +21,7 @@ class PanelFocus:
         if state.results.latest is not run or result.status == "cancelled":
             return
         errors = [d for d in state.results.marks.diagnostics if d.severity == "error"]
-        if errors or (result.diagnostics and result.action in ("compile", "sanitize")):
+        if errors or (result.diagnostics and result.kind.shows_diagnostics):
             docks.bring_forward("diagnostics")
             if errors and errors[0].file == CANDIDATE and not state.out_of_date(run):
                 self._navigator.show(errors[0], take_focus=False)

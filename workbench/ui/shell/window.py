@@ -8,6 +8,7 @@ from PySide6.QtCore import QByteArray, QPoint
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QShowEvent
 from PySide6.QtWidgets import QDialog, QMainWindow, QMenu, QWidget
 
+from workbench.core.actions import JOB_KINDS, Action
 from workbench.engine import Engine
 from workbench.history import History
 from workbench.source.documents import DocumentError
@@ -24,7 +25,6 @@ from workbench.ui.editor.assist import Assist
 from workbench.ui.editor.code_editor import CodeEditor
 from workbench.ui.editor.occurrences import Occurrences
 from workbench.ui.editor.python_client import PythonClient
-from workbench.ui.model import wording
 from workbench.ui.model.problem_files import find_problem
 from workbench.ui.model.settings import FONT_SIZES, Settings, load_settings
 from workbench.ui.model.state import RunResult, State, Store
@@ -199,8 +199,8 @@ class Window(QMainWindow, LazyPanels):
         menu.aboutToHide.connect(menu.deleteLater)
         menu.popup(point)
 
-    def _run_started(self, action: str) -> None:
-        self.log.begin(wording.ACTION_TITLES[action])
+    def _run_started(self, action: Action) -> None:
+        self.log.begin(JOB_KINDS[action].title)
         if action in ("check", "bench"):
             self.plot_preload.hurry()
         self._panel_focus.run_started(action)

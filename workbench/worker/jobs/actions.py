@@ -6,11 +6,14 @@ from collections.abc import Callable
 import torch
 from msgspec.structs import replace
 
+from workbench.core.actions import Action
 from workbench.core.events import Event, Interim, OnEvent, Stage
 from workbench.core.result import Finding, Result, SweepPoint
 from workbench.worker.check.checker import Check, Verdict
 from workbench.worker.check.comparison import Comparison
 from workbench.worker.check.verdict import to_result
+from workbench.worker.jobs.assembly import compile_and_disassemble
+from workbench.worker.jobs.compiling import compile_all
 from workbench.worker.jobs.counters import read_counters
 from workbench.worker.jobs.sanitize import sanitize
 from workbench.worker.jobs.shapes import ShapeCheck
@@ -20,8 +23,16 @@ from workbench.worker.models.problem import Problem
 from workbench.worker.runtime.faults import Fault, ReferenceFailed, Refusal, is_out_of_memory
 from workbench.worker.timing.bench import Bench
 
+# The actions that build the candidate without judging it. `Actions.run` has the others.
+BUILD_ACTIONS: dict[Action, Callable[[Candidate, Problem | None], Result]] = {
+    "compile": compile_all,
+    "assembly": compile_and_disassemble,
+}
+
 
 class Actions:
+    """The actions that run the candidate's model, for one job."""
+
     def __init__(self, problem: Problem, candidate: Candidate, on_event: OnEvent) -> None:
         self._problem = problem
         self._candidate = candidate
@@ -31,7 +42,7 @@ class Actions:
         self.comparisons: list[Comparison] = []  # what the result's heatmap shows
 
     def run(self) -> Result:
-        actions: dict[str, Callable[[], Result]] = {
+        actions: dict[Action, Callable[[], Result]] = {
             "check": lambda: self._check(self._problem)[2],
             "bench": self._check_and_time,
             "shapes": self._shapes,
@@ -72,11 +83,14 @@ class Actions:
         if verdict.shown.passed:
             self.comparisons = verdict.shown.comparisons = []  # the trial after timing takes their place
         bench = Bench(verdict, result, on_event)
-        usual = ("default",) if self._on_gpu and self._request.action == "bench" else ()
+        usual = ("default",) if self._on_gpu and self._request.kind.times_torch_compile else ()
         bench.run(usual if self._request.compile_modes is None else self._request.compile_modes)
         if result.status == "ok":
             on_event(Stage("Checking again after timing"))
-            result = self._reported(check.again(verdict))
+            first, result = result.check, self._reported(check.again(verdict))
+            assert first and result.check
+            report = replace(result.check, seconds=first.seconds, peak_memory_bytes=first.peak_memory_bytes)
+            result = replace(result, check=report)
         if self._request.cuda_graph:
             bench.run_graphs()
         return bench, bench.report(result)
@@ -135,5 +149,5 @@ class Actions:
 
     def _only_waiting(self, event: Event) -> None:
         """A sweep has stages of its own, but a wait for the device must still show."""
-        if isinstance(event, Stage) and event.text.startswith("Waiting"):
+        if isinstance(event, Stage) and event.waiting:
             self._on_event(event)

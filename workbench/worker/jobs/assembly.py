@@ -9,11 +9,18 @@ from workbench.compiler.base.toolchain import find_tool
 from workbench.core.performance import Listing
 from workbench.core.result import Finding, Result
 from workbench.parsers import assembly
+from workbench.worker.jobs.compiling import compile_all
 from workbench.worker.models.candidate import Candidate
+from workbench.worker.models.problem import Problem
 from workbench.worker.runtime.faults import Fault
 
 
-def disassemble(candidate: Candidate) -> Result:
+def compile_and_disassemble(candidate: Candidate, problem: Problem | None) -> Result:
+    result = compile_all(candidate, problem)
+    return _disassemble(candidate) if result.status == "ok" else result
+
+
+def _disassemble(candidate: Candidate) -> Result:
     if not candidate.cuda_libraries:
         raise Fault("not_checked", "The candidate builds no CUDA extension, so there is no PTX or SASS to show.")
 

@@ -20,8 +20,7 @@ from workbench.core.tiles import Tile, TileQuery
 from workbench.worker.check import heatmap
 from workbench.worker.check.comparison import Comparison
 from workbench.worker.jobs import compiling
-from workbench.worker.jobs.actions import Actions
-from workbench.worker.jobs.assembly import disassemble
+from workbench.worker.jobs.actions import BUILD_ACTIONS, Actions
 from workbench.worker.jobs.build_report import report_builds
 from workbench.worker.models import inputs as input_sets
 from workbench.worker.models.candidate import Candidate
@@ -37,7 +36,6 @@ from workbench.worker.runtime.workspace import Workspace, workspace
 # A loaded extension cannot be unloaded, so a worker only grows.
 JOBS_PER_WORKER = 100
 LEAK_LIMIT_BYTES = 512 << 20
-_BUILD_ONLY = ("compile", "assembly")
 
 
 class Jobs:
@@ -52,7 +50,7 @@ class Jobs:
 
     def run(self, request: Request) -> Done:
         leaky = False
-        if request.action not in (*_BUILD_ONLY, "describe"):  # these need no memory, so the heatmap stays
+        if request.kind.runs_candidate:  # other jobs need no memory, so the heatmap stays
             self._token, self._comparisons = "", []
             leaky = _holds_gpu_memory()
         self._count += 1
@@ -116,9 +114,9 @@ class _Job:
 
     @property
     def taints_process(self) -> bool:
-        # The profiler slows every later launch, and a failed capture leaves torch's generator in mid-capture.
+        # A failed capture leaves torch's generator in mid-capture.
         on_gpu = self._device is not None and self._device.type == "cuda"
-        if on_gpu and (self._request.action == "profile" or self._graph_failed):
+        if on_gpu and (self._request.kind.retires_worker or self._graph_failed):
             return True
         return self._candidate is not None and self._candidate.taints_process
 
@@ -138,31 +136,30 @@ class _Job:
             advice = smaller_size(self._problem) if self._problem else "a smaller size"
             result = Result("not_checked", f"Out of memory on {self._device} in {who}. Try {advice}.")
         self._graph_failed = self._request.cuda_graph and not result.graph_timings
-        return self._dressed(result)
+        return self._with_build_info(result)
 
     def _act(self, device: torch.device) -> Result:
         request = self._request
         if request.problem:
             self._send(Stage("Loading the problem"))
             self._problem, self._size = load_problem(request, self._space, device)
-        elif request.action not in _BUILD_ONLY:
+        elif request.kind.needs_problem:
             raise Fault("not_checked", f"There is no problem to {request.action} against. Choose one first.")
-        if request.action == "describe":
+        if not request.kind.reads_candidate:
             return self._describe(device)
 
         self._send(Stage("Loading the candidate"))
         self._candidate = candidate = Candidate(request, self._space, device, self._send)
         with candidate.builder.installed():
-            if request.action in _BUILD_ONLY:
-                result = compiling.compile_all(candidate, self._problem)
-                return disassemble(candidate) if request.action == "assembly" and result.status == "ok" else result
+            if not request.kind.runs_candidate:
+                return BUILD_ACTIONS[request.action](candidate, self._problem)
             assert self._problem
             return self._load_and_judge(self._problem, candidate, device)
 
     def _load_and_judge(self, problem: Problem, candidate: Candidate, device: torch.device) -> Result:
         try:
             candidate.load(problem)
-            self._send(Checkpoint(self._dressed(Result("ok", ""))))
+            self._send(Checkpoint(self._with_build_info(Result("ok", ""))))
             if device.type == "cpu" and candidate.built_cuda:
                 raise NeedsGpu
             actions = Actions(problem, candidate, self._relay)
@@ -180,8 +177,8 @@ class _Job:
     def _relay(self, event: Reply) -> None:
         if self._candidate and self._candidate.allclose_passed is not None and not self._allclose_sent:
             self._allclose_sent = True
-            self._send(Checkpoint(self._dressed(Result("ok", ""))))
-        self._send(Interim(self._dressed(event.result)) if isinstance(event, Interim) else event)
+            self._send(Checkpoint(self._with_build_info(Result("ok", ""))))
+        self._send(Interim(self._with_build_info(event.result)) if isinstance(event, Interim) else event)
 
     def _describe(self, device: torch.device) -> Result:
         assert self._problem
@@ -199,7 +196,7 @@ class _Job:
         built = "compiles, but " if self._candidate and self._candidate.built_cuda else ""
         return Result("not_checked", f"The candidate {built}needs an NVIDIA GPU to run, and {why}.")
 
-    def _dressed(self, result: Result) -> Result:
+    def _with_build_info(self, result: Result) -> Result:
         """Adds what is known whatever the outcome: where it ran, and what was built."""
         if self._device:
             name = devices.name_of(self._device)
@@ -210,7 +207,7 @@ class _Job:
         builds = tuple(attempt.build for attempt in attempts if attempt.build)
         findings: tuple[Finding, ...] = (*result.findings, *candidate.findings)
         result = replace(result, builds=builds, findings=findings, loaded=candidate.loaded)
-        if self._request.action in ("check", "bench"):
+        if self._request.kind.reports_allclose:
             result = replace(result, allclose_passed=candidate.allclose_passed)
         if missing := candidate.builder.missing_tool:
             return replace(result, status="not_checked", summary=missing, diagnostics=(), check=None, timings=())

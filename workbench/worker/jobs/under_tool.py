@@ -56,7 +56,7 @@ def main() -> None:
             inputs = input_sets.draw(problem, device, seed)
             with torch.no_grad(), candidate.running():
                 outputs = model(*inputs)
-        if request.action == "sanitize":
+        if request.kind.under_sanitizer:
             for tensor in tensors_in(outputs).values():
                 tensor.cpu()  # initcheck sees an unwritten element only when it is read
     except Fault as fault:

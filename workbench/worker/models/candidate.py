@@ -71,7 +71,7 @@ class Candidate:
         self._launch_error: LaunchError | None = None
         self._model_class: Callable[..., torch.nn.Module] | None = None
         self._arch = arch = request.arch or devices.arch_of(device)
-        line_info = request.action in ("sanitize", "assembly") or request.counters_for is not None
+        line_info = request.kind.line_info or request.counters_for is not None
         self.builder = Builder(space.root, self.path, arch, request.stock_build, on_event, self._watch, line_info)
 
     def load(self, problem: Problem | None) -> None:
@@ -167,7 +167,7 @@ class Candidate:
             return faults.OutOfMemory("the candidate")
         if self.device.type == "cpu" and any(words in str(error) for words in _NO_CUDA):
             return NeedsGpu()
-        if self.request.action != "shapes":
+        if not self.request.kind.expects_errors:
             faults.print_traceback(error, source, self.path)
         diagnostics = faults.locate(error, source, self.path)
         if isinstance(error, SystemExit):

@@ -109,7 +109,7 @@ def load_problem(request: Request, space: Workspace, device: torch.device) -> tu
     presets = constants.presets(request.problem.text)
     size = request.size
     if size == "auto":
-        quick = request.action in ("shapes", "sanitize")
+        quick = request.kind.default_size == "small"
         size = "small" if quick or (device.type == "cpu" and "small" in presets) else "full"
     known: dict[str, dict[str, Any]] = {"full": {}, "small": {}, **presets}
     if size not in known:

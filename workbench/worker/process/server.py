@@ -85,7 +85,7 @@ class Server:
         match job:
             case protocol.Run(request) if refusal := unreadable(request):
                 return Done(result=refusal)
-            case protocol.Run(request) if request.action == "lint":
+            case protocol.Run(request) if request.kind.text_only:
                 from workbench.worker.jobs.lint import lint
 
                 return Done(result=lint(request, self._scratch))

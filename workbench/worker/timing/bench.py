@@ -95,7 +95,7 @@ class Bench:
             self._measured = replace(self._measured, roofline=floor)
         for mode in compile_modes:
             self._on_event(Interim(self.report(self._checked)))
-            self._on_event(Stage(f"Compiling the baseline with torch.compile ({mode})"))
+            self._on_event(Stage(f"Compiling the baseline with torch.compile ({mode})", after_first_result=True))
             if self._compile(mode):
                 self._race(self._entrants, self._show)
         if self._device.type == "cuda" and self._measured.timings[0].median_ms < LAUNCH_BOUND_MS:

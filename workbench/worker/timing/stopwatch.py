@@ -73,7 +73,7 @@ def exclusive(device: torch.device, on_event: OnEvent) -> Iterator[None]:
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:
-        on_event(Stage(f"Waiting for another benchmark on {device}"))
+        on_event(Stage(f"Waiting for another benchmark on {device}", waiting=True))
         lock.acquire()
     try:
         yield

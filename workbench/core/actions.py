@@ -1,0 +1,82 @@
+"""The kinds of job. Code that treats one kind differently from another asks this table, never the action's name."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Action = Literal[
+    "compile", "check", "bench", "shapes", "sanitize", "profile", "assembly", "sweep", "tune", "lint", "describe"
+]
+
+
+@dataclass(frozen=True)
+class JobKind:
+    """How the engine, the worker and the front ends treat one action. The defaults describe a job that runs a model."""
+
+    title: str  # of its command
+    progress_title: str  # while it runs
+    success_title: str | None = None  # when it ends well; None if the verdict on correctness is the headline
+
+    needs_problem: bool = True
+    reads_problem: bool = True  # a syntax error in the problem stops it
+    reads_candidate: bool = True  # a syntax error in the candidate stops it
+    # The size that "auto" means. "by device" is the small preset on a CPU, if the problem has one, and otherwise full.
+    default_size: Literal["small", "by device"] = "by device"
+
+    # It calls the candidate's model to judge it, which needs the memory that the last job's heatmap holds.
+    runs_candidate: bool = True
+    text_only: bool = False  # it executes neither file, so it has a worker of its own that never loads torch
+    runs_variants: bool = False  # the client splits it into one job for each variant of the candidate
+    line_info: bool = False  # its builds record which source line each instruction came from
+    under_sanitizer: bool = False
+    expects_errors: bool = False  # the candidate may refuse some of its inputs, so tracebacks stay out of the log
+    times_torch_compile: bool = False  # on a GPU, unless the request names its own baselines
+    retires_worker: bool = False  # on a GPU, where it would disturb the later jobs of its process
+
+    stored: bool = True  # in the history
+    reports_allclose: bool = False  # its result carries KernelBench's verdict
+    lists_kernels: bool = False  # a text report of it lists each kernel's registers and shared memory
+    shows_diagnostics: bool = False  # diagnostics are its answer, so even warnings come to the front
+
+
+JOB_KINDS: dict[Action, JobKind] = {
+    "compile": JobKind(
+        "Compile",
+        "Compiling",
+        "Compiled",
+        needs_problem=False,
+        runs_candidate=False,
+        lists_kernels=True,
+        shows_diagnostics=True,
+    ),
+    "check": JobKind("Run Correctness", "Checking", reports_allclose=True),
+    "bench": JobKind("Benchmark", "Timing", times_torch_compile=True, reports_allclose=True),
+    "shapes": JobKind("Check Shapes", "Checking shapes", "Shapes pass", default_size="small", expects_errors=True),
+    "sanitize": JobKind(
+        "Sanitize",
+        "Sanitizing",
+        "Clean",
+        default_size="small",
+        line_info=True,
+        under_sanitizer=True,
+        shows_diagnostics=True,
+    ),
+    # Once the profiler has run, it slows every later launch in its process.
+    "profile": JobKind("Profile", "Profiling", "Profiled", retires_worker=True),
+    "assembly": JobKind(
+        "Show Assembly", "Compiling", "Compiled", needs_problem=False, runs_candidate=False, line_info=True
+    ),
+    "sweep": JobKind("Sweep a Size", "Sweeping", "Swept"),
+    "tune": JobKind("Tune", "Tuning", "Tuned", runs_variants=True),
+    "lint": JobKind(
+        "Compile as You Type",
+        "Compiling",
+        needs_problem=False,
+        reads_problem=False,
+        runs_candidate=False,
+        text_only=True,
+        stored=False,
+    ),
+    "describe": JobKind(
+        "Describe the Problem", "Describing", reads_candidate=False, runs_candidate=False, stored=False
+    ),
+}
