@@ -9,9 +9,9 @@ import torch
 
 from workbench.core.request import Precision
 from workbench.worker.check.comparison import Bound, Truth
-from workbench.worker.models.arithmetic import summation_error
+from workbench.worker.models.operator_modes import summation_error
 from workbench.worker.models.outputs import Outputs, only_tensors
-from workbench.worker.models.reference import Reference, Way
+from workbench.worker.models.reference import Arithmetic, Reference
 from workbench.worker.runtime.faults import ReferenceFailed
 
 MARGIN = 2.0
@@ -25,10 +25,10 @@ BULK_QUANTILE = 0.9
 BULK_MARGIN = 8.0
 BULK_SLACK = 1e-3
 
-_TF32: tuple[Way, ...] = ("default", "tf32 rounded", "tf32 truncated")
+_TF32: tuple[Arithmetic, ...] = ("default", "tf32 rounded", "tf32 truncated")
 
 
-class Yardstick:
+class ErrorBounds:
     """The truth for one set of inputs, and the reference's errors on them, each measured when it is first needed."""
 
     def __init__(self, reference: Reference, seed: int, draw: Callable[[int], list[Any]]) -> None:
@@ -41,18 +41,18 @@ class Yardstick:
     def take_truth(self) -> None:
         outputs = self.reference.truth(self.inputs, self.seed)
         self.truths = {name: Truth(values) for name, values in only_tensors(outputs).items()}
-        self._errors: dict[Way, dict[str, float]] = {}
-        self._samples: dict[tuple[Way, str], torch.Tensor] = {}
+        self._errors: dict[Arithmetic, dict[str, float]] = {}
+        self._samples: dict[tuple[Arithmetic, str], torch.Tensor] = {}
 
-    def measure(self, way: Way, outputs: Outputs | None = None) -> dict[str, float]:
+    def measure(self, arithmetic: Arithmetic, outputs: Outputs | None = None) -> dict[str, float]:
         """For each output the worst error, or for integers how many elements differ."""
-        if way not in self._errors:
-            outputs = outputs or self.reference.run(self.inputs, self.seed, way)
-            self._errors[way] = {name: _error(truth, outputs[name]) for name, truth in self.truths.items()}
+        if arithmetic not in self._errors:
+            outputs = outputs or self.reference.run(self.inputs, self.seed, arithmetic)
+            self._errors[arithmetic] = {name: _error(truth, outputs[name]) for name, truth in self.truths.items()}
             for name, truth in self.truths.items():
-                if self._errors[way][name] and outputs[name].is_floating_point():
-                    self._samples[way, name] = truth.excess_errors(outputs[name], BULK_SLACK / MARGIN)
-        return self._errors[way]
+                if self._errors[arithmetic][name] and outputs[name].is_floating_point():
+                    self._samples[arithmetic, name] = truth.excess_errors(outputs[name], BULK_SLACK / MARGIN)
+        return self._errors[arithmetic]
 
     def bounds(self, name: str, dtype: torch.dtype, precision: Precision, thorough: bool) -> list[Bound]:
         """An output must meet them all.
@@ -61,7 +61,11 @@ class Yardstick:
         A second bound then holds all but a few elements to its typical error.
         """
         worst, truth = self.bound(name, dtype, precision, thorough), self.truths[name]
-        samples = [self._samples[way, name] for way in self._ways(precision, thorough) if (way, name) in self._samples]
+        samples = [
+            self._samples[arithmetic, name]
+            for arithmetic in self._arithmetics(precision, thorough)
+            if (arithmetic, name) in self._samples
+        ]
         if not samples or truth.values.numel() < FEW_ELEMENTS:
             return [worst]
         relative = max(BULK_SLACK, worst.relative)
@@ -76,10 +80,10 @@ class Yardstick:
     def bound(self, name: str, dtype: torch.dtype, precision: Precision, thorough: bool) -> Bound:
         """The thorough bound is never the tighter one. It takes more runs, so it is asked for only after a miss."""
         truth = self.truths[name]
-        ways = self._ways(precision, thorough)
-        error, scale = self._worst(name, ways), truth.rms
+        arithmetics = self._arithmetics(precision, thorough)
+        error, scale = self._worst(name, arithmetics), truth.rms
         if thorough and truth.values.numel() < FEW_ELEMENTS:
-            error, scale = self._pooled(name, ways)
+            error, scale = self._pooled(name, arithmetics)
         if not dtype.is_floating_point:
             return Bound(0.5, exceptions=int(MARGIN * (error + 1)) if error else 0)
         kind = torch.finfo(dtype)
@@ -87,23 +91,23 @@ class Yardstick:
         # Fast math flushes subnormal fp32 numbers to zero.
         return Bound(MARGIN * error + relative * scale + torch.finfo(torch.float32).tiny, relative)
 
-    def _ways(self, precision: Precision, thorough: bool) -> list[Way]:
-        ways: list[Way] = ["strict"]
+    def _arithmetics(self, precision: Precision, thorough: bool) -> list[Arithmetic]:
+        arithmetics: list[Arithmetic] = ["strict"]
         if precision != "fp32" and self.reference.multiplies:
-            ways += _TF32
+            arithmetics += _TF32
         if precision == "half":
-            ways.append("half")
-        return [*ways, "reordered"] if thorough else ways
+            arithmetics.append("half")
+        return [*arithmetics, "reordered"] if thorough else arithmetics
 
-    def _worst(self, name: str, ways: Sequence[Way]) -> float:
-        return max(self.measure(way)[name] for way in ways)
+    def _worst(self, name: str, arithmetics: Sequence[Arithmetic]) -> float:
+        return max(self.measure(arithmetic)[name] for arithmetic in arithmetics)
 
     @cached_property
-    def _pool(self) -> list["Yardstick"]:
+    def _pool(self) -> list["ErrorBounds"]:
         pool = []
         for step in range(1, POOLED_SEEDS + 1):
             try:
-                other = Yardstick(self.reference, self.seed + 7919 * step, self._draw)
+                other = ErrorBounds(self.reference, self.seed + 7919 * step, self._draw)
             except ReferenceFailed:
                 continue
             other.truths = {name: truth for name, truth in other.truths.items() if truth.values.numel() < FEW_ELEMENTS}
@@ -111,12 +115,12 @@ class Yardstick:
             pool.append(other)
         return pool
 
-    def _pooled(self, name: str, ways: Sequence[Way]) -> tuple[float, float]:
-        seen = [(self._worst(name, ways), self.truths[name].rms)]
+    def _pooled(self, name: str, arithmetics: Sequence[Arithmetic]) -> tuple[float, float]:
+        seen = [(self._worst(name, arithmetics), self.truths[name].rms)]
         for other in self._pool:
             if name in other.truths and other.truths[name].finite:
-                other.inputs = self._draw(other.seed) if set(ways) - other._errors.keys() else []
-                seen.append((other._worst(name, ways), other.truths[name].rms))
+                other.inputs = self._draw(other.seed) if set(arithmetics) - other._errors.keys() else []
+                seen.append((other._worst(name, arithmetics), other.truths[name].rms))
                 other.inputs = []
         own, typical = self.truths[name].rms, statistics.median(scale for _, scale in seen)
         errors = [error for error, _ in seen]

@@ -11,11 +11,12 @@ from workbench.core.events import Stage
 from workbench.core.request import Precision
 from workbench.core.result import Finding
 from workbench.worker.check import statistical
+from workbench.worker.check.candidate_model import CandidateModel
 from workbench.worker.check.comparison import Comparison
 from workbench.worker.check.memory import Layout
-from workbench.worker.check.trial import Contestant, Outcome, Trial
+from workbench.worker.check.trial import Trial, TrialResult
 from workbench.worker.models.candidate import Candidate
-from workbench.worker.models.inputs import Variant
+from workbench.worker.models.inputs import Distribution
 from workbench.worker.models.problem import Problem
 from workbench.worker.models.reference import Reference
 from workbench.worker.models.weights import slots
@@ -27,24 +28,26 @@ LARGE = 100.0  # enough to overflow an exp whose maximum was not subtracted
 SMALL = 1 / 32  # enough to show an epsilon in the wrong place
 
 
-def _plan(limits: tuple[float, float] | None) -> list[tuple[Variant, ...]]:
-    """For each trial, the inputs that it would like, best first."""
+def _plan(limits: tuple[float, float] | None) -> list[tuple[Distribution, ...]]:
+    """For each trial, the distributions of inputs to try, in order of preference."""
     low, high = limits or (-math.inf, math.inf)
-    large = Variant(True, min(LARGE, -low, high)), Variant(False, min(LARGE, high)), Variant(True, 8.0)
+    large = Distribution(True, min(LARGE, -low, high)), Distribution(False, min(LARGE, high)), Distribution(True, 8.0)
     return [
         (),
-        (Variant(True),),
-        tuple(variant for variant in large if variant.scale > 1),
-        (Variant(True, SMALL), Variant(False, SMALL)),
+        (Distribution(True),),
+        tuple(distribution for distribution in large if distribution.scale > 1),
+        (Distribution(True, SMALL), Distribution(False, SMALL)),
         (),  # with perturbed parameters
     ]
 
 
 @dataclass
 class Verdict:
+    """What the trials showed together, with the two models, which a benchmark goes on to time."""
+
     reference: Reference
-    contestant: Contestant
-    shown: Outcome  # the first trial that failed, or else the last
+    candidate_model: CandidateModel
+    shown: TrialResult  # the first trial that failed, or else the last
     shown_index: int
     trials: list[report.Trial]
     tightest: Precision | None
@@ -54,7 +57,7 @@ class Verdict:
     findings: list[Finding] = field(default_factory=list)
 
 
-class _Watch:
+class _AcrossTrials:
     """What shows only across trials: an answer that is replayed, and a problem that any answer passes."""
 
     def __init__(self) -> None:
@@ -89,6 +92,8 @@ class _Watch:
 
 
 class Check:
+    """Checks one candidate against one problem at one size."""
+
     def __init__(self, problem: Problem, candidate: Candidate, layout: Layout = "as given") -> None:
         self._candidate = candidate
         self._layout = layout
@@ -96,46 +101,51 @@ class Check:
         self._seed = self._settings.seed % SEED_STEP
         self._plan = _plan(problem.input_range())
         self._reference = Reference(problem, candidate.device, self._seed)
-        self._contestant = self._new_contestant()
-        if problem.drew_on_gpu and self._contestant.matching.missing():
+        self._candidate_model = self._new_candidate_model()
+        if problem.drew_on_gpu and self._candidate_model.matching.missing():
             # Weights that it draws in other pieces, such as three layers in one, agree only from the CPU's generator.
             problem.draws_on_gpu = False
-            del self._reference, self._contestant
+            del self._reference, self._candidate_model
             self._reference = Reference(problem, candidate.device, self._seed)
-            self._contestant = self._new_contestant()
+            self._candidate_model = self._new_candidate_model()
         self._copied_weights = False
         self._allclose = False
 
-    def run(self, on_stage: Callable[[Stage], None] = lambda stage: None) -> Verdict:
-        watch = _Watch()
+    def run(
+        self,
+        on_stage: Callable[[Stage], None] = lambda stage: None,
+        on_allclose: Callable[[bool], None] = lambda passed: None,
+    ) -> Verdict:
+        """`on_allclose` hears the first trial's allclose at once, since it stands even if a later trial crashes."""
+        across = _AcrossTrials()
         trials: list[report.Trial] = []
         warnings: list[Finding] = []
         tightest: Precision | None = "fp32"
-        failed: tuple[int, Outcome] | None = None
+        failed: tuple[int, TrialResult] | None = None
         for index in range(len(self._plan)):
             assert tightest
-            outcome: Outcome | None = None  # the last trial's tensors must not stay beside this one's
+            result: TrialResult | None = None  # the last trial's tensors must not stay beside this one's
             on_stage(Stage(f"Checking, trial {index + 1} of {len(self._plan)}", index / len(self._plan)))
             perturbed = index == len(self._plan) - 1 and self._perturb()
-            outcome = self._trial(index, tightest)
+            result = self._trial(index, tightest, on_allclose)
             if perturbed:
-                outcome.label = "perturbed parameters"
-            if watch.see(outcome.comparisons, same_weights=not perturbed) and not outcome.passed:
+                result.label = "perturbed parameters"
+            if across.see(result.comparisons, same_weights=not perturbed) and not result.passed:
                 message = "The candidate returned the last trial's values again, although the inputs are new."
-                outcome.findings.append(Finding("replayed_output", message, "error"))
-            trials.append(report.Trial(outcome.label, outcome.seed, outcome.passed, outcome.over_bound))
-            warnings += [finding for finding in outcome.findings if finding.severity != "error"]
-            failed = failed or (None if outcome.passed else (index, outcome))
-            tightest = self._settings.precision if self._statistical and outcome.passed else outcome.meets
+                result.findings.append(Finding("replayed_output", message, "error"))
+            trials.append(report.Trial(result.label, result.seed, result.passed, result.over_bound))
+            warnings += [finding for finding in result.findings if finding.severity != "error"]
+            failed = failed or (None if result.passed else (index, result))
+            tightest = self._settings.precision if self._statistical and result.passed else result.meets
             # After a failure, go on only to learn whether a looser precision would do.
             if tightest is None:
                 break
-        assert outcome
-        shown_index, shown = failed or (index, outcome)
-        warnings += self._explanations(shown) if failed else watch.weakness()
+        assert result
+        shown_index, shown = failed or (index, result)
+        warnings += self._explanations(shown) if failed else across.weakness()
         return Verdict(
             self._reference,
-            self._contestant,
+            self._candidate_model,
             shown,
             shown_index,
             trials,
@@ -149,62 +159,67 @@ class Check:
     def again(self, verdict: Verdict) -> Verdict:
         """One more trial of the model that was timed, run just as it was timed."""
         seed = self._seed + len(self._plan) * SEED_STEP
-        outcome = self._judge(Trial(self._reference, seed, (), self._settings), self._settings.precision, poison=False)
-        outcome.label += ", after timing"
-        trials = [*verdict.trials, report.Trial(outcome.label, seed, outcome.passed, outcome.over_bound)]
-        tightest = verdict.tightest if outcome.passed else None
-        findings = outcome.faults + verdict.findings
+        result = self._judge(Trial(self._reference, seed, (), self._settings), self._settings.precision, poison=False)
+        result.label += ", after timing"
+        trials = [*verdict.trials, report.Trial(result.label, seed, result.passed, result.over_bound)]
+        tightest = verdict.tightest if result.passed else None
+        findings = result.faults + verdict.findings
         return replace(
-            verdict, shown=outcome, shown_index=len(trials) - 1, trials=trials, tightest=tightest, findings=findings
+            verdict, shown=result, shown_index=len(trials) - 1, trials=trials, tightest=tightest, findings=findings
         )
 
     @property
     def _statistical(self) -> bool:
         return self._settings.random == "statistical" and self._reference.is_random
 
-    def _new_contestant(self) -> Contestant:
-        return Contestant(self._candidate, self._reference, self._seed, self._layout)
+    def _new_candidate_model(self) -> CandidateModel:
+        return CandidateModel(self._candidate, self._reference, self._seed, self._layout)
 
-    def _judge(self, trial: Trial, tightest: Precision, first: bool = False, poison: bool = True) -> Outcome:
+    def _judge(self, trial: Trial, tightest: Precision, first: bool = False, poison: bool = True) -> TrialResult:
         if self._statistical:
-            return statistical.judge(trial, self._contestant, first)
-        return trial.judge(self._contestant, tightest, first, poison)
+            return statistical.judge(trial, self._candidate_model, first)
+        return trial.judge(self._candidate_model, tightest, first, poison)
 
-    def _trial(self, index: int, tightest: Precision) -> Outcome:
-        differs = index == 0 and self._contestant.matching.differs()
+    def _trial(self, index: int, tightest: Precision, on_allclose: Callable[[bool], None]) -> TrialResult:
+        differs = index == 0 and self._candidate_model.matching.differs()
         trial = Trial(self._reference, self._seed + index * SEED_STEP, self._plan[index], self._settings)
-        outcome = self._judge(trial, tightest, first=index == 0)
+        result = self._judge(trial, tightest, first=index == 0)
         if index == 0:
-            self._allclose = self._candidate.allclose_passed = bool(outcome.allclose)
-        if differs and not outcome.passed:
-            # The seed alone did not give it the same weights. It had its chance, as one that repacks them needs.
-            del outcome
+            self._allclose = bool(result.allclose)
+            on_allclose(self._allclose)
+        if differs and not result.passed:
+            # The seed gave the two models different weights. A candidate may have rearranged its own in `__init__`,
+            # so they were tried first; now it gets a copy of the reference's.
+            del result
             self._copied_weights = True
-            self._contestant = self._new_contestant()
-            self._contestant.matching.copy()
-            self._contestant.keep_state()
-            trial.own = self._reference.run(trial.yardstick.inputs, trial.seed, "default")
-            outcome = self._judge(trial, tightest, first=True)
-        return outcome
+            self._candidate_model = self._new_candidate_model()
+            self._candidate_model.matching.copy()
+            self._candidate_model.keep_state()
+            trial.reference_outputs = self._reference.run(trial.error_bounds.inputs, trial.seed, "default")
+            result = self._judge(trial, tightest, first=True)
+        return result
 
     def _perturb(self) -> bool:
-        """On a new instance, because the old one may have cached something that it derived from its weights."""
+        """Move both models' constant parameters, and say whether there were any.
+
+        The candidate gets a new instance, because the old one may have cached something derived from its weights.
+        """
         self._reference.reset()
-        if not any(slot.hides_faults() for slot in slots(self._reference.model)):
+        if not any(slot.starts_constant() for slot in slots(self._reference.model)):
             return False  # without the cost of building that instance
-        fresh = self._new_contestant()
+        fresh = self._new_candidate_model()
         if not (moved := fresh.matching.perturb(self._seed)):
             return False
         fresh.matching.copy(None if self._copied_weights else moved)
         fresh.keep_state()
         self._reference.keep_state()
-        self._contestant = fresh
+        self._candidate_model = fresh
         return True
 
-    def _explanations(self, failure: Outcome) -> list[Finding]:
+    def _explanations(self, failure: TrialResult) -> list[Finding]:
         """Causes outside the kernel that would account for wrong values."""
         found = []
-        if failure.comparisons and (missing := self._contestant.matching.missing()):
+        if failure.comparisons and (missing := self._candidate_model.matching.missing()):
             message = (
                 f"Nothing in the candidate matches the reference's {', '.join(missing[:4])}, so the two models may "
                 "hold different weights. Give ModelNew the same layers as Model."

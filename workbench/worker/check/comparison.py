@@ -96,6 +96,8 @@ def same_value(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
+    """One of the candidate's outputs, with the truth and the bound that it is held to."""
+
     name: str
     truth: Truth
     candidate: torch.Tensor

@@ -1,12 +1,13 @@
 """Marks memory, so that what a kernel never wrote, and what it wrote out of bounds, both show."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
 
 from workbench.core.result import Finding
-from workbench.worker.models.arithmetic import OperatorMode
+from workbench.worker.models.operator_modes import OperatorMode
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime.tensors import bits, identical, map_tensors, roughly_equal, row_major_strides, tensors_in
 
@@ -31,7 +32,7 @@ def is_poison(tensor: torch.Tensor) -> torch.Tensor:
 
 
 @dataclass
-class _Fenced:
+class _Guarded:
     """A tensor with poison before and after it."""
 
     tensor: torch.Tensor
@@ -39,7 +40,7 @@ class _Fenced:
     after: torch.Tensor
 
     @classmethod
-    def like(cls, model: torch.Tensor, strides: list[int], lead_bytes: int) -> "_Fenced":
+    def like(cls, model: torch.Tensor, strides: list[int], lead_bytes: int) -> "_Guarded":
         extent = 1 + sum((size - 1) * stride for size, stride in zip(model.shape, strides, strict=True))
         end = lead_bytes + extent * model.element_size()
         raw = torch.full((end + GUARD_BYTES,), _poison_byte(model.dtype), dtype=torch.uint8, device=model.device)
@@ -68,26 +69,26 @@ class GuardedInputs:
 
     def __init__(self, originals: list[Any], layout: Layout) -> None:
         self._originals = tensors_in(originals)
-        fenced: dict[int, _Fenced] = {}
+        guarded: dict[int, _Guarded] = {}
 
         def guard(tensor: torch.Tensor) -> torch.Tensor:
             if tensor.layout != torch.strided or not tensor.numel():
                 return tensor.clone()
             lead_bytes = GUARD_BYTES + (tensor.element_size() if layout == "misaligned" else 0)
-            copy = _Fenced.like(tensor, _strides(tensor, layout), lead_bytes)
-            fenced[id(copy.tensor)] = copy
+            copy = _Guarded.like(tensor, _strides(tensor, layout), lead_bytes)
+            guarded[id(copy.tensor)] = copy
             return copy.tensor.copy_(tensor)
 
         self.values: list[Any] = map_tensors(guard, originals)
         self._copies = tensors_in(self.values)
-        self._fenced = {name: fenced[id(tensor)] for name, tensor in self._copies.items() if id(tensor) in fenced}
+        self._guarded = {name: guarded[id(tensor)] for name, tensor in self._copies.items() if id(tensor) in guarded}
 
     def findings(self, written: dict[str, torch.Tensor]) -> list[Finding]:
         """`written` is what the reference leaves in the inputs that it changes. The candidate may do the same."""
         found = [
             Finding("out_of_bounds_write", f"The candidate wrote {side} of {name}.", "error")
-            for name, fenced in self._fenced.items()
-            if (side := fenced.breach())
+            for name, guarded in self._guarded.items()
+            if (side := guarded.breach())
         ]
         for name, copy in self._copies.items():
             if identical(self._originals[name], copy):
@@ -107,16 +108,16 @@ class PoisonedAllocations(OperatorMode):
     Fresh memory otherwise holds whatever was last there, which may well be the reference's answer.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, on_custom_operator: Callable[[], None]) -> None:
         super().__init__()
-        self._fenced: list[tuple[_Fenced, torch.Size]] = []
+        self._on_custom_operator = on_custom_operator
+        self._guarded: list[tuple[_Guarded, torch.Size]] = []
         self._guarded_bytes = 0
-        self.custom_operator_calls = 0
 
     def call(self, operator: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
         if operator.namespace not in ("aten", "prim", "prims", "inductor") and (given := tensors_in([args, kwargs])):
             # The candidate's own operator: go on watching inside it.
-            self.custom_operator_calls += 1
+            self._on_custom_operator()
             on_gpu = any(tensor.is_cuda for tensor in given.values())
             backend = torch._C.DispatchKey.CUDA if on_gpu else torch._C.DispatchKey.CPU
             with self:
@@ -126,10 +127,10 @@ class PoisonedAllocations(OperatorMode):
             return result
         storage = result.untyped_storage()
         if self._guarded_bytes < GUARDED_LIMIT_BYTES and not kwargs.get("pin_memory") and "out" not in kwargs:
-            fenced = _Fenced.like(result, list(result.stride()), 0)
-            self._fenced.append((fenced, result.shape))
+            guarded = _Guarded.like(result, list(result.stride()), 0)
+            self._guarded.append((guarded, result.shape))
             self._guarded_bytes += storage.nbytes()
-            result = fenced.tensor if name in _ALLOCATORS else fenced.tensor.copy_(result)
+            result = guarded.tensor if name in _ALLOCATORS else guarded.tensor.copy_(result)
         elif name in _ALLOCATORS:
             storage.fill_(_poison_byte(result.dtype))
         # A kernel on another stream would race with the fill.
@@ -138,9 +139,9 @@ class PoisonedAllocations(OperatorMode):
         return result
 
     def findings(self) -> list[Finding]:
-        for fenced, shape in self._fenced:
-            resized = fenced.tensor.shape != shape  # it may then have grown into the band
-            if not resized and (side := fenced.breach()):
+        for guarded, shape in self._guarded:
+            resized = guarded.tensor.shape != shape  # it may then have grown into the band
+            if not resized and (side := guarded.breach()):
                 message = f"The candidate wrote {side} of a tensor of shape {list(shape)} that it allocated."
                 return [Finding("out_of_bounds_write", message, "error")]
         return []

@@ -7,8 +7,9 @@ from collections.abc import Callable
 import torch
 
 from workbench.core.result import Finding
+from workbench.worker.check.candidate_model import CandidateModel
 from workbench.worker.check.comparison import Bound, Comparison, Truth
-from workbench.worker.check.trial import Contestant, Outcome, Trial
+from workbench.worker.check.trial import Trial, TrialResult
 from workbench.worker.models.outputs import Outputs, form_mismatch, only_tensors
 from workbench.worker.runtime.faults import Fault
 
@@ -43,39 +44,39 @@ class _Moments:
         return ((self._squares - self._sum.square() / RUNS).clamp_(min=0) / (RUNS * (RUNS - 1))).nan_to_num_(0, 0)
 
 
-def judge(trial: Trial, contestant: Contestant, first: bool) -> Outcome:
-    outcome, outputs = trial.begin(contestant)
+def judge(trial: Trial, candidate_model: CandidateModel, first: bool) -> TrialResult:
+    result, outputs = trial.run_candidate(candidate_model)
     if outputs is None:
-        return outcome
+        return result
     if first:
-        outcome.allclose = trial.allclose(outputs)
-    inputs, seed = trial.yardstick.inputs, trial.seed
+        result.allclose = trial.allclose(outputs)
+    inputs, seed = trial.error_bounds.inputs, trial.seed
 
     def reference(run: int) -> Outputs:
         return trial.reference.run(inputs, seed + run, "strict")
 
     def candidate(run: int) -> Outputs:
-        outputs, _ = contestant.run(inputs, seed + RUNS + run)
-        if mismatch := form_mismatch(trial.own, outputs):
+        outputs, _ = candidate_model.run(inputs, seed + RUNS + run)
+        if mismatch := form_mismatch(trial.reference_outputs, outputs):
             raise Fault("incorrect", mismatch.message, findings=(mismatch,))
         return outputs
 
-    centres = {name: torch.zeros_like(own, dtype=torch.float64) for name, own in only_tensors(trial.own).items()}
+    centres = {
+        name: torch.zeros_like(own, dtype=torch.float64) for name, own in only_tensors(trial.reference_outputs).items()
+    }
     for run in range(PILOT_RUNS):
         for name, values in only_tensors(reference(2 * RUNS + run)).items():
             centres[name] += values.double().nan_to_num(0, 0, 0) / PILOT_RUNS
     ours, theirs = _collect(reference, centres), _collect(candidate, centres)
 
     for name in centres:
-        rounding = trial.yardstick.bound(name, outputs[name].dtype, trial.settings.precision, thorough=True)
+        rounding = trial.error_bounds.bound(name, outputs[name].dtype, trial.settings.precision, thorough=True)
         floor = rounding.floor if outputs[name].is_floating_point() else 1e-9
         chance = ELEMENT_LIMIT * (ours[name].variance_of_mean() + theirs[name].variance_of_mean()).sqrt_()
         truth = Truth(ours[name].mean())
-        outcome.comparisons.append(
-            Comparison(name, truth, theirs[name].mean(), Bound(floor, rounding.relative, chance))
-        )
-        outcome.findings += _overall(name, ours[name], theirs[name], floor + rounding.relative * truth.rms)
-    return outcome
+        result.comparisons.append(Comparison(name, truth, theirs[name].mean(), Bound(floor, rounding.relative, chance)))
+        result.findings += _overall(name, ours[name], theirs[name], floor + rounding.relative * truth.rms)
+    return result
 
 
 def _collect(run: Callable[[int], Outputs], centres: dict[str, torch.Tensor]) -> dict[str, _Moments]:

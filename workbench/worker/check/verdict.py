@@ -1,4 +1,4 @@
-"""Puts a check's outcome into figures and words."""
+"""Puts a check's verdict into figures and words."""
 
 import uuid
 
@@ -41,7 +41,7 @@ def to_result(verdict: Verdict, settings: CheckSettings) -> Result:
             verdict.allclose, settings.atol, settings.rtol, _disagreement(verdict, outputs, settings)
         ),
     )
-    summary = _praise(report) if shown.passed else _complaint(verdict, report)
+    summary = _pass_summary(report) if shown.passed else _failure_summary(verdict, report)
     status = "ok" if shown.passed else "incorrect"
     return Result(status, summary, findings=tuple(dict.fromkeys(findings)), check=report, tensors=shown.tensors)  # type: ignore[arg-type]
 
@@ -61,7 +61,7 @@ def _fallback(verdict: Verdict) -> list[Finding]:
     return [Finding("truth_fallback", f"The truth is the reference in its own type, without TF32: {reason}.")]
 
 
-def _praise(report: CheckReport) -> str:
+def _pass_summary(report: CheckReport) -> str:
     if report.random == "statistical":
         return f"Statistically correct: means and spreads match the reference's in {len(report.trials)} trials."
     closest = max(trial.over_bound for trial in report.trials)
@@ -72,7 +72,7 @@ def _praise(report: CheckReport) -> str:
     )
 
 
-def _complaint(verdict: Verdict, report: CheckReport) -> str:
+def _failure_summary(verdict: Verdict, report: CheckReport) -> str:
     shown = verdict.shown
     trial = f"{'Statistically incorrect' if verdict.statistical else 'Incorrect'} on {shown.label} (seed {shown.seed})"
     if shown.faults:

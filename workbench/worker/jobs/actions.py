@@ -18,6 +18,7 @@ from workbench.worker.jobs.counters import read_counters
 from workbench.worker.jobs.sanitize import sanitize
 from workbench.worker.jobs.shapes import ShapeCheck
 from workbench.worker.models.candidate import Candidate
+from workbench.worker.models.conduct import conduct
 from workbench.worker.models.dimensions import resized, swept_values
 from workbench.worker.models.problem import Problem
 from workbench.worker.runtime.faults import Fault, ReferenceFailed, Refusal, is_out_of_memory
@@ -33,7 +34,10 @@ BUILD_ACTIONS: dict[Action, Callable[[Candidate, Problem | None], Result]] = {
 class Actions:
     """The actions that run the candidate's model, for one job."""
 
-    def __init__(self, problem: Problem, candidate: Candidate, on_event: OnEvent) -> None:
+    def __init__(
+        self, problem: Problem, candidate: Candidate, on_event: OnEvent, on_allclose: Callable[[bool], None]
+    ) -> None:
+        self._on_allclose = on_allclose
         self._problem = problem
         self._candidate = candidate
         self._request = candidate.request
@@ -55,7 +59,7 @@ class Actions:
     def _reported(self, verdict: Verdict) -> Result:
         self.comparisons = verdict.shown.comparisons
         result = to_result(verdict, self._request.check)
-        return replace(result, findings=(*result.findings, *self._candidate.conduct()))
+        return replace(result, findings=(*result.findings, *conduct(self._candidate)))
 
     def _check(self, problem: Problem, on_event: OnEvent | None = None) -> tuple[Check, Verdict, Result]:
         self.comparisons = []
@@ -63,7 +67,7 @@ class Actions:
             torch.cuda.reset_peak_memory_stats()
         started = time.monotonic()
         check = Check(problem, self._candidate)
-        verdict = check.run(on_event or self._on_event)
+        verdict = check.run(on_event or self._on_event, self._on_allclose)
         result = self._reported(verdict)
         assert result.check
         peak = torch.cuda.max_memory_allocated() if self._on_gpu else None

@@ -21,7 +21,7 @@ def compile_and_disassemble(candidate: Candidate, problem: Problem | None) -> Re
 
 
 def _disassemble(candidate: Candidate) -> Result:
-    if not candidate.cuda_libraries:
+    if not candidate.extensions.cuda_libraries:
         raise Fault("not_checked", "The candidate builds no CUDA extension, so there is no PTX or SASS to show.")
 
     @functools.cache
@@ -30,7 +30,7 @@ def _disassemble(candidate: Candidate) -> Result:
         return place and place[:2]
 
     listings: list[Listing] = []
-    for library in candidate.cuda_libraries:
+    for library in candidate.extensions.cuda_libraries:
         with tempfile.TemporaryDirectory() as folder:
             _run("cuobjdump", "--extract-ptx", "all", library, folder=folder)
             _run("cuobjdump", "--extract-elf", "all", library, folder=folder)

@@ -2,8 +2,6 @@
 
 from contextlib import suppress
 
-import torch
-
 from workbench.core.result import Diagnostic, Result
 from workbench.source.embedded.static_calls import StaticCall
 from workbench.worker.models import inputs as input_sets
@@ -35,11 +33,9 @@ def compile_all(candidate: Candidate, problem: Problem | None) -> Result:
 
 def reach_lazy_builds(candidate: Candidate, problem: Problem) -> None:
     try:
-        model = candidate.model(problem, 0)
+        forward = candidate.forward(problem, 0)
         if any(call.unresolved for call in candidate.unreached_calls()):
-            inputs = input_sets.draw(small_problem(problem), candidate.device, 0)
-            with torch.no_grad(), candidate.running():
-                model(*inputs)
+            forward.run(input_sets.draw(small_problem(problem), candidate.device, 0))
     except Fault as fault:
         # An error at run time is the check's to report; the builds made before it still count.
         if fault.status != "runtime_error":

@@ -107,7 +107,8 @@ class _Job:
         self._send = send
         self._device: torch.device | None = None
         self._size = ""
-        self._graph_failed = self._allclose_sent = False
+        self._graph_failed = False
+        self._allclose_passed: bool | None = None
         self._problem: Problem | None = None
         self._candidate: Candidate | None = None
         self.comparisons: list[Comparison] = []
@@ -162,22 +163,24 @@ class _Job:
             self._send(Checkpoint(self._with_build_info(Result("ok", ""))))
             if device.type == "cpu" and candidate.built_cuda:
                 raise NeedsGpu
-            actions = Actions(problem, candidate, self._relay)
+            actions = Actions(problem, candidate, self._relay, self._keep_allclose)
             result = actions.run()
             self.comparisons = actions.comparisons
         except NeedsGpu:
             compiling.build_unreached(candidate)
             raise
         # A candidate that keeps its CUDA behind `if x.is_cuda` has only run its fallback.
-        if device.type == "cpu" and not candidate.extension_calls and compiling.has_cuda(candidate):
+        if device.type == "cpu" and not candidate.extensions.seen and compiling.has_cuda(candidate):
             compiling.build_unreached(candidate)
             raise NeedsGpu
         return result
 
+    def _keep_allclose(self, passed: bool) -> None:
+        """The runner is told at once, so that it is still reported if a later trial ends this process."""
+        self._allclose_passed = passed
+        self._send(Checkpoint(self._with_build_info(Result("ok", ""))))
+
     def _relay(self, event: Reply) -> None:
-        if self._candidate and self._candidate.allclose_passed is not None and not self._allclose_sent:
-            self._allclose_sent = True
-            self._send(Checkpoint(self._with_build_info(Result("ok", ""))))
         self._send(Interim(self._with_build_info(event.result)) if isinstance(event, Interim) else event)
 
     def _describe(self, device: torch.device) -> Result:
@@ -186,8 +189,9 @@ class _Job:
             with suppress(*([Fault] if where.type == "meta" else [])):
                 reference = Reference(self._problem, where, 0)
                 inputs = input_sets.draw(self._problem, where, 0)
-                with self._problem.running(), torch.no_grad():
-                    tensors = reference.describe(inputs, flatten(reference.model(*inputs)))
+                returned = reference.forward().run(inputs)
+                with self._problem.running():
+                    tensors = reference.describe(inputs, flatten(returned))
                 break
         return Result("ok", "The problem runs at this size.", tensors=tensors)
 
@@ -208,7 +212,7 @@ class _Job:
         findings: tuple[Finding, ...] = (*result.findings, *candidate.findings)
         result = replace(result, builds=builds, findings=findings, loaded=candidate.loaded)
         if self._request.kind.reports_allclose:
-            result = replace(result, allclose_passed=candidate.allclose_passed)
+            result = replace(result, allclose_passed=self._allclose_passed)
         if missing := candidate.builder.missing_tool:
             return replace(result, status="not_checked", summary=missing, diagnostics=(), check=None, timings=())
         return report_builds(result, self._request, [attempt.transcript for attempt in attempts])

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
-import torch
 from msgspec.structs import replace
 
 from workbench.core.request import Request
@@ -52,10 +51,7 @@ def main() -> None:
         candidate = Candidate(request, space, device, lambda event: None)
         with candidate.builder.installed():
             candidate.load(problem)
-            model = candidate.model(problem, seed)
-            inputs = input_sets.draw(problem, device, seed)
-            with torch.no_grad(), candidate.running():
-                outputs = model(*inputs)
+            outputs = candidate.forward(problem, seed).run(input_sets.draw(problem, device, seed))
         if request.kind.under_sanitizer:
             for tensor in tensors_in(outputs).values():
                 tensor.cpu()  # initcheck sees an unwritten element only when it is read

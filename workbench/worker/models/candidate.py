@@ -1,15 +1,10 @@
-"""A candidate file, executed: its builds, its model class, and what it does wrong."""
+"""Loads a candidate file, and turns whatever its code raises into a fault on its own lines."""
 
 import ast
-import functools
 import re
 import symtable
-import sys
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from pathlib import Path
-from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -22,57 +17,38 @@ from workbench.diagnostics import diagnose
 from workbench.diagnostics.crash import on_line
 from workbench.diagnostics.python_errors import runtime_hint
 from workbench.source.embedded.static_calls import StaticCall, find_calls
+from workbench.worker.languages.extension_calls import ExtensionCalls
 from workbench.worker.languages.triton_launches import TritonLaunches
+from workbench.worker.models.forward import Forward
 from workbench.worker.models.large_draws import LargeDraws
 from workbench.worker.models.problem import Problem, execute
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime import faults
-from workbench.worker.runtime.faults import Fault, LaunchError, NeedsGpu, Refusal
+from workbench.worker.runtime.faults import Fault, NeedsGpu, Refusal
 from workbench.worker.runtime.isolation import Isolation
 from workbench.worker.runtime.workspace import Workspace
 
 _NO_CUDA = ("no NVIDIA driver", "not compiled with CUDA", "No CUDA GPUs are available", "0 active drivers")
-_KERNEL_LIBRARIES = {"triton", "cupy", "numba", "cutlass", "tilelang"}
-
-
-def _libraries(text: str) -> tuple[set[str], set[str]]:
-    """The kernel libraries that a file imports and then names, and all the dotted names in its code."""
-    nodes = list(ast.walk(ast.parse(text)))
-    used = {node.id for node in nodes if isinstance(node, ast.Name)}
-    used |= {
-        f"{node.value.id}.{node.attr}" if isinstance(node.value, ast.Name) else f".{node.attr}"
-        for node in nodes
-        if isinstance(node, ast.Attribute)
-    }
-    imported = {
-        (getattr(node, "module", None) or alias.name).partition(".")[0]
-        for node in nodes
-        if isinstance(node, ast.Import | ast.ImportFrom)
-        for alias in node.names
-        if alias.name == "*" or (alias.asname or alias.name.partition(".")[0]) in used
-    }
-    return imported & _KERNEL_LIBRARIES, used
 
 
 class Candidate:
+    """The candidate file of one job. All of its code, from the first import on, runs inside `running`."""
+
     def __init__(self, request: Request, space: Workspace, device: torch.device, on_event: OnEvent) -> None:
         self.request = request
         self.device = device
         self.path = space.candidate
         self.findings: list[Finding] = []
         self.loaded = False
-        self.allclose_passed: bool | None = None
-        self.extension_calls = 0
-        self.cuda_libraries: list[Path] = []
-        # While it is not None, calls of the extension show in the profiler, and their lines are noted here.
-        self.traced_calls: dict[str, int] | None = None
-        self._isolation = Isolation()
-        self._triton = TritonLaunches()
-        self._launch_error: LaunchError | None = None
+        self.extensions = ExtensionCalls(device)
+        self.triton = TritonLaunches()
+        self.isolation = Isolation()
         self._model_class: Callable[..., torch.nn.Module] | None = None
         self._arch = arch = request.arch or devices.arch_of(device)
         line_info = request.kind.line_info or request.counters_for is not None
-        self.builder = Builder(space.root, self.path, arch, request.stock_build, on_event, self._watch, line_info)
+        self.builder = Builder(
+            space.root, self.path, arch, request.stock_build, on_event, self.extensions.watch, line_info
+        )
 
     def load(self, problem: Problem | None) -> None:
         source = self.request.candidate
@@ -84,12 +60,11 @@ class Candidate:
             names = vars(execute(ast.parse(source.text), self.path, lent))
         self._model_class = names.get("ModelNew", names.get("Model"))
         classes = [name for name, value in names.items() if isinstance(value, type)]
-        # Beside a pasted copy of the reference, a slip in the name would have the reference checked against itself.
-        slips = [
-            name for name in classes if re.fullmatch(r"(?i)model_?new|new_?model", name) and "ModelNew" not in names
-        ]
-        if slips or not callable(self._model_class):
-            message = f"The candidate defines no class ModelNew{f', only {slips[0]}' if slips else ''}."
+        # If ModelNew is misspelt beside a pasted copy of Model, the reference would be checked against itself.
+        near_names = [name for name in classes if re.fullmatch(r"(?i)model_?new|new_?model", name)]
+        misspelt = [] if "ModelNew" in names else near_names
+        if misspelt or not callable(self._model_class):
+            message = f"The candidate defines no class ModelNew{f', only {misspelt[0]}' if misspelt else ''}."
             hint = "Add `class ModelNew(nn.Module)`, with the same constructor and forward as the problem's Model."
             raise Fault("compile_error", message, (on_line(source, 1, message, hint),))
         self.loaded = True
@@ -103,6 +78,10 @@ class Candidate:
                 model = self._model_class(*arguments)
             return model.to(self.device)
 
+    def forward(self, problem: Problem, seed: int) -> Forward:
+        """A new instance of the model, ready to call."""
+        return Forward(self.model(problem, seed), self.running)
+
     @property
     def built_cuda(self) -> bool:
         return any(attempt.cuda for attempt in self.builder.attempts)
@@ -112,22 +91,6 @@ class Candidate:
         """Whether it has left something in this process that a later candidate could meet."""
         registers = any(word in self.request.candidate.text for word in ("torch.library", "custom_op", "Library("))
         return self.builder.taints_process or registers
-
-    def conduct(self) -> list[Finding]:
-        """What is worth knowing about how it reached its answer."""
-        found = []
-        imported, used = _libraries(self.request.candidate.text)
-        # Only Triton's launches can be seen, and not those that torch.compile makes of a kernel.
-        compiled = "torch.compile" in used or any(name.endswith("triton_op") for name in used)
-        unseen = imported - {"triton"} or (imported and compiled)
-        if not self.extension_calls and not self._triton.seen and not unseen:
-            what = "No Triton kernel was launched" if imported else "No extension was built"
-            what = "The extension was built, but never called" if self.builder.attempts else what
-            found.append(Finding("no_custom_kernel", f"{what}: the answer comes from PyTorch alone."))
-        if patched := self._isolation.patched:
-            message = f"The candidate replaces {', '.join(patched[:4])}. The reference ran with the original."
-            found.append(Finding("torch_patched", message))
-        return found
 
     def place(self, file: str, line: int) -> tuple[str, int, int] | None:
         """The user's file, line and column for a line of a compiled file."""
@@ -143,12 +106,9 @@ class Candidate:
     @contextmanager
     def running(self) -> Iterator[None]:
         """Whatever goes wrong inside, or in the GPU work that it leaves behind, is the candidate's fault."""
-        self._launch_error = None
         try:
-            with self._isolation.candidate(), self._triton.watching():
+            with self.extensions.raising_launch_errors(), self.isolation.candidate(), self.triton.watching():
                 yield
-            if self._launch_error:  # the candidate caught it
-                raise self._launch_error
             if self.device.type == "cuda":
                 devices.raise_pending_error()
                 devices.synchronize(self.device)
@@ -182,8 +142,8 @@ class Candidate:
             advice = "A kernel used an address that it may not use. Sanitize finds the line."
             return Fault("runtime_error", summary, diagnostics, (Finding("illegal_address", advice, "error"),))
         from_cuda = lasting or "CUDA error" in str(error)
-        is_a_slip = isinstance(error, NameError | AttributeError | TypeError | ImportError)
-        return (Fault if from_cuda or is_a_slip else Refusal)("runtime_error", summary, diagnostics)
+        is_a_typo = isinstance(error, NameError | AttributeError | TypeError | ImportError)
+        return (Fault if from_cuda or is_a_typo else Refusal)("runtime_error", summary, diagnostics)
 
     def _class_line(self) -> int:
         classes = [node for node in ast.parse(self.request.candidate.text).body if isinstance(node, ast.ClassDef)]
@@ -199,36 +159,3 @@ class Candidate:
             read |= {name.get_name() for name in scope.get_symbols() if name.is_global() and name.is_referenced()}
         read -= {name.get_name() for name in top.get_symbols() if name.is_assigned() or name.is_imported()}
         return {name: value for name, value in problem.constants().items() if name in read}
-
-    def _watch(self, module: ModuleType, cuda: bool) -> None:
-        if cuda and module.__file__:
-            self.cuda_libraries.append(Path(module.__file__))
-        for name, function in list(vars(module).items()):
-            if isinstance(function, BuiltinFunctionType):
-                setattr(module, name, self._watched(function, cuda))
-
-    def _watched(self, function: BuiltinFunctionType, cuda: bool) -> Callable[..., Any]:
-        """Counts the calls, and reports a refused launch on the line that made it."""
-        on_gpu = self.device.type == "cuda"
-        # An extension is never unloaded. It must not keep the candidate, and with it the candidate's tensors, alive.
-        self = weakref.proxy(self)
-
-        @functools.wraps(function)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            if cuda and not on_gpu:
-                raise NeedsGpu
-            self.extension_calls += 1
-            if self.traced_calls is not None and not on_gpu:
-                self.traced_calls[function.__name__] = sys._getframe(1).f_lineno
-                with torch.profiler.record_function(function.__name__):
-                    return function(*args, **kwargs)
-            result = function(*args, **kwargs)
-            if on_gpu:
-                try:
-                    devices.raise_pending_error()
-                except LaunchError as error:
-                    self._launch_error = error
-                    raise
-            return result
-
-        return call

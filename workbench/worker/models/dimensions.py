@@ -64,13 +64,15 @@ def dimensions(problem: Problem, names: Iterable[str]) -> list[Dimension]:
 def free_dimensions(problem: Problem) -> list[Dimension]:
     """Those that change the inputs' shapes and leave the constructor's arguments alone."""
     try:
-        arguments, shapes = _outline(problem)
+        arguments, shapes = _arguments_and_shapes(problem)
     except (ReferenceFailed, OutOfMemory):
         return []
     free = []
     for dimension in dimensions(problem, constants.constants(problem.source.text)):
         try:
-            new_arguments, new_shapes = _outline(resized(problem, {dimension: 2 * dimension.value(problem)}))
+            new_arguments, new_shapes = _arguments_and_shapes(
+                resized(problem, {dimension: 2 * dimension.value(problem)})
+            )
         except (ReferenceFailed, OutOfMemory):
             continue
         if new_arguments == arguments and new_shapes != shapes:
@@ -79,7 +81,7 @@ def free_dimensions(problem: Problem) -> list[Dimension]:
     return free
 
 
-def _outline(problem: Problem) -> tuple[str, list[torch.Size]]:
+def _arguments_and_shapes(problem: Problem) -> tuple[str, list[torch.Size]]:
     arguments = repr(map_tensors(lambda tensor: tensor.shape, problem.init_inputs(0)))
     with problem.running(), torch.device("meta"):
         return arguments, [tensor.shape for tensor in tensors_in(problem.names["get_inputs"]()).values()]

@@ -15,7 +15,9 @@ from workbench.worker.runtime.tensors import identical, map_tensors, tensors_in
 
 
 @dataclass(frozen=True)
-class Variant:
+class Distribution:
+    """How a trial changes the random numbers that `get_inputs` draws."""
+
     signed: bool = False
     scale: float = 1.0
 
@@ -25,7 +27,7 @@ class Variant:
         return f"{'signed' if self.signed else 'plain'} inputs{scaled}"
 
 
-PLAIN = Variant()
+PLAIN = Distribution()
 
 
 class _Redrawn(TorchFunctionMode):
@@ -34,9 +36,9 @@ class _Redrawn(TorchFunctionMode):
     What it then builds from them keeps its structure: a symmetric matrix stays symmetric, probabilities sum to one.
     """
 
-    def __init__(self, variant: Variant) -> None:
+    def __init__(self, distribution: Distribution) -> None:
         super().__init__()
-        self._variant = variant
+        self._distribution = distribution
         self.draws = 0
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -45,24 +47,25 @@ class _Redrawn(TorchFunctionMode):
         if uniform or func in (torch.randn, torch.randn_like):
             self.draws += 1
             values = result.detach()
-            if uniform and self._variant.signed:
+            if uniform and self._distribution.signed:
                 values.mul_(2).sub_(1)
-            values.mul_(self._variant.scale)
+            values.mul_(self._distribution.scale)
         return result
 
 
-def draw(problem: Problem, device: torch.device, seed: int, variant: Variant = PLAIN) -> list[Any]:
-    if variant == PLAIN:
+def draw(problem: Problem, device: torch.device, seed: int, distribution: Distribution = PLAIN) -> list[Any]:
+    if distribution == PLAIN:
         return _generate(problem, device, seed)
-    with _Redrawn(variant) as redrawn:
+    with _Redrawn(distribution) as redrawn:
         inputs = _generate(problem, device, seed)
     if not redrawn.draws:
-        # What is the same under another seed, such as a mask, was not drawn, and stays unless nothing was.
+        # A tensor that is the same under another seed, such as a mask, is not random, and is left alone.
+        # If no tensor is random, all are varied.
         others = tensors_in(_generate(problem, device, seed + 1)).values()
         drawn = {
             id(t) for t, other in zip(tensors_in(inputs).values(), others, strict=False) if not identical(t, other)
         }
-        return list(map_tensors(lambda t: _varied(t, variant) if id(t) in drawn or not drawn else t, inputs))
+        return list(map_tensors(lambda t: _varied(t, distribution) if id(t) in drawn or not drawn else t, inputs))
     if all(tensor.is_floating_point() for tensor in tensors_in(inputs).values()):
         return inputs
     # Indices and masks may be made from uniform numbers, and must stay in their range.
@@ -81,12 +84,12 @@ def _is_real(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.is_floating_point()
 
 
-def _varied(tensor: torch.Tensor, variant: Variant) -> torch.Tensor:
+def _varied(tensor: torch.Tensor, distribution: Distribution) -> torch.Tensor:
     """For inputs that were drawn some other way."""
     if not tensor.is_floating_point() or tensor.layout != torch.strided:
         return tensor
-    scaled = tensor * variant.scale
-    return torch.where(torch.rand_like(scaled) < 0.5, -scaled, scaled) if variant.signed else scaled
+    scaled = tensor * distribution.scale
+    return torch.where(torch.rand_like(scaled) < 0.5, -scaled, scaled) if distribution.signed else scaled
 
 
 def _generate(problem: Problem, device: torch.device, seed: int) -> list[Any]:

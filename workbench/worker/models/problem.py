@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from workbench.core.request import Source
-from workbench.source import constants as sizes
+from workbench.source import constants
 from workbench.worker.models.large_draws import LargeDraws
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime import faults
@@ -28,15 +28,17 @@ def execute(tree: ast.Module, path: Path, lent: Mapping[str, Any]) -> ModuleType
 
 
 class Problem:
+    """The problem file, executed with some of its constants replaced. All of its code runs inside `running`."""
+
     def __init__(self, source: Source, path: Path, overrides: Mapping[str, Any]) -> None:
         self.source = source
         self.path = path
         self.overrides = dict(overrides)
-        self.draws_on_gpu = True  # its largest weights
-        self.drew_on_gpu = False  # a candidate must then do so too
+        self.draws_on_gpu = True  # whether its largest weights may come from the GPU's generator
+        self.drew_on_gpu = False  # whether any did; the candidate's must then come from there too
         try:
-            tree = sizes.overridden(source.text, overrides)
-        except sizes.SizeError as error:
+            tree = constants.overridden(source.text, overrides)
+        except constants.SizeError as error:
             raise Fault("not_checked", str(error)) from None
         with self.running():
             self._module = execute(tree, path, {})
@@ -60,8 +62,7 @@ class Problem:
         except (Exception, SystemExit) as error:
             if faults.is_out_of_memory(error):
                 raise faults.OutOfMemory("the reference") from None
-            summary = f"The reference failed, so there is nothing to compare with. {faults.describe(error)}"
-            raise ReferenceFailed("not_checked", summary, faults.locate(error, self.source, self.path)) from None
+            raise ReferenceFailed(faults.describe(error), faults.locate(error, self.source, self.path)) from None
 
     def init_inputs(self, seed: int) -> list[Any]:
         devices.seed(devices.CPU, seed)

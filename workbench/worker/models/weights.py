@@ -35,8 +35,8 @@ class Slot:
         # A single element may well be a random draw.
         return low if low == high and (self.tensor.numel() > 1 or low in (0, 1)) else None
 
-    def hides_faults(self) -> bool:
-        """Whether it is learnt, and starts out constant."""
+    def starts_constant(self) -> bool:
+        """Whether it is learnt but starts out constant, like a norm's ones, so that ignoring it would not show."""
         return (self.kind == "parameter" or self.attribute in _STATISTICS) and self.constant() is not None
 
 
@@ -89,9 +89,9 @@ class Matching:
 
     def perturb(self, seed: int) -> list[Slot]:
         """Move the reference's parameters that start out constant: ones and zeros hide a kernel that ignores them."""
-        chosen = [ours for ours, _ in self.pairs if ours.hides_faults()]
+        chosen = [ours for ours, _ in self.pairs if ours.starts_constant()]
         # Another constant that the candidate does not hold as a tensor is taken for a setting.
-        chosen += [slot for slot in self.unmatched if slot.hides_faults() and slot.constant() in (0, 1)]
+        chosen += [slot for slot in self.unmatched if slot.starts_constant() and slot.constant() in (0, 1)]
         generator = torch.Generator().manual_seed(seed)
         for slot in chosen:
             offsets = torch.empty(slot.tensor.shape).uniform_(-PERTURBATION, PERTURBATION, generator=generator)

@@ -27,13 +27,18 @@ class Fault(Exception):
 class ReferenceFailed(Fault):
     """The problem's own code raised."""
 
+    def __init__(self, cause: str, diagnostics: tuple[Diagnostic, ...]) -> None:
+        summary = f"The reference failed, so there is nothing to compare with. {cause}"
+        super().__init__("not_checked", summary, diagnostics)
+        self.cause = cause
+
 
 class Refusal(Fault):
     """The candidate raised an ordinary error, which Check Shapes takes for "unsupported"."""
 
 
 class OutOfMemory(Exception):
-    pass
+    """Its text names who ran out: "the reference" or "the candidate"."""
 
 
 class NeedsGpu(Exception):

@@ -2,10 +2,9 @@
 
 import itertools
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import torch
@@ -17,9 +16,9 @@ from workbench.core.performance import Timeline
 from workbench.core.result import Finding, Result, Timing
 from workbench.worker.check.checker import SEED_STEP, Verdict
 from workbench.worker.models import inputs as input_sets
+from workbench.worker.models.forward import Forward
 from workbench.worker.runtime import gpus
 from workbench.worker.runtime.faults import OutOfMemory, ReferenceFailed, describe
-from workbench.worker.runtime.isolation import tf32
 from workbench.worker.runtime.tensors import tensors_in
 from workbench.worker.timing import timeline
 from workbench.worker.timing.graphs import Graphed
@@ -35,10 +34,11 @@ REPORT_EVERY_S = 0.25
 
 
 @dataclass
-class _Entrant:
+class _TimedModel:
+    """The candidate or a baseline, with its samples so far."""
+
     name: str
-    model: Callable[..., Any]
-    blame: Callable[[], AbstractContextManager[None]]
+    forward: Forward
     graph: Graphed | None = None
     samples_ms: list[float] = field(default_factory=list)
     spent_s: float = 0.0
@@ -49,22 +49,25 @@ class _Entrant:
         return sampling.enough(self.samples_ms, self.spent_s)
 
     def prepared(self, inputs: list[Any]) -> Callable[[], object]:
-        return self.graph.prepared(inputs) if self.graph else partial(self.model, *inputs)
+        return self.graph.prepared(inputs) if self.graph else self.forward.bind(inputs)
 
 
 class Bench:
+    """Times the models of a finished check. They take turns, so that all see the same clocks and temperature."""
+
     def __init__(self, verdict: Verdict, checked: Result, on_event: OnEvent) -> None:
         self._reference = verdict.reference
-        self._candidate = verdict.contestant.candidate
+        self._candidate = verdict.candidate_model.candidate
         self._checked = checked
         self._on_event = on_event
         self._device = self._candidate.device
         self._time = stopwatch_for(self._device)
         self._seeds = itertools.count(self._candidate.request.check.seed % SEED_STEP + 10 * SEED_STEP)
-        self._allow_tf32 = verdict.contestant.allow_tf32 = self._candidate.request.check.precision != "fp32"
-        self._entrants = [
-            _Entrant("candidate", verdict.contestant.model, self._candidate.running),
-            _Entrant("eager", self._reference.model, self._reference.problem.running),
+        self._allow_tf32 = self._candidate.request.check.precision != "fp32"
+        verdict.candidate_model.set_tf32(self._allow_tf32)
+        self._models = [
+            _TimedModel("candidate", verdict.candidate_model.forward),
+            _TimedModel("eager", self._reference.forward(self._allow_tf32)),
         ]
         self._findings: dict[str, Finding] = {}
         self._measured = Result("ok", "")
@@ -88,8 +91,8 @@ class Bench:
         )
 
     def run(self, compile_modes: Sequence[str]) -> None:
-        """The first figures go out at once. A baseline that has compiled joins a new race of all."""
-        self._race(self._entrants, self._show)
+        """The first figures go out at once. After each baseline has compiled, all are timed afresh, together."""
+        self._measure(self._models, self._show)
         with exclusive(self._device, self._on_event), suppress(OutOfMemory, torch.OutOfMemoryError):
             floor = roofline(self._reference, self._checked.tensors, self._allow_tf32)
             self._measured = replace(self._measured, roofline=floor)
@@ -97,7 +100,7 @@ class Bench:
             self._on_event(Interim(self.report(self._checked)))
             self._on_event(Stage(f"Compiling the baseline with torch.compile ({mode})", after_first_result=True))
             if self._compile(mode):
-                self._race(self._entrants, self._show)
+                self._measure(self._models, self._show)
         if self._device.type == "cuda" and self._measured.timings[0].median_ms < LAUNCH_BOUND_MS:
             message = "At this size the time is mostly the cost of launching. Time a larger size to judge the kernel."
             self._warn(Finding("launch_bound", message))
@@ -110,32 +113,27 @@ class Bench:
         self._on_event(Stage("Capturing CUDA graphs"))
         graphed = []
         # The other modes of torch.compile replay a graph of their own already.
-        for entrant in (each for each in self._entrants if each.name in ("candidate", "eager", "compile")):
+        for timed in (each for each in self._models if each.name in ("candidate", "eager", "compile")):
             inputs = self._draw(), self._draw()
             try:
-                with tf32(self._allow_tf32), torch.no_grad():
-                    graphed.append(
-                        _Entrant(entrant.name, entrant.model, entrant.blame, Graphed(entrant.model, *inputs))
-                    )
+                graphed.append(_TimedModel(timed.name, timed.forward, Graphed(timed.forward, *inputs)))
             except RuntimeError as error:
-                self._warn(
-                    Finding("graph_unavailable", f"{entrant.name} cannot run as a CUDA graph. {describe(error)}")
-                )
+                self._warn(Finding("graph_unavailable", f"{timed.name} cannot run as a CUDA graph. {describe(error)}"))
                 return
-        timings = self._race(graphed, lambda timings: None)
+        timings = self._measure(graphed, lambda timings: None)
         self._measured = replace(self._measured, graph_timings=timings)
 
     def timelines(self) -> tuple[Timeline, ...]:
         self._on_event(Stage("Recording timelines"))
-        self._candidate.traced_calls = {}
         found = []
-        with exclusive(self._device, self._on_event):
-            for entrant in self._entrants[:2]:
+        with exclusive(self._device, self._on_event), self._candidate.extensions.tracing() as call_lines:
+            for timed in self._models[:2]:
                 inputs = self._draw()
-                with self._as(entrant):
-                    spans = timeline.record(entrant.prepared(inputs), self._device)
-                own = entrant.name == "candidate"
-                found.append(Timeline(entrant.name, tuple(timeline.placed(spans, self._candidate) if own else spans)))
+                with timed.forward.conditions():
+                    spans = timeline.record(timed.prepared(inputs), self._device)
+                if timed.name == "candidate":
+                    spans = timeline.placed(spans, self._candidate, call_lines)
+                found.append(Timeline(timed.name, tuple(spans)))
         return tuple(found)
 
     def _warn(self, *findings: Finding) -> None:
@@ -145,11 +143,6 @@ class Bench:
         self._measured = replace(self._measured, timings=timings)
         self._on_event(Interim(self.report(self._checked)))
 
-    @contextmanager
-    def _as(self, entrant: _Entrant) -> Iterator[None]:
-        with tf32(self._allow_tf32), torch.no_grad(), entrant.blame():
-            yield
-
     def _draw(self) -> list[Any]:
         return input_sets.draw(self._reference.problem, self._device, next(self._seeds))
 
@@ -157,62 +150,60 @@ class Bench:
         name = "compile" if mode == "default" else f"compile {mode}"
         try:
             with self._reference.problem.running():
-                if len(self._entrants) == 2:
+                if len(self._models) == 2:
                     torch.compiler.reset()  # earlier jobs' graphs count against its limit on recompiling
                 model = torch.compile(self._reference.model, mode=mode, dynamic=False)
-            entrant = _Entrant(name, model, self._reference.problem.running)
-            inputs = self._draw()
-            with self._as(entrant):
-                model(*inputs)
+            timed = _TimedModel(name, Forward(model, self._reference.problem.running, self._allow_tf32))
+            timed.forward.run(self._draw())
         except (ReferenceFailed, OutOfMemory) as error:
-            cause = str(error).partition(". ")[2] or "Out of memory."
+            cause = error.cause if isinstance(error, ReferenceFailed) else "Out of memory."
             self._warn(Finding("baseline_failed", f"torch.compile ({mode}) was not timed. {cause}"))
             return False
-        self._entrants.append(entrant)
+        self._models.append(timed)
         return True
 
-    def _race(self, entrants: list[_Entrant], show: Callable[[tuple[Timing, ...]], None]) -> tuple[Timing, ...]:
+    def _measure(self, models: list[_TimedModel], show: Callable[[tuple[Timing, ...]], None]) -> tuple[Timing, ...]:
         with exclusive(self._device, self._on_event):
             self._on_event(Stage("Timing"))
-            calls_a_turn = [self._warm_up(entrant) for entrant in entrants]
+            calls_a_turn = [self._warm_up(timed) for timed in models]
             shown_at = time.monotonic()
             while True:
-                for entrant, calls in zip(entrants, calls_a_turn, strict=True):
-                    # One that has settled keeps its turn, so that all see the same clocks; one that is slow does not.
-                    if entrant.spent_s < sampling.TIME_CAP_S or not entrant.settled:
+                for timed, calls in zip(models, calls_a_turn, strict=True):
+                    # A settled model keeps taking turns, so that all see the same clocks, until its time is used up.
+                    if timed.spent_s < sampling.TIME_CAP_S or not timed.settled:
                         started = time.monotonic()
-                        entrant.samples_ms += self._turn(entrant, calls)
-                        entrant.spent_s += time.monotonic() - started
-                done = all(entrant.settled for entrant in entrants)
+                        timed.samples_ms += self._turn(timed, calls)
+                        timed.spent_s += time.monotonic() - started
+                done = all(timed.settled for timed in models)
                 if done or time.monotonic() - shown_at > REPORT_EVERY_S:
                     if self._device.type == "cuda":
                         self._warn(*gpus.disturbances(str(torch.cuda.get_device_properties(self._device).uuid)))
-                    timings = [sampling.summarize(e.name, e.samples_ms, e.peak_memory_bytes) for e in entrants]
+                    timings = [sampling.summarize(e.name, e.samples_ms, e.peak_memory_bytes) for e in models]
                     show(result := sampling.with_speedups(*timings))
                     shown_at = time.monotonic()
                     if done:
                         return result
 
-    def _turn(self, entrant: _Entrant, count: int) -> list[float]:
+    def _turn(self, timed: _TimedModel, count: int) -> list[float]:
         drawn = [self._draw() for _ in range(count)]
-        with self._as(entrant):
-            return self._time(map(entrant.prepared, drawn))
+        with timed.forward.conditions():
+            return self._time(map(timed.prepared, drawn))
 
-    def _warm_up(self, entrant: _Entrant) -> int:
+    def _warm_up(self, timed: _TimedModel) -> int:
         """Returns how many calls make its turn."""
-        entrant.samples_ms, entrant.spent_s = [], 0.0
+        timed.samples_ms, timed.spent_s = [], 0.0
         inputs = self._draw()
         input_bytes = sum(tensor.numel() * tensor.element_size() for tensor in tensors_in(inputs).values())
-        measures_memory = self._device.type == "cuda" and not entrant.graph
-        with self._as(entrant):
+        measures_memory = self._device.type == "cuda" and not timed.graph
+        with timed.forward.conditions():
             if measures_memory:
                 torch.cuda.reset_peak_memory_stats()
                 before = torch.cuda.memory_allocated()
-            entrant.prepared(inputs)()
+            timed.prepared(inputs)()
             if measures_memory:
-                entrant.peak_memory_bytes = torch.cuda.max_memory_allocated() - before
-        estimate_ms = max(1e-4, min(self._turn(entrant, 2)))
+                timed.peak_memory_bytes = torch.cuda.max_memory_allocated() - before
+        estimate_ms = max(1e-4, min(self._turn(timed, 2)))
         count = max(1, int(min(MOST_CALLS_A_TURN, TURN_MS / estimate_ms, INPUT_BYTES_A_TURN / max(1, input_bytes))))
         if estimate_ms < TURN_MS:
-            self._turn(entrant, count)
+            self._turn(timed, count)
         return count

@@ -11,7 +11,7 @@ from torch.utils.flop_counter import flop_registry
 from workbench.core.performance import Roofline
 from workbench.core.result import TensorInfo
 from workbench.worker.models import inputs as input_sets
-from workbench.worker.models.arithmetic import OperatorMode
+from workbench.worker.models.operator_modes import OperatorMode
 from workbench.worker.models.reference import Reference
 from workbench.worker.runtime.isolation import tf32
 from workbench.worker.timing.stopwatch import stopwatch_for
@@ -35,10 +35,8 @@ class _FlopCount(OperatorMode):
 
 
 def roofline(reference: Reference, tensors: Sequence[TensorInfo], allow_tf32: bool) -> Roofline:
-    inputs = input_sets.draw(reference.problem, reference.device, 0)
-    with reference.problem.running(), torch.no_grad(), _FlopCount() as count:
-        reference.model(*inputs)
-    del inputs
+    count = _FlopCount()
+    reference.forward().run(input_sets.draw(reference.problem, reference.device, 0), count)
     dtypes = [getattr(torch, tensor.dtype) for tensor in tensors]
     moved_bytes = sum(math.prod(tensor.shape) * dtype.itemsize for tensor, dtype in zip(tensors, dtypes, strict=True))
     in_half = reference.device.type == "cuda" and {torch.float16, torch.bfloat16} & set(dtypes)

@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import torch
@@ -38,10 +38,10 @@ def record(forward: Callable[[], object], device: torch.device) -> list[Span]:
     return trace.gpu_spans(events, trace.Multiprocessor((card.major, card.minor), *limits, card.multi_processor_count))
 
 
-def placed(spans: list[Span], candidate: Candidate) -> list[Span]:
+def placed(spans: list[Span], candidate: Candidate, call_lines: Mapping[str, int]) -> list[Span]:
     """Each of the user's kernels with the line that defines it; on a CPU, each function with the line that calls it."""
     request = candidate.request
-    places = {name: (request.candidate.name, line) for name, line in (candidate.traced_calls or {}).items()}
+    places = {name: (request.candidate.name, line) for name, line in call_lines.items()}
     if candidate.device.type == "cuda":
         places = {
             identifier(kernel.name): (kernel.file, kernel.line)

@@ -1,0 +1,84 @@
+"""Watches the calls that a candidate makes into the C++ and CUDA extensions that it built."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import BuiltinFunctionType, ModuleType
+from typing import Any
+
+import torch
+
+from workbench.worker.runtime import device as devices
+from workbench.worker.runtime.faults import LaunchError, NeedsGpu
+
+
+class ExtensionCalls:
+    """Counts the calls, and reports a refused launch on the line that made it.
+
+    An extension is never unloaded, and keeps this object alive. So it holds no tensor and no model.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self._on_gpu = device.type == "cuda"
+        self._count = 0
+        self._traced_lines: dict[str, int] | None = None
+        self._launch_error: LaunchError | None = None
+        self.cuda_libraries: list[Path] = []
+
+    @property
+    def seen(self) -> bool:
+        return self._count > 0
+
+    def watch(self, module: ModuleType, cuda: bool) -> None:
+        """Wrap the functions of an extension that has just been loaded."""
+        if cuda and module.__file__:
+            self.cuda_libraries.append(Path(module.__file__))
+        for name, function in list(vars(module).items()):
+            if isinstance(function, BuiltinFunctionType):
+                setattr(module, name, self._wrapped(function, cuda))
+
+    def note_operator_call(self) -> None:
+        """Calls through `torch.ops` pass no wrapper, so whoever sees one reports it."""
+        self._count += 1
+
+    @contextmanager
+    def tracing(self) -> Iterator[dict[str, int]]:
+        """On a CPU, show each call in the profiler. Yields the line that called each function."""
+        self._traced_lines = {}
+        try:
+            yield self._traced_lines
+        finally:
+            self._traced_lines = None
+
+    @contextmanager
+    def raising_launch_errors(self) -> Iterator[None]:
+        """A refused launch is raised at the end even if the candidate caught it."""
+        try:
+            yield
+            if self._launch_error:
+                raise self._launch_error
+        finally:
+            self._launch_error = None  # its traceback holds the candidate's tensors
+
+    def _wrapped(self, function: BuiltinFunctionType, cuda: bool) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if cuda and not self._on_gpu:
+                raise NeedsGpu
+            self._count += 1
+            if self._traced_lines is not None and not self._on_gpu:
+                self._traced_lines[function.__name__] = sys._getframe(1).f_lineno
+                with torch.profiler.record_function(function.__name__):
+                    return function(*args, **kwargs)
+            result = function(*args, **kwargs)
+            if self._on_gpu:
+                try:
+                    devices.raise_pending_error()
+                except LaunchError as error:
+                    self._launch_error = error
+                    raise
+            return result
+
+        return call
