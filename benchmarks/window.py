@@ -40,7 +40,7 @@ def time_edits(window: Window, problem: str, edits: int) -> None:
         edit_kernel(window, original)
         result = run(window, "check")
         verdicts.append(time.perf_counter() - started)
-        until(lambda: window.heatmap.settled)
+        until(lambda: window.panels.heatmap.settled)
         window.repaint()
         pictures.append(time.perf_counter() - started)
         builds += result.builds
@@ -56,7 +56,7 @@ def time_edits(window: Window, problem: str, edits: int) -> None:
 
 def time_zoom(window: Window) -> None:
     """From a step of zoom to the finer tile on screen."""
-    heatmap, times = window.heatmap, []
+    heatmap, times = window.panels.heatmap, []
     for _ in range(8 if heatmap.view else 0):
         before, started = heatmap.fine, time.perf_counter()
         heatmap.figure.plots[0].vb.scaleBy((0.6, 0.6))
@@ -76,14 +76,14 @@ def screenshot(window: Window, problem: str, kernel_name: str | None, path: Path
     editor = window.files.open_kernel(suited[kernel_name] if kernel_name else list(suited.values())[-1]).editor
     window.store.set_options(size="full" if gpu else "small")
     run(window, "check")
-    until(lambda: window.heatmap.settled)
+    until(lambda: window.panels.heatmap.settled)
     time_zoom(window)
     result = run(window, "bench")
     if result.kernels:
         line = min((kernel.line for kernel in result.kernels), key=lambda line: len(editor.line_text(line - 1)))
         editor.go_to(line + 3)
         editor.scroll_to(line - 4)
-    until(lambda: window.heatmap.settled)
+    until(lambda: window.panels.heatmap.settled)
     pause(0.3)
     if not window.grab().save(str(path)):
         raise SystemExit(f"Could not write {path}.")

@@ -74,7 +74,7 @@ def run(window: Window, action: str, expect: str = "ok") -> Result:
     window.repaint()
     result = window.store.state.results.latest.result
     if result.status != expect:
-        raise SystemExit(f"{action} gave {result.status}: {result.summary}\n{window.log.view.toPlainText()}")
+        raise SystemExit(f"{action} gave {result.status}: {result.summary}\n{window.panels.log.view.toPlainText()}")
     return result
 
 

@@ -56,11 +56,11 @@ def step(window: Window, kind: str, number: int) -> None:
         run(window, action, status)
     else:
         click(window, action)
-        until(lambda: "spinning" in window.log.view.toPlainText())
+        until(lambda: "spinning" in window.panels.log.view.toPlainText())
         click(window, "cancel")
         until(lambda: window.store.state.job is None)
         assert window.store.state.results.latest.result.status == status
-    until(lambda: window.heatmap.settled)
+    until(lambda: window.panels.heatmap.settled)
 
 
 def census(window: Window, number: int) -> dict[str, int]:

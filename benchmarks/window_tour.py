@@ -37,17 +37,17 @@ def tour(window: Window, problem: str, folder: Path) -> None:
     picture("1-benchmark")
 
     run("profile")
-    if rows := window.profile.table.rows():
-        window.profile.table.itemClicked.emit(rows[0], 0)
+    if rows := window.panels.profile.table.rows():
+        window.panels.profile.table.itemClicked.emit(rows[0], 0)
     window.docks.reveal("samples")
     picture("2-timeline")
-    window.profile.switches.button(1).click()
+    window.panels.profile.switches.button(1).click()
     window.docks.reveal("timings")
     picture("3-roofline")
 
     window.store.set_options(size="small")
-    if window.profile.read_counters.isEnabled():
-        window.profile.read_counters.click()
+    if window.panels.profile.read_counters.isEnabled():
+        window.panels.profile.read_counters.click()
         finish()
         picture("4-counters")
     else:
@@ -64,7 +64,7 @@ def tour(window: Window, problem: str, folder: Path) -> None:
 
     editor = window.files.open_kernel(catalog.starter(problem, gpu=True)).editor
     run("assembly")
-    if listing := window.assembly.listing:
+    if listing := window.panels.assembly.listing:
         lines = [line.line for line in listing.lines if line.line]
         editor.go_to(lines[len(lines) // 2] if lines else 1)
     picture("6-assembly")

@@ -77,7 +77,7 @@ class Driver:
             loop.exec()
         poll.stop()
         limit.stop()
-        assert condition(), f"the job is {self.state.job}\n{self.window.log.view.toPlainText()[-2000:]}"
+        assert condition(), f"the job is {self.state.job}\n{self.window.panels.log.view.toPlainText()[-2000:]}"
 
     def click(self, widget):
         assert widget.isEnabled() and widget.isVisible()
@@ -91,7 +91,7 @@ class Driver:
         assert self.state.job.action == action
 
     def finish(self):
-        self.until(lambda: self.state.job is None and self.window.heatmap.settled, 500)
+        self.until(lambda: self.state.job is None and self.window.panels.heatmap.settled, 500)
         result = self.state.results.latest.result
         print(f"{result.action}: {result.status} in {result.elapsed_s:.1f} s, builds {result.builds}", flush=True)
         return result
@@ -99,7 +99,7 @@ class Driver:
     def run(self, action, expect=None):
         self.start(action)
         result = self.finish()
-        assert expect in (None, result.status), f"{result.summary}\n{self.window.log.view.toPlainText()}"
+        assert expect in (None, result.status), f"{result.summary}\n{self.window.panels.log.view.toPlainText()}"
         return result
 
     def command(self, name):

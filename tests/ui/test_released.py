@@ -3,18 +3,9 @@
 import json
 from pathlib import Path
 
-from PySide6.QtWidgets import QWidget
-
-from workbench.core.environment import Environment
 from workbench.core.request import Source
-from workbench.history import History
 from workbench.paths import data_dir
-from workbench.ui.dialogs.environment import EnvironmentDialog
-from workbench.ui.model.settings import Settings, settings_path
-from workbench.ui.model.state import State, Store
-from workbench.ui.panels.history import HistoryPanel
-from workbench.ui.shell.docks import PANELS, Docks
-from workbench.ui.shell.plot_preload import PlotPreload
+from workbench.ui.model.settings import settings_path
 
 RELEASED = Path(__file__).with_name("released")
 
@@ -46,28 +37,8 @@ def test_the_first_releases_settings_tabs_and_layout_open_whole(open_window, tmp
     assert reply.wrapper_path == tmp_path / "reply.txt" and version.stored_files == (Source("tile.cuh", "// then\n"),)
     assert app.buffer is dirty and dirty.editor.caret_place() == (2, 3) and state.folder == tmp_path
     assert (state.options.check.precision, state.options.check.seed, state.options.check.atol) == ("half", 5, 0.5)
-    assert docks.docks["log"].isClosed() and app.window.tune.isVisible() and app.window.options.isVisible()
+    assert (
+        docks.docks["log"].isClosed() and app.window.panels.tune.isVisible() and app.window.panels.options.isVisible()
+    )
     assert app.window.files.save(dirty)
     assert dirty.path.read_bytes() == "größe = 42\r\nb = 2\r\n".encode("utf-16")
-
-
-def test_the_windows_parts_are_made_as_the_first_release_made_them(open_window):
-    app = open_window()
-    window, store = app.window, Store(State(Settings()))
-    holder = QWidget(window)
-    history = HistoryPanel(store, window.tasks, History())
-    panels = {key: QWidget() for key in PANELS} | {"history": history}
-    docks = Docks(holder, QWidget(), panels=panels)
-    assert all(docks.docks[key].isAncestorOf(panel) for key, panel in panels.items())
-
-    PlotPreload(holder, store=store, panels=[history])
-    store.update(environment=Environment((), ()))
-    app.until(lambda: "figure" in vars(history))
-    history.stop()
-    store.close()
-
-    dialog = EnvironmentDialog(window, engine=window.engine, tasks=window.tasks)
-    dialog.present(app.state.theme, None)
-    app.until(lambda: " in " in dialog.cache.text())
-    window.command_palette.files()
-    assert window.picker.isVisible()

@@ -17,12 +17,6 @@ _STROKE = "#858d9b"  # what the icon files are drawn in: a grey that shows on bo
 _CODE_FONTS = ("JetBrains Mono", "Cascadia Mono", "Fira Code", "Source Code Pro", "DejaVu Sans Mono")
 
 
-def choose_style() -> None:
-    """For an application that `launch` did not make, and that may therefore have the desktop's style."""
-    if QApplication.style().name() not in ("fusion", ""):  # under a style sheet it has no name
-        QApplication.setStyle("Fusion")
-
-
 def apply_theme(theme: Theme) -> None:
     application = QApplication.instance()
     assert isinstance(application, QApplication)

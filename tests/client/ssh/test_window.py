@@ -47,12 +47,12 @@ def test_a_host_fails_is_mended_runs_drops_and_comes_back(box, open_window):
 
     driver.open_relu("y[1, 2, 3] += 1")
     result = driver.run("check", "incorrect")
-    assert window.heatmap.coarse is not None
+    assert window.panels.heatmap.coarse is not None
     assert window.engine.history.run(result.run_id).entry.device_name.endswith(" on wired")
 
     driver.edit("y[1, 2, 3] += 1", "print('spinning'); __import__('time').sleep(600)")
     driver.start("check")
-    driver.until(lambda: "spinning" in window.log.view.toPlainText())
+    driver.until(lambda: "spinning" in window.panels.log.view.toPlainText())
     selector, there = window.toolbar.device, box.processes()
     assert not selector.model().item(selector.findData(HERE)).isEnabled()
     box.wire.cut()

@@ -283,7 +283,7 @@ def test_a_folder_is_browsed_by_level_and_searched(app, tmp_path):
     ):
         (tmp_path / "checkout" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "checkout" / name).write_text(text)
-    panel = app.window.folder
+    panel = app.window.panels.folder
 
     app.window.files.open_folder(tmp_path / "checkout")
     app.until(panel.tree.rows)

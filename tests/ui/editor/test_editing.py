@@ -135,14 +135,14 @@ def test_go_to_line_symbol_and_bracket(ed):
     assert ed.editor.caret_place() == (7, 1)
 
     ed.window.docks.reveal("outline")
-    ed.until(ed.window.outline.table.rows)
-    rows = ed.window.outline.table.rows()
+    ed.until(ed.window.panels.outline.table.rows)
+    rows = ed.window.panels.outline.table.rows()
     assert [(row.text(0).strip(), row.text(1)) for row in rows] == [
         ("scale_rows", "kernel"),
         ("ModelNew", "class"),
         ("forward", "method"),
     ]
-    ed.click_row(ed.window.outline.table, 2)
+    ed.click_row(ed.window.panels.outline.table, 2)
     assert ed.editor.caret_place() == (12, 9)
 
 
@@ -272,7 +272,7 @@ def test_the_palette_runs_a_command_and_the_theme_reaches_chrome_and_editor(ed):
 
 
 def test_clipboard_keys_act_on_the_panel_that_has_the_keyboard(ed):
-    ed.window.log.append("from the log")
+    ed.window.panels.log.append("from the log")
     ed.command("show_log")
     for keys in ("Ctrl+A", "Ctrl+C", "Ctrl+V", "Ctrl+X"):
         ed.keys(keys)
@@ -325,4 +325,4 @@ def test_no_two_commands_share_a_key_and_every_panel_has_one(app):
 
     app.window.docks.docks["options"].toggleView(False)
     app.keys(actions["show_options"].shortcut())
-    assert QApplication.focusWidget() is app.window.options.seed
+    assert QApplication.focusWidget() is app.window.panels.options.seed

@@ -19,20 +19,20 @@ BAD = (1, 700, 1234)
 def spoiled(live):
     """One wrong element in three million, which is far more than the picture has pixels."""
     live.open_relu(f"y[{BAD}] += 5")
-    live.enter(live.window.sizes.fields["ROWS"], "750")
-    live.enter(live.window.sizes.fields["COLUMNS"], "2000")
+    live.enter(live.window.panels.sizes.fields["ROWS"], "750")
+    live.enter(live.window.panels.sizes.fields["COLUMNS"], "2000")
     live.pick(live.window.toolbar.size_choice, "full")
     live.run("check", "incorrect")
     return live
 
 
 def settle(driver):
-    driver.until(lambda: driver.window.heatmap.settled)
-    return driver.window.heatmap
+    driver.until(lambda: driver.window.panels.heatmap.settled)
+    return driver.window.panels.heatmap
 
 
 def test_one_bad_element_stays_visible_and_zooming_reaches_it(spoiled):
-    heatmap = spoiled.window.heatmap
+    heatmap = spoiled.window.panels.heatmap
     figure, (_, tile) = heatmap.figure, heatmap.coarse
     picture = figure.images[0][0].image
     assert tile.row_step > 1 and tile.column_step > 1
@@ -61,7 +61,7 @@ def test_one_bad_element_stays_visible_and_zooming_reaches_it(spoiled):
 def test_axes_quantities_and_the_table_of_worst_elements(live):
     live.open_relu("y[1, 2, 30] += 5", "y[0, 4, 7] += 0.5")
     live.run("check", "incorrect")
-    window, heatmap = live.window, live.window.heatmap
+    window, heatmap = live.window, live.window.panels.heatmap
 
     live.pick(heatmap.rows, 0)
     live.pick(heatmap.columns, 1)
@@ -77,16 +77,16 @@ def test_axes_quantities_and_the_table_of_worst_elements(live):
     assert heatmap.figure.plots[1].isVisible() and (reference != candidate).any(axis=2)[1, 2]
 
     window.docks.reveal("errors")
-    assert [row.text(0) for row in window.errors.table.rows()[:2]] == ["[1, 2, 30]", "[0, 4, 7]"]
-    assert window.errors.figure.bars.isVisible()
-    live.click_row(window.errors.table, 1)
+    assert [row.text(0) for row in window.panels.errors.table.rows()[:2]] == ["[1, 2, 30]", "[0, 4, 7]"]
+    assert window.panels.errors.figure.bars.isVisible()
+    live.click_row(window.panels.errors.table, 1)
     assert heatmap.isVisible() and heatmap.view.slices == {2: 7}
 
 
 def test_nan_has_its_own_colour_and_a_pattern_is_named(live, monkeypatch, tmp_path):
     live.open_relu("y[:, 3, :] = float('nan')")
     result = live.run("check", "incorrect")
-    heatmap = live.window.heatmap
+    heatmap = live.window.panels.heatmap
 
     assert bytes(heatmap.figure.images[0][0].image[3, 0]).hex() == heat.FLAG_COLOURS[NOT_FINITE][1:]
     assert "NaN" in heatmap.legend.text()
@@ -106,7 +106,7 @@ def test_scalars_get_a_table_and_the_wrong_output_comes_first(live):
     live.window.files.open_problem(str(live.write("three.py", text)))
     live.edit("return y", "return x.sum(), y, x.max() + 1")
     live.run("check", "incorrect")
-    heatmap = live.window.heatmap
+    heatmap = live.window.panels.heatmap
 
     assert heatmap.outputs.currentText() == "✗ output[2]"
     assert heatmap.scalars.isVisible() and not heatmap.figure.isVisible()
@@ -126,5 +126,5 @@ def test_outputs_that_the_worker_has_dropped_keep_their_picture_and_say_so(live)
     live.window.tabs.activate(first)
 
     assert settle(live).coarse is not None
-    live.pick(live.window.heatmap.quantity, "relative")
-    assert settle(live).coarse is None and "Run Correctness again" in live.window.heatmap.readout.text()
+    live.pick(live.window.panels.heatmap.quantity, "relative")
+    assert settle(live).coarse is None and "Run Correctness again" in live.window.panels.heatmap.readout.text()

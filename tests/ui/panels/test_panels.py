@@ -46,7 +46,7 @@ def test_the_editor_keeps_its_share_when_the_window_or_the_screen_shrinks(open_w
     assert has_its_share(app)
 
     resize(app, 3840, 2160)
-    assert app.window.reference.width() > 1400
+    assert app.window.panels.reference.width() > 1400
     app.window.close()
     assert has_its_share(open_window())
 
@@ -62,7 +62,7 @@ def test_the_reason_for_a_stock_build_shows_and_markup_in_it_stays_text(app):
     show(app, Result("ok", "<h1>Done</h1>", "compile", builds=(Build("stock", 57.0, "ext", "it uses <b>x</b>"),)))
 
     assert "stock build in 57.0 s (it uses <b>x</b>)" in app.window.banner.detail.text()
-    assert "<h1>Done</h1>" in app.window.verdict.view.toPlainText()
+    assert "<h1>Done</h1>" in app.window.panels.verdict.view.toPlainText()
 
 
 def test_precompiling_shows_its_progress_until_it_ends(app):
@@ -78,7 +78,7 @@ def test_precompiling_shows_its_progress_until_it_ends(app):
 def test_a_gpu_kernels_launch_shows_a_click_goes_to_it_and_counters_or_their_refusal_appear(app):
     span = Span("k", 0, 1.5, 7, (64, 2, 1), (256, 1, 1), 40, 2048, 0.75, app.buffer.name, 20)
     timelines = (Timeline("candidate", (span,)), Timeline("eager", (Span("gemm", 0, 3.0, grid=(1, 1, 1)),)))
-    panel = app.window.profile
+    panel = app.window.panels.profile
     app.command("show_profile")
     show(app, Result("ok", "", "profile", timelines=timelines))
 

@@ -31,7 +31,7 @@ class ModelNew: pass
 
 
 def open_history(driver):
-    panel = driver.window.history
+    panel = driver.window.panels.history
     driver.command("show_history")
     driver.until(lambda: not panel.loading)
     return panel
@@ -45,12 +45,12 @@ def test_benchmarks_show_as_they_come_and_their_versions_are_compared_restored_a
     slow_text = live.editor.text()
     window.store.watch(
         lambda state: state.results.bench,
-        lambda state: interim.append(state.job and state.results.bench and window.timings.figure.isVisible()),
+        lambda state: interim.append(state.job and state.results.bench and window.panels.timings.figure.isVisible()),
     )
     slow = live.run("bench", "ok")
     assert any(interim)
-    assert len(window.samples.figure.series) == len(slow.timings)
-    assert window.timings.figure.floor.isVisible() and "above the floor" in window.timings.caption.text()
+    assert len(window.panels.samples.figure.series) == len(slow.timings)
+    assert window.panels.timings.figure.floor.isVisible() and "above the floor" in window.panels.timings.caption.text()
     live.edit("import time; time.sleep(0.02)", "pass")
     fast = live.run("bench", "ok")
     assert f"faster than run {slow.run_id}" in window.banner.detail.text()
@@ -147,7 +147,7 @@ def test_profile_lists_both_timelines_and_draws_the_roofline(live):
 
     result = live.run("profile", "ok")
 
-    panel = live.window.profile
+    panel = live.window.panels.profile
     assert panel.isVisible() and {row.text(7) for row in panel.table.rows()} == {"candidate", "eager"}
     assert len(panel.lanes.bars.opts["width"]) == sum(len(timeline.spans) for timeline in result.timelines)
     assert not panel.read_counters.isEnabled()  # a CPU has no kernel to read them from
@@ -157,7 +157,7 @@ def test_profile_lists_both_timelines_and_draws_the_roofline(live):
 
 def test_a_sweep_draws_the_chosen_sizes_and_marks_the_one_that_fails(live):
     live.open_relu("if x.shape[1] == 3: y = y + 1")
-    panel = live.window.sweep
+    panel = live.window.panels.sweep
     live.command("show_sweep")
     live.pick(panel.constant, "ROWS")
     live.enter(panel.values, "2, many")
@@ -172,7 +172,7 @@ def test_a_sweep_draws_the_chosen_sizes_and_marks_the_one_that_fails(live):
 
 def test_tune_lists_failures_and_applies_the_best_as_one_undo_step(live):
     live.open_relu("pause = 0.02  # tune: 0.02, 0, -1", "import time; time.sleep(pause)")
-    before, panel = live.editor.text(), live.window.tune
+    before, panel = live.editor.text(), live.window.panels.tune
 
     live.run("tune", "ok")
 
@@ -188,7 +188,7 @@ def test_tune_lists_failures_and_applies_the_best_as_one_undo_step(live):
 def test_assembly_and_source_point_at_each_other_even_after_an_edit(live):
     live.open(TWO_KERNELS)
     live.run("assembly", "ok")
-    panel = live.window.assembly
+    panel = live.window.panels.assembly
     live.pick(panel.language, next(panel.language.itemData(i) for i in range(2) if "PTX" in panel.language.itemText(i)))
     live.edit("CUDA =", "# one line further down\nCUDA =")
     live.window.tabs.publish()

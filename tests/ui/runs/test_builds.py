@@ -75,7 +75,7 @@ def test_marks_and_registers_follow_the_typing_and_nothing_is_executed(typing, t
     typing.edit("threadZIdx", "threadIdx")
     typing.edit("tile[64]", "tile[128]")
     typing.until(lambda: "512 B shared" in editor.note_after(6))
-    assert typing.window.diagnostics.is_empty() and not editor.message_under(10)
+    assert typing.window.panels.diagnostics.is_empty() and not editor.message_under(10)
     assert typing.state.results.latest is None and not (tmp_path / "executed").exists()
 
 
@@ -93,7 +93,7 @@ def test_lint_goes_on_while_a_run_is_busy(typing):
 
 def test_a_click_on_a_fix_mends_the_text_as_one_undo_step(typing):
     typing.edit("__syncthreads();", "__syncthreads(); #pragma unroll\n    for (int i = 0; i < 2; ++i) x[i] = 0;")
-    broken, table = typing.editor.text(), typing.window.diagnostics.table
+    broken, table = typing.editor.text(), typing.window.panels.diagnostics.table
 
     def fixes():
         return [number for number, row in enumerate(table.rows()) if row.text(0).startswith("Fix:")]
@@ -102,7 +102,7 @@ def test_a_click_on_a_fix_mends_the_text_as_one_undo_step(typing):
     typing.click_row(table, fixes()[0])
 
     assert "\n    #pragma unroll\n" in typing.editor.text()
-    typing.until(lambda: typing.editor.note_after(5) and typing.window.diagnostics.is_empty())
+    typing.until(lambda: typing.editor.note_after(5) and typing.window.panels.diagnostics.is_empty())
     typing.keys("Ctrl+Z")
     assert typing.editor.text() == broken
 
@@ -150,4 +150,4 @@ def test_sanitize_without_a_gpu_says_why_it_cannot(live):
 
     result = live.run("sanitize", "not_checked")
 
-    assert live.window.banner.summary.text() == result.summary and live.window.verdict.isVisible()
+    assert live.window.banner.summary.text() == result.summary and live.window.panels.verdict.isVisible()

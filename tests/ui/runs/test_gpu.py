@@ -14,7 +14,7 @@ def test_a_cuda_starter_compiles_passes_and_is_timed_at_full_size(engine, open_w
     driver.choose_kernel(name, "Open the Starter")
     assert driver.buffer.name == "cuda_starter.py"
     driver.pick(window.toolbar.size_choice, "full")
-    driver.pick(window.options.baselines, "Eager only")
+    driver.pick(window.panels.options.baselines, "Eager only")
 
     result = driver.run("compile", "ok")
     assert result.kernels and all("register" in driver.editor.resources_at(k.line - 1) for k in result.kernels)
@@ -22,17 +22,17 @@ def test_a_cuda_starter_compiles_passes_and_is_timed_at_full_size(engine, open_w
     result = driver.run("check", "ok")
     assert (result.size, result.device[:4], window.banner.headline.text()) == ("full", "cuda", "Passed")
     if result.check.outputs[0].shape:
-        assert window.heatmap.coarse and window.heatmap.figure.isVisible()
-        driver.click(window.heatmap.worst)
-        driver.until(lambda: window.heatmap.settled)
-        _, tile = window.heatmap.fine or window.heatmap.coarse
+        assert window.panels.heatmap.coarse and window.panels.heatmap.figure.isVisible()
+        driver.click(window.panels.heatmap.worst)
+        driver.until(lambda: window.panels.heatmap.settled)
+        _, tile = window.panels.heatmap.fine or window.panels.heatmap.coarse
         assert (tile.row_step, tile.column_step) == (1, 1)
     else:
-        assert len(window.heatmap.scalars.rows()) == len(result.check.outputs)
+        assert len(window.panels.heatmap.scalars.rows()) == len(result.check.outputs)
 
     result = driver.run("bench", "ok")
-    assert window.timings.figure.isVisible()
-    assert len(window.timings.figure.bars.opts["width"]) == len(result.timings) == 2
+    assert window.panels.timings.figure.isVisible()
+    assert len(window.panels.timings.figure.bars.opts["width"]) == len(result.timings) == 2
 
 
 def test_an_illegal_address_offers_sanitize_which_marks_the_line(engine, open_window):
@@ -56,35 +56,35 @@ def driver(engine, open_window):
     driver = open_window(engine)
     driver.choose_kernel("deconv2d_softmax", "cuda_starter")
     driver.pick(driver.window.toolbar.size_choice, "small")
-    driver.pick(driver.window.options.baselines, "Eager only")
+    driver.pick(driver.window.panels.options.baselines, "Eager only")
     return driver
 
 
 def test_a_starter_is_timed_as_a_graph(driver):
     window = driver.window
-    window.options.graph.click()
+    window.panels.options.graph.click()
     result = driver.run("bench", "ok")
-    assert len(window.timings.figure.bars.opts["width"]) == len(result.timings) + len(result.graph_timings) == 4
+    assert len(window.panels.timings.figure.bars.opts["width"]) == len(result.timings) + len(result.graph_timings) == 4
 
 
 def test_a_profiled_kernel_leads_to_its_source_and_its_counters(driver):
     window = driver.window
     driver.run("profile", "ok")
-    table = window.profile.table
+    table = window.panels.profile.table
     driver.click_row(table, next(number for number, row in enumerate(table.rows()) if "deconvolve" in row.text(0)))
     assert "void deconvolve(" in driver.editor.line_text(driver.editor.caret_place()[0] - 1)
     assert int(table.currentItem().text(4)) > 0 and table.currentItem().text(5).endswith("%")
-    driver.click(window.profile.read_counters)
+    driver.click(window.panels.profile.read_counters)
     result = driver.finish()
     refusals = [finding.message for finding in result.findings if finding.code == "counters_unavailable"]
-    assert window.profile.counters_page.isVisible()
-    assert window.profile.counter_table.rows() or window.profile.counters_page.hint.text() in refusals
+    assert window.panels.profile.counters_page.isVisible()
+    assert window.panels.profile.counter_table.rows() or window.panels.profile.counters_page.hint.text() in refusals
 
 
 def test_the_caret_highlights_its_instructions(driver):
     driver.run("assembly", "ok")
     driver.place("out[index] = sum;")
-    view = driver.window.assembly.view
+    view = driver.window.panels.assembly.view
     driver.until(lambda: any(map(view.is_highlighted, range(view.line_count()))), 30)
 
 
@@ -92,6 +92,8 @@ def test_tune_lists_a_block_that_is_too_large_and_applies_the_best(driver):
     window = driver.window
     driver.edit("THREADS = 256;", "THREADS = 256;  // tune: 128, 2048\n")
     result = driver.run("tune", "ok")
-    assert window.tune.table.rows()[-1].text(0) == "THREADS=2048" and not window.tune.table.rows()[-1].text(1)
-    driver.click(window.tune.apply)
+    assert window.panels.tune.table.rows()[-1].text(0) == "THREADS=2048" and not window.panels.tune.table.rows()[
+        -1
+    ].text(1)
+    driver.click(window.panels.tune.apply)
     assert f"THREADS = {result.variants[0].values['THREADS']};" in driver.editor.text()

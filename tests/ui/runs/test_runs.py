@@ -14,16 +14,16 @@ def test_each_problem_loads_from_the_menu_with_a_starter_that_suits_the_device(l
     live.choose_kernel(name, "Open the Starter")
 
     assert live.editor.text() == catalog.starter(name, gpu=False).source.text
-    assert live.window.reference.view.text() == catalog.problem(name).source.text
-    assert live.window.reference.view.is_read_only()
+    assert live.window.panels.reference.view.text() == catalog.problem(name).source.text
+    assert live.window.panels.reference.view.is_read_only()
     assert live.buffer.path is None and not live.editor.is_read_only()
     assert live.window.toolbar.problem.currentText() == name
     ladder = live.window.commands.problems.ladders[name]
     assert live.menu(ladder, "cpp_starter").text().endswith("suits this device")
     assert live.menu(ladder, "cuda_starter").text().endswith("needs a GPU")
-    live.until(lambda: live.window.sizes.table.rows())
-    assert "→" in live.window.reference.flow.text()
-    assert any(row.text(0).endswith("weight") for row in live.window.sizes.table.rows())
+    live.until(lambda: live.window.panels.sizes.table.rows())
+    assert "→" in live.window.panels.reference.flow.text()
+    assert any(row.text(0).endswith("weight") for row in live.window.panels.sizes.table.rows())
 
 
 def test_a_cpp_kernel_passes_and_draws_heatmap_and_chart(live):
@@ -35,13 +35,13 @@ def test_a_cpp_kernel_passes_and_draws_heatmap_and_chart(live):
     result = live.run("check", "ok")
     assert window.banner.headline.text() == "Passed"
     assert "cached build" in window.banner.detail.text()
-    picture = window.heatmap.figure.images[0][0].image
-    assert window.heatmap.figure.isVisible() and picture.shape[:2] == result.check.outputs[0].shape[-2:]
+    picture = window.panels.heatmap.figure.images[0][0].image
+    assert window.panels.heatmap.figure.isVisible() and picture.shape[:2] == result.check.outputs[0].shape[-2:]
     assert len(np.unique(picture.reshape(-1, 3), axis=0)) > 1
 
     result = live.run("bench", "ok")
-    assert window.timings.figure.isVisible()
-    drawn = np.array(window.timings.figure.bars.opts["width"])
+    assert window.panels.timings.figure.isVisible()
+    drawn = np.array(window.panels.timings.figure.bars.opts["width"])
     measured = np.array([timing.median_ms for timing in result.timings])
     assert {timing.name for timing in result.timings} >= {"candidate", "eager"}
     assert drawn / drawn[0] == pytest.approx(measured / measured[0])
@@ -60,15 +60,15 @@ def test_a_cuda_typo_lands_on_its_line_and_column(live):
     start = editor.position_of(line - 1, column - 1)
     assert [editor.has_span("error", start + offset) for offset in (-1, 0, 7, 8)] == [False, True, True, False]
     editor.go_to(1)
-    live.click_row(live.window.diagnostics.table, 0)
+    live.click_row(live.window.panels.diagnostics.table, 0)
     assert editor.caret_place() == (line, column)
 
 
 def test_cancel_stops_an_endless_loop_while_typing_goes_on_and_the_next_run_works(live):
     live.open_relu("print('spinning', flush=True)", "while True: pass")
     live.start("check")
-    live.until(lambda: "spinning" in live.window.log.view.toPlainText())
-    assert live.window.banner.headline.text() == "Checking" and "Waiting" in live.window.heatmap.hint.text()
+    live.until(lambda: "spinning" in live.window.panels.log.view.toPlainText())
+    assert live.window.banner.headline.text() == "Checking" and "Waiting" in live.window.panels.heatmap.hint.text()
     assert not live.window.toolbar.buttons["bench"].isEnabled()
     live.place("import torch")
     live.type("  # typed meanwhile")
@@ -77,7 +77,7 @@ def test_cancel_stops_an_endless_loop_while_typing_goes_on_and_the_next_run_work
     live.click(live.window.toolbar.buttons["cancel"])
 
     assert live.finish().status == "cancelled"
-    assert live.window.banner.headline.text() == "Cancelled" and "(F5)" in live.window.heatmap.hint.text()
+    assert live.window.banner.headline.text() == "Cancelled" and "(F5)" in live.window.panels.heatmap.hint.text()
     live.edit("while True: pass", "pass")
     live.run("check", "ok")
 
@@ -90,7 +90,7 @@ def test_a_crash_is_a_result_and_the_next_run_works(live):
     assert live.window.banner.headline.text() == "Crashed"
     live.edit("ctypes.string_at(0)", "pass")
     live.run("check", "ok")
-    assert live.window.heatmap.isVisible()
+    assert live.window.panels.heatmap.isVisible()
 
 
 def test_a_python_error_is_marked_and_a_shortcut_starts_the_run(live):
@@ -109,7 +109,7 @@ def test_a_verdict_is_out_of_date_for_as_long_as_the_text_differs(live):
 
     live.type("#")
     live.until(live.window.banner.stale.isVisible)
-    assert live.window.heatmap.caption.text().startswith("Out of date")
+    assert live.window.panels.heatmap.caption.text().startswith("Out of date")
 
     live.keys("Ctrl+Z")
     live.until(live.window.banner.stale.isHidden)
@@ -121,7 +121,7 @@ def test_each_tab_keeps_its_own_verdict_and_problem(live):
     wrong = live.buffer
 
     live.choose_kernel("cvae_loss", "Open the Starter")
-    assert live.window.banner.headline.text() == "Ready" and live.window.heatmap.is_empty()
+    assert live.window.banner.headline.text() == "Ready" and live.window.panels.heatmap.is_empty()
 
     live.window.tabs.activate(wrong)
     assert live.window.banner.headline.text() == "Incorrect"
@@ -132,11 +132,11 @@ def test_the_selectors_reach_the_check_and_the_details_show(live):
     window = live.window
     live.open_relu("y = y * 1.0003")
     live.pick(window.toolbar.precision, "half")
-    live.enter(window.options.seed, "41")
-    live.enter(window.options.atol, "1e-6")
-    live.enter(window.options.rtol, "banana")
-    assert "rtol needs a number" in window.options.error_label.text()
-    live.enter(window.options.rtol, "0.5")
+    live.enter(window.panels.options.seed, "41")
+    live.enter(window.panels.options.atol, "1e-6")
+    live.enter(window.panels.options.rtol, "banana")
+    assert "rtol needs a number" in window.panels.options.error_label.text()
+    live.enter(window.panels.options.rtol, "0.5")
 
     report = live.run("check").check
 
@@ -144,7 +144,7 @@ def test_the_selectors_reach_the_check_and_the_details_show(live):
     assert (report.allclose.atol, report.allclose.rtol, report.allclose.passed) == (1e-6, 0.5, True)
     live.pick(window.toolbar.precision, "fp32")
     report = live.run("check", "incorrect").check
-    details = window.verdict.view.toPlainText()
+    details = window.panels.verdict.view.toPlainText()
     for expected in ("KernelBench", "Tightest precision", report.allclose.disagreement, report.trials[0].name):
         assert expected in details
 
@@ -156,7 +156,7 @@ def test_a_random_model_is_judged_statistically_only_on_request(live):
     live.edit("return y", "torch.rand(1); return y + torch.randn_like(x)")
     live.run("check", "incorrect")
 
-    live.pick(live.window.options.random, "statistical")
+    live.pick(live.window.panels.options.random, "statistical")
 
     live.run("check", "ok")
     assert live.window.banner.headline.text() == "Passed statistically"
@@ -167,7 +167,7 @@ def test_a_wrong_kernels_time_is_marked_wherever_it_shows(live):
 
     live.run("bench", "incorrect")
 
-    timings = live.window.timings
+    timings = live.window.panels.timings
     assert "Wrong result" in timings.caption.text()
     assert "wrong result" in timings.figure.labels[0].toPlainText()
     assert timings.figure.bars.opts["brushes"][0].style() == Qt.BrushStyle.BDiagPattern
@@ -179,14 +179,14 @@ def test_check_shapes_fills_its_table_with_the_failures_first(live):
 
     result = live.run("shapes", "incorrect")
 
-    rows = live.window.shapes.table.rows()
-    assert live.window.shapes.table.isVisible() and len(rows) == len(result.shapes)
+    rows = live.window.panels.shapes.table.rows()
+    assert live.window.panels.shapes.table.isVisible() and len(rows) == len(result.shapes)
     assert rows[0].text(0) == "incorrect" and "passed" in [row.text(0) for row in rows]
 
 
 def test_sizes_changed_in_the_pane_reach_the_run(live):
     live.open_relu()
-    sizes = live.window.sizes
+    sizes = live.window.panels.sizes
     assert sizes.shapes.is_empty()  # finding the shapes would execute a file that was only opened
     live.enter(sizes.fields["COLUMNS"], "seven")
     assert "not a Python literal" in sizes.error_label.text()
@@ -208,7 +208,7 @@ def test_a_flood_of_output_keeps_the_log_bounded(live):
 
     live.run("check", "ok")
 
-    assert len(live.window.log.view.toPlainText()) < 400_000
+    assert len(live.window.panels.log.view.toPlainText()) < 400_000
 
 
 def test_the_environment_lists_every_component(live):
@@ -227,6 +227,6 @@ def test_closing_in_mid_run_ends_the_windows_own_workers(open_window):
     driver = open_window()
     driver.open_relu("print('spinning', flush=True)", "while True: pass")
     driver.start("check")
-    driver.until(lambda: "spinning" in driver.window.log.view.toPlainText())
+    driver.until(lambda: "spinning" in driver.window.panels.log.view.toPlainText())
 
     assert driver.window.close()  # the fixture fails if a thread or a process is left

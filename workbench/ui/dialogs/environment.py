@@ -5,21 +5,24 @@ from html import escape
 from PySide6.QtWidgets import QApplication, QDialog, QDialogButtonBox, QVBoxLayout, QWidget
 
 from workbench.core.environment import CacheUsage, Environment
-from workbench.engine import Engine
 from workbench.ui import widgets
 from workbench.ui.model import wording
-from workbench.ui.model.theme import Theme
+from workbench.ui.model.theme import Theme, Tone
 from workbench.ui.runs.machine import Machine
 from workbench.ui.tasks import Tasks
 
-_STATES = {"ok": ("✓ found", "good"), "missing": ("✗ missing", "bad"), "optional": ("– absent", "warn")}
+_STATES: dict[str, tuple[str, Tone]] = {
+    "ok": ("✓ found", "good"),
+    "missing": ("✗ missing", "bad"),
+    "optional": ("– absent", "warn"),
+}
 
 
 class EnvironmentDialog(QDialog):
-    def __init__(self, parent: QWidget, engine: Engine, tasks: Tasks, machine: Machine | None = None) -> None:
-        """With a `machine`, it asks whichever engine that has when it is summoned."""
+    def __init__(self, parent: QWidget, machine: Machine, tasks: Tasks) -> None:
         super().__init__(parent)
-        self._engine, self._tasks, self._machine = engine, tasks, machine
+        self._machine, self._tasks = machine, tasks
+        self._engine = machine.engine  # of the machine that the dialog describes
         self.resize(820, 520)
         self.view = widgets.browser("Environment")
         self.cache = widgets.label(muted=True, wrap=True)
@@ -35,8 +38,7 @@ class EnvironmentDialog(QDialog):
             layout.addWidget(widget)
 
     def present(self, theme: Theme, known: Environment | None) -> None:
-        if self._machine:
-            self._engine = self._machine.engine
+        self._engine = self._machine.engine
         self.setWindowTitle(f"Environment of {self._engine.host.label}" if self._engine.host else "Environment")
         if known:
             self._render(theme, known)
@@ -70,7 +72,7 @@ class EnvironmentDialog(QDialog):
             )
             rows.append(
                 f"<tr><td><nobr><b>{escape(component.name)}</b></nobr></td>"
-                f"<td style='color:{getattr(theme, tone)}'><nobr>{word}</nobr></td>"
+                f"<td style='color:{theme.colour(tone)}'><nobr>{word}</nobr></td>"
                 f"<td>{escape(component.detail)}{remedy}</td></tr>"
             )
         self.view.setHtml(f"<table cellpadding='5'>{''.join(rows)}</table>")

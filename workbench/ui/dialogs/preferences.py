@@ -1,18 +1,42 @@
 """The settings. Each takes effect as it is changed."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 from PySide6.QtCore import QSignalBlocker
 from PySide6.QtWidgets import QCheckBox, QDialog, QDialogButtonBox, QFormLayout, QSpinBox, QWidget
 
 from workbench.core.actions import JOB_KINDS
 from workbench.ui import widgets
-from workbench.ui.model.settings import FONT_SIZES
+from workbench.ui.model.settings import FONT_SIZES, Settings
 from workbench.ui.model.state import State, Store
 
+
+class _Switch(NamedTuple):
+    title: str
+    get: Callable[[Settings], bool]
+    put: Callable[[Store, bool], None]
+
+
 _SWITCHES = {
-    "word_wrap": "Wrap long lines",
-    "live_diagnostics": "Compile the device code as I type",
-    "suggest_while_typing": "Suggest names and signatures as I type",
-    "precompile_headers": "Precompile headers in the background at start",
+    "word_wrap": _Switch(
+        "Wrap long lines", lambda settings: settings.word_wrap, lambda store, on: store.set_settings(word_wrap=on)
+    ),
+    "live_diagnostics": _Switch(
+        "Compile the device code as I type",
+        lambda settings: settings.live_diagnostics,
+        lambda store, on: store.set_settings(live_diagnostics=on),
+    ),
+    "suggest_while_typing": _Switch(
+        "Suggest names and signatures as I type",
+        lambda settings: settings.suggest_while_typing,
+        lambda store, on: store.set_settings(suggest_while_typing=on),
+    ),
+    "precompile_headers": _Switch(
+        "Precompile headers in the background at start",
+        lambda settings: settings.precompile_headers,
+        lambda store, on: store.set_settings(precompile_headers=on),
+    ),
 }
 
 
@@ -24,7 +48,7 @@ class PreferencesDialog(QDialog):
         runs = [(JOB_KINDS[action].title, action) for action in ("compile", "check", "bench")]
         self.run_on_save = widgets.combo("Run on Save", [("Nothing", "off"), *runs])
         self.font_size = QSpinBox(minimum=FONT_SIZES[0], maximum=FONT_SIZES[-1], suffix=" pt")
-        self.switches = {name: QCheckBox(title) for name, title in _SWITCHES.items()}
+        self.switches = {name: QCheckBox(switch.title) for name, switch in _SWITCHES.items()}
         buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Close)
         form = QFormLayout(self)
         form.setContentsMargins(16, 16, 16, 12)
@@ -33,7 +57,7 @@ class PreferencesDialog(QDialog):
         form.addRow("Code &size", self.font_size)
         form.addRow("&Run on Save", self.run_on_save)
         for name, switch in self.switches.items():
-            switch.clicked.connect(lambda on, name=name: store.set_settings(**{name: on}))
+            switch.clicked.connect(lambda on, name=name: _SWITCHES[name].put(store, on))
             form.addRow(switch)
         form.addRow(buttons)
         self.theme.activated.connect(lambda: store.set_settings(theme=self.theme.currentData()))
@@ -49,4 +73,4 @@ class PreferencesDialog(QDialog):
         with QSignalBlocker(self.font_size):
             self.font_size.setValue(settings.font_size)
         for name, switch in self.switches.items():
-            switch.setChecked(getattr(settings, name))
+            switch.setChecked(_SWITCHES[name].get(settings))

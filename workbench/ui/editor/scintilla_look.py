@@ -93,9 +93,16 @@ def apply(sci: ScintillaEdit, theme: Theme, font_size: int, wrap: bool) -> None:
     sci.styleSetCheckMonospaced(common.Default, True)
     _colour(sci, common.Default, theme.text, theme.base)
     sci.styleClearAll()
-    for style in Style:
-        if style is not Style.PLAIN:
-            sci.styleSetFore(style, _bgr(getattr(theme, style.name.lower())))
+    for style, colour in (
+        (Style.KEYWORD, theme.keyword),
+        (Style.TYPE, theme.type),
+        (Style.FUNCTION, theme.function),
+        (Style.STRING, theme.string),
+        (Style.NUMBER, theme.number),
+        (Style.COMMENT, theme.comment),
+        (Style.BUILTIN, theme.builtin),
+    ):
+        sci.styleSetFore(style, _bgr(colour))
     _colour(sci, common.LineNumber, theme.faint, theme.base)
     _colour(sci, common.IndentGuide, theme.border, theme.base)
     _colour(sci, common.CallTip, theme.text, theme.raised)

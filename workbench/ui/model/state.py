@@ -134,6 +134,8 @@ class State:
     overrides: Mapping[str, dict[str, str]] = field(default_factory=dict)  # by `Problem.key`
     environment: Environment | None = None
     expects_gpu: bool = False  # a guess for the seconds until the worker has told the environment
+    connecting: bool = False  # to the host
+    host_error: str | None = None  # why the host is out of reach
     job: Job | None = None
     preparing: Stage | None = None  # headers being precompiled
     results_by_candidate: Mapping[int, CandidateResults] = field(default_factory=dict)  # by `Candidate.key`
@@ -142,8 +144,6 @@ class State:
     output: int = 0  # the output that the heatmap and the worst elements describe
     focus: Focus | None = None
     folder: Path | None = None
-    connecting: bool = False  # to the host
-    host_error: str | None = None  # why the host is out of reach
 
     @property
     def theme(self) -> Theme:

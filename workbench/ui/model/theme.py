@@ -31,7 +31,15 @@ class Theme:
     builtin: str
 
     def colour(self, tone: Tone) -> str:
-        return str(getattr(self, tone))
+        colours = {
+            "good": self.good,
+            "bad": self.bad,
+            "warn": self.warn,
+            "accent": self.accent,
+            "muted": self.muted,
+            "text": self.text,
+        }
+        return colours[tone]
 
     def tint(self, tone: Tone, strength: float = 0.12) -> str:
         """The base colour with a little of the tone in it: a background on which the tone can be read."""

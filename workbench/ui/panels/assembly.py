@@ -2,27 +2,24 @@
 
 from functools import cached_property
 
-from PySide6.QtCore import Signal
-
 from workbench.core.performance import Listing
 from workbench.ui import widgets
 from workbench.ui.editor.scintilla import TextView
 from workbench.ui.model import marks
-from workbench.ui.model.state import CANDIDATE, RunResult, State, Store
+from workbench.ui.model.state import CANDIDATE, RunResult, State
 from workbench.ui.panels.caption import Caption
+from workbench.ui.panels.context import PanelContext
 
 
 class AssemblyPanel(widgets.Panel):
-    run_requested = Signal(str)
-    place_chosen = Signal(object, str, int, bool)  # the request that was run, file, line, and whether to take the focus
-
-    def __init__(self, store: Store) -> None:
+    def __init__(self, context: PanelContext) -> None:
         super().__init__("chip")
-        self._store = store
+        store = context.store
+        self._store, self._navigator = store, context.navigator
         self._run: RunResult | None = None
         self.listing: Listing | None = None
         self._followed_row = 0
-        self.offer("Show Assembly", lambda: self.run_requested.emit("assembly"))
+        self.offer("Show Assembly", lambda: context.run("assembly"))
         self.kernel, self.language = widgets.combo("Kernel"), widgets.combo("Language")
         self.kernel.setSizeAdjustPolicy(self.kernel.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         self.caption = Caption()
@@ -104,4 +101,4 @@ class AssemblyPanel(widgets.Panel):
         if self._run and self.listing and row != self._followed_row and row < len(self.listing.lines):
             self._followed_row, line = row, self.listing.lines[row]
             if line.file and line.line:
-                self.place_chosen.emit(self._run.request, line.file, line.line, False)
+                self._navigator.show_line_of_run(self._run.request, line.file, line.line)

@@ -1,13 +1,14 @@
 """The list of diagnostics. A click goes to the place."""
 
-from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QRect, QSize, Qt, QTimer, Signal
+from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QRect, QSize, Qt, QTimer
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QHeaderView, QStyledItemDelegate, QStyleOptionViewItem, QTreeWidget, QTreeWidgetItem
 
 from workbench.core.result import Diagnostic
 from workbench.ui import appearance, widgets
-from workbench.ui.model.state import CANDIDATE, State, Store
+from workbench.ui.model.state import CANDIDATE, State
 from workbench.ui.model.theme import SEVERITY_TONES
+from workbench.ui.panels.context import PanelContext
 
 _SHOWN = 200
 _ROWS = 5  # of one message; its tooltip has the rest
@@ -40,12 +41,10 @@ def _empty_hint(state: State) -> str:
 
 
 class DiagnosticsPanel(widgets.Panel):
-    chosen = Signal(object)  # the Diagnostic
-    fix_chosen = Signal(object, str)  # the Diagnostic, and the fix's title
-    titled = Signal(str)
-
-    def __init__(self, store: Store) -> None:
+    def __init__(self, context: PanelContext) -> None:
         super().__init__("list")
+        store = context.store
+        self._navigator, self._rewrites = context.navigator, context.rewrites
         self._diagnostics: tuple[Diagnostic, ...] = ()
         self.table = widgets.Table("Message", "Place", "From")
         self.table.setHeaderHidden(True)
@@ -73,7 +72,7 @@ class DiagnosticsPanel(widgets.Panel):
 
     def _render(self, state: State) -> None:
         self._diagnostics = diagnostics = state.results.marks.diagnostics
-        self.titled.emit(f"Diagnostics ({len(diagnostics)})" if diagnostics else "Diagnostics")
+        self.setWindowTitle(f"Diagnostics ({len(diagnostics)})" if diagnostics else "Diagnostics")
         self.table.clear()
         if not diagnostics or state.candidate is None:
             self.show_hint(_empty_hint(state))
@@ -106,6 +105,6 @@ class DiagnosticsPanel(widgets.Panel):
         diagnostic = self._diagnostics[item.data(0, Qt.ItemDataRole.UserRole)]
         # Either may list the diagnostics anew, which must wait until the table has finished with its click.
         if title := item.data(1, Qt.ItemDataRole.UserRole):
-            QTimer.singleShot(0, self, lambda: self.fix_chosen.emit(diagnostic, title))
+            QTimer.singleShot(0, self, lambda: self._rewrites.apply_fix(diagnostic, title))
         else:
-            QTimer.singleShot(0, self, lambda: self.chosen.emit(diagnostic))
+            QTimer.singleShot(0, self, lambda: self._navigator.show(diagnostic))

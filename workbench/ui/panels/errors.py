@@ -3,24 +3,25 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import Qt, Signal
+from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QTreeWidgetItem
 
 from workbench.core.report import Element
 from workbench.ui import appearance, widgets
 from workbench.ui.model import wording
-from workbench.ui.model.state import Focus, State, Store
+from workbench.ui.model.state import Focus, State
 from workbench.ui.panels.caption import Caption
+from workbench.ui.panels.context import PanelContext
 
 if TYPE_CHECKING:
     from workbench.ui.plots.error_histogram import ErrorHistogram
 
 
 class ErrorsPanel(widgets.Panel):
-    chosen = Signal(object)  # the Focus
-
-    def __init__(self, store: Store) -> None:
+    def __init__(self, context: PanelContext) -> None:
         super().__init__("target")
+        store = context.store
+        self._context = context
         self._output = 0
         self._worst: tuple[Element, ...] = ()
         self.caption = Caption()
@@ -44,6 +45,10 @@ class ErrorsPanel(widgets.Panel):
         self._layout.addWidget(figure, 1)
         return figure
 
+    @property
+    def has_figure(self) -> bool:
+        return not self.is_empty()
+
     def _render(self, state: State) -> None:
         run = state.results.check
         report = run.result.check if run else None
@@ -66,4 +71,6 @@ class ErrorsPanel(widgets.Panel):
         self.show_content()
 
     def _choose(self, item: QTreeWidgetItem) -> None:
-        self.chosen.emit(Focus(self._output, self._worst[item.data(0, Qt.ItemDataRole.UserRole)].index))
+        element = self._worst[item.data(0, Qt.ItemDataRole.UserRole)]
+        self._context.reveal_heatmap()
+        self._context.store.update(output=self._output, focus=Focus(self._output, element.index))

@@ -2,24 +2,24 @@
 
 from pathlib import Path
 
-from PySide6.QtCore import Qt, Signal
+from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QTreeWidgetItem
 
 from workbench.ui import widgets
 from workbench.ui.model import problem_folder
-from workbench.ui.model.state import State, Store
-from workbench.ui.tasks import Task, Tasks
+from workbench.ui.model.state import State
+from workbench.ui.panels.context import PanelContext
+from workbench.ui.tasks import Task
 
 
 class FolderPanel(widgets.Panel):
-    open_requested = Signal()
-    problem_chosen = Signal(str, bool)  # the path, and whether to start a new candidate for it
-
-    def __init__(self, store: Store, tasks: Tasks) -> None:
+    def __init__(self, context: PanelContext) -> None:
         super().__init__("open")
-        self._store, self._tasks = store, tasks
+        store = context.store
+        self._store, self._tasks = store, context.tasks
+        self._files = context.files
         self._scan: Task | None = None
-        self.offer("Open Folder…", self.open_requested.emit)
+        self.offer("Open Folder…", context.files.ask_folder)
         self.search = widgets.field("Search the problems")
         self.new = widgets.tool_button("New Candidate", "Start a candidate for the chosen problem", "new")
         self.use = widgets.tool_button("Use", "Check the current file against the chosen problem", "reference")
@@ -86,4 +86,4 @@ class FolderPanel(widgets.Panel):
 
     def _choose(self, new_candidate: bool) -> None:
         if path := self._chosen():
-            self.problem_chosen.emit(path, new_candidate)
+            self._files.take_problem(path, new_candidate)

@@ -1,7 +1,6 @@
 """Where the error is. The tensors stay in the worker; this panel fetches the tiles that fit its pixels."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -14,9 +13,9 @@ from workbench.core.report import CheckReport
 from workbench.core.tiles import NOT_FINITE, UNWRITTEN, Tile, TileQuery
 from workbench.ui import appearance, widgets
 from workbench.ui.model import heat, wording
-from workbench.ui.model.state import Focus, State, Store
+from workbench.ui.model.state import Focus, State
 from workbench.ui.panels.caption import Caption
-from workbench.ui.tasks import Tasks
+from workbench.ui.panels.context import PanelContext
 
 if TYPE_CHECKING:
     from workbench.ui.plots.heat_figure import HeatFigure
@@ -28,9 +27,10 @@ _GONE = "The worker no longer holds these outputs. Run Correctness again to look
 
 
 class HeatmapPanel(widgets.Panel):
-    def __init__(self, store: Store, tasks: Tasks, fetch: Callable[[TileQuery], Tile | None]) -> None:
+    def __init__(self, context: PanelContext) -> None:
         super().__init__("heatmap")
-        self._store, self._tasks, self._fetch = store, tasks, fetch
+        store = context.store
+        self._store, self._tasks, self._fetch = store, context.tasks, context.machine.tile
         self._report: CheckReport | None = None
         self._output = 0
         self.view: heat.View | None = None

@@ -7,20 +7,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QHideEvent, QShowEvent
 from PySide6.QtWidgets import QFileDialog, QMenu, QTableView, QToolButton
 
 from workbench import exports
-from workbench.history import Entry, History, Run
+from workbench.history import Entry, Run
 from workbench.source import documents
 from workbench.ui import widgets
 from workbench.ui.dialogs.comparison import ComparisonDialog
 from workbench.ui.model import wording
-from workbench.ui.model.state import State, Store
+from workbench.ui.model.state import State
 from workbench.ui.model.theme import Theme
+from workbench.ui.panels.context import PanelContext
 from workbench.ui.panels.run_table import RunTable, cells
-from workbench.ui.tasks import Tasks
 
 if TYPE_CHECKING:
     from workbench.ui.plots.lines import VersionCurve
@@ -32,20 +32,13 @@ _FIRST_PAGE = 500  # these show at once, and the older ones follow
 
 
 class HistoryPanel(widgets.Panel):
-    restore_requested = Signal(object)  # the Run
-
-    def __init__(
-        self,
-        store: Store,
-        tasks: Tasks,
-        history: History,
-        with_plots: Callable[[Callable[[], None]], None] = lambda draw: draw(),
-        since: float | None = None,
-    ) -> None:
-        """Runs on other problems are pointed out if they came after `since`, or after the problem was chosen."""
+    def __init__(self, context: PanelContext) -> None:
         super().__init__("stale")
-        self._with_plots, self._since, self._problem = with_plots, since or time.time(), store.state.problem
-        self._store, self._tasks, self._history = store, tasks, history
+        store = context.store
+        self._store, self._tasks, self._history = store, context.tasks, context.history
+        self._plot_preload = context.plot_preload
+        self._problem = store.state.problem
+        self._since = context.opened_at  # runs on other problems after this time are pointed out
         self._listed: tuple[str | None] | None = None  # the problem that the table holds, once it holds any
         self._charted: tuple[list[Entry], Theme] | None = None
         self.loading = False
@@ -86,7 +79,7 @@ class HistoryPanel(widgets.Panel):
         self.elsewhere.clicked.connect(self._show_all)
         self.compare.clicked.connect(lambda: self._with_runs(self._show_comparison))
         for signal in (self.restore.clicked, table.activated):
-            signal.connect(lambda: self._with_runs(lambda runs: self.restore_requested.emit(runs[0])))
+            signal.connect(lambda: self._with_runs(lambda runs: context.files.restore(runs[0])))
         table.selectionModel().selectionChanged.connect(self._render)
         store.watch(lambda state: (state.problem, state.job is None), self.refresh)
         store.watch(lambda state: state.theme, self._retheme)
@@ -104,9 +97,6 @@ class HistoryPanel(widgets.Panel):
     def has_figure(self) -> bool:
         return bool(self._charted)
 
-    def stop(self) -> None:
-        self._poller.stop()
-
     def select(self, number: int) -> None:
         self.table.selectRow(next(row for row, entry in enumerate(self.model.entries) if entry.id == number))
 
@@ -115,7 +105,7 @@ class HistoryPanel(widgets.Panel):
         self.refresh()
 
     def hideEvent(self, event: QHideEvent) -> None:
-        self.stop()
+        self._poller.stop()
 
     def refresh(self, *_: object) -> None:
         if self._problem != self._store.state.problem:
@@ -211,7 +201,7 @@ class HistoryPanel(widgets.Panel):
         charted = list(itertools.islice(alike, _CHARTED))[::-1]
         if (wanted := (charted, self.model.theme) if charted else None) != self._charted:
             self._charted = wanted
-            self._with_plots(self._chart)
+            self._plot_preload.when_loaded(self._chart)
 
     def _chart(self) -> None:
         self.figure.setVisible(self._charted is not None)

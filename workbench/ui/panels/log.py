@@ -6,6 +6,7 @@ from PySide6.QtGui import QTextCursor, QTextOption
 from PySide6.QtWidgets import QPlainTextEdit
 
 from workbench.ui import appearance, widgets
+from workbench.ui.panels.context import PanelContext
 
 _LINES = 5000
 _BATCH_CHARACTERS = 20_000  # laying out more at once would hold up typing
@@ -15,7 +16,7 @@ _LONG_LINE = re.compile(rf"([^\n]{{{_LINE_CHARACTERS}}})")
 
 
 class LogPanel(widgets.Panel):
-    def __init__(self) -> None:
+    def __init__(self, context: PanelContext) -> None:
         super().__init__("log")
         self.view = QPlainTextEdit(readOnly=True, undoRedoEnabled=False, maximumBlockCount=_LINES)
         self.view.setAccessibleName("Log")

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from PySide6.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QScrollArea
 
 from workbench.ui import widgets
-from workbench.ui.model.state import State, Store
+from workbench.ui.model.state import State
+from workbench.ui.panels.context import PanelContext
 
 _BASELINES: dict[str, tuple[str, ...] | None] = {
     "Automatic (torch.compile on a GPU)": None,
@@ -33,8 +34,9 @@ def _arch(text: str) -> str | None:
 
 
 class OptionsPanel(QScrollArea):
-    def __init__(self, store: Store) -> None:
+    def __init__(self, context: PanelContext) -> None:
         super().__init__(widgetResizable=True)
+        store = context.store
         self._store = store
         page = widgets.page()
         self._form = QFormLayout(page)

@@ -2,7 +2,7 @@
 
 import re
 
-from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QColor, QShowEvent
 from PySide6.QtWidgets import QTreeWidgetItem
 
@@ -11,19 +11,19 @@ from workbench.ui import appearance, widgets
 from workbench.ui.documents.buffer import is_cuda_name
 from workbench.ui.editor import outline
 from workbench.ui.model import wording
-from workbench.ui.model.state import State, Store
-from workbench.ui.tasks import Tasks
+from workbench.ui.model.state import State
+from workbench.ui.panels.context import PanelContext
 
 _PAUSE_MS = 400
 _ICONS = {"kernel": "chip", "class": "class", "struct": "class"}
 
 
 class OutlinePanel(widgets.Panel):
-    chosen = Signal(int, int)  # line and column
-
-    def __init__(self, store: Store, tasks: Tasks) -> None:
+    def __init__(self, context: PanelContext) -> None:
         super().__init__("list")
-        self._store, self._tasks = store, tasks
+        store = context.store
+        self._store, self._tasks = store, context.tasks
+        self._navigator = context.navigator
         self._symbols: list[outline.Symbol] = []
         self._listed: object = None
         self.table = widgets.Table("Name", "Kind")
@@ -73,4 +73,4 @@ class OutlinePanel(widgets.Panel):
 
     def _choose(self, item: QTreeWidgetItem) -> None:
         symbol = self._symbols[item.data(0, Qt.ItemDataRole.UserRole)]
-        self.chosen.emit(symbol.line, symbol.column)
+        self._navigator.go_to(symbol.line, symbol.column)

@@ -4,7 +4,7 @@ import shutil
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QProcess, Signal
+from PySide6.QtCore import QProcess
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QButtonGroup, QPushButton, QStackedWidget, QTreeWidgetItem
 
@@ -12,8 +12,9 @@ from workbench.core.performance import Span
 from workbench.core.result import Result
 from workbench.ui import widgets
 from workbench.ui.model import wording
-from workbench.ui.model.state import RunResult, State, Store
+from workbench.ui.model.state import RunResult, State
 from workbench.ui.panels.caption import Caption
+from workbench.ui.panels.context import PanelContext
 
 if TYPE_CHECKING:
     from workbench.ui.plots.canvas import Canvas
@@ -38,16 +39,13 @@ def _launch_cells(span: Span) -> tuple[str, ...]:
 
 
 class ProfilePanel(widgets.Panel):
-    run_requested = Signal(str)
-    counters_requested = Signal(str)  # the kernel's name
-    place_chosen = Signal(object, str, int, bool)  # the request that was run, file, line, and whether to take the focus
-
-    def __init__(self, store: Store) -> None:
+    def __init__(self, context: PanelContext) -> None:
         super().__init__("profile")
-        self._store = store
+        store = context.store
+        self._store, self._navigator = store, context.navigator
         self._run: RunResult | None = None
         self._spans: list[tuple[str, Span]] = []
-        self.offer("Profile", lambda: self.run_requested.emit("profile"))
+        self.offer("Profile", lambda: context.run("profile"))
         self.caption = Caption()
         self.table = widgets.Table("Kernel", "Time", "Grid", "Block", "Regs", "Occupancy", "Shared", "Model")
         self.counter_table = widgets.Table("Counter", "Value", "Section")
@@ -74,7 +72,7 @@ class ProfilePanel(widgets.Panel):
         self.table.currentItemChanged.connect(self._enable)
         self.table.itemClicked.connect(self._choose)
         self.table.itemActivated.connect(self._choose)
-        self.read_counters.clicked.connect(lambda: self.counters_requested.emit(self._chosen()[1].name))
+        self.read_counters.clicked.connect(lambda: context.run("profile", counters_for=self._chosen()[1].name))
         self._open_report.clicked.connect(lambda: QProcess.startDetached("ncu-ui", [self.report.text()]))
         store.watch(lambda state: state.shown(state.results.profile), self._render)
         self.filled_by(store, "profile")
@@ -99,6 +97,10 @@ class ProfilePanel(widgets.Panel):
     def figure(self) -> "Canvas":
         return self.roofline if self.pages.currentIndex() == ROOFLINE else self.lanes
 
+    @property
+    def has_figure(self) -> bool:
+        return not self.is_empty()
+
     def _chosen(self) -> tuple[str, Span]:
         return self._spans[max(self.table.currentIndex().row(), 0)]
 
@@ -113,7 +115,7 @@ class ProfilePanel(widgets.Panel):
         self.lanes.select(self.table.currentIndex().row())
         _, span = self._chosen()
         if self._run and span.file and span.line:
-            self.place_chosen.emit(self._run.request, span.file, span.line, False)
+            self._navigator.show_line_of_run(self._run.request, span.file, span.line)
 
     def _render(self, state: State) -> None:
         run, previous = state.results.profile, self._run

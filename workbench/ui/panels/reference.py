@@ -8,14 +8,16 @@ from workbench.source import constants
 from workbench.ui import widgets
 from workbench.ui.editor.code_editor import CodeEditor
 from workbench.ui.model import wording
-from workbench.ui.model.state import State, Store
+from workbench.ui.model.state import State
+from workbench.ui.panels.context import PanelContext
 
 _NO_PROBLEM = "Choose a problem from the Problem menu, or open one from a file."
 
 
 class ReferencePanel(widgets.Panel):
-    def __init__(self, store: Store) -> None:
+    def __init__(self, context: PanelContext) -> None:
         super().__init__("reference")
+        store = context.store
         self.view = CodeEditor()
         self.view.setAccessibleName("Reference")
         self.flow = widgets.ElidedLabel(muted=True)
@@ -49,8 +51,9 @@ class ReferencePanel(widgets.Panel):
 
 
 class SizesPanel(widgets.Panel):
-    def __init__(self, store: Store) -> None:
+    def __init__(self, context: PanelContext) -> None:
         super().__init__("shapes")
+        store = context.store
         self._store = store
         self.fields: dict[str, QLineEdit] = {}
         self.table = widgets.Table("Tensor", "Shape", "Type")

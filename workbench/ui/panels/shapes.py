@@ -3,9 +3,10 @@
 from collections import Counter
 
 from workbench.ui import appearance, widgets
-from workbench.ui.model.state import State, Store
+from workbench.ui.model.state import State
 from workbench.ui.model.theme import Tone
 from workbench.ui.panels.caption import Caption
+from workbench.ui.panels.context import PanelContext
 
 _CASE_LOOKS: dict[str, tuple[str, str, Tone]] = {
     "incorrect": ("incorrect", "error", "bad"),
@@ -17,8 +18,9 @@ _CASE_LOOKS: dict[str, tuple[str, str, Tone]] = {
 
 
 class ShapesPanel(widgets.Panel):
-    def __init__(self, store: Store) -> None:
+    def __init__(self, context: PanelContext) -> None:
         super().__init__("shapes")
+        store = context.store
         self.caption = Caption()
         self.table = widgets.Table("Result", "Case", "Detail")
         widgets.column(self.content, self.caption, self.table)

@@ -3,13 +3,13 @@
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QPushButton, QWidget
 
 from workbench.source import constants
 from workbench.ui import widgets
-from workbench.ui.model.state import State, Store
+from workbench.ui.model.state import State
 from workbench.ui.panels.caption import Caption
+from workbench.ui.panels.context import PanelContext
 
 if TYPE_CHECKING:
     from workbench.ui.plots.lines import SweepCurves
@@ -18,10 +18,9 @@ _HINT = "Sweep times the candidate and the reference at several values of one si
 
 
 class SweepPanel(QWidget):
-    run_requested = Signal(str)
-
-    def __init__(self, store: Store) -> None:
+    def __init__(self, context: PanelContext) -> None:
         super().__init__()
+        store = context.store
         self.constant = widgets.combo("The size to sweep")
         self.values = widgets.field("Values", "values, such as 8, 32, 128; by default, halvings")
         self.start = QPushButton("Sweep")
@@ -35,7 +34,7 @@ class SweepPanel(QWidget):
             self, widgets.row(self.constant, self.values, self.start), self.error_label, self._panel
         ).setStretch(2, 1)
         for signal in (self.start.clicked, self.values.returnPressed):
-            signal.connect(lambda: self.run_requested.emit("sweep"))
+            signal.connect(lambda: context.run("sweep"))
         self._panel.filled_by(store, "sweep")
         store.watch(lambda state: state.problem, self._list_constants)
         store.watch(lambda state: state.job is None, lambda state: self.start.setEnabled(state.job is None))
@@ -48,10 +47,11 @@ class SweepPanel(QWidget):
         self._layout.addWidget(figure := SweepCurves(), 1)
         return figure
 
-    def is_empty(self) -> bool:
-        return self._panel.is_empty()
+    @property
+    def has_figure(self) -> bool:
+        return not self._panel.is_empty()
 
-    def chosen(self) -> dict[str, Any] | None:
+    def request_fields(self) -> dict[str, Any] | None:
         """The request's fields, or None if the values cannot be read."""
         words = self.values.text().replace(",", " ").split()
         readable = all(word.isdecimal() and len(word) < 16 and int(word) > 0 for word in words)

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 from workbench.core.result import Timing
 from workbench.ui import widgets
 from workbench.ui.model import wording
-from workbench.ui.model.state import State, Store
+from workbench.ui.model.state import State
 from workbench.ui.panels.caption import Caption
+from workbench.ui.panels.context import PanelContext
 
 if TYPE_CHECKING:
     from workbench.ui.plots.lines import SampleSpread
@@ -24,8 +25,9 @@ def _note(timing: Timing) -> str:
 
 
 class TimingsPanel(widgets.Panel):
-    def __init__(self, store: Store) -> None:
+    def __init__(self, context: PanelContext) -> None:
         super().__init__("chart")
+        store = context.store
         self.caption = Caption()
         self._layout = widgets.column(self.content, self.caption)
         self.filled_by(store, "bench")
@@ -37,6 +39,10 @@ class TimingsPanel(widgets.Panel):
 
         self._layout.addWidget(figure := TimingBars(), 1)
         return figure
+
+    @property
+    def has_figure(self) -> bool:
+        return not self.is_empty()
 
     def _render(self, state: State) -> None:
         run = state.results.bench
@@ -70,8 +76,9 @@ class TimingsPanel(widgets.Panel):
 
 
 class SamplesPanel(widgets.Panel):
-    def __init__(self, store: Store) -> None:
+    def __init__(self, context: PanelContext) -> None:
         super().__init__("chart")
+        store = context.store
         self.caption = Caption()
         self._layout = widgets.column(self.content, self.caption)
         self.filled_by(store, "bench")
@@ -83,6 +90,10 @@ class SamplesPanel(widgets.Panel):
 
         self._layout.addWidget(figure := SampleSpread(), 1)
         return figure
+
+    @property
+    def has_figure(self) -> bool:
+        return not self.is_empty()
 
     def _render(self, state: State) -> None:
         run = state.results.bench

@@ -5,15 +5,15 @@ import textwrap
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QPushButton
 
 from workbench.core.result import Result, Variant
 from workbench.source import tunables
 from workbench.ui import appearance, widgets
 from workbench.ui.model import wording
-from workbench.ui.model.state import State, Store
+from workbench.ui.model.state import State
 from workbench.ui.panels.caption import Caption
+from workbench.ui.panels.context import PanelContext
 
 if TYPE_CHECKING:
     from workbench.ui.plots.timing_bars import TimingBars
@@ -22,13 +22,11 @@ _CHARTED = 8
 
 
 class TunePanel(widgets.Panel):
-    run_requested = Signal(str)
-    apply_requested = Signal(object)  # the variant's values
-
-    def __init__(self, store: Store) -> None:
+    def __init__(self, context: PanelContext) -> None:
         super().__init__("options")
+        store = context.store
         self._variants: list[Variant] = []
-        self.offer("Tune", lambda: self.run_requested.emit("tune"))
+        self.offer("Tune", lambda: context.run("tune"))
         self.caption = Caption()
         self.apply = QPushButton("Apply the Best")
         self.table = widgets.Table("Values", "Time", "Outcome")
@@ -37,7 +35,7 @@ class TunePanel(widgets.Panel):
         self._layout = widgets.column(self.content, top, self.table)
         self._layout.setStretch(1, 2)
         self.table.currentItemChanged.connect(self._name_button)
-        self.apply.clicked.connect(lambda: self.apply_requested.emit(self._variants[self._chosen()].values))
+        self.apply.clicked.connect(lambda: context.rewrites.apply_variant(self._variants[self._chosen()].values))
         self.filled_by(store, "tune")
         store.watch(lambda state: state.shown(state.results.tune), self._render)
 

@@ -3,25 +3,26 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from PySide6.QtCore import QUrl, Signal
+from PySide6.QtCore import QUrl
 
 from workbench.core.actions import JOB_KINDS
 from workbench.core.report import CheckReport
 from workbench.core.result import Result
 from workbench.ui import widgets
 from workbench.ui.model import wording
-from workbench.ui.model.state import State, Store
+from workbench.ui.model.state import State
 from workbench.ui.model.theme import SEVERITY_TONES, Theme, Tone
 from workbench.ui.model.wording import number
+from workbench.ui.panels.context import PanelContext
 
 
 class VerdictPanel(widgets.Panel):
-    seed_chosen = Signal(int)
-
-    def __init__(self, store: Store) -> None:
+    def __init__(self, context: PanelContext) -> None:
         super().__init__("passed")
+        store = context.store
+        self._context = context
         self.view = widgets.browser("Verdict")
-        self.view.anchorClicked.connect(self._follow)
+        self.view.anchorClicked.connect(self._repeat_with_seed)
         widgets.column(self.content, self.view)
         self.filled_by(store, *JOB_KINDS)
         store.watch(lambda state: state.shown(state.results.latest), self._render)
@@ -35,8 +36,9 @@ class VerdictPanel(widgets.Panel):
         else:
             self.show_hint("Run Correctness (F5) puts the errors, the trials and KernelBench's verdict here.")
 
-    def _follow(self, link: QUrl) -> None:
-        self.seed_chosen.emit(int(link.fragment()))
+    def _repeat_with_seed(self, link: QUrl) -> None:
+        self._context.store.set_check(seed=int(link.fragment()))
+        self._context.run("check")
 
 
 class _Page:

@@ -63,7 +63,7 @@ class CommandPalette:
     def commands(self, menus: dict[str, QMenu]) -> None:
         self._picker.offer("Type a command", _commands(menus))
 
-    def files(self, menus: dict[str, QMenu] | None = None) -> None:
+    def files(self, menus: dict[str, QMenu]) -> None:
         tabs, candidate = self._tabs, self._tabs.candidate
         items = [Item(buffer.name, "open", partial(tabs.activate, buffer)) for buffer in tabs.buffers]
         paths = [Path(name) for name in self._store.state.settings.recent_files]
@@ -73,7 +73,7 @@ class CommandPalette:
             if not tabs.buffer_for(path):
                 items.append(Item(path.name, str(path.parent), partial(self._files.open, path)))
         editor = tabs.current.editor if tabs.current else None
-        others = {">": cache(lambda: _commands(menus or {})), "@": cache(lambda: _symbols(editor) if editor else [])}
+        others = {">": cache(lambda: _commands(menus)), "@": cache(lambda: _symbols(editor) if editor else [])}
 
         def source(query: str) -> list[Item]:
             if query[:1] in others:

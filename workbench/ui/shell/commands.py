@@ -1,4 +1,4 @@
-"""Every command, with its place in the menus and its keys. The palette lists the same actions."""
+"""Every command, with its place in the menus and its keys. The command palette lists the same actions."""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,7 +15,8 @@ from workbench.ui.editor.line_commands import copy_lines, select_lines, shift_li
 from workbench.ui.editor.scintilla import Command, TextView
 from workbench.ui.model.state import State
 from workbench.ui.shell import desktop
-from workbench.ui.shell.export import FIGURES, export_figure, has_figure
+from workbench.ui.shell.export import export_figure
+from workbench.ui.shell.panel_table import Panels
 from workbench.ui.shell.problem_menu import ProblemMenu
 
 if TYPE_CHECKING:
@@ -32,10 +33,6 @@ _RUNS = (
     ("sweep", "S&weep a Size", "Shift+F9", "Time the candidate and the reference at several sizes"),
     ("assembly", "Show &Assembly", "Shift+F7", "Show the PTX and SASS beside the source"),
 )
-_NUMBERED = ("reference", "sizes", "heatmap", "verdict", "errors", "shapes", "diagnostics", "log", "timings", "options")
-_PANEL_KEYS = {key: f"Alt+{number % 10}" for number, key in enumerate(_NUMBERED, 1)}
-_PANEL_KEYS |= {"outline": "Ctrl+Shift+U", "folder": "Ctrl+Shift+E", "history": "Ctrl+Shift+H"}
-_PANEL_KEYS |= {key: f"Ctrl+K, {key[0]}" for key in ("profile", "assembly", "tune", "samples")} | {"sweep": "Ctrl+K, W"}
 
 
 class Commands:
@@ -69,12 +66,6 @@ class Commands:
         action.setCheckable(True)
         self._store.watch(get, lambda state: action.setChecked(get(state)))
 
-    def _setting(self, menu: QMenu, name: str, title: str, keys: str = "") -> None:
-        store = self._store
-        self._switch(
-            menu, name, title, keys, lambda s: getattr(s.settings, name), lambda on: store.set_settings(**{name: on})
-        )
-
     def _on_text(self, menu: QMenu, name: str, title: str, keys: str, act: Callable[[CodeEditor], object]) -> None:
         self._add(menu, name, title, keys, lambda: (editor := self._window.focused_editor()) and act(editor))
 
@@ -104,10 +95,11 @@ class Commands:
         self._add(menu, "save_as", "Save &As…", "Ctrl+Shift+S", lambda: files.save_current(ask_name=True))
         self._add(menu, "save_all", "Save A&ll", "Ctrl+Alt+S", files.save_all)
         menu.addSeparator()
-        figures = self.export_menu = menu.addMenu("&Export Figure")
-        for key, title in FIGURES.items():
-            self._add(figures, f"export_{key}", f"{title} as PNG…", "", partial(export_figure, window, key))
-        figures.aboutToShow.connect(self._enable_exports)
+        self.export_menu = menu.addMenu("&Export Figure")
+        for spec in Panels.figure_specs():
+            export = partial(export_figure, window, spec)
+            self._add(self.export_menu, f"export_{spec.key}", f"{spec.figure_title} as PNG…", "", export)
+        self.export_menu.aboutToShow.connect(self._enable_exports)
         self._add(menu, "settings", "Se&ttings…", "Ctrl+,", lambda: window.preferences.show())
         menu.addSeparator()
         self._add(menu, "close", "&Close Tab", "Ctrl+W", lambda: tabs.current and files.close(tabs.current))
@@ -115,8 +107,8 @@ class Commands:
         self._add(menu, "quit", "&Quit", "Ctrl+Q", window.close)
 
     def _enable_exports(self) -> None:
-        for key in FIGURES:
-            self.actions[f"export_{key}"].setEnabled(has_figure(self._window, key))
+        for spec in Panels.figure_specs():
+            self.actions[f"export_{spec.key}"].setEnabled(self._window.panels.get(spec).has_figure)
 
     def _fill_recent(self) -> None:
         self.recent.clear()
@@ -141,12 +133,12 @@ class Commands:
         self._add(menu, "find_next", "Find Next", "F3", lambda: find_bar.step(1))
         self._add(menu, "find_previous", "Find Previous", "Shift+F3", lambda: find_bar.step(-1))
         menu.addSeparator()
-        rewrites, palette = self._window.rewrites, self._window.command_palette
+        rewrites, command_palette = self._window.rewrites, self._window.command_palette
         self._assisted(menu, "complete", "Su&ggest", "Ctrl+Space", lambda _, assist: assist.complete())
         self._assisted(
             menu, "signature", "Show Signature", "Ctrl+Shift+Space", lambda _, assist: assist.show_signature()
         )
-        self._assisted(menu, "snippet", "&Insert Snippet…", "Ctrl+J", palette.snippets)
+        self._assisted(menu, "snippet", "&Insert Snippet…", "Ctrl+J", command_palette.snippets)
         self._add(menu, "quick_fix", "&Quick Fix…", "Ctrl+.", rewrites.offer_fixes)
         self._add(menu, "format", "F&ormat CUDA", "Ctrl+Shift+I", rewrites.format_cuda)
         self._add(menu, "repair", "Restore In&dentation…", "", rewrites.offer_repair)
@@ -210,12 +202,16 @@ class Commands:
     def _view(self, menu: QMenu) -> None:
         window, store = self._window, self._store
         self._add(
-            menu, "palette", "&Command Palette…", "Ctrl+Shift+P;F1", lambda: window.command_palette.commands(self.menus)
+            menu,
+            "command_palette",
+            "&Command Palette…",
+            "Ctrl+Shift+P;F1",
+            lambda: window.command_palette.commands(self.menus),
         )
         panels = menu.addMenu("&Panels")
-        for key in window.docks.docks:
-            reveal = partial(window.docks.reveal, key, focus=True)
-            self._add(panels, f"show_{key}", f"Show {key.capitalize()}", _PANEL_KEYS.get(key, ""), reveal)
+        for spec in Panels.specs:
+            reveal = partial(window.docks.reveal, spec.key, focus=True)
+            self._add(panels, f"show_{spec.key}", f"Show {spec.title}", spec.shortcut, reveal)
         self._add(menu, "reset_layout", "&Reset Layout", "", self._reset_layout)
         menu.addSeparator()
         self._switch(
@@ -226,7 +222,14 @@ class Commands:
             lambda state: state.settings.theme == "light",
             lambda on: store.set_settings(theme="light" if on else "dark"),
         )
-        self._setting(menu, "word_wrap", "&Word Wrap", "Alt+Z")
+        self._switch(
+            menu,
+            "word_wrap",
+            "&Word Wrap",
+            "Alt+Z",
+            lambda state: state.settings.word_wrap,
+            lambda on: store.set_settings(word_wrap=on),
+        )
         self._add(menu, "zoom_in", "Zoom &In", "Ctrl+=;Ctrl++", lambda: window.zoom(1))
         self._add(menu, "zoom_out", "Zoom &Out", "Ctrl+-", lambda: window.zoom(-1))
         self._add(menu, "zoom_reset", "Reset Zoom", "Ctrl+0", lambda: window.zoom(0))
@@ -266,7 +269,14 @@ class Commands:
             lambda state: state.options.stock_build,
             lambda on: store.set_options(stock_build=on),
         )
-        self._setting(menu, "live_diagnostics", "&Diagnostics as You Type")
+        self._switch(
+            menu,
+            "live_diagnostics",
+            "&Diagnostics as You Type",
+            "",
+            lambda state: state.settings.live_diagnostics,
+            lambda on: store.set_settings(live_diagnostics=on),
+        )
         self._add(menu, "hosts", "Re&mote Hosts…", "", lambda: window.hosts.ask())
 
     def _help(self, menu: QMenu) -> None:

@@ -1,8 +1,8 @@
-"""Where the panels stand."""
+"""Lays out the editor and the panels in docks that the user can move, and saves and restores that layout."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import Any
 
 import PySide6QtAds as ads
 from PySide6.QtCore import QByteArray, QTimer
@@ -10,49 +10,35 @@ from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QSplitter, QWidget
 
 from workbench.ui import widgets
-
-W = TypeVar("W", bound=QWidget)
+from workbench.ui.shell.panel_spec import PanelSpec, Place
+from workbench.ui.shell.panel_table import Panels
 
 LAYOUT_VERSION = 1
 
-ON_DEMAND = ("shapes", "profile", "assembly", "sweep", "tune")  # closed until their action, of that name, is run
-# A new panel joins one of these groups. Its key is stored in the user's layout.
-_GROUPS = {
-    "problem": ("reference", "sizes", "outline", "folder", "options"),
-    "result": ("heatmap", "verdict", "errors", "history", *ON_DEMAND),
-    "output": ("diagnostics", "log", "timings", "samples"),
-}
-PANELS = [key for group in _GROUPS.values() for key in group]
 
+class _Placeholder(QWidget):
+    """Fills a dock until its panel is made, and has the panel made when the dock first comes into sight."""
 
-class _Seat(QWidget):
-    """Keeps a panel's place, and asks for the panel when it comes into sight."""
-
-    def __init__(self, ask: Callable[[], QWidget]) -> None:
+    def __init__(self, panel: Callable[[], QWidget]) -> None:
         super().__init__()
-        self._ask = ask
+        self.panel = panel
         self._layout = widgets.column(self)
 
-    def take(self, panel: QWidget) -> None:
+    def hold(self, panel: QWidget) -> None:
         self._layout.addWidget(panel)
         if self.isVisible():
             panel.show()
 
     def showEvent(self, event: QShowEvent) -> None:
-        self._ask()
+        self.panel()
 
 
 class Docks:
-    def __init__(
-        self,
-        parent: QWidget,
-        editor: QWidget,
-        panels: dict[str, QWidget],
-        panel_of: Callable[[str], QWidget] | None = None,
-    ) -> None:
-        """Unless `panels` are all, `panel_of` gives any, the same each time. If it has to make one, it calls `fill`."""
-        self._panel_of = panel_of or panels.__getitem__
-        self._seats = {key: _Seat(partial(self._panel_of, key)) for key in PANELS}
+    """The editor in the centre, and a dock for each row of the table of panels, by the row's key."""
+
+    def __init__(self, parent: QWidget, editor: QWidget, panel_of: Callable[[PanelSpec[Any]], QWidget]) -> None:
+        """`panel_of` returns a row's widget. The first time, it makes the widget and passes it to `fill`."""
+        self._placeholders = {spec.key: _Placeholder(partial(panel_of, spec)) for spec in Panels.specs}
         flag = ads.CDockManager.eConfigFlag
         ads.CDockManager.setConfigFlags(flag.DefaultOpaqueConfig)
         for option, on in (
@@ -66,32 +52,37 @@ class Docks:
         ):
             ads.CDockManager.setConfigFlag(option, on)
         self.manager = ads.CDockManager(parent)
-        self.docks = {key: self._dock(key, seat) for key, seat in self._seats.items()}
-        self._centre = self._dock("editor", editor)
+        self.docks = {spec.key: self._dock(spec.key, spec.title, self._placeholders[spec.key]) for spec in Panels.specs}
+        self._centre = self._dock("editor", "Editor", editor)
         centre = self.manager.setCentralWidget(self._centre)
-        areas: dict[str, ads.CDockAreaWidget] = {}
-        for group, side, beside in (
-            ("problem", ads.RightDockWidgetArea, lambda: None),
-            ("result", ads.BottomDockWidgetArea, lambda: areas["problem"]),
-            ("output", ads.BottomDockWidgetArea, lambda: centre),
-        ):
-            first, *others = (self.docks[key] for key in _GROUPS[group])
-            areas[group] = self.manager.addDockWidget(side, first, beside())
-            for dock in others:
-                self.manager.addDockWidgetTabToArea(dock, areas[group])
-            first.setAsCurrentTab()
-        for key in ON_DEMAND:
-            self.docks[key].toggleView(False)
+        self._top_right = self._docks_in("top_right")[0]
+        top_right = self._add_area("top_right", ads.RightDockWidgetArea, None)
+        self._add_area("bottom_right", ads.BottomDockWidgetArea, top_right)
+        self._add_area("under_editor", ads.BottomDockWidgetArea, centre)
+        for spec in Panels.specs:
+            if spec.opened_by:
+                self.docks[spec.key].toggleView(False)
         self._default = self.save()
-        self._stretch_alike()
+        self._keep_proportions()
         settled = QTimer(self.manager, singleShot=True)
-        settled.timeout.connect(self._stretch_alike)
+        settled.timeout.connect(self._keep_proportions)
         for changed in (self.manager.dockAreasAdded, self.manager.dockAreasRemoved):
             changed.connect(settled.start)
-        for key, panel in panels.items():
-            self.fill(key, panel)
 
-    def _stretch_alike(self) -> None:
+    def _docks_in(self, place: Place) -> list[ads.CDockWidget]:
+        return [self.docks[spec.key] for spec in Panels.specs if spec.place == place]
+
+    def _add_area(
+        self, place: Place, side: ads.DockWidgetArea, beside: ads.CDockAreaWidget | None
+    ) -> ads.CDockAreaWidget:
+        first, *others = self._docks_in(place)
+        area = self.manager.addDockWidget(side, first, beside)
+        for dock in others:
+            self.manager.addDockWidgetTabToArea(dock, area)
+        first.setAsCurrentTab()
+        return area
+
+    def _keep_proportions(self) -> None:
         """Keep the proportions when the window is resized.
 
         The library would let the editor alone give way, down to nothing, and sets that anew when a panel moves.
@@ -100,15 +91,16 @@ class Docks:
             for index in range(splitter.count()):
                 splitter.setStretchFactor(index, 0)
 
-    def _dock(self, key: str, widget: QWidget) -> ads.CDockWidget:
-        dock = ads.CDockWidget(self.manager, key.capitalize())
+    def _dock(self, key: str, title: str, widget: QWidget) -> ads.CDockWidget:
+        dock = ads.CDockWidget(self.manager, title)
         dock.setObjectName(key)
         dock.setWidget(widget, ads.CDockWidget.eInsertMode.ForceNoScrollArea)
         return dock
 
-    def fill(self, key: str, panel: W) -> W:
-        self._seats[key].take(panel)
-        return panel
+    def fill(self, key: str, panel: QWidget) -> None:
+        """Put a panel in its dock. A panel retitles its tab by setting its own window title."""
+        self._placeholders[key].hold(panel)
+        panel.windowTitleChanged.connect(self.docks[key].setWindowTitle)
 
     def reveal(self, key: str, focus: bool = False) -> None:
         dock = self.docks[key]
@@ -117,7 +109,7 @@ class Docks:
         dock.setAsCurrentTab()
         if focus:
             dock.activateWindow()
-            widget = self._panel_of(key)
+            widget = self._placeholders[key].panel()
             widget.setFocus()
             widget.focusNextChild()
 
@@ -134,7 +126,7 @@ class Docks:
 
     def restore(self, layout: bytes) -> bool:
         restored = bool(self.manager.restoreState(QByteArray(layout), LAYOUT_VERSION))
-        self._stretch_alike()
+        self._keep_proportions()
         return restored
 
     def reset(self) -> None:
@@ -143,9 +135,9 @@ class Docks:
 
     def share_space(self) -> None:
         """Give the default layout its proportions, at the window's present size."""
-        editor, reference = self._centre.dockAreaWidget(), self.docks["reference"].dockAreaWidget()
+        editor, top_right = self._centre.dockAreaWidget(), self._top_right.dockAreaWidget()
         width, height = self.manager.width(), self.manager.height()
         editor.parentSplitter().parentWidget().setSizes([round(width * 0.575), round(width * 0.425)])
         below = max(round(height * 0.22), 172)
         self.manager.setSplitterSizes(editor, [height - below, below])
-        self.manager.setSplitterSizes(reference, [round(height * 0.37), round(height * 0.63)])
+        self.manager.setSplitterSizes(top_right, [round(height * 0.37), round(height * 0.63)])

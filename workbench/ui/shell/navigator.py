@@ -1,5 +1,7 @@
 """Takes the user to a place in the code."""
 
+from collections.abc import Callable
+
 from PySide6.QtWidgets import QToolTip
 
 from workbench.core.request import Request
@@ -7,24 +9,21 @@ from workbench.core.result import Diagnostic
 from workbench.ui.documents.buffer import Buffer
 from workbench.ui.documents.files import Files
 from workbench.ui.documents.tabs import Tabs
-from workbench.ui.editor.code_editor import CodeEditor
 from workbench.ui.editor.definitions import definition
 from workbench.ui.model import marks
 from workbench.ui.model.state import CANDIDATE, Store
-from workbench.ui.shell.docks import Docks
 
 
 class Navigator:
-    def __init__(self, store: Store, tabs: Tabs, files: Files, docks: Docks, reference: CodeEditor) -> None:
+    def __init__(self, store: Store, tabs: Tabs, files: Files, show_in_reference: Callable[[int, int], None]) -> None:
         self._store, self._tabs, self._files = store, tabs, files
-        self._docks, self._reference = docks, reference
+        self._show_in_reference = show_in_reference
         self._back_stack: list[tuple[Buffer, int, int]] = []
 
     def show(self, diagnostic: Diagnostic, take_focus: bool = True) -> None:
         problem, buffer = self._store.state.problem, self._tabs.candidate
         if problem and diagnostic.file == problem.source.name:
-            self._docks.reveal("reference")
-            self._reference.go_to(diagnostic.line, diagnostic.column)
+            self._show_in_reference(diagnostic.line, diagnostic.column)
             return
         if diagnostic.file != CANDIDATE:
             buffer = self._files.open(buffer.home.parent / diagnostic.file) if buffer and buffer.home else None
@@ -35,12 +34,14 @@ class Navigator:
                 self._tabs.tab_widget.setCurrentWidget(buffer)
             buffer.editor.go_to(diagnostic.line, diagnostic.column)
 
-    def show_judged(self, request: Request, file: str, line: int, take_focus: bool) -> None:
-        """Go to where a line of the text that was run stands now."""
-        file, candidate = CANDIDATE if file == request.candidate.name else file, self._store.state.candidate
+    def show_line_of_run(self, request: Request, file: str, line: int) -> None:
+        """Go to a line of the text that was run, wherever edits have moved it since. The keyboard focus stays put."""
+        if file == request.candidate.name:
+            file = CANDIDATE
+        candidate = self._store.state.candidate
         judged = marks.texts_of(request).get(file, "")
         if candidate and (now := marks.line_map(judged, candidate.texts.get(file, judged))(line)):
-            self.show(Diagnostic("note", file, now, 1, ""), take_focus)
+            self.show(Diagnostic("note", file, now, 1, ""), take_focus=False)
 
     def go_to(self, line: int, column: int) -> None:
         if buffer := self._tabs.current:

@@ -8,12 +8,10 @@ import gc
 import importlib
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 from PySide6.QtCore import QObject, QTimer
 
-from workbench.ui.model.state import Store
 from workbench.ui.tasks import Tasks
 
 _PAUSE_MS = 700  # since the last key
@@ -32,19 +30,16 @@ def _load_plots() -> None:
 
 
 class PlotPreload(QObject):
-    def __init__(self, parent: QObject, store: Store, panels: Iterable[Any], tasks: Tasks | None = None) -> None:
-        """Each panel makes its `figure` when that is first read, in one step which no key can interrupt.
+    """Loads pyqtgraph and makes the usual figures in short steps, while the user is not typing."""
 
-        Whoever lends `tasks` also calls `start`. Without them it uses no thread, and starts once a worker is up.
-        """
+    def __init__(self, parent: QObject, tasks: Tasks, make_figures: Sequence[Callable[[], object]]) -> None:
+        """Each of `make_figures` is one step, which a key press cannot interrupt."""
         super().__init__(parent)
-        self._tasks, self._panels = tasks, panels
+        self._tasks, self._make_figures = tasks, make_figures
         self._steps: Iterator[bool] | None = None
         self._waiting: list[Callable[[], object]] = []
         self._timer = QTimer(self, singleShot=True)
         self._timer.timeout.connect(self._work)
-        if tasks is None:
-            store.watch(lambda state: state.environment, lambda state: self.start() if state.environment else None)
 
     @property
     def busy(self) -> bool:
@@ -56,7 +51,8 @@ class PlotPreload(QObject):
             self._timer.start(_PAUSE_MS)
 
     def when_loaded(self, then: Callable[[], object]) -> None:
-        if hasattr(sys.modules.get(_PLOTS), "Canvas"):
+        """Call `then` once a figure can be made without waiting for an import."""
+        if hasattr(sys.modules.get(_PLOTS), "Canvas"):  # a module is listed before its import has finished
             then()
         else:
             self._waiting.append(then)
@@ -68,10 +64,12 @@ class PlotPreload(QObject):
         self._timer.stop()
 
     def hurry(self) -> None:
+        """Go on at once, because a figure will soon be needed."""
         if self._timer.isActive():
             self._timer.start(0)
 
     def postpone(self) -> None:
+        """Wait for the next pause in the typing."""
         if self._timer.isActive():
             self._timer.start(_PAUSE_MS)
 
@@ -83,16 +81,12 @@ class PlotPreload(QObject):
             except ImportError:  # pyqtgraph does without the last three
                 continue
             for member in dir(module):
-                getattr(module, member)
+                getattr(module, member)  # PySide builds a class when it is first looked up
                 yield True
-        if self._tasks:
-            self._tasks.call(_load_plots, self._loaded)
-        else:
-            _load_plots()
-            self._loaded(None)
+        self._tasks.call(_load_plots, self._loaded)
         yield False
-        for panel in self._panels:
-            _ = panel.figure
+        for make_figure in self._make_figures:
+            make_figure()
             yield True
 
     def _loaded(self, _: None) -> None:

@@ -1,8 +1,9 @@
 """The main window: it makes the parts and wires them together."""
 
 import time
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 from PySide6.QtCore import QByteArray, QPoint
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QShowEvent
@@ -29,18 +30,16 @@ from workbench.ui.model.problem_files import find_problem
 from workbench.ui.model.settings import FONT_SIZES, Settings, load_settings
 from workbench.ui.model.state import RunResult, State, Store
 from workbench.ui.panels.banner import Banner
-from workbench.ui.panels.diagnostics import DiagnosticsPanel
-from workbench.ui.panels.heatmap import HeatmapPanel
-from workbench.ui.panels.log import LogPanel
-from workbench.ui.panels.reference import ReferencePanel
+from workbench.ui.panels.context import PanelContext
 from workbench.ui.runs.controller import Controller
 from workbench.ui.runs.hosts import Hosts
 from workbench.ui.shell.command_palette import CommandPalette
 from workbench.ui.shell.commands import Commands
 from workbench.ui.shell.docks import Docks
-from workbench.ui.shell.lazy_panels import LazyPanels
 from workbench.ui.shell.navigator import Navigator
 from workbench.ui.shell.panel_focus import PanelFocus
+from workbench.ui.shell.panel_spec import FigurePanelSpec, HasFigure
+from workbench.ui.shell.panel_table import Panels
 from workbench.ui.shell.plot_preload import PlotPreload
 from workbench.ui.shell.status_bar import StatusBar
 from workbench.ui.shell.toolbar import Toolbar
@@ -51,42 +50,49 @@ _FIRST_PROBLEM = "deconv2d_softmax"
 _TEXT_MENU = ("definition", "quick_fix", "format", "comment", "cut", "copy", "paste", "select_all")
 
 
-class Window(QMainWindow, LazyPanels):
-    """Given an engine, the window borrows it. Otherwise it makes one, and ends it on closing."""
+def _first_length(screen_pixels: int, wanted_pixels: int) -> int:
+    """A new window's width or height: four fifths of the screen's, or `wanted_pixels` if that is more and fits."""
+    return min(screen_pixels, max(wanted_pixels, screen_pixels * 4 // 5))
+
+
+class Window(QMainWindow):
+    """The application's main window. It owns the store and every part, and connects them.
+
+    Given an engine, the window borrows it. Otherwise it makes one, and closes it on closing.
+    """
 
     def __init__(self, engine: Engine | None = None, history: History | None = None) -> None:
         super().__init__()
-        self._runs = history or History()
-        self._owns_engine, self.engine = engine is None, engine or Engine(self._runs)
-        settings, complaint = load_settings()
+        history = history or History()
+        self._owns_engine = engine is None
+        self.engine = engine or Engine(history)
+        settings, settings_error = load_settings()
         self.store = store = Store(State(settings, expects_gpu=Path("/dev/nvidiactl").exists()))
-        appearance.choose_style()
         self.tasks = Tasks(self)
         self.controller = Controller(self, store, self.engine, self.tasks)
         self.tabs = Tabs(store)
         self.files = Files(store, self.tabs)
         self._autosave = Autosave(store, self.tabs, self.tasks, self._arrangement)
-        if complaint:
-            self.tabs.notices.post("settings", complaint)
+        if settings_error:
+            self.tabs.notices.post("settings", settings_error)
         else:
             self._autosave.watch_settings()
 
         self.banner = Banner(store)
-        self.reference = ReferencePanel(store)
-        self.heatmap = HeatmapPanel(store, self.tasks, self.controller.machine.tile)
-        self.diagnostics, self.log = DiagnosticsPanel(store), LogPanel()
         centre = QWidget()
         self.setCentralWidget(centre)
-        made = {key: getattr(self, key) for key in ("reference", "heatmap", "diagnostics", "log")}
-        self.docks = Docks(centre, self.tabs, made, lambda key: getattr(self, key))
+        self.docks = Docks(centre, self.tabs, lambda spec: self.panels.get(spec))
         layout = widgets.column(centre, self.banner, self.docks.manager)
         layout.setSpacing(3)
         layout.setStretch(1, 1)
-        self.navigator = Navigator(store, self.tabs, self.files, self.docks, self.reference.view)
+        self.navigator = Navigator(store, self.tabs, self.files, self._show_in_reference)
         self._panel_focus = PanelFocus(store, self.docks, self.navigator)
         self.picker = Picker(self)
         self.command_palette = CommandPalette(self.picker, store, self.tabs, self.files)
         self.rewrites = Rewrites(store, self.tabs, self.tasks, self.navigator, self.picker)
+        make_figures = [partial(self._figure_of, spec) for spec in Panels.figure_specs() if spec.preload]
+        self.plot_preload = PlotPreload(self, self.tasks, make_figures)
+        self.panels: Panels = Panels(self._panel_context(history), self.docks.fill)
         self.python = PythonClient(self)
         self.commands = Commands(self)
         self.toolbar = Toolbar(store, self.commands.actions)
@@ -96,19 +102,29 @@ class Window(QMainWindow, LazyPanels):
         self.setStatusBar(self.status)
         self.setWindowIcon(appearance.app_icon())
         self.setAcceptDrops(True)
-        room = self.screen().availableSize()
-        self.resize(
-            min(room.width(), max(1366, room.width() * 4 // 5)), min(room.height(), max(768, room.height() * 4 // 5))
-        )
+        screen = self.screen().availableSize()
+        self.resize(_first_length(screen.width(), 1366), _first_length(screen.height(), 768))
         self._arranged = False
-        self._opened = time.time()
-        charted = ("heatmap", "errors", "timings", "samples", "history")
-        self.plot_preload = PlotPreload(self, store, (getattr(self, key) for key in charted), self.tasks)
         self._connect()
+
+    def _panel_context(self, history: History) -> PanelContext:
+        return PanelContext(
+            store=self.store,
+            tasks=self.tasks,
+            history=history,
+            machine=self.controller.machine,
+            files=self.files,
+            rewrites=self.rewrites,
+            navigator=self.navigator,
+            plot_preload=self.plot_preload,
+            run=self.run,
+            reveal_heatmap=partial(self.docks.reveal, Panels.heatmap.key),
+            opened_at=time.time(),
+        )
 
     @cached_property
     def environment(self) -> EnvironmentDialog:
-        return EnvironmentDialog(self, self.engine, self.tasks, self.controller.machine)
+        return EnvironmentDialog(self, self.controller.machine, self.tasks)
 
     @cached_property
     def preferences(self) -> PreferencesDialog:
@@ -119,19 +135,16 @@ class Window(QMainWindow, LazyPanels):
         self.toolbar.device.hosts_requested.connect(self.hosts.ask)
         self.banner.run_requested.connect(self.run)
         self.controller.started.connect(self._run_started)
-        self.controller.logged.connect(self.log.append)
+        self.controller.logged.connect(self.panels.log.append)
         self.controller.finished.connect(self._run_finished)
         self.tasks.failed.connect(self.report_failure)
-        self.diagnostics.chosen.connect(self.navigator.show)
-        self.diagnostics.titled.connect(self.docks.docks["diagnostics"].setWindowTitle)
-        self.diagnostics.fix_chosen.connect(self.rewrites.apply_fix)
-        self.files.folder_opened.connect(lambda: self.docks.reveal("folder", focus=True))
+        self.files.folder_opened.connect(lambda: self.docks.reveal(Panels.folder.key, focus=True))
         self.python.unavailable.connect(lambda text: self.tabs.notices.post("jedi", text))
         self.files.saved.connect(self._run_on_save)
         self.tabs.added.connect(self._wire_buffer)
         self.tabs.changed.connect(self._retitle)
         self.tabs.caret_moved.connect(self.plot_preload.postpone)
-        self._wire_editor(self.reference.view)
+        self._wire_editor(self.panels.reference.view)
 
     def start(self, candidate: Path | None = None, problem: str | None = None) -> None:
         """Bring back the last session, and open what was asked for."""
@@ -165,9 +178,21 @@ class Window(QMainWindow, LazyPanels):
             lambda state: self.python.warm_up() if state.environment and state.settings.suggest_while_typing else None,
         )
 
+    def run(self, action: Action, **fields: Any) -> None:
+        """Run an action on the text in the editor. Without `fields`, the form in the action's panel supplies them."""
+        self.tabs.publish()
+        for spec in Panels.specs:
+            if spec.opened_by == action and spec.request_fields and not fields:
+                from_form = spec.request_fields(self.panels.get(spec))
+                if from_form is None:
+                    self.docks.reveal(spec.key)  # which shows the error in the form
+                    return
+                fields = from_form
+        self.controller.run(action, **fields)
+
     def focused_editor(self) -> CodeEditor | None:
-        if self.reference.view.input_widget.hasFocus():
-            return self.reference.view
+        if self.panels.reference.view.input_widget.hasFocus():
+            return self.panels.reference.view
         return self.tabs.current.editor if self.tabs.current else None
 
     def zoom(self, steps: int) -> None:
@@ -179,9 +204,16 @@ class Window(QMainWindow, LazyPanels):
         self.environment.present(self.store.state.theme, self.store.state.environment)
 
     def report_failure(self, trace: str) -> None:
-        self.log.append(trace)
+        self.panels.log.append(trace)
         text = f"The workbench hit a fault of its own: {trace.strip().splitlines()[-1]}"
-        self.tabs.notices.post("failure", text, ("Show Log", lambda: self.docks.reveal("log")), tone="bad")
+        self.tabs.notices.post("failure", text, ("Show Log", lambda: self.docks.reveal(Panels.log.key)), tone="bad")
+
+    def _figure_of(self, spec: FigurePanelSpec[HasFigure]) -> QWidget:
+        return self.panels.get(spec).figure
+
+    def _show_in_reference(self, line: int, column: int) -> None:
+        self.docks.reveal(Panels.reference.key)
+        self.panels.reference.view.go_to(line, column)
 
     def _wire_buffer(self, buffer: Buffer) -> None:
         self._wire_editor(buffer.editor)
@@ -200,13 +232,13 @@ class Window(QMainWindow, LazyPanels):
         menu.popup(point)
 
     def _run_started(self, action: Action) -> None:
-        self.log.begin(JOB_KINDS[action].title)
+        self.panels.log.begin(JOB_KINDS[action].title)
         if action in ("check", "bench"):
             self.plot_preload.hurry()
         self._panel_focus.run_started(action)
 
     def _run_finished(self, run: RunResult) -> None:
-        self.log.end(run.result.summary)
+        self.panels.log.end(run.result.summary)
         self._panel_focus.run_finished(run)
 
     def _run_on_save(self) -> None:
