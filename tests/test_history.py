@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from workbench import exports
 from workbench.core.report import CheckReport, Trial
-from workbench.core.request import Request, Source
+from workbench.core.request import CheckSettings, Request, Source
 from workbench.core.result import Result, Timing
 from workbench.engine import Engine
 from workbench.history import SCHEMA_VERSION, History, HistoryError
@@ -152,3 +152,42 @@ def test_users_text_stays_text_in_csv_and_html(history):
     assert not {"script", "link", "src", "href"} & set(tags)
     assert "svg" in tags
     assert f"# {NASTY}" in texts
+
+
+ILL_TYPED = [
+    ("overrides", {"N": 4}),
+    ("action", "chekc"),
+    ("device", 0),
+    ("check", CheckSettings(precision="fp16")),
+    ("sanitizer_tools", "memcheck"),
+]
+
+
+@pytest.mark.parametrize(("field", "value"), [*ILL_TYPED, ("candidate", Path("a.py")), ("timeout_s", None)])
+def test_an_ill_typed_request_is_refused_by_its_fields_name_and_not_stored(history, field, value):
+    request = replace(REQUEST, **{field: value})
+    with Engine(history) as engine:
+        result = engine.run(request)
+    assert (result.status, result.run_id) == ("not_checked", None)
+    assert f"`{field}`" in result.summary
+    with pytest.raises(HistoryError, match=field):
+        history.add(request, result)
+    assert history.entries() == []
+
+
+def test_a_list_still_serves_for_a_tuple(history):
+    number = history.add(replace(REQUEST, vary=["N"], timeout_s=5), timed(1.0))
+    assert history.run(number).request == replace(REQUEST, vary=("N",), timeout_s=5.0)
+
+
+@pytest.mark.parametrize(("field", "value"), ILL_TYPED)
+def test_an_ill_typed_request_that_was_stored_opens_and_exports(history, monkeypatch, field, value):
+    request = replace(REQUEST, **{field: value})
+    with monkeypatch.context() as patch:
+        patch.setattr("workbench.history.validated", lambda request: request)
+        number = history.add(request, Result("crashed", "The process ended.", request.action))
+    run = history.run(number)
+    assert (run.request.candidate, run.result.status) == (REQUEST.candidate, "crashed")
+    (note,) = run.result.findings
+    assert f"`{field}`" in note.message and f"`{field}`" in exports.to_html(run)
+    assert "crashed" in exports.to_csv(history.entries()) and "crashed" in exports.to_json(history.entries())

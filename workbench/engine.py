@@ -5,13 +5,14 @@ import re
 import threading
 import time
 from collections.abc import Mapping
-from typing import Self
+from typing import Self, get_args
 
 from msgspec.structs import replace
 
 from workbench import sampling
 from workbench.client.runner import Interrupted, Runner
 from workbench.client.tuner import tune
+from workbench.core.actions import Action
 from workbench.core.environment import CacheUsage, Environment
 from workbench.core.events import Event, Interim, Log, OnEvent, Stage
 from workbench.core.host import parse_host
@@ -19,6 +20,7 @@ from workbench.core.protocol import Checkpoint, Done, FetchTile, InspectCache, J
 from workbench.core.request import Request
 from workbench.core.result import Change, Finding, Result
 from workbench.core.tiles import Tile, TileQuery
+from workbench.core.validation import RequestError, validated
 from workbench.diagnostics import crash
 from workbench.diagnostics.python_errors import unreadable
 from workbench.history import History, HistoryError
@@ -71,8 +73,16 @@ class Engine:
         self._jobs.warm()
 
     def run(self, request: Request, on_event: OnEvent = _ignore, cancel: threading.Event | None = None) -> Result:
-        """Block until the job ends. Whatever the user's files do comes back as a result."""
+        """Block until the job ends. Whatever the user's files do comes back as a result.
+
+        A request with a field of the wrong type gives a "not_checked" result that names the field, and is not stored.
+        """
         started = time.monotonic()
+        try:
+            request = validated(request)
+        except RequestError as error:
+            refused = Result("not_checked", str(error), findings=(Finding("invalid_request", str(error), "note"),))
+            return replace(refused, action=request.action) if request.action in get_args(Action) else refused
 
         def stamped(result: Result) -> Result:
             if self.host and result.device_name:  # two machines' times are not to be compared, whatever their cards

@@ -6,13 +6,15 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any, get_args
 
 import msgspec
 from msgspec.structs import replace
 
 from workbench.core.record import Record
 from workbench.core.request import Action, Request, Source
-from workbench.core.result import Result, Status, Timing
+from workbench.core.result import Finding, Result, Status, Timing
+from workbench.core.validation import RequestError, validated, validated_field
 from workbench.paths import data_dir
 
 APPLICATION_ID = 0x4B57_4248  # "KWBH"
@@ -62,6 +64,8 @@ class Entry(Record):
 
 
 class Run(Record):
+    """A stored run in full, with the texts of its files."""
+
     entry: Entry
     request: Request
     result: Result
@@ -71,12 +75,17 @@ _COLUMNS = ", ".join(Entry.__struct_fields__)
 
 
 class History:
-    """Safe for several threads and processes at once: each call is a connection and a transaction of its own."""
+    """The stored runs. Safe for several threads and processes: each call has its own connection and transaction."""
 
     def __init__(self, path: Path | None = None) -> None:
         self.path = path or data_dir() / "history.sqlite"
 
     def add(self, request: Request, result: Result) -> int:
+        """Returns the run's number."""
+        try:
+            request = validated(request)
+        except RequestError as error:
+            raise HistoryError(str(error)) from None
         times = {timing.name: timing for timing in result.timings}
         own, eager = times.get("candidate"), times.get("eager")
         row = (
@@ -128,12 +137,14 @@ class History:
                 (text,) = database.execute("SELECT text FROM texts WHERE digest = ?", (source.text,)).fetchone()
                 return replace(source, text=text)
 
+            entry = Entry(*row[2:])
             try:
-                request = _with_files(msgspec.convert(json.loads(row[0]), Request), fetched)
-                result = msgspec.convert(json.loads(row[1]), Result)
+                request, notes = _stored_request(json.loads(row[0]), entry)
+                request = _with_files(request, fetched)
+                result = _stored_result(json.loads(row[1]), notes)
             except (ValueError, TypeError) as error:
                 raise HistoryError(f"Run {number} in {self.path} cannot be read: {error}") from None
-        return Run(Entry(*row[2:]), request, replace(result, run_id=number))
+        return Run(entry, request, replace(result, run_id=number))
 
     def last_timing(self, request: Request, result: Result) -> tuple[int, Timing] | None:
         """The number and the time of the latest correct run that can be compared with this one."""
@@ -178,6 +189,25 @@ class History:
         database.execute(f"PRAGMA application_id = {APPLICATION_ID}")
         database.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
         database.execute("COMMIT")
+
+
+def _stored_request(stored: dict[str, Any], entry: Entry) -> tuple[Request, list[Finding]]:
+    """Version 1 histories may hold ill-typed requests. Such a field gets its default, and a note keeps its value."""
+    fields: dict[str, Any] = {"action": "check", "candidate": Source(entry.candidate, entry.source_hash)}
+    notes = []
+    for name in sorted(stored.keys() & Request.__struct_fields__):
+        try:
+            fields[name] = validated_field(name, stored[name])
+        except RequestError as error:
+            notes.append(Finding("invalid_request", f"{error} It was {json.dumps(stored[name])}.", "note"))
+    return Request(**fields), notes
+
+
+def _stored_result(stored: dict[str, Any], notes: list[Finding]) -> Result:
+    if "action" in stored and stored["action"] not in get_args(Action):  # it repeats that of an ill-typed request
+        del stored["action"]
+    result = msgspec.convert(stored, Result)
+    return replace(result, findings=(*result.findings, *notes))
 
 
 def _conditions(request: Request, result: Result) -> str:

@@ -30,6 +30,7 @@ def test_each_variant_is_built_checked_and_timed_or_listed_with_its_cause(engine
         ("3", "incorrect", False, True),
         ("two", "compile_error", False, False),
     ]
+    assert "time of a wrong kernel" not in result.variants[1].summary
     assert "two" in result.variants[2].summary
     assert (result.status, "FACTOR=2" in result.summary) == ("ok", True)
     assert [len(event.result.variants) for event in heard if isinstance(event, Interim)] == [1, 2, 3]

@@ -7,6 +7,7 @@ from workbench.core.request import Source
 from workbench.core.result import Diagnostic
 from workbench.diagnostics.diagnose import diagnose
 from workbench.diagnostics.fixes import fixes_for
+from workbench.diagnostics.hints import with_hint
 from workbench.diagnostics.python_errors import runtime_hint
 
 IMPORT = "from torch.utils.cpp_extension import load_inline\n"
@@ -78,8 +79,8 @@ def test_a_declaration_is_made_to_match_its_definition(build):
 
 def test_a_missing_import_goes_after_the_others():
     text = '"""Doc."""\nimport torch\n\nF.relu\n'
-    error = Diagnostic("error", "c.py", 4, 1, "", runtime_hint("NameError", "name 'F' is not defined"))
-    (fix,) = fixes_for(text, error)
+    error = with_hint(Diagnostic("error", "c.py", 4, 1, ""), runtime_hint("NameError", "name 'F' is not defined"))
+    (fix,) = fixes_for(text, replace(error, hint="Any other words."))
     assert fix.apply(text) == '"""Doc."""\nimport torch\nimport torch.nn.functional as F\n\nF.relu\n'
 
 

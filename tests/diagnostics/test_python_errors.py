@@ -31,7 +31,7 @@ def test_sound_python_is_not_run_and_gives_no_warning(recwarn):
 @pytest.mark.parametrize(
     ("kind", "message", "words"),
     [
-        ("AcceleratorError", "CUDA error: an illegal memory access was encountered", "sanitize"),
+        ("AcceleratorError", "CUDA error: an illegal memory access was encountered", "Sanitize"),
         ("RuntimeError", "CUDA error: invalid configuration argument", "1,024"),
         ("RuntimeError", "CUDA error: invalid argument", "48 KB"),
         ("RuntimeError", "expected scalar type Float but found Half", "holds Half"),

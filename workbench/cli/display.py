@@ -16,13 +16,24 @@ from workbench.core.environment import Environment
 from workbench.core.events import Event, Interim, Log, Stage
 from workbench.core.report import CheckReport
 from workbench.core.request import Request
-from workbench.core.result import Diagnostic, Result, Status
+from workbench.core.result import Diagnostic, Result, Status, Suggestion
 from workbench.history import Entry
 from workbench.paths import shipped_dir
 
 LOG_LINES = 30
 EXCERPT_WIDTH = 100
 _SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
+# By `Suggestion.about`; the braces take its value.
+_ADVICE = {
+    "size": "add --size {}",
+    "overrides": "add --set {}",
+    "precision": "add --precision {}",
+    "random": "add --random {}",
+    "vary": "add --vary NAME",
+    "sweep": "add --over NAME",
+    "environment": "run `kernel-workbench doctor`",
+    "cache": "run `kernel-workbench cache --clear`",
+}
 _STATUS_STYLES = {"ok": "bold green", "not_checked": "bold yellow", "cancelled": "bold yellow"}
 
 
@@ -115,7 +126,12 @@ def print_result(result: Result, request: Request | None) -> None:
         console.print(
             Text(f"{result.device} ({result.device_name}), size {result.size}, {result.elapsed_s:.1f} s", "dim")
         )
-    console.print(Text.assemble(status_label(result.status), " ", result.summary))
+    advice = f" ({', or '.join(map(_advice, result.suggestions))})" if result.suggestions else ""
+    console.print(Text.assemble(status_label(result.status), " ", result.summary, (advice, "cyan")))
+
+
+def _advice(suggestion: Suggestion) -> str:
+    return _ADVICE[suggestion.about].format(suggestion.value)
 
 
 def status_label(status: Status) -> Text:

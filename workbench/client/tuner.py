@@ -108,9 +108,10 @@ def _concluded(variants: list[Variant], current: Result) -> Result:
     """`current` is the result of the file as it is, which the diagnostics and the floor are true of."""
     ranked = _ranked(variants)
     best, own = ranked[0], variants[0]
-    result = replace(current, variants=ranked, check=None, timings=(), graph_timings=(), findings=())
+    result = replace(current, variants=ranked, check=None, timings=(), graph_timings=(), findings=(), suggestions=())
     if best.timing is None:
-        return replace(result, summary=f"No variant could be timed. {current.summary}")
+        summary = f"No variant could be timed. {current.summary}"
+        return replace(result, summary=summary, suggestions=current.suggestions)
     summary = (
         f"The best of {len(variants)} variants is {tunables.label(best.values)}, at {best.timing.median_ms:.4g} ms"
     )

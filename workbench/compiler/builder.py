@@ -18,10 +18,10 @@ from torch.utils import cpp_extension
 
 from workbench.compiler import loader, stock
 from workbench.compiler.base import cache, flags, toolchain
-from workbench.compiler.base.errors import MISREADINGS, BuildFailed, Rejected, ToolMissing, Unsplittable
+from workbench.compiler.base.errors import MISREADINGS, BuildFailed, DiskFull, Rejected, ToolMissing, Unsplittable
 from workbench.compiler.base.job import Job, Product
 from workbench.compiler.base.recipe import Recipe, read_call
-from workbench.compiler.base.tools import DISK_FULL, Tools
+from workbench.compiler.base.tools import Tools
 from workbench.compiler.fast.build import FastBuild
 from workbench.core.events import Event, Log, OnEvent, Stage
 from workbench.core.result import Build
@@ -54,6 +54,7 @@ class Builder:
     ) -> None:
         self.attempts: list[Attempt] = []
         self.missing_tool: str | None = None
+        self.disk_full = False
         self.taints_process = False
         self._root = root
         self._candidate = candidate
@@ -115,6 +116,7 @@ class Builder:
                     self._answers[question] = self._attempt(recipe, call_line or self._call_line())
                 except ToolMissing as error:
                     self.missing_tool = str(error)
+                    self.disk_full = isinstance(error, DiskFull)
                     raise
         answer = self._answers[question]
         if isinstance(answer, BuildFailed):
@@ -144,7 +146,7 @@ class Builder:
             return BuildFailed(f"Error building extension '{recipe.name}':\n{rejection.log}")
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                raise ToolMissing(DISK_FULL) from error
+                raise DiskFull from error
             raise ToolMissing(f"The build could not use its cache: {error}. Point XDG_CACHE_HOME elsewhere.") from error
         record(product.log, Build(product.kind, time.perf_counter() - started, recipe.name, product.note))
         if isinstance(extension, ModuleType):

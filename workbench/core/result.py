@@ -12,6 +12,25 @@ Severity = Literal["error", "warning", "note"]
 BuildKind = Literal["cached", "device", "host", "full", "stock"]
 
 
+class Mistake(Record):
+    """A mistake that was recognised, in the terms that a quick fix or a front end needs to act on it."""
+
+    code: Literal[
+        "colour_codes",
+        "flattened_indentation",
+        "mid_line_directive",
+        "missing_import",
+        "missing_include",
+        "needs_raw_string",
+        "no_break_space",
+        "old_standard",
+        "signature_differs",
+        "undeclared_function",
+    ]
+    subject: str = ""  # the function or the compiler flag that it concerns
+    replacement: str = ""  # the code that mends it: an import, an include or a signature
+
+
 class Diagnostic(Record):
     """A message on a place in a user's file. Lines and columns count from 1, in characters."""
 
@@ -23,6 +42,7 @@ class Diagnostic(Record):
     hint: str | None = None
     tool: str = "python"  # "nvcc", "ptxas", "g++", "linker", "python", or a sanitizer tool
     end_column: int | None = None  # one past the last character to underline, on the same line
+    mistake: Mistake | None = None
 
 
 class Finding(Record):
@@ -33,7 +53,19 @@ class Finding(Record):
     severity: Severity = "warning"
 
 
+class Suggestion(Record):
+    """What a message advises in neutral words, so that a front end can name its own way of doing it.
+
+    `about` is the field of the request to change, or else "environment" to look at the machine, or "cache" to clear it.
+    """
+
+    about: Literal["size", "overrides", "precision", "random", "vary", "sweep", "environment", "cache"]
+    value: str = ""  # "NAME=VALUE" for overrides; empty where the user must choose
+
+
 class Build(Record):
+    """How one extension was built, and how long that took."""
+
     kind: BuildKind
     seconds: float
     name: str = ""
@@ -116,6 +148,8 @@ class TensorInfo(Record):
 
 
 class Result(Record):
+    """The answer to one request. A job fills the fields that its kind has something to say in."""
+
     status: Status
     summary: str
     action: Action = "check"
@@ -144,6 +178,7 @@ class Result(Record):
     loaded: bool = False  # the candidate's file ran to its end, and defines its model
     # KernelBench's verdict, which one trial gives. It stands even if the candidate fails outright in a later one.
     allclose_passed: bool | None = None
+    suggestions: tuple[Suggestion, ...] = ()
 
     @property
     def kind(self) -> JobKind:

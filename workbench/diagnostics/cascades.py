@@ -26,7 +26,7 @@ def without_cascades(placed: list[Placed]) -> list[Diagnostic]:
     shown = [item.diagnostic for item in kept[:MAX_ERRORS]]
     if len(kept) > MAX_ERRORS:
         more = f"{len(kept) - MAX_ERRORS} more errors, from here on, are only in the log"
-        shown.append(replace(kept[MAX_ERRORS].diagnostic, severity="note", message=more, hint=None))
+        shown.append(replace(kept[MAX_ERRORS].diagnostic, severity="note", message=more, hint=None, mistake=None))
     # Code that failed to compile uses nothing, so "unused" says nothing then.
     troubled = {(item.diagnostic.file, item.diagnostic.line) for item in errors}
     warnings = [
@@ -62,4 +62,4 @@ def _follows(item: Placed, earlier: Placed) -> bool:
         return True  # a broken declaration breaks its binding, and every template that it is passed to
     if (ours.file, ours.line) == (theirs.file, theirs.line):
         return bool(_SYNTAX.search(ours.message) or _SYNTAX.search(theirs.message)) and not ours.hint
-    return ours.message == theirs.message and ours.hint is not None and "#include" in ours.hint
+    return ours.message == theirs.message and bool(ours.mistake and ours.mistake.code == "missing_include")

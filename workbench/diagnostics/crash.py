@@ -9,6 +9,7 @@ from workbench.core.host import HostFault
 from workbench.core.protocol import CANDIDATE_FILE, PROBLEM_FILE
 from workbench.core.request import Request, Source
 from workbench.core.result import Diagnostic, Finding, Result, Status
+from workbench.diagnostics.hints import Hint, with_hint
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)
 _CAUSES: dict[int, str] = {
@@ -42,12 +43,12 @@ def out_of_reach(known: Result, fault: HostFault) -> Result:
     return replace(known, status="not_checked", summary=fault.message, findings=findings)
 
 
-def on_line(source: Source, line: int, message: str, hint: str | None = None) -> Diagnostic:
+def on_line(source: Source, line: int, message: str, hint: Hint | None = None) -> Diagnostic:
     """An error that covers a whole line of `source`."""
     lines = source.text.split("\n")
     text = lines[line - 1] if 0 < line <= len(lines) else ""
     column = len(text) - len(text.lstrip()) + 1
-    return Diagnostic("error", source.name, line, column, message, hint, end_column=len(text.rstrip()) + 1)
+    return with_hint(Diagnostic("error", source.name, line, column, message, end_column=len(text.rstrip()) + 1), hint)
 
 
 def _placed(known: Result, request: Request, status: Status, what: str, stage: str, output: str) -> Result:

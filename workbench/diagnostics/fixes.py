@@ -8,8 +8,6 @@ from pathlib import PurePosixPath
 from workbench.core.record import Record
 from workbench.core.request import Source
 from workbench.core.result import Diagnostic
-from workbench.diagnostics import hints
-from workbench.parsers import mangled_names
 from workbench.source import local_files
 from workbench.source.cxx import text as cxx_text
 from workbench.source.embedded.evaluator.program import PARAMETERS, Call
@@ -18,8 +16,6 @@ from workbench.source.embedded.literals import Literal
 from workbench.source.embedded.source_map import SourceMap, source_map, strings_of
 from workbench.source.python_text import Lines
 
-# Asked first, since the editor asks about every diagnostic and reading a long file takes a while.
-_FIXABLE = re.compile(r"needs #include|#pragma|raw string|refuse -std|Add there:|differs from the definition|^Add:")
 _PRAGMA = re.compile(r"#[ \t]*pragma[ \t]+(?:unroll|nounroll)\b(?:[ \t]*(?:\d+|[A-Z_][A-Z_\d]*\b|\([^()\n]*\)))?")
 # An escape that C++ reads just as Python does, or that Python leaves alone.
 _SAME_WHEN_RAW = re.compile(r"""\\[^\\"'xuUN]""", re.DOTALL)
@@ -45,23 +41,37 @@ class Fix(Record, frozen=True):
 
 def fixes_for(text: str, diagnostic: Diagnostic) -> list[Fix]:
     """`text` is that of the diagnostic's file. A fix is offered only while the text still has the mistake."""
-    if diagnostic.hint == hints.NO_BREAK_SPACE and "\u00a0" in text:
-        edits = tuple(Edit(*run.span(), " " * len(run[0])) for run in re.finditer("\u00a0+", text))
-        return [Fix("Replace every no-break space with a plain one", edits)]
-    if diagnostic.hint == hints.COLOUR_CODES and (codes := list(re.finditer(r"\x1b\[[\d;]*[mK]", text))):
-        return [Fix("Remove every colour code", tuple(Edit(*code.span(), "") for code in codes))]
-    if diagnostic.hint is None or not _FIXABLE.search(diagnostic.hint):
+    mistake = diagnostic.mistake
+    # The editor asks about every diagnostic, and reading a long file takes a while. Indentation has its own repair.
+    if mistake is None or mistake.code == "flattened_indentation":
         return []
+    if mistake.code == "no_break_space":
+        edits = tuple(Edit(*run.span(), " " * len(run[0])) for run in re.finditer("\u00a0+", text))
+        return [Fix("Replace every no-break space with a plain one", edits)] if edits else []
+    if mistake.code == "colour_codes":
+        edits = tuple(Edit(*code.span(), "") for code in re.finditer(r"\x1b\[[\d;]*[mK]", text))
+        return [Fix("Remove every colour code", edits)] if edits else []
     offset = Lines(text).offset(diagnostic.line, diagnostic.column)
     is_python = PurePosixPath(diagnostic.file).suffix not in local_files.SUFFIXES
     python = source_map(Source(diagnostic.file, text), ()) if is_python else None
     if python and not python.tree.body:
         return []
-    found = [*_include(text, python, offset, diagnostic.hint), *_pragma(text, python, offset, diagnostic)]
-    if python:
-        for finder in (_raw_string, _standard, _declaration, _signature, _import):
-            found += finder(python, offset, diagnostic)
-    return found
+    match mistake.code:
+        case "missing_include":
+            return list(_include(text, python, offset, mistake.replacement))
+        case "mid_line_directive":
+            return list(_pragma(text, python, offset))
+        case "needs_raw_string" if python:
+            return list(_raw_string(python, offset))
+        case "old_standard" if python:
+            return list(_standard(python, mistake.subject, mistake.replacement))
+        case "undeclared_function" if python:
+            return list(_declaration(python, diagnostic.line, mistake.subject, mistake.replacement))
+        case "signature_differs" if python:
+            return list(_signature(python, offset, mistake.subject, mistake.replacement))
+        case "missing_import" if python:
+            return list(_import(python, mistake.replacement))
+    return []
 
 
 def _indent(line: str) -> str:
@@ -109,17 +119,15 @@ def _include_index(code: str, before: int) -> int:
     return index
 
 
-def _include(text: str, python: SourceMap | None, offset: int, hint: str) -> Iterator[Fix]:
-    if not (match := re.search(r"needs (#include <[^>]+>)", hint)):
-        return
-    title, line = f"Add {match[1]}", f"{match[1]}\n"
+def _include(text: str, python: SourceMap | None, offset: int, include: str) -> Iterator[Fix]:
+    title, line = f"Add {include}", f"{include}\n"
     if python is None:
-        if match[1] not in cxx_text.code_only(text[: offset + len(line)]):
+        if include not in cxx_text.code_only(text[: offset + len(line)]):
             index = _include_index(text, offset)
             yield Fix(title, (Edit(index, index, line),))
     elif found := _string_at(python, offset):
         string, before = found
-        if match[1] in cxx_text.code_only(string[: before + len(line)]):
+        if include in cxx_text.code_only(string[: before + len(line)]):
             return
         origin = string.origins[min(_include_index(string, before), before)]
         if origin != NOWHERE and (literal := python.literal_at(origin)):
@@ -127,14 +135,12 @@ def _include(text: str, python: SourceMap | None, offset: int, hint: str) -> Ite
             indent = _indent(text[start:]) if start > literal.body_start else ""
             origin = start if indent and not text[start:origin].strip() else origin
             yield Fix(title, (_insert(origin, indent + line, literal),))
-    elif (literal := python.literal_at(offset)) and match[1] not in text[literal.start : offset + len(line)]:
+    elif (literal := python.literal_at(offset)) and include not in text[literal.start : offset + len(line)]:
         body = text[literal.body_start : offset]
         yield Fix(title, (_insert(literal.body_start + _include_index(body, len(body)), line, literal),))
 
 
-def _pragma(text: str, python: SourceMap | None, offset: int, diagnostic: Diagnostic) -> Iterator[Fix]:
-    if not hints.MID_LINE_DIRECTIVE.search(diagnostic.message):
-        return
+def _pragma(text: str, python: SourceMap | None, offset: int) -> Iterator[Fix]:
     literal = python.literal_at(offset) if python else None
     if python and literal is None:
         return
@@ -160,9 +166,9 @@ def _pragma(text: str, python: SourceMap | None, offset: int, diagnostic: Diagno
         yield Fix("Write the pragma as _Pragma" if in_macro else "Put #pragma on a line of its own", tuple(edits))
 
 
-def _raw_string(python: SourceMap, offset: int, diagnostic: Diagnostic) -> Iterator[Fix]:
+def _raw_string(python: SourceMap, offset: int) -> Iterator[Fix]:
     text, literal = python.candidate.text, python.literal_at(offset)
-    if "raw string" not in (diagnostic.hint or "") or literal is None or literal.raw:
+    if literal is None or literal.raw:
         return
     body = text[literal.body_start : literal.body_end]
     # Raw would change what the string's other escapes mean: a \\ or a \" that is right now, or a \n that ends a line.
@@ -177,38 +183,35 @@ def _raw_string(python: SourceMap, offset: int, diagnostic: Diagnostic) -> Itera
             yield Fix("Write \\\\n instead of \\n", tuple(Edit(at, at, "\\") for at in escapes))
 
 
-def _standard(python: SourceMap, offset: int, diagnostic: Diagnostic) -> Iterator[Fix]:
-    if not (match := re.search(r"refuse (-std=c\+\+\d\d)", diagnostic.hint or "")):
-        return
+def _standard(python: SourceMap, old: str, new: str) -> Iterator[Fix]:
     text, edits = python.candidate.text, []
     for node in ast.walk(python.tree):
-        if isinstance(node, ast.Constant) and node.value in (match[1], f"-{match[1]}"):
+        if isinstance(node, ast.Constant) and node.value in (old, f"-{old}"):
             start, end = python.lines.span(node)
             # Replacing works wherever the flag stands: in a list, in a variable, or after -Xcompiler.
-            edits.append(Edit(start, end, text[start:end].replace(match[1], "-std=c++20")))
+            edits.append(Edit(start, end, text[start:end].replace(old, new)))
     if edits:
-        yield Fix(f"Change {match[1]} to -std=c++20", tuple(sorted(edits, key=lambda edit: edit.start)))
+        yield Fix(f"Change {old} to {new}", tuple(sorted(edits, key=lambda edit: edit.start)))
 
 
-def _declaration(python: SourceMap, offset: int, diagnostic: Diagnostic) -> Iterator[Fix]:
-    match = re.search(r"names (\w+), but cpp_sources does not declare it\. Add there: (.*;)", diagnostic.hint or "")
-    call = next(iter(python.calls_at(diagnostic.line)), None)
-    if match is None or call is None:
+def _declaration(python: SourceMap, line: int, name: str, declaration: str) -> Iterator[Fix]:
+    call = next(iter(python.calls_at(line)), None)
+    if call is None:
         return
     strings = strings_of(call, "cpp_sources")
-    if any(cxx_text.functions(string, match[1]) for string in strings):
+    if any(cxx_text.functions(string, name) for string in strings):
         return
-    title, argument = f"Declare {match[1]} in cpp_sources", _argument(call, "cpp_sources")
+    title, argument = f"Declare {name} in cpp_sources", _argument(call, "cpp_sources")
     origin = strings[-1].origins[-1] if strings and strings[-1] else NOWHERE
     literal = python.literal_at(origin) if origin != NOWHERE else None
     shared = any(origin in string.origins for string in strings_of(call, "cuda_sources"))
     if literal and not shared and not python.candidate.text[origin + 2 : literal.body_end].strip():
-        code = f"{match[2]}\n" if strings[-1].rstrip(" \t").endswith("\n") else f"\n{match[2]}"
+        code = f"{declaration}\n" if strings[-1].rstrip(" \t").endswith("\n") else f"\n{declaration}"
         yield Fix(title, (_insert(literal.body_end, code, literal),))
     elif argument is not None:
         start, end = python.lines.span(argument)
         written, value = python.candidate.text[start:end], call.arguments.get("cpp_sources")
-        added = f'"{match[2]}"' if not re.search(r'["\\]', match[2]) else repr(match[2])
+        added = f'"{declaration}"' if not re.search(r'["\\]', declaration) else repr(declaration)
         if isinstance(argument, ast.Constant | ast.List) and not value:
             yield Fix(title, (Edit(start, end, added),))
         elif isinstance(value, str | list):
@@ -221,23 +224,21 @@ def _argument(call: Call, name: str) -> ast.expr | None:
     return next((keyword.value for keyword in call.node.keywords if keyword.arg == name), given.get(name))
 
 
-def _signature(python: SourceMap, offset: int, diagnostic: Diagnostic) -> Iterator[Fix]:
-    match = re.search(r"differs from the definition, which is: (.*)", diagnostic.hint or "")
+def _signature(python: SourceMap, offset: int, name: str, signature: str) -> Iterator[Fix]:
     found, literal = _string_at(python, offset), python.literal_at(offset)
-    if match is None or found is None or literal is None:
+    if found is None or literal is None:
         return
     string, index = found
-    for function in cxx_text.functions(string, mangled_names.identifier(diagnostic.message.partition(": ")[2])):
+    for function in cxx_text.functions(string, name):
         start, end = string.origins[function.start], string.origins[function.end - 1] + 1
         whole = literal.body_start <= start < end <= literal.body_end
-        if function.name_start == index and not function.defined and function.signature != match[1] and whole:
-            written = _written(match[1], literal)
+        if function.name_start == index and not function.defined and function.signature != signature and whole:
+            written = _written(signature, literal)
             yield from [Fix("Declare it as it is defined", (Edit(start, end, written),))] if written else []
 
 
-def _import(python: SourceMap, offset: int, diagnostic: Diagnostic) -> Iterator[Fix]:
-    match = re.fullmatch(r"Add: ((?:from|import) .*)", diagnostic.hint or "")
-    if match is None or match[1] in python.candidate.text.split("\n"):
+def _import(python: SourceMap, statement: str) -> Iterator[Fix]:
+    if statement in python.candidate.text.split("\n"):
         return
     line = python.tree.body[0].lineno
     for index, node in enumerate(python.tree.body):
@@ -246,4 +247,4 @@ def _import(python: SourceMap, offset: int, diagnostic: Diagnostic) -> Iterator[
             break
         line = (node.end_lineno or node.lineno) + 1
     start = python.lines.start(line)
-    yield Fix(f"Add {match[1]}", (Edit(start, start, f"{match[1]}\n"),))
+    yield Fix(f"Add {statement}", (Edit(start, start, f"{statement}\n"),))

@@ -1,6 +1,21 @@
 """What to do about the common compiler errors."""
 
 import re
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from workbench.core.result import Diagnostic, Mistake
+
+
+class Recognised(NamedTuple):
+    """A hint about a mistake that code acts on, as a quick fix does."""
+
+    text: str
+    mistake: Mistake
+
+
+Hint = str | Recognised
 
 _HEADERS = (
     (r"getCurrentCUDABlasHandle|getCurrentDeviceProperties|getDeviceProperties", "ATen/cuda/CUDAContext.h"),
@@ -36,8 +51,14 @@ _UNKNOWN_NAME = re.compile(
 # These messages do not say which name they mean.
 _UNKNOWN_SCOPE = re.compile(r'name followed by "::" must be|name must be a namespace name|is not a namespace-name')
 
-NO_BREAK_SPACE = "This line has a no-break space, which web pages put in copied code. Replace it with a plain space."
-COLOUR_CODES = "This line has a terminal's colour codes, which came along with copied output. Remove them."
+NO_BREAK_SPACE = Recognised(
+    "This line has a no-break space, which web pages put in copied code. Replace it with a plain space.",
+    Mistake("no_break_space"),
+)
+COLOUR_CODES = Recognised(
+    "This line has a terminal's colour codes, which came along with copied output. Remove them.",
+    Mistake("colour_codes"),
+)
 MID_LINE_DIRECTIVE = re.compile(r""""#" not expected here|stray '#' in program|'#' is not followed by a macro param""")
 OPEN_QUOTE = re.compile(r"missing closing quote|missing terminating . character")
 OLD_STANDARD = re.compile(r"C\+\+\d\d or later|requires? C\+\+\d\d|You need C\+\+\d\d")
@@ -100,6 +121,12 @@ _BY_MESSAGE = (
     (r"""expected a ";"|expected (?:',' or )?';' before""", "A semicolon may be missing just before this."),
     (r"""expected a "}"|expected '}' at end of input""", "A brace is never closed."),
 )
+
+
+def with_hint(diagnostic: Diagnostic, hint: Hint | None) -> Diagnostic:
+    if isinstance(hint, Recognised):
+        return replace(diagnostic, hint=hint.text, mistake=hint.mistake)
+    return replace(diagnostic, hint=hint)
 
 
 def unknown_name(message: str) -> str | None:

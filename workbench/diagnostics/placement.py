@@ -3,9 +3,10 @@
 import re
 from dataclasses import dataclass
 
-from workbench.core.result import Diagnostic
+from workbench.core.result import Diagnostic, Mistake
 from workbench.diagnostics import hints
 from workbench.diagnostics.build_map import BuildMap, Spot
+from workbench.diagnostics.hints import Hint, Recognised
 from workbench.parsers import mangled_names
 from workbench.parsers.compiler_output import Message
 from workbench.source.cxx import text as cxx_text
@@ -42,10 +43,11 @@ def place_message(build: BuildMap, message: Message) -> Placed | None:
     if message.place and own is None:
         text += f" (in {message.place.file.rpartition('/')[2]}, line {message.place.line})"
     text = text if len(text) <= _MAX_MESSAGE else f"{text[: _MAX_MESSAGE - 1]}…"
-    return Placed(Diagnostic(message.severity, *position, text, hint, message.tool, end), spot, direct)
+    diagnostic = Diagnostic(message.severity, *position, text, tool=message.tool, end_column=end)
+    return Placed(hints.with_hint(diagnostic, hint), spot, direct)
 
 
-def _indirect(build: BuildMap, message: Message, text: str) -> tuple[Spot | None, str | None]:
+def _indirect(build: BuildMap, message: Message, text: str) -> tuple[Spot | None, Hint | None]:
     if (match := _SYMBOL.search(text)) and message.tool in ("linker", "ptxas"):
         name = mangled_names.identifier(match[1] or match[2] or "")
         return _undefined(build, name) if text.startswith("undefined") else (build.definition(name), None)
@@ -60,7 +62,7 @@ def _indirect(build: BuildMap, message: Message, text: str) -> tuple[Spot | None
     return None, None
 
 
-def _binding_hint(build: BuildMap, spot: Spot, text: str) -> str | None:
+def _binding_hint(build: BuildMap, spot: Spot, text: str) -> Hint | None:
     bound = re.match(r'm\.def\("([^"]*)"', spot.file.lines.line(spot.file.lines.position(spot.offset)[0]))
     if bound is None:
         return None
@@ -76,10 +78,12 @@ def _binding_hint(build: BuildMap, spot: Spot, text: str) -> str | None:
         return f"{name} is a kernel, which Python cannot call. Bind a C++ function that launches it."
     if definition.nested:
         return f"functions= names {name}, but cpp_sources does not declare it outside every namespace and class."
-    return f"functions= names {name}, but cpp_sources does not declare it. Add there: {definition.signature};"
+    declaration = f"{definition.signature};"
+    advice = f"functions= names {name}, but cpp_sources does not declare it. Add there: {declaration}"
+    return Recognised(advice, Mistake("undeclared_function", name, declaration))
 
 
-def _undefined(build: BuildMap, name: str) -> tuple[Spot | None, str | None]:
+def _undefined(build: BuildMap, name: str) -> tuple[Spot | None, Hint | None]:
     found = list(build.functions(name))
     spot = next((spot for spot, function in found if not function.defined), None) or build.definition(name)
     definition = next((function for _, function in found if function.defined), None)
@@ -99,10 +103,11 @@ def _undefined(build: BuildMap, name: str) -> tuple[Spot | None, str | None]:
             spot,
             f"{name} is defined in a namespace or an extern block. Declare it in the same one, with the same types.",
         )
-    return spot, f"The declaration differs from the definition, which is: {definition.signature}"
+    advice = f"The declaration differs from the definition, which is: {definition.signature}"
+    return spot, Recognised(advice, Mistake("signature_differs", name, definition.signature))
 
 
-def _in_assembly(build: BuildMap, text: str) -> tuple[Spot | None, str | None]:
+def _in_assembly(build: BuildMap, text: str) -> tuple[Spot | None, Hint | None]:
     """ptxas counts the lines of a file that the user never sees, so its words are looked for in the asm statements."""
     statements = [(file, strings) for file in build.files for strings in cxx_text.assembly_strings(file.text)]
     for quoted in re.findall(r"'([^']+)'", text):
@@ -122,7 +127,7 @@ def _in_assembly(build: BuildMap, text: str) -> tuple[Spot | None, str | None]:
     return None, "ptxas names no line of yours. The fault is probably in an asm statement." if statements else None
 
 
-def _from_source(build: BuildMap, spot: Spot, text: str) -> str | None:
+def _from_source(build: BuildMap, spot: Spot, text: str) -> Hint | None:
     end = spot.file.text.find("\n", spot.offset)
     rest = spot.file.text[spot.offset : end if end >= 0 else None]
     code = cxx_text.code_only(spot.file.lines.line(spot.file.lines.position(spot.offset)[0]))
@@ -134,20 +139,25 @@ def _from_source(build: BuildMap, spot: Spot, text: str) -> str | None:
         python = build.sources.candidate.text
         origin = build.origin(Spot(spot.file, spot.offset + len(rest)))
         if origin != NOWHERE and python.startswith("\\n", origin):
-            return (
+            return Recognised(
                 "Python turned this \\n into a line break before the compiler saw it. "
-                'Make the source a raw string (r"""..."""), or write \\\\n.'
+                'Make the source a raw string (r"""..."""), or write \\\\n.',
+                Mistake("needs_raw_string"),
             )
     if hints.MID_LINE_DIRECTIVE.search(text):
         if re.match(r"#\s*(?:pragma|if|else|endif|define|include)", rest):
-            return 'A directive such as #pragma must be on a line of its own. Inside a macro, write _Pragma("unroll").'
+            return Recognised(
+                'A directive such as #pragma must be on a line of its own. Inside a macro, write _Pragma("unroll").',
+                Mistake("mid_line_directive"),
+            )
         return "A comment in C++ starts with //, not with #."
     if "invalid preprocessing directive" in text:
         return "A comment in C++ starts with //, not with #."
     if missing := hints.missing_header(text, rest):
         name, header = missing
         if f"<{header}>" not in cxx_text.code_only(spot.file.text[: spot.offset]):
-            return f"{name} needs #include <{header}> in this source."
+            include = f"#include <{header}>"
+            return Recognised(f"{name} needs {include} in this source.", Mistake("missing_include", name, include))
     if "expected primary-expression before '<'" in text and "<<<" in spot.file.text[spot.offset - 2 : spot.offset + 3]:
         return "g++ cannot compile a kernel launch. Move this function to cuda_sources, and declare it in cpp_sources."
     for found, function in build.functions(unknown) if (unknown := hints.unknown_name(text)) else ():
@@ -163,8 +173,9 @@ def _flag(build: BuildMap, text: str) -> tuple[Position, int] | None:
     return match and build.flag(match[1] or match[2])
 
 
-def _standard_flag(build: BuildMap) -> tuple[Position, int, str] | None:
+def _standard_flag(build: BuildMap) -> tuple[Position, int, Hint] | None:
     for year in (17, 14, 11):
         if found := build.flag(f"-std=c++{year}") or build.flag(f"--std=c++{year}"):
-            return *found, f"This torch's headers refuse -std=c++{year}. Remove the flag, or make it -std=c++20."
+            advice = f"This torch's headers refuse -std=c++{year}. Remove the flag, or make it -std=c++20."
+            return *found, Recognised(advice, Mistake("old_standard", f"-std=c++{year}", "-std=c++20"))
     return None

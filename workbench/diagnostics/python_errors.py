@@ -3,14 +3,12 @@
 import re
 
 from workbench.core.request import Request, Source
-from workbench.core.result import Diagnostic, Result
-from workbench.diagnostics.hints import COLOUR_CODES, NO_BREAK_SPACE
+from workbench.core.result import Diagnostic, Mistake, Result
+from workbench.diagnostics.hints import COLOUR_CODES, NO_BREAK_SPACE, Hint, Recognised, with_hint
 from workbench.source.indentation.repair import looks_flattened
 from workbench.source.python_text import Lines, compile_quietly, parse_or_none
 
-FLATTENED = "The file's indentation was flattened"
-
-_SYNTAX_HINTS = (
+_SYNTAX_HINTS: tuple[tuple[str, Hint], ...] = (
     (r"unterminated triple-quoted", "This string is never closed. If the file was pasted, it may have been cut short."),
     (r"was never closed", "Close this bracket. If the file was pasted, it may have been cut short."),
     (r"inconsistent use of tabs", "Indent with spaces only, or with tabs only."),
@@ -28,7 +26,7 @@ _RUNTIME_HINTS = (
     (
         r"illegal memory access|illegal address",
         "A kernel read or wrote outside its memory. Check its bounds and its shared memory size, and that every "
-        "tensor is on the GPU. `kernel-workbench sanitize` finds the line.",
+        "tensor is on the GPU. Sanitize finds the line.",
     ),
     (
         r"misaligned address",
@@ -60,7 +58,7 @@ _RUNTIME_HINTS = (
     (
         r"illegal instruction|unspecified launch failure",
         "A kernel trapped. Look for a bad shared memory address, a bad barrier or descriptor, or a __trap(). "
-        "`kernel-workbench sanitize` finds the line.",
+        "Sanitize finds the line.",
     ),
     (r"out of memory|can't allocate memory", "Try a smaller size, or free what else is using the device."),
     (
@@ -103,10 +101,6 @@ _RUNTIME_HINTS = (
         "forward is called with the problem's get_inputs(), so it takes the same arguments as Model.forward.",
     ),
     (r"super\(type, obj\)", "super() names another class, perhaps from before a rename. Write super().__init__()."),
-    (r"NameError: name 'load_inline'", "Add: from torch.utils.cpp_extension import load_inline"),
-    (r"NameError: name 'nn'", "Add: from torch import nn"),
-    (r"NameError: name 'F'", "Add: import torch.nn.functional as F"),
-    (r"NameError: name '(torch|math|os|sys|triton)'", r"Add: import \1"),
     (r"No module named '(\w+)", r"Install \1 in the environment that the workbench runs in, or remove the import."),
     (r"view size is not compatible", "The tensor is not contiguous. Use reshape, or call contiguous() first."),
     (r"must be contiguous", "Call contiguous() on the tensor before passing it."),
@@ -115,6 +109,12 @@ _RUNTIME_HINTS = (
         "A value is None: a layer made with bias=False has no bias, and a void C++ function returns None.",
     ),
 )
+_USUAL_IMPORTS = {
+    "load_inline": "from torch.utils.cpp_extension import load_inline",
+    "nn": "from torch import nn",
+    "F": "import torch.nn.functional as F",
+    **{module: f"import {module}" for module in ("torch", "math", "os", "sys", "triton")},
+}
 
 
 def syntax_error(source: Source) -> Diagnostic | None:
@@ -140,10 +140,14 @@ def unreadable(request: Request) -> Result | None:
     return None
 
 
-def runtime_hint(type_name: str, message: str) -> str | None:
+def runtime_hint(type_name: str, message: str) -> Hint | None:
+    error = f"{type_name}: {message[:4000]}"
     for pattern, hint in _RUNTIME_HINTS:
-        if match := re.search(pattern, f"{type_name}: {message[:4000]}"):
+        if match := re.search(pattern, error):
             return match.expand(hint)
+    for name, statement in _USUAL_IMPORTS.items():
+        if f"NameError: name '{name}'" in error:
+            return Recognised(f"Add: {statement}", Mistake("missing_import", name, statement))
     return None
 
 
@@ -162,16 +166,18 @@ def _explain(source: Source, error: SyntaxError) -> Diagnostic:
     message = f"{type(error).__name__}: {error.msg}"
     hint = next((hint for pattern, hint in _SYNTAX_HINTS if re.search(pattern, error.msg)), None)
     if looks_flattened(source.text):
-        message = f"{FLATTENED}, so Python cannot tell its blocks apart ({error.msg})"
-        hint = (
+        message = f"The file's indentation was flattened, so Python cannot tell its blocks apart ({error.msg})"
+        hint = Recognised(
             "Whatever it was copied through collapsed the spaces at the start of each line. Copy it again from its "
-            "origin, or open it in the window and accept the repair."
+            "origin, or open it in the window and accept the repair.",
+            Mistake("flattened_indentation"),
         )
     elif _is_cuda(source.text):
         hint = _CUDA_FILE
     elif text.lstrip().startswith(("<<<<<<<", "=======", ">>>>>>>")):
         hint = "This is a merge conflict marker. Keep one side, and delete the markers."
-    return Diagnostic("error", source.name, line, column, message, hint, end_column=end if end > column else None)
+    diagnostic = Diagnostic("error", source.name, line, column, message, end_column=end if end > column else None)
+    return with_hint(diagnostic, hint)
 
 
 def _is_cuda(text: str) -> bool:

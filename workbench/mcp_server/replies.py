@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from workbench.core.report import CheckReport, OutputReport
 from workbench.core.request import Request
 from workbench.core.result import Diagnostic, Result, Timing
-from workbench.diagnostics.python_errors import FLATTENED
 
 CODE = "kernel_code"
 MAX_ITEMS = 8
@@ -21,7 +20,8 @@ EXCERPT_WIDTH = 160
 LOG_LINES = 15
 
 _ALWAYS = ("status", "summary", "diagnostics", "findings", "builds", "timings")
-_BULK = ("samples_ms", "histogram", "token", "timelines", "tensors", "source_hash")
+# Bulk, and what only a window or a command line can act on.
+_LEFT_OUT = ("samples_ms", "histogram", "token", "timelines", "tensors", "source_hash", "mistake", "suggestions")
 _SEVERITIES = ("error", "warning", "note")
 # The stack that Python prints as it dies is already a diagnostic, and would push out the cause, which comes before it.
 _DYING_STACK = re.compile(r'  File ".*", line \d+ in |Fatal Python error|.*most recent call first|Extension modules: ')
@@ -60,7 +60,7 @@ def reply(result: Result, request: Request | None = None, log: str = "") -> tupl
 def plain(value: Any) -> Any:
     """As JSON can hold it, which has no NaN, with long lists and strings cut short."""
     if isinstance(value, msgspec.Struct):
-        return {key: plain(item) for key, item in msgspec.structs.asdict(value).items() if key not in _BULK}
+        return {key: plain(item) for key, item in msgspec.structs.asdict(value).items() if key not in _LEFT_OUT}
     if isinstance(value, tuple):
         return [plain(item) for item in (value if all(isinstance(item, int) for item in value) else value[:MAX_ITEMS])]
     if isinstance(value, float):
@@ -79,7 +79,8 @@ def _placed(item: Diagnostic, request: Request | None) -> tuple[Diagnostic, str]
         return item, ""
     source = next((each for each in (request.candidate, request.problem) if each and each.name == item.file), None)
     if source is request.candidate:
-        item = replace(item, file=CODE, hint=_FLATTENED_HINT if item.message.startswith(FLATTENED) else item.hint)
+        flattened = item.mistake is not None and item.mistake.code == "flattened_indentation"
+        item = replace(item, file=CODE, hint=_FLATTENED_HINT if flattened else item.hint)
     return item, "".join(source.text.split("\n")[item.line - 1 : item.line]) if source else ""
 
 

@@ -3,6 +3,8 @@
 import psutil
 import pytest
 
+from workbench.core.result import Suggestion
+
 LINEAR = "self.a = nn.Linear(100, 100)"
 NORMED = "self.a = nn.Linear(100, 100); self.n = nn.LayerNorm(100); self.b = nn.Linear(100, 8)"
 CUT = "cut = lambda t: (t.view(torch.int32) & -8192).view(torch.float32)"
@@ -233,7 +235,8 @@ def test_the_tightest_precision_is_the_one_that_passes(judge, candidate, tightes
     if fails_at:
         failed = judge("self.a(x)", candidate, init=LINEAR, prelude=CUT, precision=fails_at)
         assert (failed.status, failed.check.tightest) == ("incorrect", tightest)
-        assert f"--precision {tightest}" in failed.summary
+        assert f"at {tightest} precision" in failed.summary
+        assert failed.suggestions == (Suggestion("precision", tightest),)
 
 
 def test_a_failure_repeats_from_its_seed(judge):
@@ -324,7 +327,8 @@ def test_a_generator_of_its_own_is_judged_statistically_only_on_request(judge):
     draw = "x * (torch.rand(x.shape, generator=self.g) >= {0}) / (1 - {0})"
     plain = judge(**own, candidate=draw.format(0.3))
     assert plain.status == "incorrect"
-    assert any("--random statistical" in finding.message for finding in plain.findings)
+    assert "random_reference" in codes(plain)
+    assert plain.suggestions == (Suggestion("random", "statistical"),)
     fair = judge(**own, candidate=draw.format(0.3), random="statistical")
     assert (fair.status, fair.check.random) == ("ok", "statistical")
     assert fair.summary.startswith("Statistically")
@@ -340,7 +344,8 @@ def test_a_failing_reference_is_not_the_candidates_fault(judge):
 def test_running_out_of_memory_names_a_size_to_try(judge):
     result = judge("x + 1", constants="B, L = 2**40, 2**10")
     assert result.status == "not_checked"
-    assert f"--set B={2**38}" in result.summary
+    assert f"Try B={2**38}, or the small size." in result.summary
+    assert result.suggestions == (Suggestion("overrides", f"B={2**38}"), Suggestion("size", "small"))
 
 
 def test_taking_more_memory_than_is_free_is_refused_before_the_system_kills_anything(judge):

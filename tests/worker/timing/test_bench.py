@@ -17,6 +17,7 @@ def test_candidate_and_eager_are_both_sampled(judge):
     candidate, eager = result.timings
     assert eager.speedup.low <= eager.speedup.ratio == eager.median_ms / candidate.median_ms <= eager.speedup.high
     assert result.check.trials[-1].name.endswith("after timing")
+    assert result.check.seconds > 0
 
 
 def test_a_wrong_kernels_time_is_marked(judge):
@@ -59,7 +60,7 @@ def test_a_benchmark_waits_for_the_device_and_says_so(judge):
     def hear(event):
         if isinstance(event, Stage):
             stages.append(event.text.split()[0])
-            if stages[-1] == "Waiting":
+            if event.waiting:
                 lock.release()
 
     lock.acquire()
@@ -71,7 +72,7 @@ def test_cancelling_a_baselines_compile_keeps_the_first_figures(judge):
     cancel = threading.Event()
 
     def hear(event):
-        if isinstance(event, Stage) and "torch.compile" in event.text:
+        if isinstance(event, Stage) and event.after_first_result:
             cancel.set()
 
     result = judge("x + 1", action="bench", fields={"compile_modes": ("default",)}, on_event=hear, cancel=cancel)

@@ -9,6 +9,11 @@ class ToolMissing(RuntimeError):
     """This machine cannot build: a tool is absent, or the disk is full. The sources were not judged."""
 
 
+class DiskFull(ToolMissing):
+    def __init__(self) -> None:
+        super().__init__("The disk is full, so the build could not finish. Free some space, or clear the build cache.")
+
+
 class Rejected(Exception):
     """A tool found a fault that is surely in the user's sources."""
 

@@ -11,20 +11,25 @@ from typing import NamedTuple
 
 import psutil
 
-from workbench.compiler.base.errors import ToolMissing
+from workbench.compiler.base.errors import DiskFull, ToolMissing
 
-DISK_FULL = "The disk is full, so the build could not finish. Free some space, or run: kernel-workbench cache --clear"
-_MACHINE_FAULTS = {
-    "No space left on device|Disk quota exceeded|File size limit exceeded|File too large": DISK_FULL,
-    "Killed signal terminated program|died due to signal 9|virtual memory exhausted|out of memory allocating": (
-        "The compiler ran out of memory. Close other programs and try again."
-    ),
-}
+_DISK_FULL = "No space left on device|Disk quota exceeded|File size limit exceeded|File too large"
+_OUT_OF_MEMORY = (
+    "Killed signal terminated program|died due to signal 9|virtual memory exhausted|out of memory allocating"
+)
 
 
 class Outcome(NamedTuple):
     ok: bool
     log: str
+
+
+def _raise_machine_fault(log: str) -> None:
+    # Indented lines quote the user's source, which may say anything.
+    if re.search(rf"^\S.*(?:{_DISK_FULL})", log, re.MULTILINE):
+        raise DiskFull
+    if re.search(rf"^\S.*(?:{_OUT_OF_MEMORY})", log, re.MULTILINE):
+        raise ToolMissing("The compiler ran out of memory. Close other programs and try again.")
 
 
 def _kill_tree(process: subprocess.Popen[bytes]) -> None:
@@ -83,10 +88,8 @@ class Tools:
         if self.stopped.is_set():
             raise InterruptedError
         outcome = Outcome(process.returncode == 0, "".join(lines))
-        for pattern, message in _MACHINE_FAULTS.items():
-            # Indented lines quote the user's source, which may say anything.
-            if not outcome.ok and re.search(rf"^\S.*(?:{pattern})", outcome.log, re.MULTILINE):
-                raise ToolMissing(message)
+        if not outcome.ok:
+            _raise_machine_fault(outcome.log)
         return outcome
 
     def close(self) -> None:

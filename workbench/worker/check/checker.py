@@ -228,7 +228,7 @@ class Check:
         if failure.comparisons and self._reference.is_random and not self._statistical:
             message = (
                 "The reference draws random numbers, and both models got the same seed. If the candidate has a "
-                "generator of its own, compare means and spreads with --random statistical."
+                "generator of its own, compare random outputs statistically, by their means and spreads."
             )
             found.append(Finding("random_reference", message, "note"))
         return found

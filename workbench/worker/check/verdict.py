@@ -4,7 +4,7 @@ import uuid
 
 from workbench.core.report import AllcloseVerdict, CheckReport, OutputReport
 from workbench.core.request import CheckSettings, Precision
-from workbench.core.result import Finding, Result
+from workbench.core.result import Finding, Result, Status, Suggestion
 from workbench.worker.check.checker import Verdict
 from workbench.worker.check.inspection import inspect
 from workbench.worker.runtime.tensors import dtype_name
@@ -42,8 +42,24 @@ def to_result(verdict: Verdict, settings: CheckSettings) -> Result:
         ),
     )
     summary = _pass_summary(report) if shown.passed else _failure_summary(verdict, report)
-    status = "ok" if shown.passed else "incorrect"
-    return Result(status, summary, findings=tuple(dict.fromkeys(findings)), check=report, tensors=shown.tensors)  # type: ignore[arg-type]
+    status: Status = "ok" if shown.passed else "incorrect"
+    return Result(
+        status,
+        summary,
+        findings=tuple(dict.fromkeys(findings)),
+        check=report,
+        tensors=shown.tensors,
+        suggestions=_suggestions(verdict, report),
+    )
+
+
+def _suggestions(verdict: Verdict, report: CheckReport) -> tuple[Suggestion, ...]:
+    suggestions = []
+    if not verdict.shown.passed and not verdict.shown.faults and report.tightest:
+        suggestions.append(Suggestion("precision", report.tightest))
+    if any(finding.code == "random_reference" for finding in verdict.findings):
+        suggestions.append(Suggestion("random", "statistical"))
+    return tuple(suggestions)
 
 
 def _unwritten(outputs: tuple[OutputReport, ...]) -> list[Finding]:
@@ -87,7 +103,7 @@ def _failure_summary(verdict: Verdict, report: CheckReport) -> str:
         what = f"{output.wrong:,} of the {total:,} elements of {output.name} {verb} wrong"
     else:
         what = f"{output.wrong:,} of the {total:,} elements of {output.name} {verb} off by up to {output.max_error:.3g}"
-    looser = f" It would pass with --precision {report.tightest}." if report.tightest else ""
+    looser = f" It would pass at {report.tightest} precision." if report.tightest else ""
     return f"{trial}: {what}.{f' {output.pattern}' if output.pattern else ''}{looser}"
 
 

@@ -44,6 +44,7 @@ class Actions:
         self._on_gpu = candidate.device.type == "cuda"
         self._on_event = on_event
         self.comparisons: list[Comparison] = []  # what the result's heatmap shows
+        self.capture_failed = False  # of a CUDA graph
 
     def run(self) -> Result:
         actions: dict[Action, Callable[[], Result]] = {
@@ -96,7 +97,10 @@ class Actions:
             report = replace(result.check, seconds=first.seconds, peak_memory_bytes=first.peak_memory_bytes)
             result = replace(result, check=report)
         if self._request.cuda_graph:
-            bench.run_graphs()
+            try:
+                bench.run_graphs()
+            finally:
+                self.capture_failed |= not bench.report(result).graph_timings
         return bench, bench.report(result)
 
     def _shapes(self) -> Result:
@@ -142,7 +146,12 @@ class Actions:
             timings = tuple(replace(timing, samples_ms=()) for timing in result.graph_timings or result.timings)
             points.append(SweepPoint(str(dimension), value, result.status, result.summary, timings))
             if result.status == "incorrect" and not failure:
-                failure = Result("incorrect", f"At {where}: {result.summary}", findings=result.findings)
+                failure = Result(
+                    "incorrect",
+                    f"At {where}: {result.summary}",
+                    findings=result.findings,
+                    suggestions=result.suggestions,
+                )
             self._on_event(Interim(replace(failure or Result("ok", result.summary), sweep=tuple(points))))
         if not (timed := [point.value for point in points if point.timings]):
             failure = Result("not_checked", f"No size could be timed. {points[0].summary}")

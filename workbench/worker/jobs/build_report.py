@@ -28,6 +28,7 @@ def report_builds(result: Result, request: Request, transcripts: Sequence[Transc
         diagnostics=said,
         kernels=kernels,
         findings=(),
+        suggestions=(),
         check=None,
         timings=(),
     )

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from workbench.core.events import Interim, Stage
 from workbench.core.protocol import Checkpoint, Done, Reply
 from workbench.core.request import Request
-from workbench.core.result import Finding, Result
+from workbench.core.result import Finding, Result, Suggestion
 from workbench.core.tiles import Tile, TileQuery
 from workbench.worker.check import heatmap
 from workbench.worker.check.comparison import Comparison
@@ -24,7 +24,7 @@ from workbench.worker.jobs.actions import BUILD_ACTIONS, Actions
 from workbench.worker.jobs.build_report import report_builds
 from workbench.worker.models import inputs as input_sets
 from workbench.worker.models.candidate import Candidate
-from workbench.worker.models.dimensions import load_problem, smaller_size
+from workbench.worker.models.dimensions import load_problem, smaller_sizes
 from workbench.worker.models.outputs import flatten
 from workbench.worker.models.problem import Problem
 from workbench.worker.models.reference import Reference
@@ -38,7 +38,9 @@ JOBS_PER_WORKER = 100
 LEAK_LIMIT_BYTES = 512 << 20
 
 
-class Jobs:
+class JobRunner:
+    """Runs a worker's jobs one after another, keeps the last heatmap, and decides when the worker must retire."""
+
     def __init__(self, scratch: Path, send: Callable[[Reply], None]) -> None:
         self._scratch = scratch
         self._send = send
@@ -101,13 +103,15 @@ def _runs(thread: threading.Thread, space: Workspace) -> bool:
 
 
 class _Job:
+    """One request, from loading its files to its result."""
+
     def __init__(self, request: Request, space: Workspace, send: Callable[[Reply], None]) -> None:
         self._request = request
         self._space = space
         self._send = send
         self._device: torch.device | None = None
         self._size = ""
-        self._graph_failed = False
+        self._actions: Actions | None = None
         self._allclose_passed: bool | None = None
         self._problem: Problem | None = None
         self._candidate: Candidate | None = None
@@ -117,7 +121,8 @@ class _Job:
     def taints_process(self) -> bool:
         # A failed capture leaves torch's generator in mid-capture.
         on_gpu = self._device is not None and self._device.type == "cuda"
-        if on_gpu and (self._request.kind.retires_worker or self._graph_failed):
+        capture_failed = self._actions is not None and self._actions.capture_failed
+        if on_gpu and (self._request.kind.retires_worker or capture_failed):
             return True
         return self._candidate is not None and self._candidate.taints_process
 
@@ -127,16 +132,19 @@ class _Job:
             with devices.memory_limit(self._device):
                 result = self._act(self._device)
         except Fault as fault:
-            result = Result(fault.status, fault.summary, diagnostics=fault.diagnostics, findings=fault.findings)
+            result = Result(
+                fault.status,
+                fault.summary,
+                diagnostics=fault.diagnostics,
+                findings=fault.findings,
+                suggestions=fault.suggestions,
+            )
         except NeedsGpu:
             result = self._needs_gpu()
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
-            who = str(error) if isinstance(error, OutOfMemory) else "the check"
-            advice = smaller_size(self._problem) if self._problem else "a smaller size"
-            result = Result("not_checked", f"Out of memory on {self._device} in {who}. Try {advice}.")
-        self._graph_failed = self._request.cuda_graph and not result.graph_timings
+            result = self._out_of_memory(str(error) if isinstance(error, OutOfMemory) else "the check")
         return self._with_build_info(result)
 
     def _act(self, device: torch.device) -> Result:
@@ -163,7 +171,7 @@ class _Job:
             self._send(Checkpoint(self._with_build_info(Result("ok", ""))))
             if device.type == "cpu" and candidate.built_cuda:
                 raise NeedsGpu
-            actions = Actions(problem, candidate, self._relay, self._keep_allclose)
+            self._actions = actions = Actions(problem, candidate, self._relay, self._keep_allclose)
             result = actions.run()
             self.comparisons = actions.comparisons
         except NeedsGpu:
@@ -195,6 +203,12 @@ class _Job:
                 break
         return Result("ok", "The problem runs at this size.", tensors=tensors)
 
+    def _out_of_memory(self, where: str) -> Result:
+        suggestions = smaller_sizes(self._problem) if self._problem else ()
+        choices = [f"the {each.value} size" if each.about == "size" else each.value for each in suggestions]
+        summary = f"Out of memory on {self._device} in {where}. Try {', or '.join(choices) or 'a smaller size'}."
+        return Result("not_checked", summary, suggestions=suggestions)
+
     def _needs_gpu(self) -> Result:
         why = "the chosen device is the CPU" if torch.cuda.is_available() else "this machine has no GPU"
         built = "compiles, but " if self._candidate and self._candidate.built_cuda else ""
@@ -214,5 +228,6 @@ class _Job:
         if self._request.kind.reports_allclose:
             result = replace(result, allclose_passed=self._allclose_passed)
         if missing := candidate.builder.missing_tool:
+            result = replace(result, suggestions=(Suggestion("cache"),) if candidate.builder.disk_full else ())
             return replace(result, status="not_checked", summary=missing, diagnostics=(), check=None, timings=())
         return report_builds(result, self._request, [attempt.transcript for attempt in attempts])

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from workbench.core.events import OnEvent, Stage
-from workbench.core.result import Finding, Result, ShapeCase
+from workbench.core.result import Finding, Result, ShapeCase, Suggestion
 from workbench.worker.check.checker import Check
 from workbench.worker.check.comparison import Comparison
 from workbench.worker.check.memory import Layout
@@ -28,6 +28,8 @@ _FAILURES = ("incorrect", "runtime_error")
 
 
 class ShapeCheck:
+    """Checks a candidate at each planned size and layout, and reduces the first failure to its smallest case."""
+
     def __init__(self, problem: Problem, candidate: Candidate, on_event: OnEvent) -> None:
         self._problem = problem
         self._candidate = candidate
@@ -63,9 +65,12 @@ class ShapeCheck:
         refused = f"; it refuses {counts['unsupported']} more as unsupported" if counts["unsupported"] else ""
         if cases[0].outcome == "unsupported":
             refused += f", among them the size that was asked for ({cases[0].label})"
-        fixed = Finding("no_sizes", "No batch or spatial constant was found to vary. Name one with --vary.")
         summary = f"Correct at {counts['ok']} sizes and layouts{refused}."
-        return Result("ok", summary, findings=() if self._base else (fixed,), shapes=tuple(cases))
+        result = Result("ok", summary, shapes=tuple(cases))
+        if self._base:
+            return result
+        finding = Finding("no_sizes", "No batch or spatial constant was found to vary. Name the constants to vary.")
+        return replace(result, findings=(finding,), suggestions=(Suggestion("vary"),))
 
     def _plan(self) -> Iterator[tuple[Sizes, Layout]]:
         base = self._base

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from workbench.core.request import Request
+from workbench.core.result import Suggestion
 from workbench.source import constants
 from workbench.worker.models import inputs as input_sets
 from workbench.worker.models.problem import Problem
@@ -126,13 +127,14 @@ def load_problem(request: Request, space: Workspace, device: torch.device) -> tu
     return problem, size
 
 
-def smaller_size(problem: Problem) -> str:
+def smaller_sizes(problem: Problem) -> tuple[Suggestion, ...]:
     """What to try after running out of memory."""
+    preset = Suggestion("size", "small")
     free = [each for each in free_dimensions(problem) if each.position is None and each.value(problem) > 1]
     if not free:
-        return "--size small"
+        return (preset,)
     pick = max(free, key=lambda each: (each.is_batch, each.value(problem)))
-    return f"--set {pick}={max(1, pick.value(problem) // 4)}, or --size small"
+    return Suggestion("overrides", f"{pick}={max(1, pick.value(problem) // 4)}"), preset
 
 
 def swept_values(problem: Problem, request: Request) -> tuple[Dimension, list[int]]:
@@ -141,6 +143,7 @@ def swept_values(problem: Problem, request: Request) -> tuple[Dimension, list[in
         if not (choices := dimensions(problem, [request.sweep])):
             raise Fault("not_checked", f"The problem has no integer constant {request.sweep} to sweep.")
     elif not (choices := sorted(free_dimensions(problem), key=lambda each: not each.is_batch)):
-        raise Fault("not_checked", "No batch or spatial constant was found to sweep. Name one with --over.")
+        message = "No batch or spatial constant was found to sweep. Name the constant to sweep."
+        raise Fault("not_checked", message, suggestions=(Suggestion("sweep"),))
     own = choices[0].value(problem)
     return choices[0], sorted(set(request.sweep_values or (max(1, own >> step) for step in range(SWEEP_POINTS))))

@@ -22,7 +22,7 @@ from workbench.diagnostics.python_errors import unreadable
 from workbench.paths import cache_dir
 
 if TYPE_CHECKING:
-    from workbench.worker.jobs.lifecycle import Jobs
+    from workbench.worker.jobs.lifecycle import JobRunner
 
 
 class Channel:
@@ -59,17 +59,17 @@ class Server:
     def __init__(self, channel: Channel, scratch: Path) -> None:
         self._channel = channel
         self._scratch = scratch
-        self._jobs: Jobs | None = None
+        self._jobs: JobRunner | None = None
 
-    def jobs(self) -> "Jobs":
+    def jobs(self) -> "JobRunner":
         if self._jobs is None:
             # On a machine without a GPU, torch's extension builder warns of that as it is imported.
             logging.getLogger("torch.utils.cpp_extension").addFilter(lambda record: "No CUDA runtime" not in record.msg)
-            gc.disable()  # nearly all that torch's import makes is there to stay, and `Jobs` collects once
+            gc.disable()  # nearly all that torch's import makes is there to stay, and `JobRunner` collects once
             try:
-                from workbench.worker.jobs.lifecycle import Jobs
+                from workbench.worker.jobs.lifecycle import JobRunner
 
-                self._jobs = Jobs(self._scratch, self._channel.send)
+                self._jobs = JobRunner(self._scratch, self._channel.send)
             finally:
                 gc.enable()
         return self._jobs

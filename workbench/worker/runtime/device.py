@@ -15,6 +15,7 @@ import psutil
 import torch
 
 from workbench.core.request import Request
+from workbench.core.result import Suggestion
 from workbench.source import constants
 from workbench.worker.runtime.faults import Fault, LaunchError
 from workbench.worker.runtime.gpus import FALLBACK_ARCH
@@ -37,7 +38,7 @@ def choose(request: Request) -> torch.device:
     index = int(match[1] or 0)
     if index >= count:
         have = f"its GPUs end at cuda:{count - 1}" if count else "it has no GPU that torch can use"
-        raise Fault("not_checked", f"This machine has no {name}: {have}. `kernel-workbench doctor` shows more.")
+        raise Fault("not_checked", f"This machine has no {name}: {have}.", suggestions=(Suggestion("environment"),))
     torch.cuda.set_device(index)
     return torch.device("cuda", index)
 

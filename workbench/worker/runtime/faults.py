@@ -4,8 +4,9 @@ import traceback
 from pathlib import Path
 
 from workbench.core.request import Source
-from workbench.core.result import Diagnostic, Finding, Status
+from workbench.core.result import Diagnostic, Finding, Status, Suggestion
 from workbench.diagnostics.crash import on_line
+from workbench.diagnostics.hints import with_hint
 from workbench.diagnostics.python_errors import runtime_hint
 
 MESSAGE_LIMIT = 600
@@ -15,13 +16,19 @@ class Fault(Exception):
     """Ends the job with this status."""
 
     def __init__(
-        self, status: Status, summary: str, diagnostics: tuple[Diagnostic, ...] = (), findings: tuple[Finding, ...] = ()
+        self,
+        status: Status,
+        summary: str,
+        diagnostics: tuple[Diagnostic, ...] = (),
+        findings: tuple[Finding, ...] = (),
+        suggestions: tuple[Suggestion, ...] = (),
     ) -> None:
         super().__init__(summary)
         self.status = status
         self.summary = summary
         self.diagnostics = diagnostics
         self.findings = findings
+        self.suggestions = suggestions
 
 
 class ReferenceFailed(Fault):
@@ -76,7 +83,7 @@ def locate(error: BaseException, source: Source, path: Path) -> tuple[Diagnostic
         return (on_line(source, line, message, hint),)
     encoded = source.text.split("\n")[line - 1].encode()
     start, end = (len(encoded[:offset].decode(errors="ignore")) + 1 for offset in (frame.colno, frame.end_colno))
-    return (Diagnostic("error", source.name, line, start, message, hint, end_column=end),)
+    return (with_hint(Diagnostic("error", source.name, line, start, message, end_column=end), hint),)
 
 
 def _triton_line(error: BaseException, source: Source) -> int | None:
