@@ -12,7 +12,7 @@ import psutil
 from window_driver import Window, click, machine, pause, real_window, run, until
 
 from workbench.core.request import Source
-from workbench.ui.model.state import Problem
+from workbench.formats.problems import OpenedProblem
 
 PROBLEM = """import torch
 N = 8
@@ -47,7 +47,7 @@ def step(window: Window, kind: str, number: int) -> None:
     action, line, status, _ = KINDS[kind]
     text, old = CANDIDATE.format(number=number, line=line), window.tabs.current
     if number % 10 == 0:
-        window.files.open_copy(Source("soak.py", text), Problem("relu", Source("relu.py", PROBLEM)))
+        window.files.open_copy(Source("soak.py", text), OpenedProblem("relu", Source("relu.py", PROBLEM)))
         if old in window.tabs.buffers:
             window.tabs.remove(old)
     else:

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from workbench.source import documents
+from workbench.source import documents, wrappers
 from workbench.source.documents import DocumentError
 
 CODE = "import torch\n\n\nclass ModelNew:  # é\n\tpass\n"
@@ -72,14 +72,14 @@ def test_a_wrapper_opens_as_the_code_inside(file, text, wrapper):
 
 def test_a_reply_in_steps_is_put_together():
     reply = "First:\n```py\nN = 1\n```\nNot this:\n```py\nM = 2\n```\nThen:\n```py\nclass ModelNew:\n    n = N\n```"
-    assert documents.unwrap(reply)[0] == "N = 1\n\nclass ModelNew:\n    n = N\n"
+    assert wrappers.unwrap(reply)[0] == "N = 1\n\nclass ModelNew:\n    n = N\n"
 
 
 @pytest.mark.parametrize(
     "text", ['"""\n```python\nimport a\n```\n"""\n', '"""\n```python\nimport a\n```\n"""\nbroken(', f"call = {CALL}\n"]
 )
 def test_python_that_only_mentions_a_wrapper_stays_whole(text):
-    assert documents.unwrap(text) == (text, None)
+    assert wrappers.unwrap(text) == (text, None)
 
 
 @pytest.mark.parametrize(

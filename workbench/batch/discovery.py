@@ -1,6 +1,5 @@
 """Turns a folder or a JSONL manifest into jobs. A file that cannot be judged costs only its own job."""
 
-import os
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -10,11 +9,11 @@ import msgspec
 from msgspec.structs import replace
 
 from workbench.batch.jobs import BatchError, Job
-from workbench.batch.problems import Problems, is_numbered
 from workbench.core.request import Source
+from workbench.formats import kernelbench
+from workbench.formats.pairing import Pairing
+from workbench.formats.problems import walk
 from workbench.source import documents
-
-_NOT_SEARCHED = {"__pycache__", "node_modules", "site-packages"}
 
 
 class _Line(msgspec.Struct):
@@ -34,7 +33,9 @@ def read_jobs(source: Path, problem: str | None = None, problems_folder: Path | 
     """`problem` serves every candidate of a folder, and the lines of a manifest that name none."""
     if not source.exists():
         raise BatchError(f"{source} does not exist. Give a folder of candidates, or a JSONL manifest.")
-    problems = Problems(source if source.is_dir() else source.parent, problems_folder)
+    if problems_folder and not problems_folder.is_dir():
+        raise BatchError(f"--problems {problems_folder} is not a folder.")
+    problems = Pairing(source if source.is_dir() else source.parent, problems_folder)
     try:
         given = None if problem is None else problems.named(problem, Path())
     except documents.DocumentError as error:
@@ -48,25 +49,24 @@ def read_jobs(source: Path, problem: str | None = None, problems_folder: Path | 
     return [replace(job, source=place) for job in jobs]
 
 
-def _from_folder(folder: Path, problems: Problems, given: Source | None) -> list[Job]:
+def _from_folder(folder: Path, problems: Pairing, given: Source | None) -> list[Job]:
     jobs = {}
-    for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in _NOT_SEARCHED)
-        for path in (Path(parent, name) for name in sorted(names)):
-            if path.suffix == ".py" and not path.name.startswith((".", "__")) and not problems.is_one(path):
-                job = _from_file(_printable(path.relative_to(folder)), path)
-                jobs[path] = _with_problem(job, partial(_or_else, given, partial(problems.of, path)))
+    for path in walk(folder):
+        is_module = path.suffix == ".py" and not path.name.startswith((".", "__")) and not path.is_dir()
+        if is_module and not problems.is_problem(path):
+            job = _from_file(_printable(path.relative_to(folder)), path)
+            jobs[path] = _with_problem(job, partial(_or_else, given, partial(problems.for_candidate, path)))
     imported = {path.parent / file.name for path, job in jobs.items() for file in job.local_files}
 
     def is_candidate(path: Path, job: Job) -> bool:
         # An answer too broken to have its class still counts, where it is known what it answers.
         answers = job.problem is not None and path not in imported
-        return answers or is_numbered(path) or "class ModelNew" in job.candidate.text
+        return answers or kernelbench.looks_like_candidate(path, job.candidate.text)
 
     return [job for path, job in jobs.items() if is_candidate(path, job)]
 
 
-def _from_manifest(path: Path, problems: Problems, given: Source | None) -> list[Job]:
+def _from_manifest(path: Path, problems: Pairing, given: Source | None) -> list[Job]:
     jobs: list[Job] = []
     uses: Counter[str] = Counter()
     for number, line in _lines(path):
@@ -90,7 +90,7 @@ def _from_manifest(path: Path, problems: Problems, given: Source | None) -> list
 
 def _lines(path: Path) -> list[tuple[int, _Line]]:
     try:
-        text = documents.decode(path.name, path.read_bytes())
+        text = documents.text_of_bytes(path.name, path.read_bytes())
     except OSError as error:
         raise BatchError(f"Cannot read {path}: {error.strerror}.") from None
     except documents.DocumentError as error:
@@ -110,13 +110,13 @@ def _lines(path: Path) -> list[tuple[int, _Line]]:
     return lines
 
 
-def _problem_of(line: _Line, base: Path, problems: Problems, given: Source | None) -> Source:
+def _problem_of(line: _Line, base: Path, problems: Pairing, given: Source | None) -> Source:
     if line.problem is not None:
         return problems.named(line.problem, base)
     if line.level is not None and line.problem_id is not None:
         return problems.numbered(line.level, line.problem_id)
     if given is None and line.candidate is not None:
-        return problems.of(base / line.candidate)
+        return problems.for_candidate(base / line.candidate)
     if given is None:
         raise documents.DocumentError('Its line has no "problem". Add one, or give --problem.')
     return given

@@ -10,12 +10,12 @@ from typing import Annotated, Any
 import typer
 from msgspec.structs import replace
 
-from workbench import catalog
 from workbench.cli import display
 from workbench.core.host import HostError, parse_host
 from workbench.core.request import DEFAULT_TIMEOUT_S, Action, Request, Source
 from workbench.core.result import Result
 from workbench.engine import Engine
+from workbench.formats import problems
 from workbench.history import History
 from workbench.source import documents
 
@@ -94,14 +94,22 @@ def _run(
 
 
 def _read(path: Path) -> Source:
-    """Named as it was typed, so that a terminal can open the place that a diagnostic gives."""
-    return replace(documents.read(path).source, name=str(path).encode(errors="replace").decode())
+    document = documents.read(path)
+    _warn(document.encoding_warning)
+    return _named_as_typed(document.source, path)
 
 
-def _problem(name: str) -> Source:
-    shipped = {problem.name: problem.source for problem in catalog.problems()}
-    if name in shipped:
-        return shipped[name]
-    if not Path(name).exists():
-        raise documents.DocumentError(f"{name!r} is neither a file nor a shipped problem ({', '.join(shipped)}).")
-    return _read(Path(name))
+def _problem(key: str) -> Source:
+    problem = problems.find(key)
+    _warn(problem.encoding_warning)
+    return _named_as_typed(problem.source, Path(key)) if problem.path else problem.short_source
+
+
+def _named_as_typed(source: Source, path: Path) -> Source:
+    """With that name, a terminal can open the place that a diagnostic gives."""
+    return replace(source, name=str(path).encode(errors="replace").decode())
+
+
+def _warn(warning: str | None) -> None:
+    if warning:
+        display.console_for(stderr=True).print(f"Note: {warning}", style="yellow")

@@ -2,8 +2,7 @@
 
 import ast
 import re
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -12,6 +11,7 @@ from workbench.catalog import Problem
 from workbench.core.actions import JOB_KINDS
 from workbench.core.request import Action, Request, Source
 from workbench.diagnostics.python_errors import syntax_error
+from workbench.formats import problems
 from workbench.source import constants, documents
 
 NO_CODE = Source("", "")
@@ -29,7 +29,7 @@ class Offer:
         shipped = {problem.name: problem for problem in catalog.problems()}
         own: dict[str, Problem] = {}
         for key in given:
-            problem = shipped.get(key) or _read(key, shipped)
+            problem = shipped.get(key) or _read(key)
             if own.setdefault(problem.name, problem) != problem:
                 raise Refusal(f"Two problems are named {problem.name}. Rename one of the files.")
         self.problems = own | {name: problem for name, problem in shipped.items() if name not in own}
@@ -57,27 +57,25 @@ class Offer:
         return replace(self.settings, action=action, candidate=candidate, problem=problem.source, overrides=overrides)
 
 
-def _read(key: str, shipped: Mapping[str, Problem]) -> Problem:
-    path = Path(key).absolute()
-    if not path.exists():
-        raise Refusal(f"{key!r} is neither a file nor a shipped problem ({', '.join(shipped)}).")
+def _read(key: str) -> Problem:
     try:
-        # By its whole path the window finds it again, whichever folder that was started in.
-        source = replace(documents.read(path).source, name=str(path).encode(errors="replace").decode())
+        # Its source is named by its whole path, by which the window finds it again from any folder.
+        opened = problems.find(key)
     except documents.DocumentError as error:
         raise Refusal(str(error)) from None
-    if fault := syntax_error(source):
+    if fault := syntax_error(opened.source):
         raise Refusal(f"Python cannot read line {fault.line} of {key}: {fault.message}")
-    if not re.search(r"\bget_inputs\b|import\s+\*", source.text):
-        raise Refusal(f"{key} is not a problem: it has no get_inputs.")
-    return Problem(Path(source.name).stem, (ast.get_docstring(ast.parse(source.text)) or "").partition("\n")[0], source)
+    if reason := problems.why_unusable(opened):
+        raise Refusal(reason)
+    docstring = ast.get_docstring(ast.parse(opened.source.text)) or ""
+    return Problem(opened.name, docstring.partition("\n")[0], opened.source)
 
 
-def _check_settings(settings: Request, problems: Sequence[Problem]) -> None:
+def _check_settings(settings: Request, served: Sequence[Problem]) -> None:
     """An agent cannot mend these, so they fail at start-up and not in each call."""
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", settings.device):
         raise Refusal(f"{settings.device} is not a device. Use cpu, or cuda:0 for the first GPU.")
-    offered = dict.fromkeys(size for each in problems for size in ("auto", "full", *catalog.presets(each.source.text)))
+    offered = dict.fromkeys(size for each in served for size in ("auto", "full", *catalog.presets(each.source.text)))
     if settings.size not in offered:
         raise Refusal(f"There is no size {settings.size}. Use one of {', '.join(offered)}.")
     try:
@@ -85,6 +83,6 @@ def _check_settings(settings: Request, problems: Sequence[Problem]) -> None:
     except constants.SizeError as error:
         raise Refusal(str(error)) from None
     for key in settings.overrides:
-        if not any(constants.has_constant(problem.source.text, key) for problem in problems):
-            known = dict.fromkeys(name for problem in problems for name in constants.constants(problem.source.text))
+        if not any(constants.has_constant(problem.source.text, key) for problem in served):
+            known = dict.fromkeys(name for problem in served for name in constants.constants(problem.source.text))
             raise Refusal(f"No problem has a constant {key}. Their constants: {', '.join(known) or 'none'}.")

@@ -1,6 +1,5 @@
 """Reads files as people bring them, and writes them back in the form that they had."""
 
-import codecs
 import contextlib
 import os
 import re
@@ -10,16 +9,12 @@ from pathlib import Path
 
 from workbench.core.record import Record
 from workbench.core.request import Source
-from workbench.source import local_files as includes
+from workbench.source.encoding import DecodedFile, EncodingError, decode, encode
+from workbench.source.local_files import SUFFIXES, used_by
 from workbench.source.wrappers import broken_tool_call, unwrap
-
-__all__ = ["MAX_BYTES", "Document", "DocumentError", "decode", "from_text", "local_files", "read", "unwrap", "write"]
 
 MAX_BYTES = 5_000_000
 
-# "-sig" means "with a byte order mark", as in Python's own "utf-8-sig". UTF-32's mark starts like UTF-16's.
-_MARKED = ("utf-32-le-sig", "utf-32-be-sig", "utf-16-le-sig", "utf-16-be-sig", "utf-8-sig")
-_CODING_LINE = re.compile(rb"(?:[ \t\f]*(?:#[^\r\n]*)?(?:\r\n?|\n))??[ \t\f]*#[^\r\n]*?coding[:=][ \t]*([-\w.]+)")
 _CONTROL = re.compile(r"[\x01-\x08\x0e-\x19\x1c-\x1f]")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
@@ -29,21 +24,25 @@ class DocumentError(Exception):
 
 
 class Document(Record, frozen=True):
+    """A file's code, and what saving needs to give the file the same form again."""
+
     source: Source
     encoding: str = "utf-8"  # pass it back to `write`
     newline: str = "\n"
     wrapper: str | None = None  # "chat reply" or "tool call": the file holds more than the code, so do not save over it
+    encoding_warning: str | None = None  # for the user: the encoding is a guess, or some bytes could not be read
 
 
 def read(path: Path) -> Document:
     """Return a file's code with "\\n" line ends. The file is never executed."""
     path = Path(path)
-    text, encoding, newline = _read_text(path)
-    text, wrapper = (text, None) if path.suffix.lower() in includes.SUFFIXES else _unwrapped(path.name, text)
+    decoded = _read_text(path)
+    text = _with_plain_line_ends(decoded.text)
+    text, wrapper = (text, None) if path.suffix.lower() in SUFFIXES else _unwrapped(path.name, text)
     if not text.strip():
         what = f"The {wrapper} in {path.name}" if wrapper else path.name
         raise DocumentError(f"{what} is empty. Choose a file that has code in it.")
-    return Document(Source(path.name, text), encoding, newline, wrapper)
+    return Document(Source(path.name, text), decoded.encoding, _usual_line_end(decoded.text), wrapper, decoded.warning)
 
 
 def from_text(name: str, text: str) -> Document:
@@ -58,15 +57,18 @@ def from_text(name: str, text: str) -> Document:
     return Document(Source(name, text), wrapper=wrapper)
 
 
-def decode(name: str, data: bytes) -> str:
+def text_of_bytes(name: str, data: bytes) -> str:
     """Return a file's bytes as text with "\\n" line ends, whatever its size. `name` is what messages call it."""
-    return _with_plain_line_ends(_decode(name, data)[0])
+    return _with_plain_line_ends(_decode(name, data).text)
 
 
 def write(path: Path, text: str, encoding: str = "utf-8", newline: str = "\n") -> None:
     """Replace the file in one step, through a symbolic link and with its mode. A failure leaves it as it was."""
     path = Path(path)
-    data = _encode(path.name, text.replace("\r\n", "\n"), encoding, newline)
+    try:
+        data = encode(path.name, text.replace("\r\n", "\n"), encoding, newline)
+    except EncodingError as error:
+        raise DocumentError(str(error)) from error
     target = Path(os.path.realpath(path))
     scratch = target.with_name(f".{uuid.uuid4().hex}.saving")
     try:
@@ -96,14 +98,14 @@ def local_files(path: Path, text: str) -> tuple[Source, ...]:
 
     def text_of(file: Path) -> str | None:
         try:
-            return _read_text(file)[0]
+            return _with_plain_line_ends(_read_text(file).text)
         except DocumentError:
             return None  # the compiler reports it as missing, on the line that wants it
 
-    return includes.used_by(Path(path).absolute().parent, text, text_of)
+    return used_by(Path(path).absolute().parent, text, text_of)
 
 
-def _read_text(path: Path) -> tuple[str, str, str]:
+def _read_text(path: Path) -> DecodedFile:
     try:
         mode = path.stat().st_mode
         if not stat.S_ISREG(mode):
@@ -117,12 +119,16 @@ def _read_text(path: Path) -> tuple[str, str, str]:
         raise DocumentError(f"Cannot read {path}: {error.strerror}.") from error
     if len(data) > MAX_BYTES:
         raise DocumentError(f"{path.name} is over the limit of {MAX_BYTES // 10**6} MB. Choose a source file.")
-    text, encoding = _decode(path.name, data)
-    if _is_binary(text):
+    decoded = _decode(path.name, data)
+    if _is_binary(decoded.text):
         raise DocumentError(f"{path.name} is a binary file, not text. Choose a source file.")
+    return decoded
+
+
+def _usual_line_end(text: str) -> str:
     crlf = text.count("\r\n")
     counts = {"\n": text.count("\n") - crlf, "\r\n": crlf, "\r": text.count("\r") - crlf}
-    return _with_plain_line_ends(text), encoding, max(counts, key=counts.__getitem__)
+    return max(counts, key=counts.__getitem__)
 
 
 def _is_binary(text: str) -> bool:
@@ -144,48 +150,8 @@ def _unwrapped(name: str, text: str) -> tuple[str, str | None]:
     return code, wrapper
 
 
-def _decode(name: str, data: bytes) -> tuple[str, str]:
-    for encoding in _MARKED:
-        codec = encoding.removesuffix("-sig")
-        if data.startswith("\ufeff".encode(codec)):
-            try:
-                return data.decode(codec).lstrip("\ufeff"), encoding
-            except UnicodeDecodeError as error:
-                raise DocumentError(
-                    f"{name} is marked as {codec.upper()}, but byte {error.start} is not. Save it again as UTF-8."
-                ) from error
-    for codec, high_bytes in (("utf-16-le", data[1::2]), ("utf-16-be", data[::2])):
-        if high_bytes.count(0) > len(high_bytes) / 2:
-            with contextlib.suppress(UnicodeDecodeError):
-                return data.decode(codec), codec
-    if declared := _CODING_LINE.match(data):
-        codec = declared[1].decode()
-        try:
-            return data.decode(codec), codecs.lookup(codec).name.removesuffix("-sig")
-        except (LookupError, UnicodeError) as error:
-            raise DocumentError(
-                f"{name} cannot be read as {codec}, which its coding line names. Mend that line, or save it as UTF-8."
-            ) from error
-    for codec in ("utf-8", "cp1252"):
-        with contextlib.suppress(UnicodeDecodeError):
-            return data.decode(codec), codec
-    return data.decode("latin-1"), "latin-1"  # every byte survives a save
-
-
-def _encode(name: str, text: str, encoding: str, newline: str) -> bytes:
-    codec = encoding.removesuffix("-sig")
-    # The next read obeys a coding line, so one that was typed or pasted since the last read decides.
-    if not codec.startswith(("utf-16", "utf-32")) and encoding not in _MARKED:
-        declared = _CODING_LINE.match(text[:1000].encode("ascii", "replace"))
-        with contextlib.suppress(LookupError):
-            if declared and "#".encode(declared[1].decode()) == b"#":
-                codec = declared[1].decode()
+def _decode(name: str, data: bytes) -> DecodedFile:
     try:
-        return (("\ufeff" if encoding in _MARKED else "") + text.replace("\n", newline)).encode(codec)
-    except UnicodeEncodeError as error:
-        character = error.object[error.start]
-        line = text.count("\n", 0, text.find(character)) + 1
-        raise DocumentError(
-            f"Cannot save {name}: its encoding, {codec}, has no {character!r} (line {line}). "
-            "Remove the character, or start the file with the line # coding: utf-8."
-        ) from error
+        return decode(name, data)
+    except EncodingError as error:
+        raise DocumentError(str(error)) from error

@@ -223,7 +223,7 @@ def test_unsaved_text_comes_back_after_a_kill_in_mid_typing(open_window):
     script = """
 from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QApplication
-from workbench.ui.window import Window
+from workbench.ui.shell.window import Window
 application, window = QApplication([]), Window()
 window.start()
 typist = QTimer(interval=20)
@@ -301,3 +301,13 @@ def test_the_desktop_entry_names_this_installation_and_its_icon(app, tmp_path):
 
     assert f'Exec="{os.path.dirname(sys.executable)}' in desktop.entry_path().read_text()
     assert list((tmp_path / "data" / "icons").rglob("kernel-workbench.svg"))
+
+
+def test_a_damaged_file_says_so_until_it_is_saved(app, tmp_path):
+    path = tmp_path / "damaged.py"
+    path.write_bytes("# Größe\n".encode() + b"# \xff\n")
+    buffer = app.window.files.open(path)
+    assert buffer.editor.text() == "# Größe\n# \ufffd\n"
+    assert "line 2" in buffer.notices.text("encoding")
+    assert app.window.files.save(buffer)
+    assert not buffer.notices.text("encoding")

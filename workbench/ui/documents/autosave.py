@@ -7,11 +7,11 @@ from msgspec.structs import replace
 from PySide6.QtCore import QObject, QTimer
 
 from workbench.core.request import Source
+from workbench.formats import problems
 from workbench.source import documents
 from workbench.source.documents import Document, DocumentError
 from workbench.ui.documents.buffer import Buffer
 from workbench.ui.documents.tabs import Tabs
-from workbench.ui.model.problem_files import find_problem
 from workbench.ui.model.session import Session, SessionFile, Tab
 from workbench.ui.model.settings import save_settings
 from workbench.ui.model.state import State, Store
@@ -108,7 +108,7 @@ class Autosave(QObject):
     def _reopen(self, tab: Tab) -> Buffer | None:
         path = Path(tab.path) if tab.path else None
         try:
-            problem = find_problem(tab.problem) if tab.problem else None
+            problem = problems.find(tab.problem) if tab.problem else None
         except DocumentError:
             problem = None
         if path and self._tabs.buffer_for(path):

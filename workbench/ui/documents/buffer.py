@@ -7,10 +7,11 @@ from pathlib import Path
 from PySide6.QtWidgets import QWidget
 
 from workbench.core.request import Source
+from workbench.formats.problems import OpenedProblem
 from workbench.source import documents, local_files
 from workbench.source.documents import Document, DocumentError
 from workbench.ui.editor.code_editor import CodeEditor
-from workbench.ui.model.state import Problem, Store
+from workbench.ui.model.state import Store
 from workbench.ui.widgets import Notices, column
 
 Stamp = tuple[int, int, int] | None
@@ -32,7 +33,7 @@ def is_cuda_name(name: str) -> bool:
 class Buffer(QWidget):
     _keys = itertools.count(1)
 
-    def __init__(self, store: Store, document: Document, path: Path | None, problem: Problem | None) -> None:
+    def __init__(self, store: Store, document: Document, path: Path | None, problem: OpenedProblem | None) -> None:
         super().__init__()
         self.key = next(self._keys)
         self.name = document.source.name
@@ -51,6 +52,7 @@ class Buffer(QWidget):
         self.editor.load(document.source.text)
         column(self, self.notices, self.editor).setStretch(1, 1)
         self.setFocusProxy(self.editor)
+        self._warn_of_encoding(document)
 
     @property
     def source(self) -> Source:
@@ -73,7 +75,7 @@ class Buffer(QWidget):
         documents.write(path, source.text, self.encoding, self.newline)
         self.path, self.name, self.is_starter = path, path.name, False
         self._mark_saved(source)
-        for key in ("wrapper", "save", "restored"):
+        for key in ("wrapper", "save", "restored", "encoding"):
             self.notices.dismiss(key)
 
     def reload(self) -> None:
@@ -98,6 +100,7 @@ class Buffer(QWidget):
             self.not_on_disk = True
             self.editor.modified_changed.emit()
             return
+        self._warn_of_encoding(document)
         untouched = self.source.digest == self.saved_digest
         if document.source.digest == self.saved_digest and not untouched:
             self.notices.dismiss("disk")
@@ -131,6 +134,12 @@ class Buffer(QWidget):
         self.not_on_disk = True
         self.notices.dismiss("disk")
         self.editor.modified_changed.emit()
+
+    def _warn_of_encoding(self, document: Document) -> None:
+        if document.encoding_warning:
+            self.notices.post("encoding", document.encoding_warning)
+        else:
+            self.notices.dismiss("encoding")
 
     def _load(self, document: Document) -> None:
         self.encoding, self.newline = document.encoding, document.newline

@@ -9,20 +9,15 @@ from PySide6.QtWidgets import QFileDialog, QMessageBox
 
 from workbench import catalog
 from workbench.core.request import Source
+from workbench.formats import kernelbench, pairing, problems
+from workbench.formats.problems import OpenedProblem
 from workbench.history import Run
-from workbench.source import documents
+from workbench.source import documents, wrappers
 from workbench.source.documents import Document, DocumentError
 from workbench.ui.documents.buffer import Buffer, Stamp, is_cuda_name, stamp_of
 from workbench.ui.documents.tabs import Tabs
-from workbench.ui.model.problem_files import (
-    find_problem,
-    looks_like_problem,
-    problem_names,
-    shipped_problem,
-    why_not_a_problem,
-)
 from workbench.ui.model.skeleton import SkeletonError, skeleton
-from workbench.ui.model.state import Problem, State, Store
+from workbench.ui.model.state import State, Store
 from workbench.ui.runs.restore_options import offer_restore_options
 
 _DISK_POLL_MS = 700  # polling also sees files that are replaced by a rename, and files on a network
@@ -74,7 +69,7 @@ class Files(QObject):
     def open_starter(self, problem_name: str) -> None:
         self.open_kernel(catalog.starter(problem_name, self._store.state.on_gpu)).is_starter = True
 
-    def new_candidate(self, problem: Problem | None = None) -> None:
+    def new_candidate(self, problem: OpenedProblem | None = None) -> None:
         problem = problem or self._store.state.problem
         try:
             if problem is None:
@@ -96,9 +91,11 @@ class Files(QObject):
         """Open a version from the history in a tab of its own, so that the current text stays as it is."""
         request, problem = run.request, self._store.state.problem
         if (judged := request.problem) and not (problem and problem.source.text == judged.text):
-            shipped = run.entry.problem in problem_names() and not Path(judged.name).is_absolute()
+            shipped = run.entry.problem in problems.shipped_names() and not Path(judged.name).is_absolute()
             problem = (
-                shipped_problem(run.entry.problem) if shipped else Problem(run.entry.problem, judged, Path(judged.name))
+                problems.shipped(run.entry.problem)
+                if shipped
+                else OpenedProblem(run.entry.problem, judged, Path(judged.name))
             )
         # Runs of this tab are the user's, and must not pass for those of the agent that wrote it.
         stem = re.sub(r"^agent(?=-|$)", "from-agent", Path(request.candidate.name).stem)
@@ -109,7 +106,7 @@ class Files(QObject):
         offer_restore_options(self._store, run, buffer.notices)
 
     def paste_as_new(self, text: str) -> None:
-        code = documents.unwrap(text)[0].replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff")
+        code = wrappers.unwrap(text)[0].replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff")
         if not code.strip():
             self._tabs.notices.post("open", "There is no text to paste. Copy some code first.")
         elif len(code) > documents.MAX_BYTES:
@@ -120,9 +117,9 @@ class Files(QObject):
             self._tabs.publish()
 
     def open_kernel(self, kernel: catalog.Kernel) -> Buffer:
-        return self.open_copy(kernel.source, shipped_problem(kernel.problem))
+        return self.open_copy(kernel.source, problems.shipped(kernel.problem))
 
-    def open_copy(self, source: Source, problem: Problem | None) -> Buffer:
+    def open_copy(self, source: Source, problem: OpenedProblem | None) -> Buffer:
         """Open text that belongs to no file. It takes the place of a starter that was only looked at."""
         tabs = self._tabs
         for buffer in tabs.buffers:
@@ -131,7 +128,7 @@ class Files(QObject):
                 return buffer
         return self._add(Document(source), None, problem)
 
-    def _add(self, document: Document, path: Path | None, problem: Problem | None) -> Buffer:
+    def _add(self, document: Document, path: Path | None, problem: OpenedProblem | None) -> Buffer:
         results_by_candidate = self._store.state.results_by_candidate
         idle = [
             buffer
@@ -154,7 +151,7 @@ class Files(QObject):
 
     # The user's files
 
-    def open(self, path: Path, problem: Problem | None = None) -> Buffer | None:
+    def open(self, path: Path, problem: OpenedProblem | None = None) -> Buffer | None:
         tabs, path = self._tabs, path.absolute()
         tabs.notices.dismiss("open")
         if buffer := tabs.buffer_for(path):
@@ -169,14 +166,15 @@ class Files(QObject):
             return None
         problem = problem or self._problem_for(path)
         if document.wrapper:
-            buffer = self._add(Document(Source(f"{path.stem}.py", document.source.text)), None, problem)
+            code = Source(f"{path.stem}.py", document.source.text)
+            buffer = self._add(Document(code, encoding_warning=document.encoding_warning), None, problem)
             buffer.wrapper_path = path
             tabs.publish()
             note = f"This is the code inside the {document.wrapper} {path.name}. Saving asks for a new file."
             buffer.notices.post("wrapper", note, tone="accent")
         else:
             buffer = self._add(document, path, problem)
-        if looks_like_problem(document.source.text):
+        if kernelbench.looks_like_problem(document.source.text):
             note = f"{path.name} looks like a problem, not a candidate: it has get_inputs and no ModelNew."
             buffer.notices.post("role", note, ("Use as the Problem", lambda: self._turn_into_problem(buffer, path)))
         if not buffer.editor.cuda_file:
@@ -198,30 +196,32 @@ class Files(QObject):
             self._tabs.set_problem(problem)
         return problem is not None
 
-    def _read_problem(self, key: str) -> Problem | None:
+    def _read_problem(self, key: str) -> OpenedProblem | None:
         notices = self._tabs.notices
         notices.dismiss("open")
+        notices.dismiss("problem encoding")
         try:
-            problem = find_problem(key)
+            problem = problems.find(key)
         except DocumentError as error:
             notices.post("open", str(error), tone="bad")
             return None
-        if (path := problem.path) and (note := why_not_a_problem(path, problem.source.text)):
+        if (path := problem.path) and (note := problems.why_unusable(problem)):
             notices.post("open", note, ("Open as a Candidate", lambda: self.open(path)), tone="bad")
             return None
+        if problem.encoding_warning:
+            notices.post("problem encoding", problem.encoding_warning)
         return problem
 
     def _turn_into_problem(self, buffer: Buffer, path: Path) -> None:
         if self.close(buffer):
             self.open_problem(str(path))
 
-    def _problem_for(self, path: Path) -> Problem | None:
+    def _problem_for(self, path: Path) -> OpenedProblem | None:
         """A candidate that is named after a shipped problem, or lies in its folder, is meant for it."""
         current = self._store.state.problem
         if is_cuda_name(path.name) or (current and current.path):
             return current
-        named = (name for name in problem_names() if name in path.stem or name == path.parent.name)
-        return next(map(shipped_problem, named), current)
+        return pairing.suggest_shipped(path) or current
 
     def save(self, buffer: Buffer, ask_name: bool = False) -> bool:
         path = buffer.path
@@ -304,7 +304,7 @@ class Files(QObject):
         if problem and problem.path and (stamp := (problem.path, stamp_of(problem.path))) != self._problem_stamp:
             self._problem_stamp = stamp
             with contextlib.suppress(DocumentError):  # in mid-save, or gone: the text that was read still serves
-                self._tabs.set_problem(find_problem(problem.key))
+                self._tabs.set_problem(problems.find(problem.key))
 
     def _folder(self) -> Path:
         current = self._tabs.current

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from PySide6.QtCore import QObject, QTimer
 
 from workbench.core.result import Diagnostic
-from workbench.source import documents, tunables
+from workbench.source import tunables, wrappers
 from workbench.source.indentation import repair
 from workbench.ui.dialogs.picker import Item, Picker
 from workbench.ui.dialogs.repair import RepairDialog
@@ -127,7 +127,7 @@ class Rewrites(QObject):
             self._check_indentation(buffer)
 
     def _unwrap(self, buffer: Buffer, pasted: str) -> str:
-        code, wrapper = documents.unwrap(pasted)
+        code, wrapper = wrappers.unwrap(pasted)
         if wrapper:
             buffer.notices.post("paste", f"That was a {wrapper}, so only the code inside it was pasted.", tone="accent")
         if "\n" in code:

@@ -9,11 +9,12 @@ from PySide6.QtGui import QMouseEvent
 from PySide6.QtWidgets import QTabWidget, QWidget
 
 from workbench.core.request import Source
+from workbench.formats.problems import OpenedProblem
 from workbench.source.documents import Document
 from workbench.ui.documents.buffer import Buffer
 from workbench.ui.editor.code_editor import CodeEditor
 from workbench.ui.editor.find_bar import FindBar
-from workbench.ui.model.state import CANDIDATE, Candidate, CandidateResults, Problem, State, Store
+from workbench.ui.model.state import CANDIDATE, Candidate, CandidateResults, State, Store
 from workbench.ui.widgets import Notices, Panel, column, menu_text, tooltip
 
 _PUBLISH_MS = 200  # longer than the gap between two keys, so that the panels' work never delays one
@@ -62,7 +63,7 @@ class Tabs(QWidget):
         page = self.tab_widget.currentWidget()
         return page if isinstance(page, Buffer) else None
 
-    def add(self, document: Document, path: Path | None, problem: Problem | None) -> Buffer:
+    def add(self, document: Document, path: Path | None, problem: OpenedProblem | None) -> Buffer:
         buffer = Buffer(self._store, document, path, problem)
         state, editor = self._store.state, buffer.editor
         editor.set_look(state.theme, state.settings.font_size, state.settings.word_wrap)
@@ -96,7 +97,7 @@ class Tabs(QWidget):
     def buffer_for(self, path: Path) -> Buffer | None:
         return next((b for b in self.buffers if b.home and b.home.resolve() == path.resolve()), None)
 
-    def set_problem(self, problem: Problem | None) -> None:
+    def set_problem(self, problem: OpenedProblem | None) -> None:
         """Judge the candidate against another problem."""
         if self.candidate:
             self.candidate.problem, self.candidate.is_starter = problem, False

@@ -13,21 +13,11 @@ from workbench.core.events import Stage
 from workbench.core.host import Host, parse_host
 from workbench.core.request import DEFAULT_TIMEOUT_S, Action, CheckSettings, Request, Source
 from workbench.core.result import Diagnostic, KernelResources, Result, TensorInfo
+from workbench.formats.problems import OpenedProblem
 from workbench.ui.model.settings import Settings
 from workbench.ui.model.theme import THEMES, Theme
 
 CANDIDATE = ""  # what marks call the candidate, whose name may change under them
-
-
-@dataclass(frozen=True)
-class Problem:
-    name: str
-    source: Source
-    path: Path | None = None  # None for a shipped problem
-
-    @property
-    def key(self) -> str:
-        return str(self.path or self.name)
 
 
 @dataclass(frozen=True)
@@ -126,12 +116,12 @@ class Focus:
 @dataclass(frozen=True)
 class State:
     settings: Settings
-    problem: Problem | None = None
+    problem: OpenedProblem | None = None
     candidate: Candidate | None = None
     in_front: Source | None = None  # the tab that shows, which may be a header
     caret: tuple[str, int] | None = None  # the file, as marks call it, and the line
     options: Options = field(default_factory=Options)
-    overrides: Mapping[str, dict[str, str]] = field(default_factory=dict)  # by `Problem.key`
+    overrides: Mapping[str, dict[str, str]] = field(default_factory=dict)  # by `OpenedProblem.key`
     environment: Environment | None = None
     expects_gpu: bool = False  # a guess for the seconds until the worker has told the environment
     connecting: bool = False  # to the host

@@ -5,8 +5,8 @@ from pathlib import Path
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QTreeWidgetItem
 
+from workbench.formats import problems
 from workbench.ui import widgets
-from workbench.ui.model import problem_folder
 from workbench.ui.model.state import State
 from workbench.ui.panels.context import PanelContext
 from workbench.ui.tasks import Task
@@ -43,14 +43,14 @@ class FolderPanel(widgets.Panel):
             return
         self.show_hint(f"Looking through {folder}…")
         self._scan = self._tasks.stream(
-            lambda _, cancel: problem_folder.scan(folder, cancel), lambda found: self._list(folder, *found)
+            lambda _, cancel: problems.scan(folder, cancel), lambda found: self._list(folder, *found)
         )
 
     def _list(self, folder: Path, groups: dict[str, list[Path]], cut_short: bool) -> None:
         if folder != self._store.state.folder:
             return
         self.tree.clear()
-        limit = f" (in its first {problem_folder.FILE_LIMIT:,} files)" if cut_short else ""
+        limit = f" (in its first {problems.SCAN_LIMIT:,} files)" if cut_short else ""
         if not groups:
             self.show_hint(f"There is no problem in {folder}{limit}. A problem is a Python file with get_inputs.")
             return

@@ -2,6 +2,7 @@
 
 from PySide6.QtWidgets import QStatusBar
 
+from workbench.source import encoding
 from workbench.ui import widgets
 from workbench.ui.documents.tabs import Tabs
 from workbench.ui.model.state import State, Store
@@ -47,5 +48,4 @@ class StatusBar(QStatusBar):
         line, column = editor.caret_place()
         self.place.setText(f"Line {line}, column {column}")
         language = "CUDA C++" if editor.context_at(editor.caret()).cuda else "Python"
-        encoding = buffer.encoding.upper().replace("-SIG", " with BOM")
-        self.form.setText(f"{language}     {encoding}     {_LINE_ENDS[buffer.newline]}")
+        self.form.setText(f"{language}     {encoding.title(buffer.encoding)}     {_LINE_ENDS[buffer.newline]}")

@@ -11,6 +11,7 @@ from PySide6.QtWidgets import QDialog, QMainWindow, QMenu, QWidget
 
 from workbench.core.actions import JOB_KINDS, Action
 from workbench.engine import Engine
+from workbench.formats import problems
 from workbench.history import History
 from workbench.source.documents import DocumentError
 from workbench.ui import appearance, widgets
@@ -26,7 +27,6 @@ from workbench.ui.editor.assist import Assist
 from workbench.ui.editor.code_editor import CodeEditor
 from workbench.ui.editor.occurrences import Occurrences
 from workbench.ui.editor.python_client import PythonClient
-from workbench.ui.model.problem_files import find_problem
 from workbench.ui.model.settings import FONT_SIZES, Settings, load_settings
 from workbench.ui.model.state import RunResult, State, Store
 from workbench.ui.panels.banner import Banner
@@ -154,7 +154,7 @@ class Window(QMainWindow):
             self.store.set_options(check=session.check)
             self.store.update(folder=Path(session.folder) if session.folder else None)
         try:
-            chosen = find_problem(problem) if problem else None
+            chosen = problems.find(problem) if problem else None
         except DocumentError as error:
             self.tabs.notices.post("problem", str(error), tone="bad")
             chosen = None

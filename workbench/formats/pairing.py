@@ -1,0 +1,64 @@
+"""Works out which problem a candidate answers, from what its file or its folder is called."""
+
+import re
+from pathlib import Path
+
+from workbench.core.request import Source
+from workbench.formats import kernelbench, problems
+from workbench.formats.problems import OpenedProblem
+from workbench.source.documents import DocumentError
+
+
+def suggest_shipped(candidate: Path) -> OpenedProblem | None:
+    """The shipped problem that a file's name mentions. That is looser than `Pairing`, since the user sees it."""
+    for name in problems.shipped_names():
+        if name in candidate.stem or name == candidate.parent.name:
+            return problems.shipped(name)
+    return None
+
+
+class Pairing:
+    """Finds the problems of many candidates, and reads each only once. Lookups raise `DocumentError`."""
+
+    def __init__(self, start: Path, folder: Path | None) -> None:
+        """Without a `folder` of problems, a published set is looked for in and above `start`."""
+        self._start = (folder or start).resolve()
+        self._levels = kernelbench.find_levels(self._start)
+        self._shipped = {name: problems.shipped(name).short_source for name in problems.shipped_names()}
+        self._in_folder = {path.stem: path for path in folder.glob("*.py")} if folder else {}
+        self._sources: dict[Path, Source] = {}
+
+    def is_problem(self, path: Path) -> bool:
+        """Whether this file is a problem, and so no candidate, although it may lie among them."""
+        path = path.resolve()
+        known = path in self._sources or path in map(Path.resolve, self._in_folder.values())
+        return known or kernelbench.is_in_levels(path, self._levels)
+
+    def named(self, name: str, base: Path) -> Source:
+        """A problem of the folder, a shipped one, or a path from `base`."""
+        if name in self._in_folder:
+            return self._source(self._in_folder[name])
+        if name in self._shipped:
+            return self._shipped[name]
+        return self._source(problems.locate(name, base))
+
+    def numbered(self, level: int, number: int) -> Source:
+        return self._source(kernelbench.numbered_problem(self._start, level, number))
+
+    def for_candidate(self, candidate: Path) -> Source:
+        for problem_format in problems.FORMATS:
+            if path := problem_format.problem_for(candidate, self._start):
+                return self._source(path)
+        folder = candidate.absolute().parent.name
+        for name in sorted({*self._in_folder, *self._shipped}, key=len, reverse=True):
+            if name == folder or re.match(rf"{re.escape(name)}($|[-_. ])", candidate.stem):
+                return self.named(name, candidate.parent)
+        raise DocumentError(
+            f"The name of {candidate.name} does not say which problem it answers. Give one with --problem."
+        )
+
+    def _source(self, path: Path) -> Source:
+        path = path.resolve()
+        if path not in self._sources:
+            self._sources[path] = problems.read(path).short_source
+        return self._sources[path]

@@ -1,0 +1,125 @@
+"""Finds a problem by its name or path, or all those of a folder, in any format. Failures raise `DocumentError`."""
+
+import os
+import re
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from workbench import catalog
+from workbench.core.request import Source
+from workbench.formats import kernelbench
+from workbench.source.documents import Document, DocumentError
+
+SCAN_LIMIT = 20_000  # files and folders
+_NOT_SEARCHED = {"__pycache__", "node_modules", "site-packages"}
+
+
+class Format(Protocol):
+    """The functions of a format's module."""
+
+    def recognises(self, path: Path) -> bool:
+        """Whether this file or folder is a problem in this format. It is quick, and never raises."""
+
+    def read(self, path: Path) -> Document:
+        """The problem as the Python module that the worker runs."""
+
+    def problem_for(self, candidate: Path, start: Path) -> Path | None:
+        """The problem that this format's naming gives a candidate, looked for in and above `start`, or None."""
+
+
+# The first that recognises a path reads it. The last also reads what none recognises, or says why it cannot.
+FORMATS: list[Format] = [kernelbench]
+
+
+@dataclass(frozen=True)
+class OpenedProblem:
+    """A problem that has been read, shipped or the user's. A file's source is named by its whole path."""
+
+    name: str
+    source: Source
+    path: Path | None = None  # None for a shipped problem
+    encoding_warning: str | None = None
+
+    @property
+    def key(self) -> str:
+        """What `find` takes to read it again."""
+        return str(self.path or self.name)
+
+    @property
+    def short_source(self) -> Source:
+        """The source, named without its folder."""
+        return Source(Path(self.source.name).name, self.source.text)
+
+
+def shipped_names() -> list[str]:
+    return [problem.name for problem in catalog.problems()]
+
+
+def shipped(name: str) -> OpenedProblem:
+    # The folder in its name tells its diagnostics from those of a candidate that is named after it.
+    return OpenedProblem(name, Source(f"problems/{name}.py", catalog.problem(name).source.text))
+
+
+def find(key: str, base: Path = Path()) -> OpenedProblem:
+    """Read a shipped problem by its name, or any other by its path from `base`."""
+    return shipped(key) if key in shipped_names() else read(locate(key, base))
+
+
+def locate(key: str, base: Path) -> Path:
+    """The path of a problem that is not shipped."""
+    if not os.path.exists(base / key):
+        raise DocumentError(f"{key!r} is neither a file nor a shipped problem ({', '.join(shipped_names())}).")
+    return base / key
+
+
+def read(path: Path) -> OpenedProblem:
+    path = path.absolute()
+    document = (_format_of(path) or FORMATS[-1]).read(path)
+    name = str(path).encode(errors="replace").decode()  # a path need not be UTF-8, but a source's name must
+    return OpenedProblem(Path(name).stem, Source(name, document.source.text), path, document.encoding_warning)
+
+
+def why_unusable(problem: OpenedProblem) -> str | None:
+    """Say why a file that was chosen as the problem cannot be one, where its text shows that."""
+    return kernelbench.why_not_a_problem(problem.short_source.name, problem.source.text)
+
+
+def scan(folder: Path, cancel: threading.Event) -> tuple[dict[str, list[Path]], bool]:
+    """Return a folder's problems by subfolder, and whether the search stopped at its limit."""
+    root = kernelbench.problems_folder(folder)
+    found: list[Path] = []
+    for count, path in enumerate(walk(root)):
+        cut_short = count >= SCAN_LIMIT
+        if cut_short or cancel.is_set():
+            return _by_subfolder(root, found), cut_short
+        if _format_of(path):
+            found.append(path)
+    return _by_subfolder(root, found), False
+
+
+def walk(root: Path) -> Iterator[Path]:
+    """Every file and folder below `root` in a fixed order, leaving out hidden folders and installed packages."""
+    for parent, folders, files in os.walk(root):
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in _NOT_SEARCHED)
+        for name in (*sorted(files), *folders):
+            yield Path(parent, name)
+
+
+def _format_of(path: Path) -> Format | None:
+    return next((each for each in FORMATS if each.recognises(path)), None)
+
+
+def _by_subfolder(root: Path, paths: list[Path]) -> dict[str, list[Path]]:
+    groups: dict[str, list[Path]] = {}
+    for path in sorted(paths, key=_natural_order):
+        title = root.name if path.parent == root else str(path.parent.relative_to(root))
+        groups.setdefault(title, []).append(path)
+    return groups
+
+
+def _natural_order(path: Path) -> list[tuple[int, str]]:
+    """Puts 2_x before 10_x."""
+    return [(int(digits or 0), rest.lower()) for digits, rest in re.findall(r"(\d{0,9})(\D*)", str(path))]
