@@ -16,7 +16,17 @@ from workbench.core.actions import Action
 from workbench.core.environment import CacheUsage, Environment
 from workbench.core.events import Event, Interim, Log, OnEvent, Stage
 from workbench.core.host import parse_host
-from workbench.core.protocol import Checkpoint, Done, FetchTile, InspectCache, Job, Prepare, Reply, Run, Survey
+from workbench.core.protocol import (
+    Checkpoint,
+    Done,
+    FetchTile,
+    InspectCache,
+    InspectEnvironment,
+    Job,
+    Prepare,
+    Reply,
+    Run,
+)
 from workbench.core.request import Request
 from workbench.core.result import Change, Finding, Result
 from workbench.core.tiles import Tile, TileQuery
@@ -43,7 +53,10 @@ def _ignore(event: Event) -> None:
 
 
 class Engine:
-    """Safe to call from several threads. Processes start when they are first needed, and end with `close`."""
+    """Runs requests in worker processes, here or on a host, and stores the results if it has a history.
+
+    Safe to call from several threads. Processes start when they are first needed, and end with `close`.
+    """
 
     def __init__(
         self, history: History | None = None, host: str | None = None, variables: Mapping[str, str] | None = None
@@ -118,7 +131,7 @@ class Engine:
         return done.tile if done else None
 
     def environment(self) -> Environment:
-        environment = _query(self._jobs, Survey()).environment
+        environment = _query(self._jobs, InspectEnvironment()).environment
         assert environment
         return environment
 

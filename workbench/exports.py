@@ -28,7 +28,7 @@ svg text { fill: currentColor; font-size: 13px }
 
 
 def to_records(entries: Iterable[Entry]) -> list[dict[str, Any]]:
-    return [msgspec.structs.asdict(entry) | {"time": _moment(entry)} for entry in entries]
+    return [msgspec.structs.asdict(entry) | {"time": _iso_time(entry)} for entry in entries]
 
 
 def to_json(entries: Iterable[Entry]) -> str:
@@ -39,7 +39,7 @@ def to_csv(entries: Iterable[Entry]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(Entry.__struct_fields__)
-    writer.writerows(map(_inert, record.values()) for record in to_records(entries))
+    writer.writerows(map(_without_formula, record.values()) for record in to_records(entries))
     return text.getvalue()
 
 
@@ -52,7 +52,7 @@ def to_html(run: Run) -> str:
         ("Size", entry.size),
         ("Device", entry.device_name),
         ("Settings", f"precision {rules.precision}, seed {rules.seed}, random {rules.random}"),
-        ("Time", _moment(entry)),
+        ("Time", _iso_time(entry)),
     ]
     parts = [
         f"<h1>{escape(title)}</h1>",
@@ -135,10 +135,10 @@ def _table(title: str, headers: Sequence[str], rows: Sequence[Sequence[object]])
     return f"{title and f'<h2>{escape(title)}</h2>'}<table>{head and f'<tr>{head}</tr>'}{body}</table>"
 
 
-def _moment(entry: Entry) -> str:
+def _iso_time(entry: Entry) -> str:
     return datetime.fromtimestamp(entry.time, UTC).isoformat(timespec="seconds")
 
 
-def _inert(value: object) -> object:
-    """A spreadsheet runs a cell that starts like a formula."""
+def _without_formula(value: object) -> object:
+    """Quote text that starts like a formula, which a spreadsheet would otherwise run."""
     return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value

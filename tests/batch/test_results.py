@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from tests.batch.conftest import PROBLEM, answer
 from workbench.batch.discovery import read_jobs
-from workbench.batch.jobs import BatchError, Job, Outcome, Settings
-from workbench.batch.results_file import Ledger
+from workbench.batch.jobs import BatchError, Job, Judgement, Settings
+from workbench.batch.results_file import ResultsFile
 from workbench.batch.rows import row_of, summarize
 from workbench.batch.run import run_batch
 from workbench.core.request import CheckSettings, Source
@@ -22,15 +22,15 @@ def job(name, text="pass"):
 
 
 def row(name, **fields):
-    return replace(row_of(job(name), SETTINGS, Outcome(Result("ok", "Correct: é."), True)), **fields)
+    return replace(row_of(job(name), SETTINGS, Judgement(Result("ok", "Correct: é."), True)), **fields)
 
 
 @pytest.fixture
 def path(tmp_path):
     path = tmp_path / "results.jsonl"
-    with Ledger(path, SETTINGS) as ledger:
-        ledger.add(row("a"))
-        ledger.add(row("b", status="timeout"))
+    with ResultsFile(path, SETTINGS) as results:
+        results.add(row("a"))
+        results.add(row("b", status="timeout"))
     return path
 
 
@@ -39,10 +39,10 @@ def test_a_file_that_is_cut_anywhere_keeps_its_whole_rows_and_takes_more(path):
     first = whole.index(b"\n")
     for length in [*range(12), *range(12, len(whole), 37), whole.index("é".encode()) + 1, first, first + 1]:
         path.write_bytes(whole[:length])
-        with Ledger(path, SETTINGS) as ledger:
-            ledger.add(row("c"))
-        with Ledger(path, SETTINGS) as ledger:
-            assert list(ledger.rows) == ["a"] * (length >= first) + ["b"] * (length >= len(whole) - 1) + ["c"]
+        with ResultsFile(path, SETTINGS) as results:
+            results.add(row("c"))
+        with ResultsFile(path, SETTINGS) as results:
+            assert list(results.rows) == ["a"] * (length >= first) + ["b"] * (length >= len(whole) - 1) + ["c"]
 
 
 @pytest.mark.parametrize(
@@ -58,17 +58,17 @@ def test_a_file_that_is_cut_anywhere_keeps_its_whole_rows_and_takes_more(path):
 def test_a_file_that_is_not_this_batchs_is_left_alone(path, change, settings, words):
     path.write_bytes(before := change(path.read_bytes()))
     with pytest.raises(BatchError, match=words):
-        Ledger(path, settings)
+        ResultsFile(path, settings)
     assert path.read_bytes() == before
 
 
 def test_only_changed_candidates_and_those_asked_for_are_judged_again(path):
     asked = []
 
-    def pool(requests, say, cancel):
+    def pool(requests, on_event, cancel):
         for index, request in enumerate(requests):
             asked.append(request.candidate.name)
-            yield index, Outcome(Result("incorrect", "Wrong."))
+            yield index, Judgement(Result("incorrect", "Wrong."))
 
     def run(*jobs, **options):
         asked.clear()
@@ -78,13 +78,13 @@ def test_only_changed_candidates_and_those_asked_for_are_judged_again(path):
     assert run(job("a"), job("b"), again=["timeout"])[1] == ["b"]
     report, judged = run(job("a", "edited"), job("b"))
     assert (judged, report.resumed, report.summary.candidates) == (["a"], 1, 2)
-    with Ledger(path, SETTINGS) as ledger:
-        assert list(ledger.rows) == ["c", "b", "a"]
+    with ResultsFile(path, SETTINGS) as results:
+        assert list(results.rows) == ["c", "b", "a"]
     assert len(path.read_text().splitlines()) == 3
 
 
-def wrong(requests, say, cancel):
-    yield from ((index, Outcome(Result("incorrect", "Wrong."))) for index in range(len(requests)))
+def wrong(requests, on_event, cancel):
+    yield from ((index, Judgement(Result("incorrect", "Wrong."))) for index in range(len(requests)))
 
 
 def test_a_folder_of_the_same_name_does_not_replace_anothers_results(tmp_path):

@@ -4,13 +4,13 @@ import pytest
 
 from workbench import catalog
 from workbench.core.request import Request
-from workbench.mcp_server.config import NO_CODE, Offer, Refusal
+from workbench.mcp_server.config import NO_CODE, ServerConfig, ServerError
 
 OWN = "N = 3\nWIDTH = 2 * N\ndef get_inputs(): ...\n"
 
 
-def offer(*problems, **settings):
-    return Offer(list(map(str, problems)), Request("check", NO_CODE, **settings))
+def config(*problems, **settings):
+    return ServerConfig(list(map(str, problems)), Request("check", NO_CODE, **settings))
 
 
 @pytest.mark.parametrize(
@@ -24,28 +24,28 @@ def offer(*problems, **settings):
     ],
 )
 def test_a_wrong_setting_is_named(problem, settings, words):
-    with pytest.raises(Refusal, match=words):
-        offer(problem, **settings)
+    with pytest.raises(ServerError, match=words):
+        config(problem, **settings)
 
 
 @pytest.mark.parametrize(("text", "words"), [("", "is empty"), ("(", "cannot read line 1"), ("x = 1", "no get_inputs")])
 def test_a_file_that_is_no_problem_is_refused(tmp_path, text, words):
     (tmp_path / "own.py").write_text(text)
-    with pytest.raises(Refusal, match=words):
-        offer(tmp_path / "own.py")
+    with pytest.raises(ServerError, match=words):
+        config(tmp_path / "own.py")
 
 
 def test_a_file_takes_the_place_of_the_shipped_problem_of_its_name_unless_both_are_given(tmp_path):
     (path := tmp_path / "cvae_loss.py").write_text(OWN)
-    served = offer(path, path, overrides={"WIDTH": "5"})
+    served = config(path, path, overrides={"WIDTH": "5"})
     request = served.request("check", NO_CODE, "cvae_loss")
     assert (request.problem.text, request.overrides) == (OWN, {"WIDTH": "5"})
     assert len(served.problems) == len(catalog.problems())
-    with pytest.raises(Refusal, match="Two problems are named cvae_loss"):
-        offer(path, "cvae_loss")
+    with pytest.raises(ServerError, match="Two problems are named cvae_loss"):
+        config(path, "cvae_loss")
 
 
 def test_without_a_default_problem_only_compiling_goes_without_a_name():
-    assert offer().request("compile", NO_CODE, None).problem is None
-    with pytest.raises(Refusal, match="no default problem"):
-        offer().request("check", NO_CODE, None)
+    assert config().request("compile", NO_CODE, None).problem is None
+    with pytest.raises(ServerError, match="no default problem"):
+        config().request("check", NO_CODE, None)

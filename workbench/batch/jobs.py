@@ -2,12 +2,13 @@
 
 import hashlib
 import threading
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from typing import Protocol
 
 import msgspec
 from msgspec.structs import replace
 
+from workbench.core.events import OnEvent
 from workbench.core.record import Record
 from workbench.core.request import CheckSettings, Request, Source
 from workbench.core.result import Result
@@ -65,17 +66,20 @@ class Job(Record):
         return replace(request, action="bench", compile_modes=(), time_if_wrong=False) if settings.timing else request
 
 
-class Outcome(Record):
+class Judgement(Record):
+    """A job's result, with what only the pool knows about it."""
+
     result: Result
     compiled: bool = False
     place: str = ""  # the machine, and the GPU on it
     attempts: int = 1  # more than 1 when a node was lost
 
 
-Say = Callable[[str], None]
-Outcomes = Generator[tuple[int, Outcome], None, None]
+Judgements = Generator[tuple[int, Judgement], None, None]
 
 
 class Pool(Protocol):
-    def __call__(self, requests: Sequence[Request], say: Say, cancel: threading.Event) -> Outcomes:
-        """Yield each request's index and outcome once, as they end. After `cancel`, the unfinished are left out."""
+    """Judges many requests. It reports a passing state as a `Stage`, empty once over, and lasting news as a `Log`."""
+
+    def __call__(self, requests: Sequence[Request], on_event: OnEvent, cancel: threading.Event) -> Judgements:
+        """Yield each request's index and judgement once, as they end. After `cancel`, the unfinished are left out."""

@@ -1,4 +1,4 @@
-"""Judges a batch on this machine, with one station for each GPU."""
+"""Judges a batch on this machine, with one device queue for each GPU."""
 
 import os
 import queue
@@ -10,34 +10,37 @@ from contextlib import ExitStack, closing, suppress
 
 import pynvml
 
-from workbench.batch.device_queue import Station, builders_for, depth
-from workbench.batch.jobs import BatchError, Outcome, Outcomes, Say
+from workbench.batch.device_queue import DeviceQueue, builders_for, depth
+from workbench.batch.jobs import BatchError, Judgement, Judgements
+from workbench.core.events import OnEvent
 from workbench.core.request import Request
 
 POLL_S = 0.1
 
 
 class LocalPool:
+    """A `Pool` on this machine's GPUs, or on its CPU."""
+
     def __init__(self, device: str = "auto", builders: int | None = None) -> None:
         """`device` is "cpu", "cuda:N", "cuda" for every GPU, or "auto". `builders` is for the whole machine."""
-        self._gpus = _chosen(device, _visible_gpus())
+        self._gpus = _chosen_gpus(device, _visible_gpus())
         total = builders_for(len(os.sched_getaffinity(0))) if builders is None else builders
-        self._builders = total and max(1, total // len(self._gpus))
+        self._builders = max(1, total // len(self._gpus)) if total else 0
 
-    def __call__(self, requests: Sequence[Request], say: Say, cancel: threading.Event) -> Outcomes:
+    def __call__(self, requests: Sequence[Request], on_event: OnEvent, cancel: threading.Event) -> Judgements:
         waiting: queue.SimpleQueue[int] = queue.SimpleQueue()
         for index in range(len(requests)):
             waiting.put(index)
-        ended: queue.SimpleQueue[tuple[int, Outcome] | Exception] = queue.SimpleQueue()
+        ended: queue.SimpleQueue[tuple[int, Judgement] | Exception] = queue.SimpleQueue()
         stop = threading.Event()
 
-        def feed(station: Station) -> None:
+        def feed(device_queue: DeviceQueue) -> None:
             try:
                 while not stop.is_set():
                     index = waiting.get_nowait()
-                    outcome = station.judge(requests[index], stop)
-                    if outcome.result.status != "cancelled":
-                        ended.put((index, outcome))
+                    judgement = device_queue.judge(requests[index], stop)
+                    if judgement.result.status != "cancelled":
+                        ended.put((index, judgement))
             except queue.Empty:
                 pass
             except Exception as error:
@@ -45,9 +48,11 @@ class LocalPool:
 
         with ExitStack() as stack:
             machine = socket.gethostname()
-            stations = [stack.enter_context(closing(Station(machine, gpu, self._builders, say))) for gpu in self._gpus]
+            device_queues = [
+                stack.enter_context(closing(DeviceQueue(machine, gpu, self._builders, on_event))) for gpu in self._gpus
+            ]
             stack.callback(stop.set)
-            feeders = [threading.Thread(target=feed, args=(each,)) for each in stations * depth(self._builders)]
+            feeders = [threading.Thread(target=feed, args=(each,)) for each in device_queues * depth(self._builders)]
             for feeder in feeders:
                 feeder.start()
             while not cancel.is_set() and (any(feeder.is_alive() for feeder in feeders) or not ended.empty()):
@@ -84,7 +89,7 @@ def visible_among(count: int, setting: str | None) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _chosen(device: str, gpus: list[str]) -> Sequence[str | None]:
+def _chosen_gpus(device: str, gpus: list[str]) -> Sequence[str | None]:
     if device == "cpu" or (device == "auto" and not gpus):
         return [None]
     if not (match := re.fullmatch(r"auto|cuda(?::(\d+))?", device)):

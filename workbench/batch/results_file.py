@@ -1,4 +1,4 @@
-"""A batch's results file, which is also what it resumes from: a row is on disk whole, or is done again."""
+"""A batch's results file, from which it also resumes. A row that was only partly written is judged again."""
 
 import fcntl
 import os
@@ -17,12 +17,12 @@ _ROW_START = b'{"id":"'
 ELSEWHERE = "It was left as it is. Name another file with --out."
 
 
-class _Stamp(msgspec.Struct):
+class _Version(msgspec.Struct):
     format: int = FORMAT
 
 
-class Ledger:
-    """Holds a lock on the file while it is open, so that two batches never write to one."""
+class ResultsFile:
+    """The rows of one file, by id. It is locked while open, so that two batches never write to the same file."""
 
     def __init__(self, path: Path, settings: Settings) -> None:
         self.path = path
@@ -54,7 +54,7 @@ class Ledger:
         self.rows[row.id], self._lines[row.id] = row, line
 
     def drop(self, unwanted: Callable[[Row], bool]) -> None:
-        """In one step, so that a kill leaves either file."""
+        """Remove rows by replacing the file in one step, so that a kill leaves the old file or the new one."""
         kept = {name: row for name, row in self.rows.items() if not unwanted(row)}
         if len(kept) == len(self.rows):
             return
@@ -87,7 +87,7 @@ class Ledger:
 
     def _decoded(self, number: int, line: bytes, settings: Settings) -> Row:
         try:
-            if msgspec.json.decode(line, type=_Stamp).format > FORMAT:
+            if msgspec.json.decode(line, type=_Version).format > FORMAT:
                 raise BatchError(f"{self.path} is from a newer Kernel Workbench. {ELSEWHERE}")
             row = msgspec.json.decode(line, type=Row)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:

@@ -4,7 +4,7 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 
-from workbench.batch.jobs import Job, Outcome, Settings
+from workbench.batch.jobs import Job, Judgement, Settings
 from workbench.core.record import Record
 from workbench.core.result import Build, Diagnostic, Finding, Status
 
@@ -57,8 +57,8 @@ class Summary(Record):
     geometric_mean_speedup: float | None
 
 
-def row_of(job: Job, settings: Settings, outcome: Outcome) -> Row:
-    result = outcome.result
+def row_of(job: Job, settings: Settings, judgement: Judgement) -> Row:
+    result = judgement.result
     correct = result.status == "ok"
     times = {timing.name: timing for timing in result.timings if correct}
     own, eager = times.get("candidate"), times.get("eager")
@@ -68,7 +68,7 @@ def row_of(job: Job, settings: Settings, outcome: Outcome) -> Row:
         problem=job.problem.name.removesuffix(".py") if job.problem else "",
         status=result.status,
         summary=result.summary,
-        compiled=outcome.compiled,
+        compiled=judgement.compiled,
         correct=correct,
         kernelbench_correct=bool(result.allclose_passed),
         kernel_ran=all(finding.code != "no_custom_kernel" for finding in result.findings) if result.check else None,
@@ -78,11 +78,11 @@ def row_of(job: Job, settings: Settings, outcome: Outcome) -> Row:
         diagnostics=tuple(errors_first[:MOST_DIAGNOSTICS]),
         findings=result.findings,
         builds=result.builds,
-        place=outcome.place,
+        place=judgement.place,
         device_name=result.device_name,
         size=result.size,
         elapsed_s=round(result.elapsed_s, 3),
-        attempts=outcome.attempts,
+        attempts=judgement.attempts,
         digest=job.digest,
         settings=settings,
         source=job.source,

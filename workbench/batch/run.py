@@ -9,9 +9,10 @@ from pathlib import Path
 import msgspec
 
 from workbench import catalog
-from workbench.batch.jobs import DEFAULT_TIMEOUT_S, BatchError, Job, Outcome, Pool, Say, Settings
-from workbench.batch.results_file import ELSEWHERE, Ledger
+from workbench.batch.jobs import DEFAULT_TIMEOUT_S, BatchError, Job, Judgement, Pool, Settings
+from workbench.batch.results_file import ELSEWHERE, ResultsFile
 from workbench.batch.rows import Row, Summary, row_of, summarize
+from workbench.core.events import OnEvent
 from workbench.core.record import Record
 from workbench.core.result import Result
 from workbench.diagnostics.python_errors import syntax_error
@@ -36,32 +37,32 @@ def run_batch(
     again: Collection[str] = (),
     on_start: Callable[[list[Row]], None] = lambda resumed: None,
     on_row: Callable[[Row], None] = lambda row: None,
-    say: Say = lambda text: None,
+    on_event: OnEvent = lambda event: None,
     cancel: threading.Event | None = None,
 ) -> Report:
     """A result in `out` stands, unless its files have changed or its status is in `again`. Raises `BatchError`."""
     _check_sizes(jobs, settings)
     digests = {job.id: job.digest for job in jobs}
-    with Ledger(out, settings) as ledger:
-        _spare_others(jobs, ledger)
-        ledger.drop(lambda row: row.id in digests and (row.digest != digests[row.id] or row.status in again))
-        resumed = [ledger.rows[job.id] for job in jobs if job.id in ledger.rows]
+    with ResultsFile(out, settings) as results:
+        _check_same_source(jobs, results)
+        results.drop(lambda row: row.id in digests and (row.digest != digests[row.id] or row.status in again))
+        resumed = [results.rows[job.id] for job in jobs if job.id in results.rows]
         on_start(resumed)
 
-        def record(job: Job, outcome: Outcome) -> None:
-            ledger.add(row := row_of(job, settings, outcome))
+        def record(job: Job, judgement: Judgement) -> None:
+            results.add(row := row_of(job, settings, judgement))
             on_row(row)
 
-        waiting = [job for job in jobs if job.id not in ledger.rows]
+        waiting = [job for job in jobs if job.id not in results.rows]
         for job in waiting:
             if job.obstacle:
-                record(job, Outcome(Result("not_checked", job.obstacle)))
+                record(job, Judgement(Result("not_checked", job.obstacle)))
         if waiting := [job for job in waiting if not job.obstacle]:
             requests = [job.request(settings, timeout_s) for job in waiting]
-            with closing(pool(requests, say, cancel or threading.Event())) as outcomes:
-                for index, outcome in outcomes:
-                    record(waiting[index], outcome)
-        rows = [ledger.rows[job.id] for job in jobs if job.id in ledger.rows]
+            with closing(pool(requests, on_event, cancel or threading.Event())) as judgements:
+                for index, judgement in judgements:
+                    record(waiting[index], judgement)
+        rows = [results.rows[job.id] for job in jobs if job.id in results.rows]
         beside = out.with_name(f"{out.name.removesuffix('.jsonl')}.summary.json")
         report = Report(summarize(rows), len(resumed), len(jobs) - len(rows), str(out), str(beside))
         contents = {**msgspec.structs.asdict(report.summary), "unfinished": report.unfinished, "settings": settings}
@@ -73,7 +74,7 @@ def run_batch(
 
 
 def _check_sizes(jobs: Sequence[Job], settings: Settings) -> None:
-    """A slip fails here, because its results would bind the file to settings that nobody meant."""
+    """Refuse a mistyped size or constant before any result is written, since a results file keeps its settings."""
     sources = {job.problem for job in jobs if job.problem}
     problems = [source.text for source in sources if not syntax_error(source)]
     if not problems:
@@ -86,9 +87,9 @@ def _check_sizes(jobs: Sequence[Job], settings: Settings) -> None:
             raise BatchError(f"The problems have no constant {name}. Check the name after --set.")
 
 
-def _spare_others(jobs: Sequence[Job], ledger: Ledger) -> None:
-    """Two folders of one name have one results file by default. The second's candidates are no edits of the first's."""
+def _check_same_source(jobs: Sequence[Job], results: ResultsFile) -> None:
+    """Two folders of the same name share a default results file. Do not let one replace the other's results."""
     for job in jobs:
-        row = ledger.rows.get(job.id)
+        row = results.rows.get(job.id)
         if row and row.source != job.source and row.digest != job.digest and os.path.exists(row.source):
-            raise BatchError(f"{ledger.path} holds the results of {row.source}. {ELSEWHERE}")
+            raise BatchError(f"{results.path} holds the results of {row.source}. {ELSEWHERE}")

@@ -17,7 +17,10 @@ def main() -> None:
 
 
 def _plain_window(arguments: list[str]) -> tuple[Path | None, str | None] | None:
-    """The usual ways to ask for the window, which then need not wait for the parser to load. It takes all others."""
+    """The candidate and the problem, if the arguments ask for the window in one of the usual ways.
+
+    The window then starts without waiting for the argument parser to load. Anything else gives None.
+    """
     problem = None
     if "--problem" in arguments[:-1]:
         at = arguments.index("--problem")

@@ -81,7 +81,7 @@ def batch(
                 again=again or (),
                 on_start=bar.resume,
                 on_row=bar.advance,
-                say=bar.say,
+                on_event=bar.hear,
                 cancel=cancel,
             )
     status, summary = batch_display.verdict(report)

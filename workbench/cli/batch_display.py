@@ -9,6 +9,7 @@ from workbench.batch.rows import Row
 from workbench.batch.run import Report
 from workbench.cli.display import console_for, status_label
 from workbench.cli.performance import plain_table
+from workbench.core.events import Event, Log, Stage
 from workbench.core.result import Status
 
 SUMMARY_WIDTH = 160
@@ -34,7 +35,7 @@ class Bar:
         self._task = self._bar.add_task("", total=total, correct=0)
         self._total = total
         self._done = self._correct = 0
-        self._said = ""
+        self._last_event: Event | None = None
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -59,12 +60,19 @@ class Bar:
         name, summary = _harmless(row.id), _harmless(summary)
         self._console.print(Text.assemble((count, "dim"), status_label(row.status), f" {name}: ", (summary, "dim")))
 
-    def say(self, text: str) -> None:
-        """A state that lasts until the next. One that is a whole sentence is news, and stays on screen."""
-        if text and text != self._said and (self._bar.disable or text.endswith(".")):
-            self._console.print(Text(text, "yellow" if text.endswith(".") else "dim"))
-        self._said = text
-        self._bar.update(self._task, description="" if text.endswith(".") else text)
+    def hear(self, event: Event) -> None:
+        """A stage shows beside the bar until the next. A log line stays on screen."""
+        if event == self._last_event:
+            return
+        self._last_event = event
+        match event:
+            case Log(text):
+                self._console.print(Text(text, "yellow"), end="")
+                self._bar.update(self._task, description="")
+            case Stage(text) if text and self._bar.disable:
+                self._console.print(Text(text, "dim"))
+            case Stage(text):
+                self._bar.update(self._task, description=text)
 
 
 def _harmless(text: str) -> str:
@@ -73,7 +81,7 @@ def _harmless(text: str) -> str:
 
 
 def verdict(report: Report) -> tuple[Status, str]:
-    """Of the batch, which has done its work however wrong the candidates are."""
+    """The batch's own status, which is ok once all are judged, however many of them are wrong."""
     summary = report.summary
     if report.unfinished:
         return "cancelled", f"Stopped with {report.unfinished} left to judge. Run the same command to resume."

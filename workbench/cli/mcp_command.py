@@ -12,7 +12,7 @@ from workbench.cli.job_commands import DEFAULTS, Device, PrecisionOption, Settin
 from workbench.core.request import DEFAULT_TIMEOUT_S, CheckSettings, Request
 from workbench.engine import Engine
 from workbench.history import History
-from workbench.mcp_server.config import NO_CODE, Offer, Refusal
+from workbench.mcp_server.config import NO_CODE, ServerConfig, ServerError
 
 SDK = "mcp>=2.4,<3"
 
@@ -41,8 +41,8 @@ def mcp(
         check=CheckSettings(precision),
     )
     try:
-        offer = Offer(problems or (), common)
-    except Refusal as refusal:
+        config = ServerConfig(problems or (), common)
+    except ServerError as refusal:
         _fail(str(refusal))
     try:
         from workbench.mcp_server import tools
@@ -56,7 +56,7 @@ def mcp(
         where = f" Jobs run on {host}, with that login's rights." if host else ""
         typer.echo(f"Serving MCP on standard input and output. Runs are stored in {history.path}.", err=True)
         typer.echo(f"{tools.RIGHTS}{where}", err=True)
-        tools.serve(offer, engine)
+        tools.serve(config, engine)
 
 
 def _fail(message: str) -> NoReturn:

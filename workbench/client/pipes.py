@@ -9,13 +9,15 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from workbench.core.packets import Kind, Packet
+from workbench.core.packets import Packet, PacketKind
 from workbench.core.protocol import TAIL_BYTES
 
 GRACE_S = 10.0
 
 
 class Pipes:
+    """The connection to one worker on this machine."""
+
     fault = None  # pipes do not fail as a network does
 
     def __init__(self, preload: bool, variables: Mapping[str, str]) -> None:
@@ -47,7 +49,7 @@ class Pipes:
         return self._process.returncode
 
     def send(self, data: bytes) -> None:
-        """It leaves during the calls of `receive` that follow."""
+        """Queue the data. The calls of `receive` that follow write it."""
         self._unsent = memoryview(data)
 
     def receive(self, wait_s: float) -> list[Packet]:
@@ -61,11 +63,14 @@ class Pipes:
             if self._unsent:
                 self._unsent = self._unsent[self._jobs.write(self._unsent) or 0 :]
         except BrokenPipeError:
-            return [(Kind.EXIT, b"")]
+            return [(PacketKind.EXIT, b"")]
         # Replies first: all that was printed before a reply is then read before the reply is handled.
         replied = self._replies.read(1 << 20)
         printed = self._prints.read(1 << 20)
-        return [(Kind.PRINTS, printed or b""), (Kind.EXIT if replied == b"" else Kind.REPLIES, replied or b"")]
+        return [
+            (PacketKind.PRINTS, printed or b""),
+            (PacketKind.EXIT if replied == b"" else PacketKind.REPLIES, replied or b""),
+        ]
 
     def dismiss(self) -> None:
         """Give the order to end, without waiting."""
@@ -75,12 +80,12 @@ class Pipes:
     def end(self) -> bytes:
         """Wait until the process and its descendants are gone, and return what they printed last."""
         self.dismiss()
-        last_words = b""
+        final_output = b""
         deadline = time.monotonic() + GRACE_S
         while not self._prints.closed:
             ended = not self.alive
             data = self._prints.read(1 << 20)
-            last_words = (last_words + (data or b""))[-TAIL_BYTES:]
+            final_output = (final_output + (data or b""))[-TAIL_BYTES:]
             if ended or time.monotonic() > deadline:
                 break
             if not data:
@@ -89,4 +94,4 @@ class Pipes:
         self._process.wait()
         self._replies.close()
         self._prints.close()
-        return last_words
+        return final_output

@@ -12,14 +12,14 @@ from workbench.client.pipes import Pipes
 from workbench.client.ssh.link import Link
 from workbench.core.events import Log
 from workbench.core.host import Host, HostFault
-from workbench.core.packets import Kind
+from workbench.core.packets import PacketKind
 from workbench.core.protocol import LOG_LIMIT_BYTES, TAIL_BYTES, Done, Job, Reply, decode_reply, frame, take_frame
 
 POLL_S = 0.02
 
 
 class Interrupted(Exception):
-    """The worker is gone, and the job with it. With a `fault`, it was its host that went, or never came."""
+    """The worker ended before its job did. With a `fault`, the cause is that its host is out of reach."""
 
     def __init__(
         self,
@@ -78,12 +78,12 @@ class Worker:
     def exchange(self, job: Job, on_reply: Callable[[Reply], None], stop: Callable[[], bool], limit_s: float) -> Done:
         output = _Output(on_reply)
         try:
-            return self._converse(job, on_reply, output, stop, time.monotonic() + limit_s)
+            return self._send_and_wait(job, on_reply, output, stop, time.monotonic() + limit_s)
         except Interrupted as interruption:
-            last_words = self.end()
+            final_output = self.end()
             if interruption.reason == "died":
-                output.add(last_words)
-            text = (output.tail if interruption.reason == "died" else last_words).decode(errors="replace")
+                output.add(final_output)
+            text = (output.tail if interruption.reason == "died" else final_output).decode(errors="replace")
             fault = None if interruption.reason == "cancelled" else self.fault
             raise Interrupted(interruption.reason, self._line.exit_code, text, fault) from None
         except BaseException:
@@ -92,7 +92,7 @@ class Worker:
         finally:
             output.finish()
 
-    def _converse(
+    def _send_and_wait(
         self, job: Job, on_reply: Callable[[Reply], None], output: _Output, stop: Callable[[], bool], deadline: float
     ) -> Done:
         self._line.send(frame(job))
@@ -104,13 +104,13 @@ class Worker:
                 raise Interrupted("timeout")
             for kind, data in self._line.receive(POLL_S):
                 match kind:
-                    case Kind.PRINTS:
+                    case PacketKind.PRINTS:
                         output.add(data)
-                    case Kind.SKIPPED:
+                    case PacketKind.SKIPPED:
                         output.skip(int(data))
-                    case Kind.REPLIES:
+                    case PacketKind.REPLIES:
                         received += data
-                    case Kind.EXIT:
+                    case PacketKind.EXIT:
                         raise Interrupted("died")
             while (body := take_frame(received)) is not None:
                 try:
@@ -156,7 +156,7 @@ class Runner:
         self._keep_warm = True
         if self._busy.acquire(blocking=False):
             try:
-                self._restock()
+                self._start_spares()
             finally:
                 self._busy.release()
 
@@ -173,14 +173,14 @@ class Runner:
         try:
             if stop():
                 raise Interrupted("cancelled")
-            return self._fit_worker().exchange(job, on_reply, stop, limit_s)
+            return self._usable_worker().exchange(job, on_reply, stop, limit_s)
         finally:
             try:
                 if self._worker and self._worker.fault:
                     # The spare's link is no better, and hosts lock out those who keep failing to log in.
                     self._end_workers()
                 else:
-                    self._restock()
+                    self._start_spares()
             finally:
                 self._busy.release()
 
@@ -218,7 +218,7 @@ class Runner:
             worker.end()
         self._worker = self._spare = None
 
-    def _fit_worker(self) -> Worker:
+    def _usable_worker(self) -> Worker:
         while self._worker is None or self._worker.retired or not self._worker.alive:
             if self._worker:
                 self._worker.end()
@@ -228,11 +228,11 @@ class Runner:
             self._worker, self._spare = self._spare, None
         return self._worker
 
-    def _restock(self) -> None:
+    def _start_spares(self) -> None:
         """Called between jobs, so that a starting spare does not take the processor from the job."""
         if self._closed or not self._keep_warm:
             return
         if self._worker is None or not self._worker.alive:
-            self._fit_worker()
+            self._usable_worker()
         if self._spare is None:
             self._spare = Worker(True, self.host, self._variables)

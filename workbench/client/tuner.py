@@ -59,8 +59,8 @@ def tune(request: Request, main: Runner, run_on: RunOn, on_event: OnEvent, cance
         timing = (result.graph_timings or result.timings)[0] if result.status == "ok" else None
         variants.append(Variant(values, result.status, result.summary, timing, is_current=index == 0))
         results.append(result)
-        on_event(Interim(_concluded(variants, results[0])))
-    return _concluded(variants, results[0])
+        on_event(Interim(_tune_result(variants, results[0])))
+    return _tune_result(variants, results[0])
 
 
 def _cores(main: Runner, cancel: threading.Event | None, limit_s: float) -> int:
@@ -74,18 +74,18 @@ def _build_all(
 ) -> list[Result]:
     count = min(len(requests), cores, MOST_BUILDERS)
     idle: queue.SimpleQueue[Runner] = queue.SimpleQueue()
-    cut_off: list[Result] = []  # once the host is out of reach, no other variant waits to learn the same
+    unreachable: list[Result] = []  # once the host is out of reach, no other variant waits to learn the same
 
     def build(request: Request) -> Result:
-        if cut_off:
-            return cut_off[0]
+        if unreachable:
+            return unreachable[0]
         runner = idle.get()
         try:
             result = run_on(runner, replace(request, action="compile"), lambda event: None, cancel)
         finally:
             idle.put(runner)
         if host_fault(result):
-            cut_off.append(result)
+            unreachable.append(result)
         return result
 
     with ExitStack() as stack, ThreadPoolExecutor(count) as pool:
@@ -97,14 +97,14 @@ def _build_all(
         for done, _ in enumerate(as_completed(futures), 1):
             on_event(Stage(f"Built {done} of {len(requests)} variants", done / len(requests)))
     builds = [future.result() for future in futures]
-    return cut_off[:1] * len(builds) or builds
+    return [unreachable[0]] * len(builds) if unreachable else builds
 
 
 def _ranked(variants: list[Variant]) -> tuple[Variant, ...]:
     return tuple(sorted(variants, key=lambda variant: variant.timing.median_ms if variant.timing else math.inf))
 
 
-def _concluded(variants: list[Variant], current: Result) -> Result:
+def _tune_result(variants: list[Variant], current: Result) -> Result:
     """`current` is the result of the file as it is, which the diagnostics and the floor are true of."""
     ranked = _ranked(variants)
     best, own = ranked[0], variants[0]

@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args, get_origin
 
 import msgspec
 
-from workbench.core.packets import Kind
+from workbench.core.packets import PacketKind
 from workbench.core.protocol import Job, Reply
 from workbench.paths import APP_NAME
 
@@ -22,7 +22,7 @@ def edition() -> str:
         version = metadata.version(APP_NAME)
     except metadata.PackageNotFoundError:
         version = "of no known version"
-    messages = shape(Job), shape(Reply), [(kind.name, kind.value) for kind in Kind]
+    messages = shape(Job), shape(Reply), [(kind.name, kind.value) for kind in PacketKind]
     return f"{version} (messages {hashlib.sha256(repr(messages).encode()).hexdigest()[:8]})"
 
 

@@ -7,6 +7,8 @@ from workbench.core.result import Result
 
 
 class Stage(Record, tag=True):
+    """The step that a job has reached. Its text is for people; programs read the other fields."""
+
     text: str  # "Compiling device code"
     fraction: float | None = None  # 0 to 1, where it is known
     waiting: bool = False  # for a device that another job holds, which a job with stages of its own still reports

@@ -17,7 +17,7 @@ _HEADER = struct.Struct(f"<{len(_MARK)}sBH")
 _MOST_BYTES = select.PIPE_BUF - _HEADER.size
 
 
-class Kind(enum.IntEnum):
+class PacketKind(enum.IntEnum):
     BEAT = 0  # either way: this end is still here
     JOBS = 1
     REPLIES = 2
@@ -26,7 +26,7 @@ class Kind(enum.IntEnum):
     EXIT = 5  # the worker's exit code, negative for a signal
 
 
-Packet = tuple[Kind, bytes]
+Packet = tuple[PacketKind, bytes]
 
 
 class Outbox:
@@ -38,14 +38,14 @@ class Outbox:
     def __bool__(self) -> bool:
         return bool(self._packets)
 
-    def add(self, kind: Kind, data: bytes) -> None:
+    def add(self, kind: PacketKind, data: bytes) -> None:
         for start in range(0, len(data), _MOST_BYTES):
             body = data[start : start + _MOST_BYTES]
             self._packets.append(_HEADER.pack(_MARK, kind, len(body)) + body)
 
     def beat(self) -> None:
         if not self._packets:
-            self.add(Kind.BEAT, b".")
+            self.add(PacketKind.BEAT, b".")
 
     def flush(self, descriptor: int) -> None:
         with suppress(BlockingIOError):
@@ -66,7 +66,7 @@ def take_packets(buffer: bytearray) -> Iterator[Packet]:
             return
         body = bytes(buffer[_HEADER.size : end])
         del buffer[:end]
-        yield Kind(kind), body
+        yield PacketKind(kind), body
     del buffer[: -len(_MARK)]
 
 

@@ -29,7 +29,7 @@ class FetchTile(Record, tag=True):
     query: TileQuery
 
 
-class Survey(Record, tag=True):
+class InspectEnvironment(Record, tag=True):
     """Asks for the `Environment`."""
 
 
@@ -63,7 +63,7 @@ class Done(Record, tag=True):
     cores: int | None = None
 
 
-Job = Run | FetchTile | Survey | Prepare | InspectCache | CountCores
+Job = Run | FetchTile | InspectEnvironment | Prepare | InspectCache | CountCores
 Reply = Stage | Log | Interim | Checkpoint | Done
 
 

@@ -54,6 +54,8 @@ class AllcloseVerdict(Record):
 
 
 class CheckReport(Record):
+    """What a correctness check found: every trial in brief, and the outputs of one in detail."""
+
     token: str  # names these outputs in a `TileQuery`
     precision: Precision
     tightest: Precision | None  # the tightest precision that the candidate meets; None if none, or if it cannot be told

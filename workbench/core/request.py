@@ -27,6 +27,8 @@ class Source(Record):
 
 
 class CheckSettings(Record):
+    """How strictly a candidate is judged, and on which random inputs."""
+
     precision: Precision = "tf32"
     random: Randomness = "same"
     seed: int = 0
@@ -36,8 +38,10 @@ class CheckSettings(Record):
 
 
 class Request(Record):
-    """One job. Two actions never execute the candidate: "lint" compiles the device code that its text shows,
-    and "describe" reports the problem's shapes.
+    """One job: an action, the texts of its files, and its settings.
+
+    Two actions never execute the candidate: "lint" compiles the device code that its text shows, and "describe"
+    reports the problem's shapes.
     """
 
     action: Action

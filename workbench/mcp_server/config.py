@@ -17,12 +17,15 @@ from workbench.source import constants, documents
 NO_CODE = Source("", "")
 
 
-class Refusal(Exception):
+class ServerError(Exception):
     """A setting or a call that cannot be served. The message is for whoever gave it."""
 
 
-class Offer:
-    """Files are read here, once. No call leads to a path, and no later edit changes what a candidate is judged by."""
+class ServerConfig:
+    """The problems that a server offers, and the settings of its jobs.
+
+    Files are read once, at start-up, so no call opens a path and no later edit changes how a candidate is judged.
+    """
 
     def __init__(self, given: Sequence[str], settings: Request) -> None:
         """`given` are shipped names or paths. `settings` is a request that lacks only its action and its files."""
@@ -31,7 +34,7 @@ class Offer:
         for key in given:
             problem = shipped.get(key) or _read(key)
             if own.setdefault(problem.name, problem) != problem:
-                raise Refusal(f"Two problems are named {problem.name}. Rename one of the files.")
+                raise ServerError(f"Two problems are named {problem.name}. Rename one of the files.")
         self.problems = own | {name: problem for name, problem in shipped.items() if name not in own}
         self.default = next(iter(own), None)
         self.settings = settings
@@ -41,7 +44,9 @@ class Offer:
         name = name or self.default
         if name not in self.problems:
             fault = f"There is no problem named {name[:100]!r}" if name else "This server has no default problem"
-            raise Refusal(f"{fault}. Set `problem` to one of these names, never a path: {', '.join(self.problems)}.")
+            raise ServerError(
+                f"{fault}. Set `problem` to one of these names, never a path: {', '.join(self.problems)}."
+            )
         return self.problems[name]
 
     def request(self, action: Action, candidate: Source, name: str | None) -> Request:
@@ -62,11 +67,11 @@ def _read(key: str) -> Problem:
         # Its source is named by its whole path, by which the window finds it again from any folder.
         opened = problems.find(key)
     except documents.DocumentError as error:
-        raise Refusal(str(error)) from None
+        raise ServerError(str(error)) from None
     if fault := syntax_error(opened.source):
-        raise Refusal(f"Python cannot read line {fault.line} of {key}: {fault.message}")
+        raise ServerError(f"Python cannot read line {fault.line} of {key}: {fault.message}")
     if reason := problems.why_unusable(opened):
-        raise Refusal(reason)
+        raise ServerError(reason)
     docstring = ast.get_docstring(ast.parse(opened.source.text)) or ""
     return Problem(opened.name, docstring.partition("\n")[0], opened.source)
 
@@ -74,15 +79,15 @@ def _read(key: str) -> Problem:
 def _check_settings(settings: Request, served: Sequence[Problem]) -> None:
     """An agent cannot mend these, so they fail at start-up and not in each call."""
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", settings.device):
-        raise Refusal(f"{settings.device} is not a device. Use cpu, or cuda:0 for the first GPU.")
+        raise ServerError(f"{settings.device} is not a device. Use cpu, or cuda:0 for the first GPU.")
     offered = dict.fromkeys(size for each in served for size in ("auto", "full", *catalog.presets(each.source.text)))
     if settings.size not in offered:
-        raise Refusal(f"There is no size {settings.size}. Use one of {', '.join(offered)}.")
+        raise ServerError(f"There is no size {settings.size}. Use one of {', '.join(offered)}.")
     try:
         constants.parse_overrides(settings.overrides)
     except constants.SizeError as error:
-        raise Refusal(str(error)) from None
+        raise ServerError(str(error)) from None
     for key in settings.overrides:
         if not any(constants.has_constant(problem.source.text, key) for problem in served):
             known = dict.fromkeys(name for problem in served for name in constants.constants(problem.source.text))
-            raise Refusal(f"No problem has a constant {key}. Their constants: {', '.join(known) or 'none'}.")
+            raise ServerError(f"No problem has a constant {key}. Their constants: {', '.join(known) or 'none'}.")

@@ -21,7 +21,7 @@ Report = Callable[[float, None, str], Awaitable[None]]  # progress, total, messa
 
 
 class _Call:
-    """Written by the job's thread, and read by the event loop."""
+    """The progress of one tool call: written by the job's thread, and read by the event loop."""
 
     def __init__(self) -> None:
         self.cancel = threading.Event()
@@ -34,7 +34,7 @@ class _Call:
         elif isinstance(event, Log):
             self.log = (self.log + event.text)[-KEPT_LOG_CHARACTERS:]
 
-    async def attend(self, report: Report) -> None:
+    async def report_progress(self, report: Report) -> None:
         """Report until cancelled, and then stop the job. Progress is in seconds, as it must rise and has no total."""
         started = time.monotonic()
         told, told_s = "", 0.0
@@ -49,17 +49,19 @@ class _Call:
             self.cancel.set()
 
 
-class Turns:
+class CallQueue:
+    """Lets one call at a time use the engine."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._turn = anyio.Lock()
+        self._lock = anyio.Lock()
 
     async def run(self, request: Request, report: Report) -> tuple[Result, str]:
         """Return the result and the end of the log. When cancelled, it raises only after the worker has gone."""
         call = _Call()
         async with anyio.create_task_group() as group:
-            group.start_soon(call.attend, report)
-            async with self._turn:
+            group.start_soon(call.report_progress, report)
+            async with self._lock:
                 result = await anyio.to_thread.run_sync(self._run, request, call)
             group.cancel_scope.cancel()
         return result, call.log

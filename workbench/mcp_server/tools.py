@@ -17,8 +17,8 @@ from workbench.core.request import Action
 from workbench.core.result import Result
 from workbench.engine import Engine
 from workbench.mcp_server import replies
-from workbench.mcp_server.config import NO_CODE, Offer, Refusal
-from workbench.mcp_server.queue import Turns
+from workbench.mcp_server.config import NO_CODE, ServerConfig, ServerError
+from workbench.mcp_server.queue import CallQueue
 from workbench.source import constants, documents
 
 RIGHTS = "Candidates run as programs with the rights of the user who started this server. It is not a sandbox."
@@ -41,9 +41,9 @@ ProblemName = Annotated[
 class Tools:
     """Each public method is a tool, and its docstring is what the model is told about it."""
 
-    def __init__(self, offer: Offer, engine: Engine) -> None:
-        self._offer = offer
-        self._turns = Turns(engine)
+    def __init__(self, config: ServerConfig, engine: Engine) -> None:
+        self._config = config
+        self._queue = CallQueue(engine)
 
     async def compile_kernel(
         self, context: Context, kernel_code: KernelCode, problem: ProblemName = None
@@ -71,7 +71,7 @@ class Tools:
 
     async def list_problems(self) -> CallToolResult:
         """List the problems that the other tools' `problem` argument can name."""
-        default, problems = self._offer.default, self._offer.problems.values()
+        default, problems = self._config.default, self._config.problems.values()
         lines = [f"{each.name}{' (default)' * (each.name == default)}: {each.description}" for each in problems]
         listing = [{"name": each.name, "description": each.description} for each in problems]
         return _answer("\n".join(line.removesuffix(": ") for line in lines), {"default": default, "problems": listing})
@@ -81,10 +81,10 @@ class Tools:
         inputs, outputs and parameters.
         """
         try:
-            chosen, request = self._offer.problem(problem), self._offer.request("describe", NO_CODE, problem)
-        except Refusal as refusal:
+            chosen, request = self._config.problem(problem), self._config.request("describe", NO_CODE, problem)
+        except ServerError as refusal:
             return _refused(refusal, "describe")
-        result, _ = await self._turns.run(request, context.report_progress)
+        result, _ = await self._queue.run(request, context.report_progress)
         tensors = sorted(result.tensors, key=lambda tensor: tensor.role == "parameter")[:MAX_TENSORS]
         size = " ".join([result.size or request.size, *(f"{key}={text}" for key, text in request.overrides.items())])
         where = f" on {result.device} ({result.device_name})" if result.device else ""
@@ -111,27 +111,27 @@ class Tools:
         try:
             candidate = replace(documents.from_text(replies.CODE, code).source, name=_candidate_name(context))
             if re.fullmatch(r"[\w./~-]+\.(py|cu|cpp|txt|md|json)", candidate.text.strip()):
-                raise Refusal(f"{replies.CODE} is a file's name. Send the file's text: this server opens no path.")
-            request = self._offer.request(action, candidate, problem)
-        except (documents.DocumentError, Refusal) as refusal:
+                raise ServerError(f"{replies.CODE} is a file's name. Send the file's text: this server opens no path.")
+            request = self._config.request(action, candidate, problem)
+        except (documents.DocumentError, ServerError) as refusal:
             return _refused(refusal, action)
-        result, log = await self._turns.run(request, context.report_progress)
+        result, log = await self._queue.run(request, context.report_progress)
         return _answer(*replies.reply(result, request, log))
 
 
-def serve(offer: Offer, engine: Engine) -> None:
+def serve(config: ServerConfig, engine: Engine) -> None:
     """Return when the client has gone and its jobs have ended."""
-    default = f" The default problem is {offer.default}." if offer.default else ""
+    default = f" The default problem is {config.default}." if config.default else ""
     instructions = f"Builds, checks and times GPU kernels for PyTorch. Read get_problem first.{default} {RIGHTS}"
     server: MCPServer[None] = MCPServer(
         "kernel-workbench", "Kernel Workbench", instructions=instructions, version=_version(), log_level="WARNING"
     )
-    tools = Tools(offer, engine)
+    tools = Tools(config, engine)
     for tool in (tools.compile_kernel, tools.run_correctness, tools.benchmark_kernel):
         server.add_tool(tool, description=f"{_purpose(tool)} It executes the file.")
     for query in (tools.list_problems, tools.get_problem):
         server.add_tool(query, description=_purpose(query), annotations=ToolAnnotations(read_only_hint=True))
-    if not offer.settings.stock_build:
+    if not config.settings.stock_build:
         # Outside any call: a client that gave up on the first build would otherwise start this minute's work anew.
         threading.Thread(target=engine.prepare, daemon=True).start()
     try:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from workbench.core.edition import shape
 from workbench.core.host import Host, HostError, parse_host
-from workbench.core.packets import Kind, Outbox, take_packets
+from workbench.core.packets import Outbox, PacketKind, take_packets
 from workbench.engine import Engine
 
 
@@ -45,7 +45,7 @@ def test_packets_arrive_whole_through_noise_however_the_pipe_cuts_them(parts, st
     reader, writer = os.pipe2(os.O_NONBLOCK)
     stream, outbox = b"", Outbox()
     for data, times, noise in parts:
-        outbox.add(Kind.REPLIES, data * times)
+        outbox.add(PacketKind.REPLIES, data * times)
         outbox.flush(writer)
         stream += noise.encode() + os.read(reader, 1 << 20)
     os.close(reader)

@@ -56,7 +56,7 @@ def not_started(error: OSError) -> HostFault:
 
 
 def explain(host: Host, exit_code: int, said: str) -> HostFault:
-    """Why ssh ended before the host had greeted us."""
+    """Why ssh ended before the handshake."""
     name, by_hand = host.label, _by_hand(host)
     if exit_code != SSH_FAILED:
         cause = _last_line(said) or f"exit code {exit_code}"

@@ -11,7 +11,7 @@ from workbench.core.edition import edition
 from workbench.core.host import Host, HostFault
 
 _MARK = "kernel-workbench greets: "
-_GREETING = re.compile(re.escape(_MARK.encode()) + rb"(\{.*\})\n")
+_HANDSHAKE = re.compile(re.escape(_MARK.encode()) + rb"(\{.*\})\n")
 
 # One compound command: sh has read all of it before any of it runs, and leaves the rest of the input to Python.
 _FIND_PYTHON = """{
@@ -62,22 +62,23 @@ if found.get("edition") == wanted and "error" not in found:
 
 
 def script(host: Host, preload: bool, variables: dict[str, str], beat_s: float, silence_s: float) -> bytes:
-    """The input for sh. Nothing more may be sent until the greeting has come."""
+    """The input for sh. Nothing more may be sent until the handshake has come."""
     start = f"mark, wanted, arguments = {(_MARK, edition(), (preload, variables, beat_s, silence_s))!a}\n{_START}"
     values = {"folder": host.folder or "", "mark": _MARK, "start": start}
     return ("".join(f"{name}={shlex.quote(value)}\n" for name, value in values.items()) + _FIND_PYTHON).encode()
 
 
-def take_greeting(buffer: bytearray) -> dict[str, str] | None:
-    """Remove the greeting from `buffer`, with all that login scripts printed before it. None if it has not come."""
-    if (match := _GREETING.search(bytes(buffer))) is None:
+def take_handshake(buffer: bytearray) -> dict[str, str] | None:
+    """Remove the handshake from `buffer`, with all that login scripts printed before it. None if it has not come."""
+    if (match := _HANDSHAKE.search(bytes(buffer))) is None:
         return None
     del buffer[: match.end()]
     found: dict[str, str] = json.loads(match[1])
     return found
 
 
-def objection(host: Host, found: dict[str, str]) -> HostFault | None:
+def install_fault(host: Host, found: dict[str, str]) -> HostFault | None:
+    """Why the install that the handshake describes cannot be used, if it cannot."""
     python, theirs, error = found.get("python"), found.get("edition"), found.get("error")
     if theirs and error:
         message = f"Kernel Workbench on {host.label} does not start with {python} ({error}). Install it there again."

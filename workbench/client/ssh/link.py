@@ -11,10 +11,9 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 
-from workbench.client.ssh import command as ssh
-from workbench.client.ssh import handshake
+from workbench.client.ssh import command, handshake
 from workbench.core.host import Host, HostFault
-from workbench.core.packets import Kind, Outbox, Packet, read_some, take_packets
+from workbench.core.packets import Outbox, Packet, PacketKind, read_some, take_packets
 from workbench.core.protocol import TAIL_BYTES
 
 CONNECT_LIMIT_S = 30.0
@@ -25,54 +24,57 @@ PARTING_LIMIT_S = 10.0
 
 
 class Link:
-    """A thread tends ssh, since the heartbeat must go on between jobs. It alone touches the process and its pipes."""
+    """The connection to one worker on a host.
+
+    A thread of its own keeps the heartbeat going between jobs. Only that thread touches the ssh process and its pipes.
+    """
 
     def __init__(self, host: Host, preload: bool, variables: Mapping[str, str]) -> None:
         self._host = host
         self._script = handshake.script(host, preload, dict(variables), BEAT_S, SILENCE_S)
         self._arrived: queue.SimpleQueue[Packet] = queue.SimpleQueue()
         self._jobs: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self._bell, self._ringer = socket.socketpair()
+        self._wakeup_reader, self._wakeup_writer = socket.socketpair()  # interrupts the thread's poll
         self._dismissed: float | None = None
-        self._said = b""  # the end of ssh's own messages
+        self._ssh_errors = b""  # the end of ssh's own messages
         self.alive = True
         self.exit_code = 0
         self.fault: HostFault | None = None
-        self._thread = threading.Thread(target=self._tend, name=f"ssh {host.label}", daemon=True)
+        self._thread = threading.Thread(target=self._run, name=f"ssh {host.label}", daemon=True)
         self._thread.start()
 
     def send(self, data: bytes) -> None:
         self._jobs.put(data)
-        self._ring()
+        self._wake()
 
     def receive(self, wait_s: float) -> list[Packet]:
         try:
             return [self._arrived.get(timeout=wait_s)]
         except queue.Empty:
-            return [] if self.alive or not self._arrived.empty() else [(Kind.EXIT, b"")]
+            return [] if self.alive or not self._arrived.empty() else [(PacketKind.EXIT, b"")]
 
     def dismiss(self) -> None:
         if self._dismissed is None:
             self._dismissed = time.monotonic()
-            self._ring()
+            self._wake()
 
     def end(self) -> bytes:
         self.dismiss()
         self._thread.join()
-        self._bell.close()
-        self._ringer.close()
+        self._wakeup_reader.close()
+        self._wakeup_writer.close()
         rest = [self._arrived.get() for _ in range(self._arrived.qsize())]
-        return b"".join(data for kind, data in rest if kind is Kind.PRINTS)[-TAIL_BYTES:]
+        return b"".join(data for kind, data in rest if kind is PacketKind.PRINTS)[-TAIL_BYTES:]
 
-    def _ring(self) -> None:
+    def _wake(self) -> None:
         with suppress(OSError):
-            self._ringer.send(b".", socket.MSG_DONTWAIT)
+            self._wakeup_writer.send(b".", socket.MSG_DONTWAIT)
 
-    def _tend(self) -> None:
+    def _run(self) -> None:
         try:
-            process = ssh.start(self._host)
+            process = command.start(self._host)
         except OSError as error:
-            self.fault, self.alive = ssh.not_started(error), False
+            self.fault, self.alive = command.not_started(error), False
             return
         with process:
             assert process.stdin and process.stdout and process.stderr
@@ -83,9 +85,9 @@ class Link:
             for descriptor in (self._input.fileno(), *self._open):
                 os.set_blocking(descriptor, False)
             try:
-                self.fault = self._connect() or self._carry()
+                self.fault = self._connect() or self._forward_packets()
             except Exception as error:  # whatever went wrong, it was not the candidate
-                self.fault = ssh.dropped(self._host, repr(error))
+                self.fault = command.dropped(self._host, repr(error))
             finally:
                 self.alive = False
                 if process.poll() is None:
@@ -97,41 +99,41 @@ class Link:
             self._input.write(self._script)
         while True:
             ended = self._listen(0.05)
-            if (found := handshake.take_greeting(self._received)) is not None:
-                return handshake.objection(self._host, found)
+            if (found := handshake.take_handshake(self._received)) is not None:
+                return handshake.install_fault(self._host, found)
             del self._received[:-TAIL_BYTES]
             if ended:
-                said = self._said or self._received
-                return ssh.explain(self._host, self._process.returncode, said.decode(errors="replace"))
+                said = self._ssh_errors or self._received
+                return command.explain(self._host, self._process.returncode, said.decode(errors="replace"))
             if self._dismissed is not None or time.monotonic() - started > CONNECT_LIMIT_S:
-                return ssh.unanswered(self._host, time.monotonic() - started)
+                return command.unanswered(self._host, time.monotonic() - started)
 
-    def _carry(self) -> HostFault | None:
-        outbox, self._said = Outbox(), b""
-        heard = beaten = time.monotonic()
+    def _forward_packets(self) -> HostFault | None:
+        outbox, self._ssh_errors = Outbox(), b""
+        heard = beat_sent = time.monotonic()
         ended = False
         while True:
             now = time.monotonic()
             for kind, data in take_packets(self._received):
                 heard = now
-                if kind is Kind.EXIT:
-                    self._part(int(data))
+                if kind is PacketKind.EXIT:
+                    self._record_exit(int(data))
                     return None
-                if kind is not Kind.BEAT:
+                if kind is not PacketKind.BEAT:
                     self._arrived.put((kind, data))
             if ended:
-                return ssh.dropped(self._host, self._said.decode(errors="replace"))
+                return command.dropped(self._host, self._ssh_errors.decode(errors="replace"))
             if now - heard > (SILENCE_S if self._dismissed is None else PARTING_SILENCE_S):
-                return ssh.dropped(self._host, "", now - heard)
+                return command.dropped(self._host, "", now - heard)
             if self._dismissed is not None:
                 self._input.close()
                 if now - self._dismissed > PARTING_LIMIT_S:
                     return None
             else:
                 while not self._jobs.empty():
-                    outbox.add(Kind.JOBS, self._jobs.get())
-                if now - beaten >= BEAT_S:
-                    beaten = now
+                    outbox.add(PacketKind.JOBS, self._jobs.get())
+                if now - beat_sent >= BEAT_S:
+                    beat_sent = now
                     outbox.beat()
                 try:
                     outbox.flush(self._input.fileno())
@@ -139,7 +141,7 @@ class Link:
                     outbox = Outbox()  # ssh is ending, and will say why
             ended = self._listen(BEAT_S / 2, writing=bool(outbox) and not self._input.closed)
 
-    def _part(self, exit_code: int) -> None:
+    def _record_exit(self, exit_code: int) -> None:
         self.exit_code, self.alive = exit_code, False
         self._input.close()
         with suppress(subprocess.TimeoutExpired):
@@ -148,7 +150,7 @@ class Link:
     def _listen(self, wait_s: float, writing: bool = False) -> bool:
         """Wait for something to do, and take what has come. True once ssh has ended and nothing more will."""
         poller = select.poll()
-        for descriptor in (*self._open, self._bell.fileno()):
+        for descriptor in (*self._open, self._wakeup_reader.fileno()):
             poller.register(descriptor, select.POLLIN)
         if writing:
             poller.register(self._input, select.POLLOUT)
@@ -156,9 +158,9 @@ class Link:
         ended = self._process.poll() is not None
         poller.poll(0 if ended else 1000 * (wait_s if self._output in self._open else 0.01))
         with suppress(BlockingIOError):
-            self._bell.recv(4096, socket.MSG_DONTWAIT)
+            self._wakeup_reader.recv(4096, socket.MSG_DONTWAIT)
         output, errors = read_some(self._output), read_some(self._errors)
         self._open -= {source for source, data in ((self._output, output), (self._errors, errors)) if data == b""}
         self._received += output or b""
-        self._said = (self._said + (errors or b""))[-TAIL_BYTES:]
+        self._ssh_errors = (self._ssh_errors + (errors or b""))[-TAIL_BYTES:]
         return ended

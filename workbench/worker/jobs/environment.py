@@ -9,7 +9,7 @@ from workbench.worker.runtime.gpus import driver
 INSTALL_TORCH = "Install a CUDA build of torch: pip install --force-reinstall 'torch>=2.11,<2.15'"
 
 
-def survey() -> Environment:
+def inspect_environment() -> Environment:
     python = Component("Python", "ok", platform.python_version())
     try:
         import torch

@@ -63,7 +63,9 @@ class JobRunner:
         _end_leftover_processes()
         if result.check:
             self._token, self._comparisons = result.check.token, job.comparisons
-        stray = [thread for thread in threading.enumerate() if thread not in threads and _runs(thread, space)]
+        stray = [
+            thread for thread in threading.enumerate() if thread not in threads and _is_in_user_code(thread, space)
+        ]
         broken = bool(devices.lasting_error())
         retire = broken or leaky or bool(stray) or job.taints_process or self._count >= JOBS_PER_WORKER
         del job
@@ -94,8 +96,7 @@ def _end_leftover_processes() -> None:
                 child.kill()
 
 
-def _runs(thread: threading.Thread, space: Workspace) -> bool:
-    """Whether a thread is in a user's code."""
+def _is_in_user_code(thread: threading.Thread, space: Workspace) -> bool:
     frame = sys._current_frames().get(thread.ident or 0)
     while frame and not frame.f_code.co_filename.startswith(str(space.root)):
         frame = frame.f_back

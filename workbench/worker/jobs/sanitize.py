@@ -44,7 +44,7 @@ def sanitize(problem: Problem, candidate: Candidate, on_event: OnEvent) -> Resul
         reports = sanitizer_log.parse(log)
         diagnostics += [mark for report in reports for mark in _marks(candidate, tool, report)]
         findings += [Finding(tool, report.message, report.severity) for report in reports[:1]]
-    diagnostics = list({(mark.tool, mark.file, mark.line): mark for mark in reversed(diagnostics)}.values())[::-1]
+    diagnostics = _first_on_each_line(diagnostics)
 
     if findings:
         line = f" at line {diagnostics[0].line}" if diagnostics else ""
@@ -56,6 +56,14 @@ def sanitize(problem: Problem, candidate: Candidate, on_event: OnEvent) -> Resul
                 "not_checked", f"{tool} did not see the candidate to its end: {sanitizer_log.last_words(log)}"
             )
     return Result("ok", f"No fault found by {', '.join(tools)}.")
+
+
+def _first_on_each_line(marks: list[Diagnostic]) -> list[Diagnostic]:
+    """One mark for each tool and line, since a faulty line is usually reported for many threads."""
+    first: dict[tuple[str, str, int], Diagnostic] = {}
+    for mark in marks:
+        first.setdefault((mark.tool, mark.file, mark.line), mark)
+    return list(first.values())
 
 
 def _run_tool(program: Path, tool: SanitizerTool, problem: Problem, candidate: Candidate) -> str:

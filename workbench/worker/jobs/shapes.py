@@ -78,9 +78,8 @@ class ShapeCheck:
         for each in base:
             sizes += [base | {each: value} for value in (BATCHES if each.is_batch else EXTENTS)]
         for batch, extent in ((1, 1), (1, 5), (3, 13)):
-            sizes.append(
-                {each: batch if each.is_batch else extent + 2 * (extent > 1) * i for i, each in enumerate(base)}
-            )
+            step = 2 if extent > 1 else 0  # unequal extents show up swapped axes
+            sizes.append({each: batch if each.is_batch else extent + step * i for i, each in enumerate(base)})
         for index, values in enumerate(sizes):
             if values not in sizes[:index]:
                 yield values, "as given"
@@ -107,7 +106,9 @@ class ShapeCheck:
 
     def _try(self, values: Sizes, layout: Layout, fraction: float | None, keep: bool) -> ShapeCase:
         named = {str(each): value for each, value in values.items()}
-        parts = [f"{name}={value}" for name, value in named.items()] + [f"{layout} inputs"] * (layout != "as given")
+        parts = [f"{name}={value}" for name, value in named.items()]
+        if layout != "as given":
+            parts.append(f"{layout} inputs")
         label = ", ".join(parts) or "the problem's own size"
         self._on_event(Stage(f"Checking {label}", fraction))
         comparisons = []

@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 from typing import NoReturn
 
-from workbench.core.packets import Kind, Outbox, read_some, take_packets
+from workbench.core.packets import Outbox, PacketKind, read_some, take_packets
 from workbench.core.protocol import LOG_LIMIT_BYTES, TAIL_BYTES
 from workbench.worker.process import supervisor
 
@@ -26,15 +26,15 @@ class _Prints:
 
     def add(self, data: bytes) -> None:
         sent, held = data[: self._room], data[self._room :]
-        self._outbox.add(Kind.PRINTS, sent)
+        self._outbox.add(PacketKind.PRINTS, sent)
         self._room -= len(sent)
         self._held_bytes += len(held)
         self._tail = (self._tail + held)[-TAIL_BYTES:]
 
     def release(self) -> None:
         if skipped := self._held_bytes - len(self._tail):
-            self._outbox.add(Kind.SKIPPED, b"%d" % skipped)
-        self._outbox.add(Kind.PRINTS, self._tail)
+            self._outbox.add(PacketKind.SKIPPED, b"%d" % skipped)
+        self._outbox.add(PacketKind.PRINTS, self._tail)
         self._held_bytes, self._tail = 0, b""
 
     def begin_job(self) -> None:
@@ -43,8 +43,12 @@ class _Prints:
 
 
 class _Relay:
+    """Starts a supervisor, and moves bytes between its pipes and the packets on ssh's input and output."""
+
     def __init__(self, preload: bool) -> None:
-        (jobs, self._jobs), (self._replies, replies), (self._printed, printed) = os.pipe(), os.pipe(), os.pipe()
+        jobs, self._jobs = os.pipe()
+        self._replies, replies = os.pipe()
+        self._printed, printed = os.pipe()
         self._supervisor = os.fork()
         if self._supervisor == 0:
             os.setsid()  # a candidate that signals its own group must not end the relay
@@ -66,7 +70,7 @@ class _Relay:
 
     def run(self, beat_s: float, silence_s: float) -> None:
         """Until the exit code is sent, or the runner has been silent for too long."""
-        beaten = 0.0
+        beat_sent = 0.0
         while (self._outbox or not self._ended) and time.monotonic() - self._heard < silence_s:
             writing = [1] * bool(self._outbox) + [self._jobs] * bool(self._unsent)
             about_to_end = not self._ended and self._replies not in self._open
@@ -75,8 +79,8 @@ class _Relay:
                 self._hear_runner()
             if not self._ended:
                 self._hear_worker()
-            if not self._ended and time.monotonic() - beaten >= beat_s:
-                beaten = time.monotonic()
+            if not self._ended and time.monotonic() - beat_sent >= beat_s:
+                beat_sent = time.monotonic()
                 self._outbox.beat()
             self._outbox.flush(1)
 
@@ -99,7 +103,7 @@ class _Relay:
             self._heard = time.monotonic()
             self._received += data
         for kind, body in take_packets(self._received):
-            if kind is Kind.JOBS:
+            if kind is PacketKind.JOBS:
                 self._prints.begin_job()
                 self._unsent += body
         try:
@@ -118,11 +122,11 @@ class _Relay:
         self._prints.add(printed or b"")
         if replied or ended:
             self._prints.release()
-        self._outbox.add(Kind.REPLIES, replied or b"")
+        self._outbox.add(PacketKind.REPLIES, replied or b"")
         if ended:
             self._ended = True
             self._open -= {self._replies, self._printed}
-            self._outbox.add(Kind.EXIT, b"%d" % os.waitstatus_to_exitcode(status))
+            self._outbox.add(PacketKind.EXIT, b"%d" % os.waitstatus_to_exitcode(status))
 
 
 def main(preload: bool, variables: dict[str, str], beat_s: float, silence_s: float) -> NoReturn:

@@ -54,7 +54,7 @@ class Channel:
 
 
 class Server:
-    """Imports torch only for the jobs that need it, so a process that only lints starts at once."""
+    """Answers the runner's messages. It imports torch only when one needs it, so linting starts at once."""
 
     def __init__(self, channel: Channel, scratch: Path) -> None:
         self._channel = channel
@@ -93,10 +93,10 @@ class Server:
                 return self.jobs().run(request)
             case protocol.FetchTile(query):
                 return Done(tile=self._jobs.tile(query) if self._jobs else None)
-            case protocol.Survey():
-                from workbench.worker.jobs.environment import survey
+            case protocol.InspectEnvironment():
+                from workbench.worker.jobs.environment import inspect_environment
 
-                return Done(environment=survey())
+                return Done(environment=inspect_environment())
             case protocol.Prepare():
                 from workbench.compiler.fast import headers
 
