@@ -36,6 +36,7 @@ class JobKind:
     reports_allclose: bool = False  # its result carries KernelBench's verdict
     lists_kernels: bool = False  # a text report of it lists each kernel's registers and shared memory
     shows_diagnostics: bool = False  # diagnostics are its answer, so even warnings come to the front
+    needs_plots: bool = False  # the window loads its plotting library at once, to draw the heatmap and timings
 
 
 JOB_KINDS: dict[Action, JobKind] = {
@@ -48,8 +49,8 @@ JOB_KINDS: dict[Action, JobKind] = {
         lists_kernels=True,
         shows_diagnostics=True,
     ),
-    "check": JobKind("Run Correctness", "Checking", reports_allclose=True),
-    "bench": JobKind("Benchmark", "Timing", times_torch_compile=True, reports_allclose=True),
+    "check": JobKind("Run Correctness", "Checking", reports_allclose=True, needs_plots=True),
+    "bench": JobKind("Benchmark", "Timing", times_torch_compile=True, reports_allclose=True, needs_plots=True),
     "shapes": JobKind("Check Shapes", "Checking shapes", "Shapes pass", default_size="small", expects_errors=True),
     "sanitize": JobKind(
         "Sanitize",

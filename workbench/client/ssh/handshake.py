@@ -10,7 +10,7 @@ import shlex
 from workbench.core.edition import edition
 from workbench.core.host import Host, HostFault
 
-_MARK = "kernel-workbench greets: "
+_MARK = "kernel-workbench handshake: "
 _HANDSHAKE = re.compile(re.escape(_MARK.encode()) + rb"(\{.*\})\n")
 
 # One compound command: sh has read all of it before any of it runs, and leaves the rest of the input to Python.

@@ -233,7 +233,7 @@ class Window(QMainWindow):
 
     def _run_started(self, action: Action) -> None:
         self.panels.log.begin(JOB_KINDS[action].title)
-        if action in ("check", "bench"):
+        if JOB_KINDS[action].needs_plots:
             self.plot_preload.hurry()
         self._panel_focus.run_started(action)
 
