@@ -52,7 +52,7 @@ def test_a_build_is_still_cached_in_another_process(build, tmp_path, fresh):
     assert build("one", source, **BARE).kind == "host"
     script = f"""
 from pathlib import Path
-from workbench.compiler.stand_in import Builder
+from workbench.compiler.builder import Builder
 builder = Builder(Path.cwd(), Path("c.py"), "sm_90", False, print, print)
 builder.build_unreached("load_inline", ["one", {source!r}], {BARE!r}, 1)
 print(builder.attempts[0].build.kind)"""

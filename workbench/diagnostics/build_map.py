@@ -9,7 +9,7 @@ from typing import NamedTuple
 from workbench.core.transcript import Segment, Transcript
 from workbench.diagnostics import columns
 from workbench.parsers.compiler_output import Place
-from workbench.source.cxx import text as cxx_text
+from workbench.source.cxx import lexer, lookup
 from workbench.source.embedded.evaluator.traced import NOWHERE, Traced
 from workbench.source.embedded.source_map import Position, SourceMap
 from workbench.source.python_text import Lines
@@ -92,7 +92,7 @@ class BuildMap:
 
     def end_column(self, spot: Spot, start: Position) -> int | None:
         """Past the token at the spot, if it is written in one piece."""
-        token = next(iter(cxx_text.tokens(spot.file.text, spot.offset, spot.offset + 200)), None)
+        token = next(iter(lexer.fragment_tokens(spot.file.text, spot.offset, spot.offset + 200)), None)
         last = token and self.position(Spot(spot.file, token.end - 1))
         if token and last and last[:2] == start[:2] and 0 <= last.column - start.column < 2 * len(token.text):
             return last.column + 1
@@ -125,9 +125,9 @@ class BuildMap:
                 return position, position.column + len(flag)
         return None
 
-    def functions(self, name: str) -> Iterator[tuple[Spot, cxx_text.Function]]:
+    def functions(self, name: str) -> Iterator[tuple[Spot, lookup.Function]]:
         for file in self.files:
-            for function in cxx_text.functions(file.text, name):
+            for function in lookup.functions(file.text, name):
                 yield Spot(file, function.name_start), function
 
     def definition(self, name: str) -> Spot | None:
@@ -135,6 +135,6 @@ class BuildMap:
         if spot := next((spot for spot, function in self.functions(name) if function.defined), None):
             return spot
         for file in sorted(self.files, key=lambda file: file.name == "main.cpp"):
-            if match := re.search(rf"\b{re.escape(name)}\b", cxx_text.code_only(file.text)):
-                return Spot(file, match.start())
+            if (offset := lookup.first_mention(file.text, name)) is not None:
+                return Spot(file, offset)
         return None

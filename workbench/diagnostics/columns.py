@@ -4,8 +4,8 @@ import re
 import unicodedata
 
 from workbench.parsers.compiler_output import Place
-from workbench.source.cxx import text as cxx_text
-from workbench.source.cxx.text import Token
+from workbench.source.cxx import lexer, lookup, rewritten_lines
+from workbench.source.cxx.lexer import Token
 from workbench.source.python_text import Lines
 
 _TAB_STOP = 8
@@ -24,13 +24,11 @@ def offset_of(lines: Lines, place: Place, message: str = "") -> int:
         index = len(line) - len(line.lstrip())
     if "'#' is not followed by a macro parameter" in message:  # reported on some token before it
         stray = re.compile(r"#\s*pragma\b").search(lines.text, start)
-        if stray and any(
-            first <= start and stray.end() <= last for first, last in cxx_text.macro_definitions(lines.text)
-        ):
+        if stray and any(first <= start and stray.end() <= last for first, last in lookup.macro_spans(lines.text)):
             return stray.start()
     # Host code that nvcc has rewritten keeps its lines but not its columns.
     named = re.match(r"""'(\w+)' was not declared|identifier "(\w+)" is undefined""", message)
-    if named and (found := [t.start for t in cxx_text.tokens(line) if t.text == (named[1] or named[2])]):
+    if named and (found := [t.start for t in lexer.fragment_tokens(line) if t.text == (named[1] or named[2])]):
         index = min(found, key=lambda at: abs(at - index))
     return start + index
 
@@ -57,26 +55,28 @@ def _from_caret(lines: Lines, line: int, echo: str, caret: int, message: str) ->
     So the token over the caret is looked for in the source, by the tokens around it. A macro call that spans lines is
     one line to nvcc, and the token may come from a macro's definition.
     """
-    shown = cxx_text.tokens(echo)
+    shown = lexer.fragment_tokens(echo)
     start, end = lines.start(line), lines.end(line)
     if not shown:
         return start
     index = next((index for index, token in enumerate(shown) if caret < token.end), len(shown) - 1)
     token = shown[index]
     inside = min(max(caret - token.start, 0), len(token.text))
-    own = cxx_text.tokens(lines.text, start, end)
+    own = lexer.fragment_tokens(lines.text, start, end)
     if [t.text for t in own] == [t.text for t in shown]:
         return own[index].start + inside
-    matches = _matches(shown, index, cxx_text.tokens(lines.text, *_statement(lines, line)))
+    matches = _matches(shown, index, lexer.fragment_tokens(lines.text, *_statement(lines, line)))
     quoted = f'"{token.text}"' in message and token.text.isidentifier()
     if quoted:
-        for span in cxx_text.macro_definitions(lines.text[:start]):
-            matches += [(score - 0.5, at) for score, at in _matches(shown, index, cxx_text.tokens(lines.text, *span))]
+        for span in (span for span in lookup.macro_spans(lines.text) if span[0] < start):
+            matches += [
+                (score - 0.5, at) for score, at in _matches(shown, index, lexer.fragment_tokens(lines.text, *span))
+            ]
     if matches:
         score, at = max(matches, key=lambda match: match[0])
         if score >= 2 or (token.text.isidentifier() and (quoted or start <= at < end)):
             return at + inside
-    return start + cxx_text.same_column(echo, caret, lines.line(line))
+    return start + rewritten_lines.same_column(echo, caret, lines.line(line))
 
 
 def _matches(shown: list[Token], index: int, written: list[Token]) -> list[tuple[float, int]]:
@@ -102,7 +102,7 @@ def _statement(lines: Lines, line: int) -> tuple[int, int]:
     """The line, widened to the lines that its unmatched parentheses reach."""
 
     def balance(number: int) -> int:
-        code = cxx_text.code_only(lines.line(number))
+        code = lexer.code_only(lines.line(number))
         return code.count("(") - code.count(")")
 
     first = last = line

@@ -9,7 +9,7 @@ from workbench.core.record import Record
 from workbench.core.request import Source
 from workbench.core.result import Diagnostic
 from workbench.source import local_files
-from workbench.source.cxx import text as cxx_text
+from workbench.source.cxx import lexer, lookup
 from workbench.source.embedded.evaluator.program import PARAMETERS, Call
 from workbench.source.embedded.evaluator.traced import NOWHERE, Traced
 from workbench.source.embedded.literals import Literal
@@ -109,7 +109,7 @@ def _string_at(python: SourceMap, offset: int) -> tuple[Traced, int] | None:
 def _include_index(code: str, before: int) -> int:
     """After the last include at the top that no #if encloses; or else at the first line that has anything."""
     index, depth = code.rfind("\n", 0, len(code) - len(code.lstrip())) + 1, 0
-    for line in re.finditer(r"[^\n]*\n", cxx_text.code_only(code[:before])):
+    for line in re.finditer(r"[^\n]*\n", lexer.code_only(code[:before])):
         word = re.match(r"\s*#\s*(\w+)", line[0])
         if word is None and line[0].strip():
             break
@@ -122,12 +122,12 @@ def _include_index(code: str, before: int) -> int:
 def _include(text: str, python: SourceMap | None, offset: int, include: str) -> Iterator[Fix]:
     title, line = f"Add {include}", f"{include}\n"
     if python is None:
-        if include not in cxx_text.code_only(text[: offset + len(line)]):
+        if include not in lexer.code_only(text[: offset + len(line)]):
             index = _include_index(text, offset)
             yield Fix(title, (Edit(index, index, line),))
     elif found := _string_at(python, offset):
         string, before = found
-        if include in cxx_text.code_only(string[: before + len(line)]):
+        if include in lexer.code_only(string[: before + len(line)]):
             return
         origin = string.origins[min(_include_index(string, before), before)]
         if origin != NOWHERE and (literal := python.literal_at(origin)):
@@ -150,7 +150,7 @@ def _pragma(text: str, python: SourceMap | None, offset: int) -> Iterator[Fix]:
     in_macro = line.endswith("\\") or text.endswith("\\\n", 0, start) or line.lstrip().startswith("#define")
     indent = _indent(line)
     edits = []
-    for match in _PRAGMA.finditer(cxx_text.code_only(line)):
+    for match in _PRAGMA.finditer(lexer.code_only(line)):
         before, after = line[: match.start()], line[match.end() :]
         if in_macro:
             code: str | None = '_Pragma("{}")'.format(" ".join(match[0].lstrip("# \t").split()[1:]))
@@ -172,8 +172,8 @@ def _raw_string(python: SourceMap, offset: int) -> Iterator[Fix]:
         return
     body = text[literal.body_start : literal.body_end]
     # Raw would change what the string's other escapes mean: a \\ or a \" that is right now, or a \n that ends a line.
-    quoted = "".join(token.text for token in cxx_text.tokens(body) if token.text[0] in "\"'")
-    others = "\\" in _SAME_WHEN_RAW.sub("", body) or len(re.findall(r"\\[nt]", cxx_text.code_only(body))) > 0
+    quoted = "".join(token.text for token in lexer.fragment_tokens(body) if token.text[0] in "\"'")
+    others = "\\" in _SAME_WHEN_RAW.sub("", body) or len(re.findall(r"\\[nt]", lexer.code_only(body))) > 0
     if not others and body.count("\\n") == quoted.count("\\n") > 0:
         prefix = literal.prefix.lower().replace("u", "")
         yield Fix("Make it a raw string", (Edit(literal.start, literal.start + len(literal.prefix), f"r{prefix}"),))
@@ -199,7 +199,7 @@ def _declaration(python: SourceMap, line: int, name: str, declaration: str) -> I
     if call is None:
         return
     strings = strings_of(call, "cpp_sources")
-    if any(cxx_text.functions(string, name) for string in strings):
+    if any(lookup.functions(string, name) for string in strings):
         return
     title, argument = f"Declare {name} in cpp_sources", _argument(call, "cpp_sources")
     origin = strings[-1].origins[-1] if strings and strings[-1] else NOWHERE
@@ -229,7 +229,7 @@ def _signature(python: SourceMap, offset: int, name: str, signature: str) -> Ite
     if found is None or literal is None:
         return
     string, index = found
-    for function in cxx_text.functions(string, name):
+    for function in lookup.functions(string, name):
         start, end = string.origins[function.start], string.origins[function.end - 1] + 1
         whole = literal.body_start <= start < end <= literal.body_end
         if function.name_start == index and not function.defined and function.signature != signature and whole:

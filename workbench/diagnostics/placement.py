@@ -9,7 +9,7 @@ from workbench.diagnostics.build_map import BuildMap, Spot
 from workbench.diagnostics.hints import Hint, Recognised
 from workbench.parsers import mangled_names
 from workbench.parsers.compiler_output import Message
-from workbench.source.cxx import text as cxx_text
+from workbench.source.cxx import lexer, lookup
 from workbench.source.embedded.evaluator.traced import NOWHERE
 from workbench.source.embedded.source_map import Position
 
@@ -109,7 +109,7 @@ def _undefined(build: BuildMap, name: str) -> tuple[Spot | None, Hint | None]:
 
 def _in_assembly(build: BuildMap, text: str) -> tuple[Spot | None, Hint | None]:
     """ptxas counts the lines of a file that the user never sees, so its words are looked for in the asm statements."""
-    statements = [(file, strings) for file in build.files for strings in cxx_text.assembly_strings(file.text)]
+    statements = [(file, strings) for file in build.files for strings in lookup.assembly_strings(file.text)]
     for quoted in re.findall(r"'([^']+)'", text):
         word = re.escape(quoted.split()[0] if quoted.split() else quoted)
         pattern = re.compile(rf"{'' if quoted[0] == '.' else '(?<![a-zA-Z.%])'}{word}(?!\w)")
@@ -130,7 +130,7 @@ def _in_assembly(build: BuildMap, text: str) -> tuple[Spot | None, Hint | None]:
 def _from_source(build: BuildMap, spot: Spot, text: str) -> Hint | None:
     end = spot.file.text.find("\n", spot.offset)
     rest = spot.file.text[spot.offset : end if end >= 0 else None]
-    code = cxx_text.code_only(spot.file.lines.line(spot.file.lines.position(spot.offset)[0]))
+    code = lexer.code_only(spot.file.lines.line(spot.file.lines.position(spot.offset)[0]))
     if "\x1b[" in code:
         return hints.COLOUR_CODES
     if "\u00a0" in code:
@@ -155,7 +155,7 @@ def _from_source(build: BuildMap, spot: Spot, text: str) -> Hint | None:
         return "A comment in C++ starts with //, not with #."
     if missing := hints.missing_header(text, rest):
         name, header = missing
-        if f"<{header}>" not in cxx_text.code_only(spot.file.text[: spot.offset]):
+        if f"<{header}>" not in lexer.code_only(spot.file.text[: spot.offset]):
             include = f"#include <{header}>"
             return Recognised(f"{name} needs {include} in this source.", Mistake("missing_include", name, include))
     if "expected primary-expression before '<'" in text and "<<<" in spot.file.text[spot.offset - 2 : spot.offset + 3]:

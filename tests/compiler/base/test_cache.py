@@ -91,7 +91,7 @@ def test_a_full_disk_is_named_and_the_next_build_works(tmp_path):
     """A limit on file size fails writes as a full disk does: first the compiler's, then our own."""
     with start("""
 import pathlib, resource
-from workbench.compiler.stand_in import Builder
+from workbench.compiler.builder import Builder
 for limit in (20_000, 10, resource.RLIM_INFINITY):
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
     builder = Builder(pathlib.Path.cwd(), pathlib.Path("c.py"), "sm_90", False, lambda event: None, print)

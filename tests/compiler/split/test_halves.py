@@ -64,7 +64,7 @@ def test_code_lands_in_the_half_that_needs_it(declaration, on_host, on_device):
 )
 def test_the_whole_callee_of_a_launch_is_found(callee):
     text = f"if (x) y(); else {callee}<<<n >> 1, f<3>>>>(a);"
-    (launch,) = launches.find_launches(lexer.lex(text)[0])
+    (launch,) = launches.find_launches(lexer.lex(text).tokens)
     assert text[launch.callee.start : launch.opening[0].start] == callee
     assert text[launch.opening[-1].end : launch.closing[0].start] == "n >> 1, f<3>"
 
@@ -121,7 +121,17 @@ def test_any_text_is_split_or_refused(pieces):
         halves(" ".join(pieces))
 
 
-def test_layout_is_ignored_but_not_inside_literals():
-    assert lexer.without_layout("a  = 1; // x\n\n#line 7\n b;") == lexer.without_layout("a = 1;\nb; /* y */")
-    assert lexer.without_layout('"a  b"') != lexer.without_layout('"a b"')
-    assert lexer.without_layout("#define A\nb") != lexer.without_layout("#define A b")
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("__global__ void k() { if (1) { }", "do not pair up"),
+        ("struct S { int f(; };", "do not pair up"),
+        ("bool operator<;", "operator has no parameters"),
+        ("#define OPEN __device__ int f() {\n", "half of a device function"),
+        ("struct S {" * 200 + "};" * 200, "nested too deeply"),
+    ],
+    ids=["body", "member", "operator", "macro", "depth"],
+)
+def test_what_the_reader_could_not_read_is_refused(text, reason):
+    with pytest.raises(Unsplittable, match=reason):
+        halves(text)

@@ -7,8 +7,8 @@ from PySide6.QtCore import QEvent, QObject, QPoint
 from PySide6.QtWidgets import QApplication, QToolTip
 
 from workbench.core.result import Diagnostic, KernelResources
+from workbench.ui.editor.colouring import Style
 from workbench.ui.editor.formatting import find_clang_format
-from workbench.ui.editor.lexer import Style
 
 TEXT = '''\
 import json  # größe

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from workbench import catalog
 from workbench.core.request import Request, Source
 from workbench.core.result import Diagnostic, Result
-from workbench.ui.editor import cuda_api, formatting, lexer, outline, search
+from workbench.ui.editor import colouring, cuda_api, formatting, outline, search
 from workbench.ui.editor.code_editor import toggle_comments
 from workbench.ui.editor.definitions import definition
 from workbench.ui.model import marks
@@ -23,17 +23,24 @@ needs_clang_format = pytest.mark.skipif(not formatting.find_clang_format(), reas
 
 @given(soup, st.booleans())
 def test_any_text_gets_a_style_for_each_byte_and_symbols_that_point_at_their_names(text, cuda_file):
-    for line, _, lexed in lexer.lex_lines(text.encode(), lexer.start(cuda_file)):
-        assert len(lexed.styles) == len(line)
-        assert lexer.Context.unpack(lexed.after.pack()) == lexed.after
+    for line, _, coloured in colouring.colour_lines(text.encode(), colouring.start(cuda_file)):
+        assert len(coloured.styles) == len(line)
+        assert colouring.Context.unpack(coloured.after.pack()) == coloured.after
     for symbol in outline.symbols(text, cuda_file):
         assert text.split("\n")[symbol.line - 1][symbol.column - 1 :].startswith(symbol.name)
-    cuda_api.signature(text, text)
+    cuda_api.signature(text, text, cuda_file)
 
 
 def test_a_docstring_is_not_cuda_but_a_string_in_a_list_is():
     text = b'def f():\n    """int a;\n    """\n    return [\n        """int b;\n"""]\n'
-    assert [lexed.after.cuda for _, _, lexed in lexer.lex_lines(text, lexer.start(False))] == [0, 0, 0, 0, 1, 0]
+    assert [coloured.after.cuda for _, _, coloured in colouring.colour_lines(text, colouring.start(False))] == [
+        0,
+        0,
+        0,
+        0,
+        1,
+        0,
+    ]
 
 
 def test_the_outline_sees_through_attributes_templates_namespaces_and_macros():
@@ -60,7 +67,7 @@ void declared(int);
     ],
 )
 def test_signature_help_marks_the_parameter_under_the_caret(before, active):
-    found = cuda_api.signature("__global__ void k(float* x, int n) {}", before)
+    found = cuda_api.signature("__global__ void k(float* x, int n) {}", before, cuda_file=True)
     assert found.text[slice(*found.active)] == active
 
 
@@ -181,3 +188,15 @@ def get_inputs(): return [batch]
     assert 'return through_kernel((helper(inner()), "é", x))' in written and "def inner(): return x" in written
     with pytest.raises(SkeletonError, match="no class Model"):
         skeleton("p", "x = 1", cuda=False)
+
+
+def test_the_outline_and_go_to_definition_skip_dead_code_and_read_an_f_string():
+    kernel = "__global__ void k() {{ int n = {size}; }}"
+    text = f'source = f"""\nnamespace {{{{\n#if 0\n{kernel}\n#endif\n{kernel}\n}}}}"""\n'
+    assert [(symbol.line, symbol.name) for symbol in outline.symbols(text)] == [(6, "k")]
+    assert (definition(text, "k"), definition(text, "n", line=4)) == ((6, 17), (6, 28))
+
+
+def test_each_string_is_read_from_its_own_start():
+    text = 'note = """say(it) twice"""\nsource = """#include "a.h"\nnamespace n { void f() {} }"""\n'
+    assert [(symbol.line, symbol.name) for symbol in outline.symbols(text)] == [(3, "f")]

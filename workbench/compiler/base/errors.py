@@ -1,5 +1,7 @@
 """The ways a build ends without a library."""
 
+from workbench.source.cxx.lexer import Token
+
 
 class BuildFailed(RuntimeError):
     """The user's sources do not build. A RuntimeError, as from stock load_inline, so the same handlers catch it."""
@@ -24,6 +26,14 @@ class Rejected(Exception):
 
 class Unsplittable(Exception):
     """The fast build cannot vouch for these sources. The message says why, in a line, and the stock build decides."""
+
+
+class UnpairedBracket(Unsplittable):
+    """A bracket has no partner. That may be a mistake, or the preprocessor may supply one."""
+
+    def __init__(self, bracket: Token) -> None:
+        super().__init__("its braces do not pair up before preprocessing")
+        self.bracket = bracket
 
 
 # How the splitter trips over text that it does not foresee. Such a file may be valid, so the stock build decides.

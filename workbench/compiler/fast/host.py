@@ -79,8 +79,8 @@ class Host:
         """Leave out the macros that only device code uses, so that tuning one does not compile the host again."""
         unit = self._unit
         assert unit.split
-        macros = unit.split.outline.macros
-        used = words | unit.split.outline.expand(unit.flat.tested_words)
+        macros = unit.split.macros.definitions
+        used = words | unit.split.macros.expand(unit.flat.tested_words)
         if any(token.text == "##" for macro in macros if macro.name in used for token in macro.body):
             return []
         last_include = max((line.start for _, line in unit.flat.includes), default=0)

@@ -6,13 +6,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from workbench.compiler.base import cache
-from workbench.compiler.base.errors import Rejected, Unsplittable
+from workbench.compiler.base.errors import Rejected, UnpairedBracket, Unsplittable
 from workbench.compiler.base.job import Job
 from workbench.compiler.base.recipe import File
 from workbench.compiler.fast import torch_names
 from workbench.compiler.split import halves, header_roles
 from workbench.compiler.split.flatten import Flat
-from workbench.compiler.split.outline import Unclosed
 from workbench.source.cxx import lexer
 
 _SEES_ITS_LINE = re.compile(r"__LINE__|__builtin_LINE|source_location|\bassert\b|_ASSERT|TORCH_WARN")
@@ -36,13 +35,13 @@ class Unit:
     def _split(self) -> halves.Split:
         try:
             return halves.Split(self.flat)
-        except Unclosed as error:
+        except UnpairedBracket as error:
             if not halves.surely_unpaired(self.flat, error):
                 raise
-            name, line, column = self.flat.position(error.brace.start)
-            problem = "is never closed" if error.brace.text == "{" else "closes nothing"
-            text = self.flat.text[error.brace.start - column + 1 :].partition("\n")[0]
-            message = f"{name}:{line}:{column}: error: this '{error.brace.text}' {problem}\n{line:5} | {text}\n"
+            name, line, column = self.flat.position(error.bracket.start)
+            problem = "is never closed" if error.bracket.text == "{" else "closes nothing"
+            text = self.flat.text[error.bracket.start - column + 1 :].partition("\n")[0]
+            message = f"{name}:{line}:{column}: error: this '{error.bracket.text}' {problem}\n{line:5} | {text}\n"
             raise Rejected(message.encode("latin-1").decode(errors="replace")) from error
 
     @functools.cached_property

@@ -33,7 +33,7 @@ def marker(line: int, name: str, flag: str = "") -> str:
 def _inline(file: File, find: FindHeader, stack: tuple[File, ...], entered: list[File]) -> str:
     text = file.text.removeprefix("\xef\xbb\xbf").replace("\r\n", "\n")
     pieces, position, once = [], 0, False
-    for directive in lexer.lex(text)[1]:
+    for directive in lexer.lex(text).directives:
         named = lexer.included_name(directive)
         if directive.keyword == "line" or directive.keyword.isdecimal():
             raise Unsplittable(f"{file.name} sets its own line numbers")

@@ -10,12 +10,13 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from workbench.compiler.base.errors import Unsplittable
+from workbench.compiler.base.errors import UnpairedBracket, Unsplittable
 from workbench.compiler.split import header_roles, launches
 from workbench.compiler.split.flatten import Edit, Flat
-from workbench.compiler.split.outline import Declaration, Outline, Unclosed
-from workbench.source.cxx import lexer
+from workbench.source.cxx import declarations, lexer
+from workbench.source.cxx.declarations import Declaration, with_members
 from workbench.source.cxx.lexer import Token
+from workbench.source.cxx.macros import Macros, reachable
 
 _DEVICE_QUALIFIERS = {"__global__", "__device__", "__constant__", "__shared__"}
 _UNSUPPORTED = {"__managed__": "it has a __managed__ variable", "__COUNTER__": "it uses __COUNTER__"}
@@ -36,10 +37,17 @@ def _runs_on_host_only(declaration: Declaration) -> bool:
     return declaration.kind == "function" and not declaration.head & {*_DEVICE_QUALIFIERS, "constexpr", "consteval"}
 
 
-def _nested(declarations: Iterable[Declaration]) -> Iterator[Declaration]:
-    for declaration in declarations:
-        yield declaration
-        yield from _nested(declaration.members)
+def _read_or_refuse(tokens: Sequence[Token], macros: Macros) -> list[Declaration]:
+    """The reader goes on past what it cannot read, but a split must not rest on its guesses."""
+    reading = declarations.read(tokens, macros)
+    if not reading.problems:
+        return reading.declarations
+    kind, token = reading.problems[0]
+    if kind == "unpaired bracket":
+        raise UnpairedBracket(token)
+    if kind == "operator without parameters":
+        raise Unsplittable("an operator has no parameters")
+    raise Unsplittable("its classes are nested too deeply")
 
 
 def _without_body(function: Declaration) -> Edit:
@@ -63,12 +71,12 @@ def _outside(tokens: Sequence[Token], edits: Sequence[Edit]) -> list[Token]:
 class _Half:
     """What one unit keeps of each declaration, and the words in what it keeps."""
 
-    def __init__(self, outline: Outline, edits: dict[Declaration, list[Edit]], macro_edits: list[Edit]) -> None:
+    def __init__(self, macros: Macros, edits: dict[Declaration, list[Edit]], macro_edits: list[Edit]) -> None:
         self.edits, self.macro_edits = edits, macro_edits
         uses: dict[str, set[str]] = {}
-        for macro in outline.macros:
+        for macro in macros.definitions:
             uses.setdefault(macro.name, set()).update(lexer.words(_outside(macro.body, macro_edits)))
-        self.words = {one: lexer.reach(lexer.words(_outside(one.tokens, own)), uses) for one, own in edits.items()}
+        self.words = {one: reachable(lexer.words(_outside(one.tokens, own)), uses) for one, own in edits.items()}
         self._declaring: dict[str, list[Declaration]] = {}
         for declaration in edits:
             for name in declaration.names:
@@ -108,12 +116,12 @@ class _Half:
 class Split:
     def __init__(self, flat: Flat) -> None:
         self.flat = flat
-        self.outline = Outline(flat.tokens, flat.directives)
-        self.declarations = self.outline.declarations
-        for word in self.outline.expand(lexer.words(flat.tokens)) & _UNSUPPORTED.keys():
+        self.macros = Macros(flat.directives)
+        self.declarations = _read_or_refuse(flat.tokens, self.macros)
+        for word in self.macros.expand(lexer.words(flat.tokens)) & _UNSUPPORTED.keys():
             raise Unsplittable(_UNSUPPORTED[word])
-        self._in_macros = [one for macro in self.outline.macros for one in self._declared_by(macro.body)]
-        everything = list(_nested([*self.declarations, *self._in_macros]))
+        self._in_macros = [one for macro in self.macros.definitions for one in self._declared_by(macro.body)]
+        everything = list(with_members([*self.declarations, *self._in_macros]))
         self._kernels = [one for one in everything if _is_kernel(one)]
         self.has_kernel_templates = any("template" in kernel.head for kernel in self._kernels)
         defined = collections.Counter(name for kernel in self._kernels if kernel.body for name in kernel.names)
@@ -123,30 +131,32 @@ class Split:
         self._variables = [one for one in self.declarations if one.kind != "function" and one.head & _DEVICE_QUALIFIERS]
         self.device_variables = {name for one in self._variables for name in one.names}
         self._device_roots = {
-            one for one in self.declarations if any(own.head & _DEVICE_QUALIFIERS for own in _nested([one]))
+            one for one in self.declarations if any(own.head & _DEVICE_QUALIFIERS for own in with_members([one]))
         }
         # Operators are used without being named.
         self._operators = {one for one in self.declarations if one.names == {"operator"} and "constexpr" in one.head}
 
     def _declared_by(self, body: Sequence[Token]) -> list[Declaration]:
         """The definitions in a macro that makes kernels or device functions."""
-        if not any(token.text == "{" for token in body) or not self.outline.expand(lexer.words(body)) & {
+        if not any(token.text == "{" for token in body) or not self.macros.expand(lexer.words(body)) & {
             "__global__",
             "__device__",
         }:
             return []
         try:
-            return self.outline.read(body)
-        except Unclosed:
+            return _read_or_refuse(body, self.macros)
+        except UnpairedBracket:
             raise Unsplittable("a macro holds half of a device function") from None
 
     def _words(self, tokens: Sequence[Token]) -> set[str]:
-        return self.outline.expand(lexer.words(tokens))
+        return self.macros.expand(lexer.words(tokens))
 
     def _host_edits(self, declaration: Declaration, stubs: bool) -> Iterator[Edit]:
-        for one in _nested([declaration]):
+        for one in with_members([declaration]):
             if one.body and _is_kernel(one):
-                yield from launches.stub_edits(self.flat, one, self.outline.macros) if stubs else [_without_body(one)]
+                yield from (
+                    launches.stub_edits(self.flat, one, self.macros.definitions) if stubs else [_without_body(one)]
+                )
             elif one.body and _runs_on_device_only(one):
                 is_destructor = one.name and self.flat.text[one.name.start - 1] == "~" and one is not declaration
                 # The host runs no device destructor, but passing a kernel argument by value names it.
@@ -155,7 +165,7 @@ class Split:
     def _device_edits(self, declaration: Declaration) -> Iterator[Edit]:
         if declaration.body and _runs_on_host_only(declaration):
             yield _without_body(declaration)
-        for member in _nested(declaration.members):
+        for member in with_members(declaration.members):
             # Layout and the way of passing stay as they are: fields, virtual and special functions are never dropped.
             is_special = "virtual" in member.head or member.names & declaration.names
             is_field = member.kind == "variable" and "static" not in member.head
@@ -167,12 +177,12 @@ class Split:
 
     def _host_half(self, stubs: bool) -> _Half:
         in_macros = [edit for one in self._in_macros for edit in self._host_edits(one, stubs)]
-        return _Half(self.outline, {one: list(self._host_edits(one, stubs)) for one in self.declarations}, in_macros)
+        return _Half(self.macros, {one: list(self._host_edits(one, stubs)) for one in self.declarations}, in_macros)
 
     @functools.cached_property
     def _device(self) -> _Half:
         in_macros = [Edit(one.start, one.end) for one in self._in_macros if _runs_on_host_only(one) and one.body]
-        return _Half(self.outline, {one: list(self._device_edits(one)) for one in self.declarations}, in_macros)
+        return _Half(self.macros, {one: list(self._device_edits(one)) for one in self.declarations}, in_macros)
 
     @functools.cached_property
     def _host_only(self) -> set[Declaration]:
@@ -228,10 +238,10 @@ class Split:
     def _refuse_what_needs_nvcc(self, edits: list[Edit], words: set[str], kernels: set[str]) -> None:
         if launcher := header_roles.library_launcher(words):
             raise Unsplittable(f"host code calls {launcher}, whose kernels only nvcc can launch")
-        bodies = [_outside(one.body, edits) for one in _nested(self._on_host) if one.body]
+        bodies = [_outside(one.body, edits) for one in with_members(self._on_host) if one.body]
         if any("__device__" in self._words(body) for body in bodies):
             raise Unsplittable("host code has a __device__ lambda")
-        bodies += [macro.body for macro in self.outline.macros if "__global__" not in self._words(macro.body)]
+        bodies += [macro.body for macro in self.macros.definitions if "__global__" not in self._words(macro.body)]
         if called := [name for body in bodies for name in launches.unconfigured_calls(body, kernels)]:
             raise Unsplittable(f"the kernel {called[0]} is called without <<<...>>>")
 
@@ -243,7 +253,7 @@ class Split:
         kernels = {name for kernel in self._kernels for name in kernel.names}
         functions = self.host_functions | self.device_functions
         self._refuse_what_needs_nvcc(edits, words, kernels - functions)
-        for tokens in (self.flat.tokens, *(macro.body for macro in self.outline.macros)):
+        for tokens in (self.flat.tokens, *(macro.body for macro in self.macros.definitions)):
             kept = _outside(tokens, edits)
             for launch in launches.find_launches(kept):
                 if launch.name in functions - kernels:
@@ -259,7 +269,7 @@ class Split:
 
     def device(self, instances: str) -> tuple[list[Edit], set[str], set[str]]:
         """The edits that make the device unit, the words left in it, and the names of what it leaves out."""
-        named = lexer.words(lexer.lex(instances)[0])
+        named = lexer.words(lexer.lex(instances).tokens)
         kept = self._device_closure(self._device_roots | (set(self.declarations) - self._on_host), named)
         dropped = [one for one in self.declarations if one not in kept]
         templates = {name for one in kept if "template" in one.head for name in one.names}
@@ -269,12 +279,16 @@ class Split:
         words = named.union(*(self._device.words[one] for one in kept))
         words |= {f"using namespace {self._opened_namespace(one)}" for one in kept if self._opened_namespace(one)}
         members = {
-            name for one in kept if self._device.edits[one] for member in _nested(one.members) for name in member.names
+            name
+            for one in kept
+            if self._device.edits[one]
+            for member in with_members(one.members)
+            for name in member.names
         }
         return self._device.render(kept), words, members.union(*(one.names for one in dropped))
 
 
-def surely_unpaired(flat: Flat, error: Unclosed) -> bool:
+def surely_unpaired(flat: Flat, error: UnpairedBracket) -> bool:
     """Whether a lone brace is a mistake, and not half of a pair that the preprocessor completes."""
 
     def is_even(text: Iterable[Token]) -> bool:
@@ -286,4 +300,4 @@ def surely_unpaired(flat: Flat, error: Unclosed) -> bool:
     )
     from_headers = any(re.search(r"(^|_)(BEGIN|END|HANDLE_TH)(_|$)", word) for word in lexer.words(flat.tokens))
     own_macros = (directive.tokens for directive in flat.directives if directive.keyword == "define")
-    return error.brace.text in "{}" and not from_headers and all(map(is_even, (*branches, *own_macros)))
+    return error.bracket.text in "{}" and not from_headers and all(map(is_even, (*branches, *own_macros)))

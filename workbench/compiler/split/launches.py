@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from workbench.compiler.base.errors import Unsplittable
-from workbench.compiler.split import outline
+from workbench.compiler.base.errors import UnpairedBracket, Unsplittable
 from workbench.compiler.split.flatten import Edit, Flat
-from workbench.compiler.split.outline import Declaration, Macro
+from workbench.source.cxx.brackets import Brackets
+from workbench.source.cxx.declarations import TYPE_WORDS, Declaration
 from workbench.source.cxx.lexer import Token
+from workbench.source.cxx.macros import Macro
 
 _NOT_A_TYPE = {"const", "volatile", "struct", "enum", "typename", "__restrict__", "__restrict", "__grid_constant__"}
 _STARTS_A_STATEMENT = {"else", "return", "do"}
@@ -18,6 +19,13 @@ class Launch(NamedTuple):
     name: str  # the last name in that expression, outside template arguments
     opening: Sequence[Token]
     closing: Sequence[Token]
+
+
+def _closer(tokens: Sequence[Token], brackets: Brackets, index: int) -> int:
+    closer = brackets.closer(index)
+    if closer is None:
+        raise UnpairedBracket(tokens[index])
+    return closer
 
 
 def _opener(tokens: Sequence[Token], index: int) -> int:
@@ -68,6 +76,7 @@ def _callee(tokens: Sequence[Token], index: int) -> tuple[int, str]:
 
 def find_launches(tokens: Sequence[Token]) -> Iterator[Launch]:
     texts = [token.text for token in tokens]
+    brackets = Brackets(tokens)
     for start in range(len(texts) - 2):
         if texts[start] != "<" or texts[start + 1 : start + 3] != ["<", "<"] or texts[start - 1] == "operator":
             continue
@@ -75,7 +84,7 @@ def find_launches(tokens: Sequence[Token]) -> Iterator[Launch]:
         while texts[index : index + 3] != [">"] * 3 or texts[index + 3 : index + 4] == [">"]:
             if index >= len(texts) or texts[index] == ";":
                 raise Unsplittable("a launch has no closing >>>")
-            index = outline.closer(tokens, index) + 1 if texts[index] in ("(", "[", "{") else index + 1
+            index = _closer(tokens, brackets, index) + 1 if texts[index] in ("(", "[", "{") else index + 1
         callee, name = _callee(tokens, start - 1)
         yield Launch(tokens[callee], name, tokens[start : start + 3], tokens[index : index + 3])
 
@@ -91,9 +100,10 @@ def launch_edits(flat: Flat, launch: Launch) -> list[Edit]:
 
 def unconfigured_calls(tokens: Sequence[Token], kernels: set[str]) -> Iterator[str]:
     """Kernels called like functions. nvcc refuses that, and g++ would not."""
+    brackets = Brackets(tokens)
     for index, token in enumerate(tokens[:-1]):
         if token.text in kernels and tokens[index - 1].text not in (".", "->", "void"):
-            last = outline.angle_closer(tokens, index + 1) if tokens[index + 1].text == "<" else index
+            last = brackets.angle_closer(index + 1) if tokens[index + 1].text == "<" else index
             is_launch = [one.text for one in tokens[index + 1 : index + 3]] == ["<", "<"]
             if not is_launch and last is not None and [one.text for one in tokens[last + 1 : last + 2]] == ["("]:
                 yield token.text
@@ -102,6 +112,7 @@ def unconfigured_calls(tokens: Sequence[Token], kernels: set[str]) -> Iterator[s
 def _split_parameters(tokens: Sequence[Token]) -> Iterator[list[Token]]:
     """Each parameter's tokens, less template arguments, array bounds and its default value."""
     own: list[Token] = []
+    brackets = Brackets(tokens)
     index, in_default = 0, False
     while index < len(tokens):
         token = tokens[index]
@@ -109,12 +120,12 @@ def _split_parameters(tokens: Sequence[Token]) -> Iterator[list[Token]]:
             yield own
             own, in_default = [], False
         elif token.text == "(" and tokens[index + 1].text in ("*", "&") and not in_default:
-            own += tokens[index + 1 : outline.closer(tokens, index)]
-            index = outline.closer(tokens, index)
+            own += tokens[index + 1 : _closer(tokens, brackets, index)]
+            index = _closer(tokens, brackets, index)
         elif token.text in ("(", "[", "{"):
-            index = outline.closer(tokens, index)
+            index = _closer(tokens, brackets, index)
         elif token.text == "<":
-            index = outline.angle_closer(tokens, index) or index
+            index = brackets.angle_closer(index) or index
         elif token.text == "=":
             in_default = True
         elif not in_default and token.text != "__attribute__":
@@ -150,7 +161,7 @@ def stub_edits(flat: Flat, kernel: Declaration, macros: Sequence[Macro]) -> list
         if not named:
             raise Unsplittable("a kernel has an empty parameter")
         name = named[-1].text
-        if len(named) < 2 or not named[-1].is_name or name in outline.TYPE_WORDS or named[-2].text == "::":
+        if len(named) < 2 or not named[-1].is_name or name in TYPE_WORDS or named[-2].text == "::":
             name = f"workbench_unnamed_{number}"
             ends = (token for token in kernel.parameters if token.start >= own[-1].end and token.text in ",)=")
             following = next(ends)

@@ -1,18 +1,28 @@
-"""C++ tokens and preprocessor directives, with their offsets. Nothing is expanded."""
+"""C++ tokens and preprocessor directives, with their offsets. Nothing is expanded, and any text is accepted."""
 
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 _COMMENT = r"//(?:\\\r?\n|[^\n])*|/\*(?s:.*?)\*/"
-_RAW_STRING = r'R"(?P<fence>[^\s()\\]{0,16})\((?s:.*?)\)(?P=fence)"'
-_STRING = rf"""(?:u8|[uUL])?(?:{_RAW_STRING}|"(?:\\\r?\n|\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])+')"""
+_FENCE = r"[^\s()\\]{0,16}"
+_RAW_STRING = rf'R"(?P<fence>{_FENCE})\((?s:.*?)\)(?P=fence)"'
+# A quote after a backslash opens nothing, so a line of them is not searched for a partner again and again.
+_QUOTED = r'(?<!\\)"(?:\\\r?\n|\\.|[^"\\\n])*+"'
+_CHARACTER = r"(?<!\\)'(?:\\.|[^'\\\n])++'"
+_LITERAL = rf"(?:u8|[uUL])?(?:{_RAW_STRING}|{_QUOTED}|{_CHARACTER})"
 _NUMBER = r"\.?\d(?:[eEpP][+-]|'\w|[\w.])*"
-_DIRECTIVE = rf"""^[ \t]*(?:/\*.*?\*/[ \t]*)?\#(?:\\[ \t]*\r?\n|{_COMMENT}|"(?:\\.|[^"\\\n])*"|'"'|[^\n])*"""
-_CODE = re.compile(rf"(?P<skip>{_COMMENT}|\\[ \t]*\r?\n)|{_STRING}|{_NUMBER}|[\w$\x80-\xff]+|::|->|\#\#|\S", re.ASCII)
-_TOKEN = re.compile(rf"(?P<directive>{_DIRECTIVE})|{_CODE.pattern}", re.MULTILINE | re.ASCII)
-_LAYOUT = re.compile(rf"(?P<kept>{_STRING}|{_NUMBER}|\w+)|(?P<marker>\n\#(?:line)? \d+[^\n]*\n)|{_COMMENT}", re.ASCII)
+_NAME = r"(?u:[\w$\x80-\xff]+)"  # the compiler's texts have one character for each byte of UTF-8
+_CONTINUATION = r"\\[ \t]*\r?\n"
+_DIRECTIVE = rf"""^[ \t]*(?:/\*.*?\*/[ \t]*)?\#(?:{_CONTINUATION}|{_COMMENT}|{_QUOTED}|'"'|[^\n])*"""
+_CODE = rf"(?P<skip>{_COMMENT}|{_CONTINUATION})|{_LITERAL}|{_NUMBER}|{_NAME}|::|->|\#\#|\S"
+
+_TOKEN = re.compile(_CODE, re.ASCII)
+_TOKEN_OR_DIRECTIVE = re.compile(rf"(?P<directive>{_DIRECTIVE})|{_CODE}", re.MULTILINE | re.ASCII)
+# A fragment may be cut in the middle of a comment.
+_TOKEN_IN_FRAGMENT = re.compile(rf"(?P<comment>{_COMMENT}|/\*(?s:.*))|{_CODE}", re.ASCII)
+_LAYOUT = re.compile(rf"(?P<kept>{_LITERAL}|{_NUMBER}|\w+)|(?P<marker>\n\#(?:line)? \d+[^\n]*\n)|{_COMMENT}", re.ASCII)
 
 
 class Token(NamedTuple):
@@ -35,31 +45,105 @@ class Directive(NamedTuple):
     end: int
 
 
-def _directive(text: str, start: int, end: int) -> Directive:
-    after_hash = next(found.end() for found in re.finditer(r"/\*.*?\*/|#", text[start:end]) if found[0] == "#")
-    found = _CODE.finditer(text, start + after_hash, end)
-    tokens = [Token(one[0], one.start()) for one in found if one.lastgroup != "skip"]
-    return Directive(tokens[0].text if tokens else "", tokens[1:], start, end)
+class Lexed(NamedTuple):
+    """A file's live code. Comments are left out, and so is all that is dead under `#if 0` but its conditionals."""
+
+    tokens: list[Token]
+    directives: list[Directive]
 
 
-def lex(text: str) -> tuple[list[Token], list[Directive]]:
-    """Split text into code and directives. Comments, and the code under `#if 0`, are left out."""
-    tokens: list[Token] = []
-    directives: list[Directive] = []
-    dead_depth = 0
-    for found in _TOKEN.finditer(text):
+def lex(text: str) -> Lexed:
+    """Split a whole file into code and directives."""
+    text = str(text)  # a subclass may be slow to slice
+    masked = _mask_open_raw_strings(_mask_open_comments(text))
+    lexed = Lexed([], [])
+    dead_depth = 0  # the conditionals that are open, from the outermost `#if 0` on
+    for found in _TOKEN_OR_DIRECTIVE.finditer(masked):
+        start, end = found.span()
         if found.lastgroup == "directive":
-            directive = _directive(text, *found.span())
-            if dead_depth:
-                dead_depth += directive.keyword.startswith("if")
-                dead_depth -= directive.keyword == "endif" or (dead_depth == 1 and directive.keyword.startswith("el"))
-            elif directive.keyword == "if" and [token.text for token in directive.tokens] == ["0"]:
-                dead_depth = 1
+            directive = _directive(text, masked, start, end)
+            dead_depth = _dead_depth_after(directive, dead_depth)
             if not dead_depth or directive.keyword.startswith(("if", "el", "endif")):
-                directives.append(directive)
+                lexed.directives.append(directive)
         elif found.lastgroup != "skip" and not dead_depth:
-            tokens.append(Token(found[0], found.start()))
-    return tokens, directives
+            lexed.tokens.append(Token(text[start:end], start))
+    return lexed
+
+
+def _mask_open_comments(text: str) -> str:
+    """Hide each `/*` that nothing closes. It then reads as code, without a search to the end of the text for each."""
+    tail = text.rfind("*/") + 1
+    return text[:tail] + text[tail:].replace("/*", "/@")
+
+
+def _mask_open_raw_strings(text: str) -> str:
+    """The same for each `R"(` that nothing closes."""
+    if 'R"' not in text:
+        return text
+    closers = re.finditer(r'\)([^\s()\\"]{0,16})"', text)
+    last_closer = {found[1]: found.start() for found in closers}
+    opener = re.compile(rf'R(?="({_FENCE})\()')
+    return opener.sub(lambda found: "R" if last_closer.get(found[1], -1) > found.start() else "_", text)
+
+
+def _directive(text: str, masked: str, start: int, end: int) -> Directive:
+    after_hash = next(found.end() for found in re.finditer(r"/\*.*?\*/|#", masked[start:end]) if found[0] == "#")
+    matches = _TOKEN.finditer(masked, start + after_hash, end)
+    own = [Token(text[found.start() : found.end()], found.start()) for found in matches if found.lastgroup != "skip"]
+    return Directive(own[0].text if own else "", own[1:], start, end)
+
+
+def _dead_depth_after(directive: Directive, depth: int) -> int:
+    keyword = directive.keyword
+    if depth == 0:
+        return int(keyword == "if" and [token.text for token in directive.tokens] == ["0"])
+    if keyword.startswith("if"):
+        return depth + 1
+    if keyword == "endif" or (depth == 1 and keyword.startswith("el")):
+        return depth - 1
+    return depth
+
+
+def fragment_tokens(text: str, start: int = 0, end: int | None = None) -> list[Token]:
+    """The tokens of a line or a range, those of directives and dead code included.
+
+    Stray backslashes are left out, since a single line of a macro ends in one.
+    """
+    matches = _TOKEN_IN_FRAGMENT.finditer(text, start, len(text) if end is None else end)
+    return [
+        Token(found[0], found.start())
+        for found in matches
+        if found.lastgroup not in ("comment", "skip") and found[0] != "\\"
+    ]
+
+
+def code_only(text: str) -> str:
+    """A fragment with its comments and the insides of its literals blanked, so that offsets hold."""
+
+    def blank(found: re.Match[str]) -> str:
+        written = found[0]
+        if found.lastgroup == "comment":
+            return blanked(written)
+        if len(written) > 1 and written.endswith(('"', "'")):
+            inside = written.index(written[-1]) + 1
+            return written[:inside] + blanked(written[inside:-1]) + written[-1]
+        return written
+
+    return _TOKEN_IN_FRAGMENT.sub(blank, text)
+
+
+def blanked(text: str) -> str:
+    """Spaces in place of everything but the line ends."""
+    return "\n".join([" " * len(line) for line in text.split("\n")])
+
+
+def on_one_line(tokens: Sequence[Token]) -> str:
+    """The tokens as written, with one space for each gap, except just inside parentheses."""
+    pieces = [token.text for token in tokens[:1]]
+    for before, token in itertools.pairwise(tokens):
+        is_spaced = before.end < token.start and before.text != "(" and token.text != ")"
+        pieces.append(f" {token.text}" if is_spaced else token.text)
+    return "".join(pieces)
 
 
 def included_name(directive: Directive) -> tuple[str, bool] | None:
@@ -78,17 +162,6 @@ def words(tokens: Sequence[Token]) -> set[str]:
             found.add(text)
             if before == "::" and scope.isidentifier():
                 found.add(f"{scope}::{text}")
-    return found
-
-
-def reach(start: Iterable[str], uses: dict[str, set[str]]) -> set[str]:
-    """`start`, and all that it leads to through `uses`."""
-    found = set(start)
-    fresh = found & uses.keys()
-    while fresh:
-        added = set(itertools.chain.from_iterable(uses[name] for name in fresh)) - found
-        found |= added
-        fresh = added & uses.keys()
     return found
 
 

@@ -4,7 +4,7 @@ import difflib
 import heapq
 from collections.abc import Sequence
 
-from workbench.source.cxx import text as cxx_text
+from workbench.source.cxx import lexer, rewritten_lines
 from workbench.source.embedded.evaluator import traced
 from workbench.source.embedded.evaluator.traced import NOWHERE, Traced
 
@@ -40,7 +40,7 @@ def origin(text: str, offset: int, strings: Sequence[Traced]) -> int:
     which, at = best
     start = sum(len(line) + 1 for line in pool[which][:at])
     written = traced.cut(strings[which], start, start + len(pool[which][at]))
-    return written.origins[min(cxx_text.same_column(lines[row], column, written), len(written) - 1)]
+    return written.origins[min(rewritten_lines.same_column(lines[row], column, written), len(written) - 1)]
 
 
 def _squeeze(line: str) -> str:
@@ -48,7 +48,7 @@ def _squeeze(line: str) -> str:
 
 
 def _words(line: str) -> list[str]:
-    return [token.text for token in cxx_text.tokens(line)]
+    return [token.text for token in lexer.fragment_tokens(line)]
 
 
 def _likeness(line: str, other: str) -> float:

@@ -12,8 +12,8 @@ from PySide6.QtWidgets import QToolTip
 
 from workbench.ui.editor import cuda_api
 from workbench.ui.editor.code_editor import CodeEditor
+from workbench.ui.editor.colouring import Style
 from workbench.ui.editor.cuda_api import SNIPPET_MARK, Signature
-from workbench.ui.editor.lexer import Style
 from workbench.ui.editor.python_client import Kind, PythonClient
 from workbench.ui.editor.snippet import SnippetWalk
 
@@ -87,7 +87,7 @@ class Assist(QObject):
         editor, caret = self._editor, self._editor.caret()
         if editor.context_at(caret).cuda:
             before = editor.text_between(max(caret - _CALL_BYTES, 0), caret)
-            self._tip(cuda_api.signature(editor.text(), before))
+            self._tip(cuda_api.signature(editor.text(), before, editor.cuda_file))
         else:
             self._ask("signature", caret, lambda answer: self._tip(answer and Signature(*answer)))
 
@@ -178,5 +178,5 @@ class Assist(QObject):
             return
         if not editor.context_at(position).cuda:
             self._ask("hover", position, lambda answer: show(answer[0], answer[2]) if answer else None)
-        elif found := cuda_api.describe(editor.text(), before.removesuffix(head), head + tail):
+        elif found := cuda_api.describe(editor.text(), before.removesuffix(head), head + tail, editor.cuda_file):
             show(found.text, f"{found.about}\n{editor.resources_at(editor.line_at(position))}".strip())

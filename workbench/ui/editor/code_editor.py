@@ -9,7 +9,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QKeyEvent
 
 from workbench.core.result import Diagnostic, KernelResources
-from workbench.ui.editor.lexer import Style
+from workbench.ui.editor.colouring import Style
 from workbench.ui.editor.scintilla import TextView, byte_length
 from workbench.ui.model import wording
 from workbench.ui.model.theme import Theme

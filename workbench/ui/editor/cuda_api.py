@@ -6,7 +6,8 @@ import tomllib
 from typing import NamedTuple
 
 from workbench.paths import shipped_dir
-from workbench.ui.editor import cuda_words
+from workbench.source.cxx import lookup
+from workbench.ui.editor import cuda_words, languages
 
 SNIPPET_MARK = "  ▸ snippet"
 _SHOWN = 60
@@ -86,25 +87,29 @@ def _own_names(text: str, scope: str, prefix: str) -> list[str]:
     return re.findall(rf"{re.escape(prefix)}(?<![\w.]{re.escape(prefix)})\w*", text)
 
 
-def _own_signature(text: str, name: str) -> Signature | None:
-    for found in re.finditer(rf"{re.escape(name)}\s*\(([^;{{}}]*)\)\s*(?:const\s*)?\{{", text):
-        after_type = re.search(r"[\w>)]\s+$|\w\s*[*&]\s*$", text[max(found.start() - 80, 0) : found.start()])
-        if after_type and found[1].count("(") == found[1].count(")") and name not in cuda_words.KEYWORDS:
-            parameters = " ".join(re.sub(r"//.*|/\*.*?\*/", "", found[1]).split())
-            line = text.count("\n", 0, found.start()) + 1
-            return Signature(f"{name}({parameters})", about=f"Defined at line {line}.")
+def _own_signature(text: str, name: str, cuda_file: bool) -> Signature | None:
+    """Runs between two keys, so it reads no further than a definition could lie. That part seldom changes."""
+    if name in cuda_words.KEYWORDS:
+        return None
+    possible = re.finditer(rf"{re.escape(name)}\s*\([^;{{}}]*\)\s*(?:const\s*)?\{{+", text)
+    end = max((found.end() for found in possible), default=0)
+    for function in lookup.functions(languages.separate(text[:end], cuda_file).cuda, name):
+        if function.defined:
+            line = text.count("\n", 0, function.name_start) + 1
+            return Signature(name + function.parameters, about=f"Defined at line {line}.")
     return None
 
 
-def describe(text: str, before: str, name: str) -> Signature | None:
+def describe(text: str, before: str, name: str, cuda_file: bool) -> Signature | None:
+    """What the file, or else the shipped table, says of a name. `before` is its line up to the name."""
     scope = scope_before(before)
-    if not scope and (own := _own_signature(text, name)):
+    if not scope and (own := _own_signature(text, name, cuda_file)):
         return own
     found = (entry for entry in entries() if (entry.scope, entry.name) == (scope, name))
     return next((Signature(entry.declaration, about=entry.about) for entry in found), None)
 
 
-def signature(text: str, before: str) -> Signature | None:
+def signature(text: str, before: str, cuda_file: bool) -> Signature | None:
     """The signature of the innermost call that is open at the end of `before`."""
     level = commas = 0
     for position in range(len(before) - 1, -1, -1):
@@ -118,7 +123,7 @@ def signature(text: str, before: str) -> Signature | None:
                 r"(\w+)\s*(?:<[^<>;]*>)?\s*(?:<<<[^;]*>>>\s*)?$", before[max(position - 300, 0) : position]
             )
             if character == "(" and called:
-                found = describe(text, called.string[: called.start()], called[1])
+                found = describe(text, called.string[: called.start()], called[1], cuda_file)
                 return found and found._replace(active=parameter_span(found.text, commas))
             level = commas = 0
     return None

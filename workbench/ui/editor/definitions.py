@@ -1,11 +1,14 @@
 """Finds where a name is defined, in either language. It works on text that does not parse."""
 
 import re
+from collections.abc import Iterator
 
-from workbench.ui.editor import outline
+from workbench.source.cxx import lookup
+from workbench.source.python_text import Lines
+from workbench.ui.editor import languages, outline
 
-_NOT_TYPES = {"return", "else", "case", "goto", "throw", "new", "delete", "in", "is", "not", "and", "or", "if", "yield"}
-_BEFORE = re.compile(r"(?:\b(\w+)\s+|\b(\w+)[*&]+\s+|\w>[*&]*\s+|[(,]\s*(\w+)\s*[*&]+)$")
+_WORD_BEFORE = re.compile(r"\b(\w+)\s+$")
+_BEFORE_A_USE = {"return", "else", "case", "in", "is", "not", "and", "or", "if", "yield"}
 
 
 def definition(text: str, name: str, cuda_file: bool = False, line: int | None = None) -> tuple[int, int] | None:
@@ -15,28 +18,30 @@ def definition(text: str, name: str, cuda_file: bool = False, line: int | None =
     """
     if symbol := next((symbol for symbol in outline.symbols(text, cuda_file) if symbol.name == name), None):
         return symbol.line, symbol.column
-    word = re.compile(rf"\b{re.escape(name)}\b")
-    places = [
-        (number, found.start() + 1)
-        for number, row in enumerate(text.split("\n"), 1)
-        if name in row
-        for found in word.finditer(row)
-        if _declares(row[: found.start()], row[found.end() :], cuda_file)
-    ]
+    python, cuda = languages.separate(text, cuda_file)
+    lines = Lines(text)
+    offsets = sorted([*lookup.declared_at(cuda, name), *_bound_at(python, name)])
+    places = [lines.position(offset) for offset in offsets]
     earlier = [place for place in places if line is not None and place[0] <= line]
     return earlier[-1] if earlier else next(iter(places), None)
 
 
-def _declares(before: str, after: str, cuda_file: bool) -> bool:
-    if "//" in before or ("#" in before and not re.match(r"\s*#\s*define\s+$", before)):
+def _bound_at(python: str, name: str) -> Iterator[int]:
+    """The offsets at which Python binds a name."""
+    for found in re.finditer(rf"\b{re.escape(name)}\b", python):
+        before = python[max(found.start() - 400, 0) : found.start()].rpartition("\n")[2]
+        after = python[found.end() : found.end() + 400].partition("\n")[0]
+        if _binds(before, after):
+            yield found.start()
+
+
+def _binds(before: str, after: str) -> bool:
+    """Whether a name with this text around it on its line is a loop's variable, an import, a parameter or a target."""
+    if "#" in before:
         return False
-    if typed := _BEFORE.search(before[-200:]):  # a type, `#define`, `for`, `import` or `as`
-        word = typed[1] or typed[2] or typed[3]
-        return word not in _NOT_TYPES and re.match(r"\s*(?:$|[=;,()\[{:]|in\b|\w)", after) is not None
+    if word := _WORD_BEFORE.search(before):  # `for`, `import`, `as`, or the type in a one-line C++ string
+        return word[1] not in _BEFORE_A_USE and re.match(r"\s*(?:$|[=;,()\[{:]|\w)", after) is not None
     if re.match(r"\s*def\s", before):
         return before.rstrip().endswith(("(", ",", "*"))
-    if ";" in after.partition("#")[0] or cuda_file:  # the second name of `int a = 1, b = 2;`
-        return bool(re.match(r"\s*\w+[\s*&]+\w[^()]*,\s*$", before) and re.match(r"\s*[=,;]", after))
-    return bool(
-        re.fullmatch(r"\s*(?:self\.)?(?:\w+,\s*)*", before) and re.match(r"(?:,\s*\w+)*(?::[^=]+)? =[^=]", after)
-    )
+    starts_statement = re.fullmatch(r"\s*(?:self\.)?(?:\w+,\s*)*", before)
+    return bool(starts_statement and re.match(r"(?:,\s*\w+)*(?::[^=]+)? =[^=]", after))

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from workbench.ui.editor import lexer
+from workbench.ui.editor import colouring
 
 # Nothing that reorders, adds or splits a token.
 _STYLE = (
@@ -64,8 +64,8 @@ def format_cuda(text: str, cuda_file: bool) -> Formatted:
 
 def _cuda_strings(text: str) -> Iterator[tuple[int, int]]:
     offset, opened = 0, None
-    for line, _, lexed in lexer.lex_lines(text.encode("utf-8", "replace"), lexer.start(False)):
-        for span in lexed.cuda_spans:
+    for line, _, coloured in colouring.colour_lines(text.encode("utf-8", "replace"), colouring.start(False)):
+        for span in coloured.cuda_spans:
             start, end = (offset + len(line[:edge].decode()) for edge in span)
             opened = start if opened is None else opened
             if span[1] < len(line):

@@ -5,7 +5,7 @@ import re
 from PySide6.QtCore import QObject, QTimer
 
 from workbench.ui.editor.code_editor import CodeEditor
-from workbench.ui.editor.lexer import Style
+from workbench.ui.editor.colouring import Style
 
 _PAUSE_MS = 250
 

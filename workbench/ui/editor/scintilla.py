@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QFrame, QVBoxLayout, QWidget
 from pyside6_scintilla import Scintilla as Sci
 from pyside6_scintilla import ScintillaEdit
 
-from workbench.ui.editor import lexer
+from workbench.ui.editor import colouring
 from workbench.ui.editor import scintilla_look as look
 from workbench.ui.model.theme import Theme
 
@@ -171,15 +171,15 @@ class TextView(QWidget):
         line = max(0, min(line, self.line_count() - 1))
         return self.line_span(line)[0] + byte_length(self.line_text(line)[: max(character, 0)])
 
-    def context_at(self, position: int) -> lexer.Context:
+    def context_at(self, position: int) -> colouring.Context:
         line = self.line_at(position)
         start = self.line_span(line)[0]
         self._style(start)
-        return lexer.context_after(self._bytes(start, position), self._context_before(line))
+        return colouring.context_after(self._bytes(start, position), self._context_before(line))
 
-    def style_at(self, position: int) -> lexer.Style:
+    def style_at(self, position: int) -> colouring.Style:
         self._style(position + 1)
-        return lexer.Style(self._sci.styleAt(position))
+        return colouring.Style(self._sci.styleAt(position))
 
     def point_of(self, position: int) -> QPoint:
         """The point on the screen just under a position."""
@@ -345,8 +345,8 @@ class TextView(QWidget):
     def _send_bytes(self, message: int, argument: int, data: bytes) -> None:
         look.send_bytes(self._sci, message, argument, data)
 
-    def _context_before(self, line: int) -> lexer.Context:
-        return lexer.Context.unpack(self._sci.lineState(line - 1)) if line else lexer.start(self.cuda_file)
+    def _context_before(self, line: int) -> colouring.Context:
+        return colouring.Context.unpack(self._sci.lineState(line - 1)) if line else colouring.start(self.cuda_file)
 
     def _style(self, until: int) -> None:
         sci = self._sci
@@ -355,14 +355,14 @@ class TextView(QWidget):
         first = self.line_at(sci.endStyled())
         start, last = sci.positionFromLine(first), self.line_at(until - 1)
         text = self._bytes(start, sci.positionFromLine(last) + sci.lineLength(last))
-        lines = list(lexer.lex_lines(text, self._context_before(first)))
-        styles = b"".join(lexed.styles for _, _, lexed in lines)
+        lines = list(colouring.colour_lines(text, self._context_before(first)))
+        styles = b"".join(coloured.styles for _, _, coloured in lines)
         sci.startStyling(start, 0)
         self._send_bytes(Sci.Message.SetStylingEx, len(styles), styles)
         self._folding = True
-        for number, (line, _, lexed) in enumerate(lines, first):
-            sci.setLineState(number, lexed.after.pack())
-            sci.setFoldLevel(number, look.fold_level(lexed.fold_level, lexed.opens_fold, blank=not line.strip()))
+        for number, (line, _, coloured) in enumerate(lines, first):
+            sci.setLineState(number, coloured.after.pack())
+            sci.setFoldLevel(number, look.fold_level(coloured.fold_level, coloured.opens_fold, blank=not line.strip()))
         self._folding = False
 
     def _modified(self, kind: int, _position: int, _length: int, lines_added: int, text: QByteArray, *_: int) -> None:

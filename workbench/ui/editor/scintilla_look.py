@@ -6,7 +6,7 @@ from pyside6_scintilla import Scintilla as Sci
 from pyside6_scintilla import ScintillaEdit
 
 from workbench.ui import appearance
-from workbench.ui.editor.lexer import Style
+from workbench.ui.editor.colouring import Style
 from workbench.ui.model.theme import SEVERITY_TONES, Theme
 
 MARK_MARGIN, _NUMBER_MARGIN, _FOLD_MARGIN = range(3)

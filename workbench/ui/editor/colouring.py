@@ -47,7 +47,7 @@ class Context(NamedTuple):
         )
 
 
-class Lexed(NamedTuple):
+class ColouredLine(NamedTuple):
     styles: bytes  # a `Style` for each byte
     after: Context
     fold_level: int
@@ -94,21 +94,21 @@ def start(cuda_file: bool) -> Context:
     return Context(cuda=cuda_file)
 
 
-def lex_lines(text: bytes, context: Context) -> Iterator[tuple[bytes, Context, Lexed]]:
+def colour_lines(text: bytes, context: Context) -> Iterator[tuple[bytes, Context, ColouredLine]]:
     """Yield each line with its end, the context before it, and its result."""
     for line in text.splitlines(keepends=True):
-        lexed = lex(line, context)
-        yield line, context, lexed
-        context = lexed.after
+        coloured = colour_line(line, context)
+        yield line, context, coloured
+        context = coloured.after
 
 
 def context_after(part: bytes, before: Context) -> Context:
     """The context in mid-line. It changes only at a triple quote, as far as the language goes."""
-    return lex.__wrapped__(part, before).after if b'"""' in part or b"'''" in part else before
+    return colour_line.__wrapped__(part, before).after if b'"""' in part or b"'''" in part else before
 
 
 @functools.lru_cache(maxsize=20_000)
-def lex(line: bytes, before: Context) -> Lexed:
+def colour_line(line: bytes, before: Context) -> ColouredLine:
     styles = bytearray(len(line))
     context, position, code_end = before, 0, len(line)
     spans = []
@@ -118,7 +118,7 @@ def lex(line: bytes, before: Context) -> Lexed:
             end = closer.start(1) if closer else len(line)
             if context.cuda:
                 spans.append((position, end))
-                context = _lex_cuda(line, position, end, context, styles)
+                context = _colour_cuda(line, position, end, context, styles)
             else:
                 _paint(styles, position, end, Style.STRING)
             position = closer.end() if closer else end
@@ -127,26 +127,28 @@ def lex(line: bytes, before: Context) -> Lexed:
                 context = Context(docstring_due=False)
         elif context.cuda:
             spans.append((position, len(line)))
-            context, position = _lex_cuda(line, position, len(line), context, styles), len(line)
+            context, position = _colour_cuda(line, position, len(line), context, styles), len(line)
         else:
-            context, position, code_end = _lex_python(line, position, context, styles)
+            context, position, code_end = _colour_python(line, position, context, styles)
 
     if before.quote or before.cuda:
-        return Lexed(bytes(styles), context, _STRING_LEVEL + before.depth, context.depth > before.depth, tuple(spans))
+        return ColouredLine(
+            bytes(styles), context, _STRING_LEVEL + before.depth, context.depth > before.depth, tuple(spans)
+        )
     code = line[:code_end].rstrip()
     if code and not context.quote:
         context = context._replace(docstring_due=code.endswith(b":"))
     spaced = line.expandtabs(4)
     indent = min(len(spaced) - len(spaced.lstrip()), _STRING_LEVEL - 1)
     opens = bool(context.quote) or code.endswith((b":", b"(", b"[", b"{"))
-    return Lexed(bytes(styles), context, indent, opens, tuple(spans))
+    return ColouredLine(bytes(styles), context, indent, opens, tuple(spans))
 
 
 def _paint(styles: bytearray, begin: int, end: int, style: Style) -> None:
     styles[begin:end] = bytes((style,)) * (end - begin)
 
 
-def _lex_python(line: bytes, position: int, context: Context, styles: bytearray) -> tuple[Context, int, int]:
+def _colour_python(line: bytes, position: int, context: Context, styles: bytearray) -> tuple[Context, int, int]:
     """Go to the end of the line or into a triple quote. Also return where the line's comment starts."""
     previous = b""
     for token in _PYTHON.finditer(line, position):
@@ -169,13 +171,13 @@ def _lex_python(line: bytes, position: int, context: Context, styles: bytearray)
             _paint(styles, begin, end, Style.STRING)
             if len(string) > 2 and _LOOKS_LIKE_CPP.search(string):
                 _paint(styles, token.start("string") + 1, end - 1, Style.PLAIN)
-                _lex_cuda(line, token.start("string") + 1, end - 1, Context(cuda=True), styles)
+                _colour_cuda(line, token.start("string") + 1, end - 1, Context(cuda=True), styles)
         else:
             _paint(styles, begin, end, Style.NUMBER if token["number"] else Style.BUILTIN)
     return context, len(line), len(line)
 
 
-def _lex_cuda(line: bytes, position: int, stop: int, context: Context, styles: bytearray) -> Context:
+def _colour_cuda(line: bytes, position: int, stop: int, context: Context, styles: bytearray) -> Context:
     in_comment, depth = context.block_comment, context.depth
     while position < stop:
         if in_comment:
