@@ -4,13 +4,17 @@ export WORKBENCH_TEST_CACHE ?= $(CURDIR)/.venv/test-cache
 # Each of the tests' many processes would compile pytest's plugins and any edited module anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test setup libraries lint pytest headers sshd
+.PHONY: run test quick setup libraries lint pytest headers sshd
 
 run: setup
 	@$(BIN)/kernel-workbench $(ARGS)
 
 test: setup
 	@$(MAKE) --no-print-directory --jobs 3 headers pytest
+
+quick: setup
+	@$(MAKE) --no-print-directory lint
+	$(BIN)/pytest --quick -n 2 --dist worksteal -q $(ARGS)
 
 setup: libraries .venv/installed
 
@@ -22,7 +26,7 @@ libraries:
 	sh scripts/python-packages
 	touch $@
 
-# The parts of `test`. Only lint and pytest print anything, and those take turns.
+# The parts of `test` and `quick`. Only lint and pytest print anything, and those take turns.
 
 lint:
 	$(BIN)/ruff check .

@@ -3,6 +3,7 @@
 import functools
 import gc
 import os
+import re
 import subprocess
 import sys
 
@@ -16,6 +17,13 @@ os.environ.setdefault("PYTEST_QT_API", "pyside6")
 
 settings.register_profile("quick", max_examples=100, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+# Fixtures that start a worker, a compiler, sshd or Ray. A test is slow if it uses one, even through another fixture.
+SLOW_FIXTURES = {"engine", "build", "nvcc", "server", "cluster", "bench", "agent"}
+SLOW_COMMAND = re.compile(
+    r"workbench\.worker|-m workbench\b|\b(?:nvcc|ninja|cc1plus|sshd)\b|\+\+ .*(?:-c|-E|-fsyntax-only) "
+)
+slow_commands_started = []
 
 
 @functools.cache
@@ -31,6 +39,41 @@ def has_gpu():
 def pytest_xdist_auto_num_workers():
     """One more than there are cores, since a test often waits: on a lock, a timer or another process."""
     return len(os.sched_getaffinity(0)) + 1
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out the slow tests, and fail one that is not marked")
+
+
+def pytest_configure(config):
+    if config.getoption("quick"):
+        sys.addaudithook(note_slow_command)
+
+
+def note_slow_command(event, arguments):
+    if event == "subprocess.Popen":
+        command = " ".join(map(str, arguments[1]))
+        if SLOW_COMMAND.search(command) and not command.endswith("--version"):
+            slow_commands_started.append(command)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames) or item.get_closest_marker("gpu"):
+            item.add_marker(pytest.mark.slow)
+    if config.getoption("quick"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+@pytest.fixture(autouse=True)
+def stays_quick():
+    """Keeps `--quick` quick as tests are added. Without that option nothing is noted."""
+    yield
+    started = slow_commands_started[:]
+    slow_commands_started.clear()
+    assert not started, "Mark this test with @pytest.mark.slow, or add its fixture to SLOW_FIXTURES."
 
 
 def pytest_collection_finish():

@@ -126,6 +126,7 @@ def test_a_missing_class_and_swapped_files_are_explained(engine):
     assert (swapped.status, "wrong way round" in swapped.summary) == ("not_checked", True)
 
 
+@pytest.mark.slow
 def test_cancel_in_mid_build_ends_the_compilers_and_the_same_build_then_works():
     before = descendants()
     starter = catalog.starter("separable_conv1d", gpu=False).source
@@ -154,6 +155,7 @@ def test_cancel_in_mid_build_ends_the_compilers_and_the_same_build_then_works():
     assert not running(descendants() - before)
 
 
+@pytest.mark.slow
 def test_a_spare_takes_over_after_a_crash():
     before = descendants()
     with Engine() as engine:
@@ -168,6 +170,7 @@ def test_a_spare_takes_over_after_a_crash():
     assert not running(descendants() - before)
 
 
+@pytest.mark.slow
 def test_killing_the_front_end_ends_the_worker_and_its_files(tmp_path):
     (tmp_path / "problem.py").write_text(PROBLEM.text)
     (tmp_path / "mine.py").write_text(doing("print('looping'); ctypes.PyDLL(None).sleep(600)").candidate.text)

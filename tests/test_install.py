@@ -6,9 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 CHECKOUT = Path(__file__).parents[1]
 
 
+@pytest.mark.slow
 def test_an_installed_wheel_has_its_files_and_runs_a_check(tmp_path):
     def run(*command, **environment):
         done = subprocess.run(command, cwd=tmp_path, env=os.environ | environment, capture_output=True, text=True)

@@ -10,6 +10,8 @@ import pytest
 from workbench import catalog
 from workbench.cli.commands import with_command
 
+pytestmark = pytest.mark.slow
+
 COMMAND = [sys.executable, "-m", "workbench"]
 KEYS = {"status", "summary", "diagnostics", "findings", "builds", "timings"}
 NAMES = ["conv_groupnorm_lse", "cvae_loss", "deconv2d_softmax", "deconv3d_softmax", "separable_conv1d"]

@@ -116,6 +116,7 @@ def test_pybind_features_get_the_real_header(build, no_stock):
     assert unusual.extension.f() == {1: "a"}
 
 
+@pytest.mark.slow
 def test_a_swallowed_failure_is_recorded_once_with_its_line_and_never_cached(tmp_path):
     text = f"""from torch.utils.cpp_extension import load_inline
 for _ in range(2):
@@ -134,6 +135,7 @@ for _ in range(2):
         assert scope["message"].startswith("Error building extension 'bad'")
 
 
+@pytest.mark.slow
 def test_a_repeated_call_returns_the_same_module_and_torch_gets_its_function_back(tmp_path):
     original, loaded = cpp_extension.load_inline, []
     builder = builder_in(tmp_path, lambda module, cuda: loaded.append((module, cuda)))

@@ -1,7 +1,11 @@
 import subprocess
 import sys
 
+import pytest
+
 from workbench.compiler.lint import lint
+
+pytestmark = pytest.mark.slow
 
 KERNEL = "__global__ void k(float* y) { y[0] = 1; }\nvoid host() { not even C++; }"
 

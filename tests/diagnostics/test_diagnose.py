@@ -153,6 +153,7 @@ def test_a_symbol_that_the_loader_misses_points_at_its_declaration(build, defini
     assert words in error.hint
 
 
+@pytest.mark.slow
 def test_a_file_that_the_candidate_wrote_is_found_by_the_line_that_the_compiler_shows(tmp_path):
     code = "int f(int value) {\n    return value + oops;\n}\n"
     (tmp_path / "made.cpp").write_text(code)

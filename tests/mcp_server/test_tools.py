@@ -255,6 +255,7 @@ def test_a_silent_job_reports_progress_while_others_wait_and_cancel_ends_its_wor
     assert sorted(entry.status for entry in agent.history.entries(limit=3)) == ["cancelled", "incorrect", "ok"]
 
 
+@pytest.mark.slow
 def test_a_client_of_the_older_protocol_that_leaves_in_mid_job_leaves_no_process(tmp_path):
     with connected(tmp_path, "--stock-build", "--timeout", "590", mode="legacy") as agent:
         agent.start("run_correctness", kernel_code=hanging(tmp_path / "pid"))

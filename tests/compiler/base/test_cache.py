@@ -87,6 +87,7 @@ def test_usage_counts_and_clear_empties():
     assert cache.usage().entries == 0
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_the_next_build_works(tmp_path):
     """A limit on file size fails writes as a full disk does: first the compiler's, then our own."""
     with start("""

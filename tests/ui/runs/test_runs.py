@@ -223,6 +223,7 @@ def test_the_environment_lists_every_component(live):
         assert (component.remedy or "").split("\n")[0] in dialog.view.toPlainText()
 
 
+@pytest.mark.slow
 def test_closing_in_mid_run_ends_the_windows_own_workers(open_window):
     driver = open_window()
     driver.open_relu("print('spinning', flush=True)", "while True: pass")
