@@ -186,7 +186,7 @@ def _run_on(runner: Runner, request: Request, on_event: OnEvent, cancel: threadi
     except Interrupted as end:
         known = replace(known, check=None)  # its tensors ended with the process
         if end.fault:
-            return crash.out_of_reach(known, end.fault)
+            return crash.host_failed(known, end.fault)
         if end.reason == "timeout":
             return crash.timed_out(known, request, stage, end.output)
         if end.reason == "died":

@@ -25,7 +25,7 @@ def test_only_a_summary_of_no_errors_is_a_pass():
     assert not sanitizer_log.completed(RACE)
     refused = "========= Error: Device not supported.\n========= ERROR SUMMARY: 1 error\n"
     assert not sanitizer_log.completed(refused)
-    assert sanitizer_log.last_words(refused) == "Error: Device not supported."
+    assert sanitizer_log.failure_reason(refused) == "Error: Device not supported."
 
 
 @given(st.lists(st.text(st.characters(categories=["L", "N", "P", "Zs"])), min_size=6, max_size=6))

@@ -17,7 +17,7 @@ from workbench.core.host import host_fault
 from workbench.core.protocol import CountCores
 from workbench.core.request import Request
 from workbench.core.result import Result, Variant
-from workbench.diagnostics.crash import on_line, out_of_reach
+from workbench.diagnostics.crash import host_failed, on_line
 from workbench.source import tunables
 
 MOST_BUILDERS = 8
@@ -44,7 +44,7 @@ def tune(request: Request, main: Runner, run_on: RunOn, on_event: OnEvent, cance
         cores = _cores(main, cancel, request.timeout_s)
     except Interrupted as end:
         if end.fault:
-            return out_of_reach(Result("not_checked", ""), end.fault)
+            return host_failed(Result("not_checked", ""), end.fault)
         cores = 1  # the first build meets the same end, and reports it
     builds = _build_all(requests, cores, main, run_on, on_event, cancel)
     variants: list[Variant] = []

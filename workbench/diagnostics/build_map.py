@@ -18,7 +18,7 @@ _LIBRARY_HEADER = re.compile(r"/(?:site|dist)-packages/|^/usr/(?:local/)?(?:incl
 
 
 @dataclass(eq=False)
-class Compiled:
+class CompiledFile:
     """A generated file, or a local one."""
 
     name: str
@@ -30,20 +30,24 @@ class Compiled:
         return self.lines.text
 
 
-class Spot(NamedTuple):
-    file: Compiled
+class CompiledOffset(NamedTuple):
+    """A character of a file that the compiler read. `BuildMap.position` finds where the user wrote it."""
+
+    file: CompiledFile
     offset: int
 
 
 class BuildMap:
+    """Maps places in one build's generated and local files to positions in the user's files."""
+
     def __init__(self, sources: SourceMap, transcript: Transcript) -> None:
         self.sources = sources
         self.transcript = transcript
-        self.files = [Compiled(unit.name, Lines(unit.text), unit.segments) for unit in transcript.units]
-        self.files += [Compiled(name, Lines(text), None) for name, text in sources.files.items()]
+        self.files = [CompiledFile(unit.name, Lines(unit.text), unit.segments) for unit in transcript.units]
+        self.files += [CompiledFile(name, Lines(text), None) for name, text in sources.files.items()]
         self._traces: dict[Segment, Traced | None] = {}
 
-    def file(self, path: str) -> Compiled | None:
+    def file(self, path: str) -> CompiledFile | None:
         """The file whose name is the longest end of the path."""
         path = "/" + re.sub(r"[^/.][^/]*/\.\./|(?<=/)\./", "", path)
         fitting = [file for file in self.files if path.endswith(f"/{file.name}")]
@@ -51,16 +55,18 @@ class BuildMap:
             return None
         return max(fitting, key=lambda file: len(file.name), default=None)
 
-    def spot(self, place: Place, message: str = "") -> Spot | None:
+    def spot(self, place: Place, message: str = "") -> CompiledOffset | None:
         if file := self.file(place.file):
-            return Spot(file, columns.offset_of(file.lines, place, message))
+            return CompiledOffset(file, columns.offset_of(file.lines, place, message))
         if place.echo and place.file.endswith((".cu", ".cpp")) and not _LIBRARY_HEADER.search(place.file):
             # The candidate wrote this file itself, so the line that the tool shows is in one of its strings.
-            file = Compiled(place.file, Lines(place.echo), (Segment(1, place.echo, ""),))
-            return Spot(file, columns.offset_of(file.lines, Place("", 1, place.column, place.echo, place.caret)))
+            file = CompiledFile(place.file, Lines(place.echo), (Segment(1, place.echo, ""),))
+            return CompiledOffset(
+                file, columns.offset_of(file.lines, Place("", 1, place.column, place.echo, place.caret))
+            )
         return None
 
-    def segment(self, spot: Spot) -> tuple[Segment, int] | None:
+    def segment(self, spot: CompiledOffset) -> tuple[Segment, int] | None:
         """The user's string that holds the spot, and the offset in it."""
         for segment in spot.file.segments or ():
             offset = spot.offset - spot.file.lines.start(segment.first_line)
@@ -68,10 +74,10 @@ class BuildMap:
                 return segment, min(offset, len(segment.text) - 1)
         return None
 
-    def is_generated(self, spot: Spot) -> bool:
+    def is_generated(self, spot: CompiledOffset) -> bool:
         return spot.file.segments is not None and self.segment(spot) is None
 
-    def origin(self, spot: Spot) -> int:
+    def origin(self, spot: CompiledOffset) -> int:
         if spot.file.segments is None:
             origins = self.sources.files[spot.file.name].origins
             return origins[min(spot.offset, len(origins) - 1)] if origins else NOWHERE
@@ -86,14 +92,14 @@ class BuildMap:
             return trace.origins[offset]
         return self.sources.guess(segment.text, offset, line)
 
-    def position(self, spot: Spot) -> Position | None:
+    def position(self, spot: CompiledOffset) -> Position | None:
         origin = self.origin(spot)
         return None if origin == NOWHERE else self.sources.position(origin)
 
-    def end_column(self, spot: Spot, start: Position) -> int | None:
+    def end_column(self, spot: CompiledOffset, start: Position) -> int | None:
         """Past the token at the spot, if it is written in one piece."""
         token = next(iter(lexer.fragment_tokens(spot.file.text, spot.offset, spot.offset + 200)), None)
-        last = token and self.position(Spot(spot.file, token.end - 1))
+        last = token and self.position(CompiledOffset(spot.file, token.end - 1))
         if token and last and last[:2] == start[:2] and 0 <= last.column - start.column < 2 * len(token.text):
             return last.column + 1
         return None
@@ -125,16 +131,16 @@ class BuildMap:
                 return position, position.column + len(flag)
         return None
 
-    def functions(self, name: str) -> Iterator[tuple[Spot, lookup.Function]]:
+    def functions(self, name: str) -> Iterator[tuple[CompiledOffset, lookup.Function]]:
         for file in self.files:
             for function in lookup.functions(file.text, name):
-                yield Spot(file, function.name_start), function
+                yield CompiledOffset(file, function.name_start), function
 
-    def definition(self, name: str) -> Spot | None:
+    def definition(self, name: str) -> CompiledOffset | None:
         """Where a function is defined; failing that, where its name first appears, as in a macro that defines it."""
         if spot := next((spot for spot, function in self.functions(name) if function.defined), None):
             return spot
         for file in sorted(self.files, key=lambda file: file.name == "main.cpp"):
             if (offset := lookup.first_mention(file.text, name)) is not None:
-                return Spot(file, offset)
+                return CompiledOffset(file, offset)
         return None

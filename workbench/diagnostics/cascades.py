@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from workbench.core.result import Diagnostic
 from workbench.diagnostics import hints
-from workbench.diagnostics.placement import Placed
+from workbench.diagnostics.placement import PlacedDiagnostic
 
 MAX_ERRORS = 20
 MAX_WARNINGS = 30
@@ -15,31 +15,33 @@ _SYNTAX = re.compile(r"^expected |^extra text|^unrecognized token")
 _UNUSED = re.compile(r"never (?:referenced|used)|unused|parsing restarts here|missing return statement")
 
 
-def without_cascades(placed: list[Placed]) -> list[Diagnostic]:
+def without_cascades(placed: list[PlacedDiagnostic]) -> list[Diagnostic]:
     """Errors first, in the order of the log."""
     errors = [item for item in placed if item.diagnostic.severity == "error"]
     roots = [item for item in errors if hints.OLD_STANDARD.search(item.diagnostic.message)][:1]
-    kept: list[Placed] = []
+    kept: list[PlacedDiagnostic] = []
     for item in roots or errors:
-        if not any(_derails(other, item) for other in errors) and not any(_follows(item, other) for other in kept):
+        if not any(_is_garbled_by(item, other) for other in errors) and not any(
+            _follows_from(item, other) for other in kept
+        ):
             kept.append(item)
     shown = [item.diagnostic for item in kept[:MAX_ERRORS]]
     if len(kept) > MAX_ERRORS:
         more = f"{len(kept) - MAX_ERRORS} more errors, from here on, are only in the log"
         shown.append(replace(kept[MAX_ERRORS].diagnostic, severity="note", message=more, hint=None, mistake=None))
-    # Code that failed to compile uses nothing, so "unused" says nothing then.
-    troubled = {(item.diagnostic.file, item.diagnostic.line) for item in errors}
+    # A use inside code that failed to compile is not counted, so "unused" warnings mislead after an error.
+    lines_with_errors = {(item.diagnostic.file, item.diagnostic.line) for item in errors}
     warnings = [
         diagnostic
         for diagnostic in (item.diagnostic for item in placed)
         if diagnostic.severity != "error"
-        and (diagnostic.file, diagnostic.line) not in troubled
+        and (diagnostic.file, diagnostic.line) not in lines_with_errors
         and not (errors and _UNUSED.search(diagnostic.message))
     ]
     return [*shown, *list(dict.fromkeys(warnings))[:MAX_WARNINGS]]
 
 
-def _derails(cause: Placed, item: Placed) -> bool:
+def _is_garbled_by(item: PlacedDiagnostic, cause: PlacedDiagnostic) -> bool:
     """After an open quote or a stray #, the compiler no longer reads the text as it was meant."""
     text = cause.diagnostic.message
     if not (cause.spot and (hints.OPEN_QUOTE.search(text) or hints.MID_LINE_DIRECTIVE.search(text))):
@@ -51,7 +53,8 @@ def _derails(cause: Placed, item: Placed) -> bool:
     return item.spot.file is cause.spot.file and item.spot.offset > cause.spot.offset
 
 
-def _follows(item: Placed, earlier: Placed) -> bool:
+def _follows_from(item: PlacedDiagnostic, earlier: PlacedDiagnostic) -> bool:
+    """Whether an error is only a consequence of an earlier one."""
     ours, theirs = item.diagnostic, earlier.diagnostic
     if (ours.file, ours.line, ours.column) == (theirs.file, theirs.line, theirs.column):
         # Several functions that the binding lacks all point at the call.

@@ -30,15 +30,15 @@ def crashed(known: Result, request: Request, stage: str, exit_code: int, output:
         number = -exit_code
         cause = _CAUSES.get(number)
         what = f"The process died of {cause or f'signal {number}'}"
-    return _placed(known, request, "crashed", what, stage, output)
+    return _stopped_result(known, request, "crashed", what, stage, output)
 
 
 def timed_out(known: Result, request: Request, stage: str, output: str) -> Result:
     what = f"Stopped at the time limit of {request.timeout_s:g} s"
-    return _placed(known, request, "timeout", what, stage, output)
+    return _stopped_result(known, request, "timeout", what, stage, output)
 
 
-def out_of_reach(known: Result, fault: HostFault) -> Result:
+def host_failed(known: Result, fault: HostFault) -> Result:
     findings = (*known.findings, Finding(fault.code, fault.message, "note"))
     return replace(known, status="not_checked", summary=fault.message, findings=findings)
 
@@ -51,7 +51,8 @@ def on_line(source: Source, line: int, message: str, hint: Hint | None = None) -
     return with_hint(Diagnostic("error", source.name, line, column, message, end_column=len(text.rstrip()) + 1), hint)
 
 
-def _placed(known: Result, request: Request, status: Status, what: str, stage: str, output: str) -> Result:
+def _stopped_result(known: Result, request: Request, status: Status, what: str, stage: str, output: str) -> Result:
+    """Puts the stop on the innermost line of the user's files in the stack. A crash in the problem is no verdict."""
     sources = {CANDIDATE_FILE: request.candidate, PROBLEM_FILE: request.problem}
     where = f"stage: {stage}"
     diagnostics = known.diagnostics

@@ -22,12 +22,12 @@ def diagnose(candidate: Source, local_files: Sequence[Source], transcript: Trans
     warnings = [message for message in messages if message.severity != "error"]
     if not warnings and not transcript.failed:
         return ()
-    build = _build(candidate, local_files, transcript)
+    build = _build_map(candidate, local_files, transcript)
     placed = (place_message(build, message) for message in [*errors[:_MAX_PLACED], *warnings[:_MAX_PLACED]])
     found = without_cascades([item for item in placed if item])
     if transcript.failed and not any(diagnostic.severity == "error" for diagnostic in found):
         position, end = build.call()
-        message = f"The build of {transcript.name} failed: {_last_words(transcript.log)}"
+        message = f"The build of {transcript.name} failed: {_likeliest_cause(transcript.log)}"
         found.insert(0, Diagnostic("error", *position, message, "The log has the whole output.", end_column=end))
     return tuple(found)
 
@@ -39,7 +39,7 @@ def kernel_resources(
     usages = ptxas_usage.parse(transcript.log)
     if not usages:
         return ()
-    build = _build(candidate, local_files, transcript)
+    build = _build_map(candidate, local_files, transcript)
     spots = {name: build.definition(name) for name in {mangled_names.identifier(usage.symbol) for usage in usages}}
     found = []
     for usage in usages:
@@ -55,18 +55,18 @@ def place(
     """The user's file, line and column for a line of a compiled file, or None if it is not the user's."""
     # Every build has a cuda.cu. The folder tells them apart where it is named after the extension.
     for transcript in sorted(transcripts, key=lambda transcript: transcript.name not in file.split("/")):
-        build = _build(candidate, local_files, transcript)
+        build = _build_map(candidate, local_files, transcript)
         spot = build.spot(compiler_output.Place(file, line))
         if spot and 1 <= line <= len(spot.file.lines) and (position := build.position(spot)):
             return position.file, position.line, position.column
     return None
 
 
-def _build(candidate: Source, local_files: Sequence[Source], transcript: Transcript) -> BuildMap:
+def _build_map(candidate: Source, local_files: Sequence[Source], transcript: Transcript) -> BuildMap:
     return BuildMap(source_map(candidate, tuple(local_files)), transcript)
 
 
-def _last_words(log: str) -> str:
+def _likeliest_cause(log: str) -> str:
     lines = [line.strip() for line in log.splitlines() if line.strip() and not line.startswith(("ninja:", "FAILED:"))]
-    telling = [line for line in lines if len(line) < 400 and re.search(r"error|killed|fatal", line, re.IGNORECASE)]
-    return (telling or lines or ["the tools printed nothing"])[-1][:400]
+    complaints = [line for line in lines if len(line) < 400 and re.search(r"error|killed|fatal", line, re.IGNORECASE)]
+    return (complaints or lines or ["the tools printed nothing"])[-1][:400]

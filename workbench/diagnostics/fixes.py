@@ -30,6 +30,8 @@ class Edit(Record, frozen=True):
 
 
 class Fix(Record, frozen=True):
+    """A change that the editor offers for one diagnostic."""
+
     title: str
     edits: tuple[Edit, ...]  # in order and apart, all counted in the text as it was
 

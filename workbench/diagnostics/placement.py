@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from workbench.core.result import Diagnostic, Mistake
 from workbench.diagnostics import hints
-from workbench.diagnostics.build_map import BuildMap, Spot
+from workbench.diagnostics.build_map import BuildMap, CompiledOffset
 from workbench.diagnostics.hints import Hint, Recognised
 from workbench.parsers import mangled_names
 from workbench.parsers.compiler_output import Message
@@ -18,13 +18,15 @@ _SYMBOL = re.compile(r"undefined symbol: (.*)|(?:undefined reference to|multiple
 
 
 @dataclass(frozen=True)
-class Placed:
+class PlacedDiagnostic:
+    """A diagnostic on the user's line, with what `cascades` needs to tell a cause from its consequences."""
+
     diagnostic: Diagnostic
-    spot: Spot | None  # in the compiled text
+    spot: CompiledOffset | None  # in the compiled text
     direct: bool  # the tool named this very place in the user's code
 
 
-def place_message(build: BuildMap, message: Message) -> Placed | None:
+def place_message(build: BuildMap, message: Message) -> PlacedDiagnostic | None:
     """None for a warning about code that is not the user's."""
     text = mangled_names.demangle(message.text)
     own = build.spot(message.place, text) if message.place else None
@@ -44,10 +46,10 @@ def place_message(build: BuildMap, message: Message) -> Placed | None:
         text += f" (in {message.place.file.rpartition('/')[2]}, line {message.place.line})"
     text = text if len(text) <= _MAX_MESSAGE else f"{text[: _MAX_MESSAGE - 1]}…"
     diagnostic = Diagnostic(message.severity, *position, text, tool=message.tool, end_column=end)
-    return Placed(hints.with_hint(diagnostic, hint), spot, direct)
+    return PlacedDiagnostic(hints.with_hint(diagnostic, hint), spot, direct)
 
 
-def _indirect(build: BuildMap, message: Message, text: str) -> tuple[Spot | None, Hint | None]:
+def _indirect(build: BuildMap, message: Message, text: str) -> tuple[CompiledOffset | None, Hint | None]:
     if (match := _SYMBOL.search(text)) and message.tool in ("linker", "ptxas"):
         name = mangled_names.identifier(match[1] or match[2] or "")
         return _undefined(build, name) if text.startswith("undefined") else (build.definition(name), None)
@@ -62,7 +64,7 @@ def _indirect(build: BuildMap, message: Message, text: str) -> tuple[Spot | None
     return None, None
 
 
-def _binding_hint(build: BuildMap, spot: Spot, text: str) -> Hint | None:
+def _binding_hint(build: BuildMap, spot: CompiledOffset, text: str) -> Hint | None:
     bound = re.match(r'm\.def\("([^"]*)"', spot.file.lines.line(spot.file.lines.position(spot.offset)[0]))
     if bound is None:
         return None
@@ -83,7 +85,7 @@ def _binding_hint(build: BuildMap, spot: Spot, text: str) -> Hint | None:
     return Recognised(advice, Mistake("undeclared_function", name, declaration))
 
 
-def _undefined(build: BuildMap, name: str) -> tuple[Spot | None, Hint | None]:
+def _undefined(build: BuildMap, name: str) -> tuple[CompiledOffset | None, Hint | None]:
     found = list(build.functions(name))
     spot = next((spot for spot, function in found if not function.defined), None) or build.definition(name)
     definition = next((function for _, function in found if function.defined), None)
@@ -107,14 +109,14 @@ def _undefined(build: BuildMap, name: str) -> tuple[Spot | None, Hint | None]:
     return spot, Recognised(advice, Mistake("signature_differs", name, definition.signature))
 
 
-def _in_assembly(build: BuildMap, text: str) -> tuple[Spot | None, Hint | None]:
+def _in_assembly(build: BuildMap, text: str) -> tuple[CompiledOffset | None, Hint | None]:
     """ptxas counts the lines of a file that the user never sees, so its words are looked for in the asm statements."""
     statements = [(file, strings) for file in build.files for strings in lookup.assembly_strings(file.text)]
     for quoted in re.findall(r"'([^']+)'", text):
         word = re.escape(quoted.split()[0] if quoted.split() else quoted)
         pattern = re.compile(rf"{'' if quoted[0] == '.' else '(?<![a-zA-Z.%])'}{word}(?!\w)")
         found = [
-            Spot(file, string.start + match.start())
+            CompiledOffset(file, string.start + match.start())
             for file, strings in statements
             for string in strings
             if (match := pattern.search(re.sub(r"\\[nt]", "  ", string.text)))
@@ -123,11 +125,11 @@ def _in_assembly(build: BuildMap, text: str) -> tuple[Spot | None, Hint | None]:
             several = f"ptxas names no line of yours; this is the first of {len(found)} places with '{quoted}'."
             return found[0], hints.for_message(text) or (several if found[1:] else None)
     if len(statements) == 1:
-        return Spot(statements[0][0], statements[0][1][0].start), None
+        return CompiledOffset(statements[0][0], statements[0][1][0].start), None
     return None, "ptxas names no line of yours. The fault is probably in an asm statement." if statements else None
 
 
-def _from_source(build: BuildMap, spot: Spot, text: str) -> Hint | None:
+def _from_source(build: BuildMap, spot: CompiledOffset, text: str) -> Hint | None:
     end = spot.file.text.find("\n", spot.offset)
     rest = spot.file.text[spot.offset : end if end >= 0 else None]
     code = lexer.code_only(spot.file.lines.line(spot.file.lines.position(spot.offset)[0]))
@@ -137,7 +139,7 @@ def _from_source(build: BuildMap, spot: Spot, text: str) -> Hint | None:
         return hints.NO_BREAK_SPACE
     if hints.OPEN_QUOTE.search(text):
         python = build.sources.candidate.text
-        origin = build.origin(Spot(spot.file, spot.offset + len(rest)))
+        origin = build.origin(CompiledOffset(spot.file, spot.offset + len(rest)))
         if origin != NOWHERE and python.startswith("\\n", origin):
             return Recognised(
                 "Python turned this \\n into a line break before the compiler saw it. "

@@ -130,7 +130,7 @@ def syntax_error(source: Source) -> Diagnostic | None:
 
 
 def unreadable(request: Request) -> Result | None:
-    """What can be refused from the text alone."""
+    """The result for a request whose candidate or problem has a syntax error, which needs no worker. Else None."""
     if request.kind.reads_candidate and (error := syntax_error(request.candidate)):
         summary = f"Python cannot read line {error.line}: {error.message}"
         return Result("compile_error", summary, diagnostics=(error,))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from workbench.core.performance import AssemblyLine, Listing
 from workbench.parsers.mangled_names import short_name
 
-# A line of a compiled file to the user's file and line, or None if it is not the user's.
+# Maps a line of a compiled file to the user's file and line, or None if it is not the user's.
 Locate = Callable[[str, int], tuple[str, int] | None]
 
 _PTX_FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"(.*?)"', re.MULTILINE)
@@ -20,7 +20,8 @@ _TARGET = re.compile(r"^\s*\.target\s+(sm_\w+)|EF_CUDA_SM(\d+)", re.MULTILINE)
 
 def parse_ptx(text: str, locate: Locate) -> list[Listing]:
     """`text` may hold several modules, each of which numbers its files anew."""
-    return [listing for module in re.split(r"^(?=\.version )", text, flags=re.M) for listing in _module(module, locate)]
+    modules = re.split(r"^(?=\.version )", text, flags=re.MULTILINE)
+    return [listing for module in modules for listing in _parse_ptx_module(module, locate)]
 
 
 def _arch(text: str) -> str:
@@ -28,7 +29,7 @@ def _arch(text: str) -> str:
     return (match[1] or f"sm_{match[2]}") if match else ""
 
 
-def _module(text: str, locate: Locate) -> list[Listing]:
+def _parse_ptx_module(text: str, locate: Locate) -> list[Listing]:
     files = dict(_PTX_FILE.findall(text))
     listings = []
     name, depth = None, 0

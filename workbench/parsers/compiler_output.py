@@ -33,6 +33,8 @@ _NOISE = re.compile(r"Ptx assembly aborted")
 
 @dataclass(frozen=True)
 class Place:
+    """A line of a compiled file, as a tool names it."""
+
     file: str
     line: int
     column: int | None = None  # g++'s
@@ -42,6 +44,8 @@ class Place:
 
 @dataclass
 class Message:
+    """One error or warning in a tool's own words, with the notes that follow it."""
+
     tool: str
     severity: Severity
     text: str
@@ -61,7 +65,9 @@ def parse(log: str) -> list[Message]:
 
 def _severity(word: str) -> Severity:
     word = word.lower()
-    return "warning" if word == "warning" else "note" if word in ("note", "remark", "info") else "error"
+    if word in ("note", "remark", "info"):
+        return "note"
+    return "warning" if word == "warning" else "error"
 
 
 def _gcc_place(match: re.Match[str]) -> Place:
@@ -69,6 +75,8 @@ def _gcc_place(match: re.Match[str]) -> Place:
 
 
 class _Parser:
+    """Takes a log line by line, since a message may run over several."""
+
     def __init__(self) -> None:
         self.messages: list[Message] = []
         self._open: Message | None = None  # the message or note that indented lines belong to

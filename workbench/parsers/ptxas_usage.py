@@ -7,6 +7,8 @@ _ENTRY = re.compile(r"Compiling entry function '([^']+)' for '([^']+)'")
 
 
 class Usage(NamedTuple):
+    """What one kernel uses when it is built for one architecture."""
+
     symbol: str
     arch: str
     registers: int

@@ -26,13 +26,15 @@ _FAULT = re.compile(
 
 
 @dataclass(frozen=True)
-class Report:
+class Fault:
+    """One bad access, race or barrier that the sanitizer found."""
+
     severity: Literal["error", "warning"]
     message: str
     accesses: tuple[tuple[Frame, ...], ...]  # a race has several; each is a stack, innermost first
 
 
-def parse(log: str) -> list[Report]:
+def parse(log: str) -> list[Fault]:
     """The faults, each once, in the order in which they first appear."""
     blocks: list[list[str]] = []
     for line in log.splitlines():
@@ -41,10 +43,10 @@ def parse(log: str) -> list[Report]:
                 blocks.append([])
             if blocks:
                 blocks[-1].append(text.strip())
-    reports: dict[object, Report] = {}
-    for report in filter(None, map(_report, blocks)):
-        reports.setdefault((report.message.partition(".")[0], report.accesses), report)
-    return list(reports.values())
+    faults: dict[object, Fault] = {}
+    for fault in filter(None, map(_fault, blocks)):
+        faults.setdefault((fault.message.partition(".")[0], fault.accesses), fault)
+    return list(faults.values())
 
 
 def completed(log: str) -> bool:
@@ -52,27 +54,30 @@ def completed(log: str) -> bool:
     return re.search(rf"^{_PREFIX} {_SUMMARY.pattern}0 ", log, re.MULTILINE) is not None
 
 
-def last_words(log: str) -> str:
+def failure_reason(log: str) -> str:
+    """The line that best says why the tool did not finish: its first error, or else its last line."""
     lines = [text for line in log.splitlines() if (text := line.removeprefix(_PREFIX).strip())]
     said = [line for line in lines if not _SUMMARY.match(line) and line != "COMPUTE-SANITIZER"]
     complaints = [line for line in said if line.startswith("Error: ") and "Target application" not in line]
-    return (complaints or said[::-1] or ["it printed nothing."])[0]
+    if complaints:
+        return complaints[0]
+    return said[-1] if said else "it printed nothing."
 
 
 def _frames(lines: list[str]) -> list[Frame]:
     return [(match[1], int(match[2])) for line in lines if (match := _PLACE.search(line))]
 
 
-def _report(block: list[str]) -> Report | None:
+def _fault(block: list[str]) -> Fault | None:
     head, *details = block
     if race := _RACE.match(head):
         others = {match[1].lower() for line in details if (match := re.match(r"and (\w+) access", line))}
         message = f"A race on shared memory between a {race[2].lower()} and a {' or '.join(sorted(others))}."
-        return Report("error" if race[1] == "Error" else "warning", message, tuple((f,) for f in _frames(block)))
+        return Fault("error" if race[1] == "Error" else "warning", message, tuple((f,) for f in _frames(block)))
     if not _FAULT.match(head):
         return None
     causes = [
         line for line in details if re.match(r"(Address|Access (at|to)) .* is |and is |Uninitialized access", line)
     ]
     message = ". ".join([head.rstrip("."), *([" ".join(causes)] if causes else [])])
-    return Report("error", re.sub(r"( at)? 0x[0-9a-f]+", "", message) + ".", (tuple(_frames(details)),))
+    return Fault("error", re.sub(r"( at)? 0x[0-9a-f]+", "", message) + ".", (tuple(_frames(details)),))

@@ -10,11 +10,13 @@ from workbench.core.performance import Span
 WARP = 32
 REGISTER_GRAIN = 256  # registers go to a warp in multiples of this
 SCHEDULERS = 4  # each has a quarter of the register file
-_MOST_BLOCKS = {(7, 5): 16, (8, 6): 16, (8, 7): 16, (8, 9): 24, (12, 0): 24}
+_MAX_RESIDENT_BLOCKS = {(7, 5): 16, (8, 6): 16, (8, 7): 16, (8, 9): 24, (12, 0): 24}
 
 
 @dataclass(frozen=True)
 class Multiprocessor:
+    """The limits of one streaming multiprocessor, and how many of them the GPU has."""
+
     capability: tuple[int, int]
     threads: int
     registers: int
@@ -24,12 +26,12 @@ class Multiprocessor:
     def occupancy(self, blocks: int, threads: int, registers: int, shared_bytes: int) -> float:
         """The share of its warps that a launch can keep resident, which a small grid limits too."""
         warps = math.ceil(threads / WARP)
-        registers_a_warp = math.ceil(max(1, registers) * WARP / REGISTER_GRAIN) * REGISTER_GRAIN
+        registers_per_warp = math.ceil(max(1, registers) * WARP / REGISTER_GRAIN) * REGISTER_GRAIN
         reserved_bytes = 1024 if self.capability >= (8, 0) else 0
         resident = min(
-            _MOST_BLOCKS.get(self.capability, 32),
+            _MAX_RESIDENT_BLOCKS.get(self.capability, 32),
             self.threads // WARP // warps,
-            self.registers // SCHEDULERS // registers_a_warp * SCHEDULERS // warps,
+            self.registers // SCHEDULERS // registers_per_warp * SCHEDULERS // warps,
             self.shared_bytes // max(1, shared_bytes + reserved_bytes),
             math.ceil(blocks / self.count),
         )

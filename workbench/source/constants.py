@@ -95,7 +95,7 @@ def _pairs(target: ast.expr, value: ast.expr) -> Iterator[tuple[str, ast.expr]]:
 
 
 def _is_size(node: ast.expr) -> bool:
-    """Arithmetic on numbers alone. A constant that names another is derived, and follows it."""
+    """Whether this is arithmetic on numbers alone. A value that names another constant is derived, so not a size."""
     match node:
         case ast.Constant(value=int() | float()):
             return True

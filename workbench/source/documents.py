@@ -53,7 +53,8 @@ def from_text(name: str, text: str) -> Document:
         raise DocumentError(f"{name} has control characters, so it is not text. Give one Python file's text.")
     text, wrapper = _unwrapped(name, _with_plain_line_ends(text.lstrip("\ufeff")))
     if not text.strip():
-        raise DocumentError(f"{f'The {wrapper} in {name}' if wrapper else name} is empty. Give one Python file's text.")
+        what = f"The {wrapper} in {name}" if wrapper else name
+        raise DocumentError(f"{what} is empty. Give one Python file's text.")
     return Document(Source(name, text), wrapper=wrapper)
 
 

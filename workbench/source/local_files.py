@@ -24,6 +24,7 @@ _INCLUDE = re.compile(r"""#[ \t]*include[ \t]*\\?["<]([^">\\\n]+)""")
 
 
 def used_by(folder: Path, text: str, text_of: Callable[[Path], str | None]) -> tuple[Source, ...]:
+    """The files in or below `folder` that `text` uses. `text_of` reads one, or returns None if it cannot."""
     # In f"{here}/k.cu" and "%s/k.cu" the field stands for a folder; in f"{name}.cu", for any name.
     strings = {
         re.sub(r"\{[^{}]*\}|%s", "*", re.sub(r"^(?:\{[^{}]*\}|%s)?/", "", string))

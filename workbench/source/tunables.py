@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from workbench.core.record import Record
 
-MOST_VARIANTS = 64
+MAX_VARIANTS = 64
 
 _MARK = re.compile(r"(?://|#)[ \t]*tune:(?P<choices>.*)$", re.MULTILINE)
 _DEFINE = re.compile(r"\s*#\s*define\s+(?P<name>\w+)\s+(?P<value>\S.*?)\s*$")
@@ -15,12 +15,16 @@ _ASSIGNMENT = re.compile(r"[^=]*?(?P<name>\w+)\s*=\s*(?P<value>[^;,=\s][^;,=]*?)
 
 
 class TuneError(ValueError):
+    """The marks cannot be followed. The message is for the user."""
+
     def __init__(self, message: str, line: int | None = None) -> None:
         super().__init__(message)
         self.line = line
 
 
 class Tunable(Record):
+    """One marked constant, with its value in the file and the values to try."""
+
     name: str  # with ":LINE" after it if two marked constants share a name
     line: int
     start: int  # the character offsets of its value
@@ -57,8 +61,8 @@ def combinations(text: str) -> list[dict[str, str]]:
     tunables = find(text)
     if not tunables:
         raise TuneError("Nothing is marked for tuning. Put `// tune: 64, 128, 256` after a constant.")
-    if (count := math.prod(len(each.choices) for each in tunables)) > MOST_VARIANTS:
-        message = f"The marks make {count} variants, and the limit is {MOST_VARIANTS}. Tune fewer constants at once."
+    if (count := math.prod(len(each.choices) for each in tunables)) > MAX_VARIANTS:
+        message = f"The marks make {count} variants, and the limit is {MAX_VARIANTS}. Tune fewer constants at once."
         raise TuneError(message, tunables[-1].line)
     rows = [tuple(each.value for each in tunables), *itertools.product(*(each.choices for each in tunables))]
     return [{each.name: value for each, value in zip(tunables, row, strict=True)} for row in dict.fromkeys(rows)]

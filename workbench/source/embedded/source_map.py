@@ -21,12 +21,16 @@ from workbench.source.python_text import Lines, parse_or_none
 
 
 class Position(NamedTuple):
+    """A place in one of the user's files. Lines and columns count from 1."""
+
     file: str
     line: int
     column: int
 
 
 class SourceMap:
+    """A candidate's calls of load_inline and load, and the origin of each character in their sources."""
+
     def __init__(self, candidate: Source, local_files: tuple[Source, ...], arch: str | None = None) -> None:
         self.candidate = candidate
         self._sources = (candidate, *local_files)

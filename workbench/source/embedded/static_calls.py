@@ -17,7 +17,7 @@ _IGNORED = ("verbose", "build_directory", "keep_intermediates")
 
 
 class StaticCall(Record, frozen=True):
-    """Every argument is in `kwargs`, by its name. With `unresolved`, only those that are known."""
+    """A call of load_inline or load as plain data. With `unresolved`, `kwargs` has only the known arguments."""
 
     function: Literal["load_inline", "load"]
     line: int

@@ -10,6 +10,8 @@ _LEVEL = "    "
 
 
 class Repair(Record, frozen=True):
+    """A flattened text with its indentation restored, and the lines that the user should look over."""
+
     text: str  # has the same lines as before; only white space at their starts differs, and never inside a string
     guessed_lines: tuple[int, ...]  # counted from 1: another depth would be valid Python too
 

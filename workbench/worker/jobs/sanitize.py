@@ -53,7 +53,7 @@ def sanitize(problem: Problem, candidate: Candidate, on_event: OnEvent) -> Resul
     for tool, log in logs.items():
         if FINISHED not in log or not sanitizer_log.completed(log):
             return Result(
-                "not_checked", f"{tool} did not see the candidate to its end: {sanitizer_log.last_words(log)}"
+                "not_checked", f"{tool} did not see the candidate to its end: {sanitizer_log.failure_reason(log)}"
             )
     return Result("ok", f"No fault found by {', '.join(tools)}.")
 
@@ -78,7 +78,7 @@ def _run_tool(program: Path, tool: SanitizerTool, problem: Problem, candidate: C
     return run_under([program, *options], problem, candidate, {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})
 
 
-def _marks(candidate: Candidate, tool: SanitizerTool, report: sanitizer_log.Report) -> list[Diagnostic]:
+def _marks(candidate: Candidate, tool: SanitizerTool, report: sanitizer_log.Fault) -> list[Diagnostic]:
     """A mark for each access in the report, on the innermost frame that is the user's."""
     marks = []
     for access in report.accesses:

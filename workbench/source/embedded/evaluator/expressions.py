@@ -11,14 +11,14 @@ from workbench.source.embedded.evaluator import library, traced
 from workbench.source.embedded.evaluator.traced import NOWHERE, Traced
 from workbench.source.embedded.evaluator.values import (
     UNKNOWN,
-    Function,
+    Closure,
+    Imported,
     Journal,
     Method,
     Object,
     OutOfSteps,
     Partial,
     Scope,
-    Symbol,
     either,
     is_known,
     truth,
@@ -49,6 +49,8 @@ def text_of(lines: Lines, node: ast.Constant | ast.JoinedStr, fields: list[str] 
 
 
 class Expressions(ABC):
+    """Evaluates Python's expressions without running them. `program` adds statements and calls."""
+
     def __init__(self, lines: Lines, files: Mapping[str, Traced], arch: str | None) -> None:
         self.lines = lines
         self.journal = Journal()
@@ -79,7 +81,7 @@ class Expressions(ABC):
             self.spend(len(result) // 10)
         return result
 
-    def function(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda, scope: Scope) -> Function:
+    def function(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda, scope: Scope) -> Closure:
         spec = node.args
         given = [
             *zip(reversed(spec.posonlyargs + spec.args), reversed(spec.defaults), strict=False),
@@ -87,10 +89,10 @@ class Expressions(ABC):
         ]
         defaults = {name.arg: self.value(default, scope) for name, default in given if default is not None}
         decorators = frozenset(d.id for d in getattr(node, "decorator_list", ()) if isinstance(d, ast.Name))
-        return Function(node, scope.parent if scope.is_class and scope.parent else scope, defaults, decorators)
+        return Closure(node, scope.parent if scope.is_class and scope.parent else scope, defaults, decorators)
 
     def attribute(self, owner: Any, name: str) -> Any:
-        if isinstance(owner, Symbol):
+        if isinstance(owner, Imported):
             return self.symbol(f"{owner.name}.{name}")
         if isinstance(owner, Object):
             return self._member(owner, name)
@@ -101,12 +103,12 @@ class Expressions(ABC):
         return UNKNOWN if owner is UNKNOWN else Method(owner, name)
 
     def symbol(self, name: str) -> Any:
-        return self.library.environment if name == "os.environ" else Symbol(name)
+        return self.library.environment if name == "os.environ" else Imported(name)
 
     def _member(self, owner: Object, name: str) -> Any:
         its_class = owner if owner.is_class else owner.bases[0]
         member = its_class if name == "__class__" else owner.find(name)
-        if not isinstance(member, Function) or "staticmethod" in member.decorators:
+        if not isinstance(member, Closure) or "staticmethod" in member.decorators:
             return member
         if "classmethod" in member.decorators:
             return Partial(member, (its_class,), {})
@@ -127,7 +129,7 @@ class Expressions(ABC):
                 return text_of(self.lines, node, fields)
             case ast.Name():
                 owner = scope.owner(node.id)
-                return Symbol(node.id) if owner is None else owner.names[node.id]
+                return Imported(node.id) if owner is None else owner.names[node.id]
             case ast.Attribute():
                 return self.attribute(self.value(node.value, scope), node.attr)
             case ast.List() | ast.Set():

@@ -14,7 +14,7 @@ from typing import Any
 
 from workbench.source.embedded.evaluator import traced
 from workbench.source.embedded.evaluator.traced import HOLE, NOWHERE, Traced
-from workbench.source.embedded.evaluator.values import UNKNOWN, Journal, Object, Partial, Symbol, Unknown, is_known
+from workbench.source.embedded.evaluator.values import UNKNOWN, Imported, Journal, Object, Partial, Unknown, is_known
 
 # The candidate's folder, which has no real path yet. Its parents are marked, so that a path that leaves it shows.
 OUTSIDE = "\ufdd1"
@@ -121,6 +121,8 @@ def operate(op: ast.AST, *values: Any) -> Any:
 
 
 class Library:
+    """Imitates the built-in and library functions that candidates use to put their sources together."""
+
     def __init__(self, files: Mapping[str, Traced], journal: Journal, arch: str | None) -> None:
         target = re.fullmatch(r"sm_(\d+)(\d)[a-z]?", arch or "")
         self._capability = (int(target[1]), int(target[2])) if target else None
@@ -128,7 +130,7 @@ class Library:
         self._journal = journal
         self.environment: dict[str, Any] = dict(os.environ)
 
-    def call(self, function: Symbol, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    def call(self, function: Imported, args: list[Any], kwargs: dict[str, Any]) -> Any:
         if function.name in _LENIENT:
             return _LENIENT[function.name](*args, **kwargs)
         if function.name == "torch.cuda.get_device_capability" and self._capability:

@@ -12,13 +12,13 @@ from workbench.source.embedded.evaluator.expressions import DATA_ERRORS, Express
 from workbench.source.embedded.evaluator.traced import Traced
 from workbench.source.embedded.evaluator.values import (
     UNKNOWN,
-    Function,
+    Closure,
+    Imported,
     Method,
     Object,
     OutOfSteps,
     Partial,
     Scope,
-    Symbol,
     either,
     is_known,
     truth,
@@ -42,6 +42,8 @@ _MAX_DEPTH = 12
 
 @dataclass(frozen=True, eq=False)
 class Call:
+    """One call of load_inline or load, with the arguments that could be worked out."""
+
     function: Builder
     node: ast.Call
     arguments: dict[Any, Any]  # by name; the key UNKNOWN says that there may be more
@@ -66,7 +68,7 @@ class _Program(Expressions):
         self.module = Scope()
         self.calls: list[Call] = []
         self._classes: dict[ast.AST, Object] = {}
-        self._functions: dict[ast.AST, Function] = {}
+        self._functions: dict[ast.AST, Closure] = {}
         self._entered: set[ast.AST] = set()
         self._stack: list[ast.AST] = []
         self._live = True
@@ -94,7 +96,7 @@ class _Program(Expressions):
         while isinstance(node, ast.Attribute):
             path, node = [node.attr, *path], node.value
         base = self.module.names.get(node.id) if isinstance(node, ast.Name) else None
-        if isinstance(base, Symbol):
+        if isinstance(base, Imported):
             return _BUILDERS.get(".".join([base.name, *path]))
         return "load_inline" if path[-1:] == ["load_inline"] else None
 
@@ -107,7 +109,7 @@ class _Program(Expressions):
         instance = Object((its_class,), {}, is_class=False)
         for name in dict.fromkeys(["__init__", "forward", *its_class.names]):
             method = its_class.find(name)
-            if isinstance(method, Function) and (name in ("__init__", "forward") or method.node not in self._entered):
+            if isinstance(method, Closure) and (name in ("__init__", "forward") or method.node not in self._entered):
                 # The problem supplies the arguments, so a default says nothing about them.
                 self.call(self.attribute(instance, name), [], {UNKNOWN: UNKNOWN})
 
@@ -115,25 +117,25 @@ class _Program(Expressions):
         match function:
             case Partial():
                 return self.call(function.function, [*function.args, *args], function.kwargs | kwargs, node)
-            case Function():
+            case Closure():
                 return self._enter(function, args, kwargs)
             case Object(is_class=True):
                 instance = Object((function,), {}, is_class=False)
                 self.call(self.attribute(instance, "__init__"), args, kwargs)
                 return instance
-            case Symbol(name) if name in _BUILDERS and node is not None:
+            case Imported(name) if name in _BUILDERS and node is not None:
                 given = dict(zip(PARAMETERS[_BUILDERS[name]], args, strict=False)) | kwargs
                 copied = {
                     key: value.copy() if isinstance(value, list | dict) else value for key, value in given.items()
                 }
                 self.calls.append(Call(_BUILDERS[name], node, copied, self._live))
-            case Symbol():
+            case Imported():
                 return self.library.call(function, args, kwargs)
             case Method():
                 return self.library.method(function.receiver, function.name, args, kwargs)
         return UNKNOWN
 
-    def _enter(self, function: Function, args: list[Any], kwargs: dict[Any, Any]) -> Any:
+    def _enter(self, function: Closure, args: list[Any], kwargs: dict[Any, Any]) -> Any:
         node, spec = function.node, function.node.args
         if len(self._stack) >= _MAX_DEPTH or self._stack.count(node) > 1:
             return UNKNOWN
@@ -254,7 +256,7 @@ class _Program(Expressions):
             elif alias.name != "*":
                 scope.names[alias.asname or alias.name] = self.symbol(f"{node.module}.{alias.name}")
             elif node.module == _MODULE:
-                scope.names.update({builder: Symbol(name) for name, builder in _BUILDERS.items()})
+                scope.names.update({builder: Imported(name) for name, builder in _BUILDERS.items()})
 
     def _one_of(
         self, first: Sequence[ast.stmt], second: Sequence[ast.stmt], scope: Scope, in_loop: bool = False

@@ -17,6 +17,8 @@ _PERCENT_FIELD = re.compile(r"%(?:\((?P<key>[^)]*)\))?(?P<spec>[-#0 +]*\d{0,3}(?
 
 
 class Traced(str):
+    """A string that knows, for each character, where the user wrote it."""
+
     origins: "array[int]"
 
 

@@ -18,11 +18,11 @@ _UNBOUND = object()
 
 
 class OutOfSteps(Exception):
-    pass
+    """The evaluator has used up its budget for this file."""
 
 
 @dataclass(frozen=True)
-class Symbol:
+class Imported:
     """Something imported or built in, by its dotted name."""
 
     name: str
@@ -45,7 +45,7 @@ class Scope:
 
 
 @dataclass(eq=False)
-class Function:
+class Closure:
     node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
     scope: Scope
     defaults: dict[str, Any]
@@ -92,7 +92,7 @@ def is_known(value: Any, budget: int = 20_000) -> bool:
         if isinstance(item, list | tuple | dict):
             budget -= len(item) + 1
             pending.extend(item.items() if isinstance(item, dict) else item)
-        if budget < 0 or isinstance(item, Unknown | Symbol | Function | Object | Partial | Method):
+        if budget < 0 or isinstance(item, Unknown | Imported | Closure | Object | Partial | Method):
             return False
         if isinstance(item, str) and HOLE in item:
             return False
