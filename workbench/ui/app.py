@@ -23,23 +23,23 @@ Everything but the window works from the command line:
 
 def launch(candidate: Path | None = None, problem: str | None = None, host: str | None = None) -> int:
     """Run the window until it closes, and return the exit code."""
-    gc.disable()  # nearly all that the launch makes is there to stay
-    if obstacle := display.obstacle():
-        _explain(obstacle)
+    gc.disable()  # nearly every object made during launch lives on, so collecting would only cost time
+    if launch_error := display.launch_error():
+        _explain(launch_error)
         return 2
 
     from PySide6.QtCore import QMessageLogContext, QTimer, QtMsgType, qInstallMessageHandler
     from PySide6.QtWidgets import QApplication
 
-    said: list[str] = []
+    qt_messages: list[str] = []
 
-    def hear(kind: QtMsgType, _context: QMessageLogContext, message: str) -> None:
-        said.append(message)
+    def on_qt_message(kind: QtMsgType, _context: QMessageLogContext, message: str) -> None:
+        qt_messages.append(message)
         if kind == QtMsgType.QtFatalMsg:  # Qt aborts as soon as this returns
-            _explain(display.platform_failure(said))
+            _explain(display.platform_failure(qt_messages))
             os._exit(2)
 
-    previous = qInstallMessageHandler(hear)
+    previous = qInstallMessageHandler(on_qt_message)
     application = QApplication(list(QT_ARGUMENTS))
     qInstallMessageHandler(previous)
     application.setApplicationName("kernel-workbench")
@@ -61,10 +61,10 @@ def launch(candidate: Path | None = None, problem: str | None = None, host: str 
     window.start(candidate, problem)
     FirstPaint(window, window.warm_up)  # the workers' start would slow the paint
     window.show()
-    gc.freeze()  # so that no later collection walks it all between two keys
+    gc.freeze()  # so that later collections skip these objects and do not delay typing
     gc.enable()
     return application.exec()
 
 
-def _explain(obstacle: str) -> None:
-    print(f"The window cannot open: {obstacle}\n\n{_COMMAND_LINE}", file=sys.stderr, flush=True)
+def _explain(launch_error: str) -> None:
+    print(f"The window cannot open: {launch_error}\n\n{_COMMAND_LINE}", file=sys.stderr, flush=True)

@@ -16,6 +16,8 @@ _DELIVERY_MS = 40  # events arrive in batches, so that a flood of output cannot 
 
 
 class Task(QThread):
+    """One blocking call on its own thread. Setting `cancel` asks it to stop."""
+
     def __init__(
         self,
         owner: "Tasks",
@@ -69,7 +71,7 @@ class Task(QThread):
 class Tasks(QObject):
     """Owns every background thread of one window."""
 
-    failed = Signal(str)  # the traceback of a failure of our own that nobody asked to hear of
+    failed = Signal(str)  # the traceback of an exception in a task that has no `on_error`
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
@@ -84,6 +86,7 @@ class Tasks(QObject):
         on_events: Callable[[list[Event]], None] | None = None,
         on_error: Callable[[Exception], None] | None = None,
     ) -> Task:
+        """Run `work` on a thread, giving it a way to send events and its cancel flag."""
         task = Task(self, work, on_done, on_events, on_error)
         if not self.closed:
             self.running.add(task)
@@ -93,6 +96,7 @@ class Tasks(QObject):
     def call(
         self, work: Callable[[], T], on_done: Callable[[T], None], on_error: Callable[[Exception], None] | None = None
     ) -> Task:
+        """Run `work` on a thread, for work that sends no events and cannot be cancelled."""
         return self.stream(lambda _on_event, _cancel: work(), on_done, None, on_error)
 
     def cancel(self) -> None:

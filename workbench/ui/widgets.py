@@ -157,14 +157,14 @@ class Table(QTreeWidget):
 
 
 class ElidedLabel(QLabel):
-    """One line that gives way to its neighbours. The tooltip has all of it."""
+    """A single line that is cut short with an ellipsis where room is tight. The tooltip has the whole text."""
 
     def __init__(self, muted: bool = False) -> None:
         super().__init__()
         self.setTextFormat(Qt.TextFormat.PlainText)
         self.setProperty("muted", muted)
         self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
-        self._text = ""  # a label's own would lay the whole window out again at each change
+        self._text = ""  # kept here, because changing QLabel's text lays the whole window out again
         super().setText(" ")
 
     def text(self) -> str:
@@ -205,14 +205,14 @@ class Panel(QStackedWidget):
         self.addWidget(self._empty)
         self.addWidget(self.content)
 
-    def offer(self, title: str, act: Callable[[], object]) -> None:
+    def add_hint_button(self, title: str, act: Callable[[], object]) -> None:
         """Put a button under the hint."""
         button = QPushButton(title)
         button.clicked.connect(lambda: act())
         self._empty_layout.insertWidget(3, button, 0, Qt.AlignmentFlag.AlignHCenter)
 
     def filled_by(self, store: Store, *actions: str) -> None:
-        """While one of these runs, say so instead of asking for it."""
+        """Name the actions that fill this panel. While one runs, the hint says to wait for it."""
 
         def render(state: State) -> None:
             self._awaited = state.job is not None and state.job.action in actions

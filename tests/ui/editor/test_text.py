@@ -1,20 +1,12 @@
 """The pure text functions behind the editor."""
 
-import ast
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from workbench import catalog
-from workbench.core.request import Request, Source
-from workbench.core.result import Diagnostic, Result
 from workbench.ui.editor import colouring, cuda_api, formatting, outline, search
 from workbench.ui.editor.code_editor import toggle_comments
 from workbench.ui.editor.definitions import definition
-from workbench.ui.model import marks
-from workbench.ui.model.skeleton import SkeletonError, skeleton
-from workbench.ui.model.state import Marks
 
 PIECES = ['"""', "'''", 'x = f"""', "\n", "\\", "#", "//", "/*", "*/", "{", "}", "(", ")", '"', "é", "def f", " ", ":"]
 soup = st.lists(st.sampled_from([*PIECES, "__global__ void k", "struct s", ";", ","]), max_size=40).map("".join)
@@ -69,27 +61,6 @@ void declared(int);
 def test_signature_help_marks_the_parameter_under_the_caret(before, active):
     found = cuda_api.signature("__global__ void k(float* x, int n) {}", before, cuda_file=True)
     assert found.text[slice(*found.active)] == active
-
-
-@given(st.lists(st.sampled_from("abc"), max_size=12), st.lists(st.sampled_from("abcd"), max_size=12))
-def test_a_mark_only_ever_moves_to_a_line_with_the_same_text(old, new):
-    moved = marks.line_map("\n".join(old), "\n".join(new))
-    places = [(line, moved(line)) for line in range(1, len(old) + 1) if moved(line)]
-    assert all(old[line - 1] == new[place - 1] for line, place in places)
-    assert [place for _, place in places] == sorted({place for _, place in places})
-
-
-def test_lint_replaces_its_own_kind_of_mark_and_leaves_a_sanitizers():
-    race, typo = (Diagnostic("error", "", line, 1, "m", tool=tool) for line, tool in ((2, "racecheck"), (3, "nvcc")))
-    merged = marks.with_lint(Marks({"": "a\nb\nc"}, (race, typo)), Marks({"": "new\na\nb\nc"}))
-    assert [(d.tool, d.line) for d in merged.diagnostics] == [("racecheck", 3)]
-
-
-def test_a_run_that_never_built_leaves_lints_errors_standing_and_one_that_did_clears_them():
-    linted = Marks({"": "a"}, (Diagnostic("error", "", 1, 1, "m", tool="nvcc"),))
-    request = Request("check", Source("c.py", "a"))
-    assert marks.with_run(linted, request, Result("not_checked", "No problem is chosen.")) == linted
-    assert not marks.with_run(linted, request, Result("ok", "Correct.")).diagnostics
 
 
 @given(st.lists(st.sampled_from(["a", "  b", "", "\tc", "  # d"]), min_size=1))
@@ -162,32 +133,6 @@ def test_a_string_that_formatting_could_break_is_left_with_a_reason(code):
     text = f'source = """__global__ void k(){{{code}}}"""'
     new, skipped = formatted(text)
     assert new == text and "line 1" in skipped[0]
-
-
-@pytest.mark.parametrize("problem", catalog.problems(), ids=lambda problem: problem.name)
-def test_a_skeleton_has_the_model_and_nothing_of_the_inputs(problem):
-    tree = ast.parse(skeleton(problem.name, problem.source.text, cuda=True))
-    assert [node.name for node in tree.body if hasattr(node, "name")] == ["through_kernel", "ModelNew"]
-
-
-def test_a_skeleton_brings_along_what_the_model_needs():
-    text = """import torch.nn as nn
-WIDTH, unused = 3, 4
-batch = 9
-def helper(x): return x * WIDTH
-class Model(nn.Module):
-    def __init__(self, batch):
-        super(Model, self).__init__()
-    def forward(self, x):
-        def inner(): return x
-        return helper(inner()), "é", x
-def get_inputs(): return [batch]
-"""
-    written = skeleton("7 odd$name", text, cuda=False)
-    assert "WIDTH, unused" in written and "batch = 9" not in written and "super(ModelNew, self)" in written
-    assert 'return through_kernel((helper(inner()), "é", x))' in written and "def inner(): return x" in written
-    with pytest.raises(SkeletonError, match="no class Model"):
-        skeleton("p", "x = 1", cuda=False)
 
 
 def test_the_outline_and_go_to_definition_skip_dead_code_and_read_an_f_string():

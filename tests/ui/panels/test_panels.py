@@ -53,9 +53,9 @@ def test_the_editor_keeps_its_share_when_the_window_or_the_screen_shrinks(open_w
 
 def test_sanitize_is_offered_after_an_illegal_address_only(app):
     show(app, Result("runtime_error", "It raised."))
-    assert app.window.banner.offer.isHidden()
+    assert app.window.banner.sanitize_button.isHidden()
     show(app, Result("runtime_error", "Bad access.", findings=(Finding("illegal_address", "Bad access.", "error"),)))
-    assert app.window.banner.offer.isVisible()
+    assert app.window.banner.sanitize_button.isVisible()
 
 
 def test_the_reason_for_a_stock_build_shows_and_markup_in_it_stays_text(app):

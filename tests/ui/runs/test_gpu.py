@@ -42,7 +42,7 @@ def test_an_illegal_address_offers_sanitize_which_marks_the_line(engine, open_wi
     line, _ = driver.edit("out[index] = sum;", "out[index + (int64_t(1) << 36)] = sum;")
 
     driver.run("check", "runtime_error")
-    driver.click(driver.window.banner.offer)
+    driver.click(driver.window.banner.sanitize_button)
 
     result = driver.finish()
     if result.status == "not_checked" and "compute-sanitizer" in result.summary:

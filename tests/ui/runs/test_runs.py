@@ -45,7 +45,7 @@ def test_a_cpp_kernel_passes_and_draws_heatmap_and_chart(live):
     measured = np.array([timing.median_ms for timing in result.timings])
     assert {timing.name for timing in result.timings} >= {"candidate", "eager"}
     assert drawn / drawn[0] == pytest.approx(measured / measured[0])
-    assert "eager" in window.banner.figure.text()
+    assert "eager" in window.banner.speed.text()
 
 
 def test_a_cuda_typo_lands_on_its_line_and_column(live):
@@ -171,7 +171,7 @@ def test_a_wrong_kernels_time_is_marked_wherever_it_shows(live):
     assert "Wrong result" in timings.caption.text()
     assert "wrong result" in timings.figure.labels[0].toPlainText()
     assert timings.figure.bars.opts["brushes"][0].style() == Qt.BrushStyle.BDiagPattern
-    assert live.window.banner.figure.text().startswith("Wrong, and")
+    assert live.window.banner.speed.text().startswith("Wrong, and")
 
 
 def test_check_shapes_fills_its_table_with_the_failures_first(live):

@@ -15,9 +15,8 @@ from workbench.ui.model.theme import Theme
 
 def _time(timing: Timing, wrong: bool) -> str:
     interval = f"{wording.duration(timing.low_ms)} to {wording.duration(timing.high_ms)}"
-    return f"{wording.duration(timing.median_ms)} ({interval})" + ", wrong result" * (
-        wrong and timing.name == "candidate"
-    )
+    text = f"{wording.duration(timing.median_ms)} ({interval})"
+    return f"{text}, wrong result" if wrong and timing.name == "candidate" else text
 
 
 def _facts(run: Run) -> dict[str, str]:
@@ -49,13 +48,13 @@ def _conclusion(old: Run, new: Run) -> str:
 
 
 def _diff(old: Run, new: Run, theme: Theme) -> str:
-    grounds = {"+": theme.tint("good", 0.2), "-": theme.tint("bad", 0.2), "@": theme.raised}
+    backgrounds = {"+": theme.tint("good", 0.2), "-": theme.tint("bad", 0.2), "@": theme.raised}
     before, after, rows = marks.texts_of(old.request), marks.texts_of(new.request), []
     for name in sorted(before.keys() | after.keys()):
         lines = difflib.unified_diff(before.get(name, "").split("\n"), after.get(name, "").split("\n"), lineterm="")
         for line in list(lines)[2:]:
             text = f"{line} {name}" if line.startswith("@") else line
-            style = f"margin:0; white-space:pre; background-color:{grounds.get(line[:1], theme.base)}"
+            style = f"margin:0; white-space:pre; background-color:{backgrounds.get(line[:1], theme.base)}"
             rows.append(f"<p style='{style}'>{escape(text)}</p>")
     return "".join(rows) or "The source is the same."
 

@@ -53,7 +53,7 @@ class HostsDialog(QDialog):
         store.watch(lambda state: state.job is None, lambda _: self._edited())
 
     def present(self, host: str | None = None) -> None:
-        """Ready for a new host, or to edit a known one, which the new entry then replaces."""
+        """Show the dialog, empty or filled in with a known host. Connect then replaces that host's entry."""
         self.known.clearSelection()
         self._show(None)
         for row in self.known.rows():

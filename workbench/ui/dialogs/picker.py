@@ -15,6 +15,8 @@ _LIST_KEYS = (Qt.Key.Key_Up, Qt.Key.Key_Down, Qt.Key.Key_PageUp, Qt.Key.Key_Page
 
 
 class Item(NamedTuple):
+    """One row of the picker, and what choosing it does."""
+
     title: str
     note: str
     choose: Callable[[], object]
@@ -36,6 +38,8 @@ def matching(items: Sequence[Item], query: str) -> list[Item]:
 
 
 class Picker(QFrame):
+    """A search field above a list. `CommandPalette` and the quick fixes supply its items."""
+
     def __init__(self, parent: QWidget) -> None:
         super().__init__(parent)
         self.setObjectName("picker")

@@ -26,14 +26,15 @@ class RepairDialog(QDialog):
             if not changed & {number - 1, number, number + 1}:
                 continue
             guessed = number in repair.guessed_lines
-            row = self.table.add(str(number), "guess" * guessed, _with_visible_indent(old), _with_visible_indent(new))
+            note = "guess" if guessed else ""
+            row = self.table.add(str(number), note, _with_visible_indent(old), _with_visible_indent(new))
             row.setForeground(0, QColor(theme.muted))
             if number in changed:
                 row.setBackground(2, QColor(theme.tint("bad", 0.08)))
                 row.setBackground(3, QColor(theme.tint("good", 0.08)))
-            for column in range(4) if guessed else ():
-                row.setBackground(column, QColor(theme.tint("warn", 0.25)))
             if guessed:
+                for column in range(4):
+                    row.setBackground(column, QColor(theme.tint("warn", 0.25)))
                 row.setIcon(1, appearance.icon("warning", theme, "warn"))
         self.table.fit_columns()
         self.table.setColumnWidth(2, self.width() * 2 // 5)

@@ -21,6 +21,8 @@ _SAVE_MS = 700  # a kill loses less than a second of typing
 
 
 class Autosave(QObject):
+    """Writes the session, unsaved text included, shortly after each change, and restores it at the next launch."""
+
     def __init__(self, store: Store, tabs: Tabs, tasks: Tasks, arrangement: Callable[[], tuple[bytes, bytes]]) -> None:
         super().__init__(tabs)
         self._store, self._tabs, self._tasks, self._arrangement = store, tabs, tasks, arrangement
@@ -42,24 +44,24 @@ class Autosave(QObject):
 
     def restore(self) -> Session | None:
         """Open the tabs of every window that has ended, and return the last one's session."""
-        sessions, complaints = self._file.adopt()
+        sessions, errors = self._file.adopt()
         shown = None
         for session in sessions:
             for index, tab in enumerate(session.tabs):
                 try:
                     buffer = self._reopen(tab) if tab.unsaved or session is sessions[-1] else None
                 except DocumentError as error:
-                    complaints.append(f"{tab.name} was not reopened. {error}")
+                    errors.append(f"{tab.name} was not reopened. {error}")
                 else:
                     shown = buffer if buffer and index == session.current else shown
         if shown:
             self._tabs.activate(shown)
-        if complaints:
-            self._tabs.notices.post("session", "\n".join(complaints))
+        if errors:
+            self._tabs.notices.post("session", "\n".join(errors))
         return sessions[-1] if sessions else None
 
     def save_now(self) -> bool:
-        """Write the session and wait for it. False if that failed, so that unsaved text is safe nowhere."""
+        """Write the session and wait for it. False if that failed, in which case closing would lose unsaved text."""
         self._timer.stop()
         if self._writing:
             self._writing.wait()
@@ -122,7 +124,9 @@ class Autosave(QObject):
             buffer.path = path
         else:
             buffer = self._tabs.add(Document(Source(tab.name, tab.text), tab.encoding, tab.newline), path, problem)
-            buffer.saved_digest, buffer.not_on_disk, buffer.is_starter = tab.saved_digest, tab.unsaved, tab.starter
+            buffer.saved_digest = tab.saved_digest
+            buffer.not_on_disk = tab.unsaved
+            buffer.is_starter = tab.starter
             buffer.stored_files = tab.stored_files
             buffer.wrapper_path = Path(tab.wrapper_path) if tab.wrapper_path else None
         buffer.check_disk(force=True)

@@ -31,6 +31,8 @@ def is_cuda_name(name: str) -> bool:
 
 
 class Buffer(QWidget):
+    """The page of one tab: an editor, its notices, and the file that it saves to and reloads from."""
+
     _keys = itertools.count(1)
 
     def __init__(self, store: Store, document: Document, path: Path | None, problem: OpenedProblem | None) -> None:

@@ -27,7 +27,9 @@ _OPEN_FILTER = "Candidates and sources (*.py *.cu *.cuh *.cpp *.h *.hpp *.md *.t
 
 
 class Files(QObject):
-    saved = Signal()  # by the user's own hand, never by a reload
+    """Carries out the File and Problem commands on the tabs, and follows changes that other programs make on disk."""
+
+    saved = Signal()  # only when the user saves, never on a reload
     folder_opened = Signal()
 
     def __init__(self, store: Store, tabs: Tabs) -> None:
@@ -97,7 +99,7 @@ class Files(QObject):
                 if shipped
                 else OpenedProblem(run.entry.problem, judged, Path(judged.name))
             )
-        # Runs of this tab are the user's, and must not pass for those of the agent that wrote it.
+        # The history tells an agent's runs by this prefix, and runs of the new tab are the user's.
         stem = re.sub(r"^agent(?=-|$)", "from-agent", Path(request.candidate.name).stem)
         name = f"{stem}_run{run.entry.id}.py"
         buffer = self.open_copy(Source(name, request.candidate.text), problem)
@@ -120,7 +122,7 @@ class Files(QObject):
         return self.open_copy(kernel.source, problems.shipped(kernel.problem))
 
     def open_copy(self, source: Source, problem: OpenedProblem | None) -> Buffer:
-        """Open text that belongs to no file. It takes the place of a starter that was only looked at."""
+        """Open text that belongs to no file. It replaces any starter that was neither edited nor run."""
         tabs = self._tabs
         for buffer in tabs.buffers:
             if buffer.home is None and buffer.problem == problem and buffer.source == source:
@@ -272,7 +274,8 @@ class Files(QObject):
 
     def close(self, buffer: Buffer) -> bool:
         if closing := self.confirm_close(buffer):
-            self._closed += [buffer.home] if buffer.home else []
+            if buffer.home:
+                self._closed.append(buffer.home)
             self._tabs.remove(buffer)
         return closing
 

@@ -42,6 +42,8 @@ def _find_fixes(diagnostics: list[Diagnostic], texts: dict[str, str]) -> dict[Di
 
 
 class Rewrites(QObject):
+    """Finds the edits that the workbench can make for the user, offers them, and applies the chosen one."""
+
     def __init__(self, store: Store, tabs: Tabs, tasks: Tasks, navigator: Navigator, picker: Picker) -> None:
         super().__init__(tabs)
         self._store, self._tabs, self._tasks = store, tabs, tasks

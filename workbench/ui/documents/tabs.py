@@ -21,6 +21,11 @@ _PUBLISH_MS = 200  # longer than the gap between two keys, so that the panels' w
 
 
 class Tabs(QWidget):
+    """The editor area: one `Buffer` a tab, with the find bar and the window's notices.
+
+    The candidate is the Python tab that was last in front. It stays the candidate while a header is in front.
+    """
+
     added = Signal(object)  # the Buffer
     changed = Signal()  # something that a restored session would show
     caret_moved = Signal()
@@ -109,7 +114,7 @@ class Tabs(QWidget):
             self.activate(buffers[(self.tab_widget.currentIndex() + direction) % len(buffers)])
 
     def mark_name(self, buffer: Buffer) -> str | None:
-        """What the candidate's diagnostics call a tab."""
+        """The file name that the candidate's diagnostics use for a tab, or None if they cannot refer to it."""
         if buffer is self.candidate:
             return CANDIDATE
         if buffer.editor.cuda_file and buffer.path and self.candidate and self.candidate.home:
@@ -198,6 +203,6 @@ class Tabs(QWidget):
                 continue
             diagnostics = [d for d in marks.diagnostics if d.file == name]
             kernels = [k for k in marks.kernels if k.file == name]
-            # Marks placed for another text wait: the controller is about to move them.
+            # Marks placed for an older text are skipped. The controller is about to move them to this one.
             if not (diagnostics or kernels) or marks.texts.get(name) in (None, buffer.editor.text()):
                 buffer.editor.show_marks(diagnostics, kernels)

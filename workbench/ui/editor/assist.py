@@ -24,13 +24,13 @@ _SHOWN = 100
 
 
 class Assist(QObject):
-    """One for each editor, which owns it."""
+    """Gives one editor its suggestions and tips: from jedi in Python, and from `cuda_api` in CUDA."""
 
     def __init__(self, editor: CodeEditor, python: PythonClient, automatic: Callable[[], bool]) -> None:
         super().__init__(editor)
         self._editor, self._python, self._automatic = editor, python, automatic
         self._walk: SnippetWalk | None = None
-        self._turn = 0  # an answer from an earlier turn is about text or a caret that has changed
+        self._revision = 0  # an answer from an earlier revision is about text or a caret that has changed
         self._hovering = -1
         self._around: tuple[str, str] | None = None  # the text on each side of the word that `_names` are for
         self._names: list[str] | None = None
@@ -39,12 +39,12 @@ class Assist(QObject):
         self._editor_keys, editor.key_filter = editor.key_filter, self._key
         editor.typed.connect(self._typed)
         editor.edited.connect(self.forget)
-        editor.chosen.connect(self._take)
+        editor.chosen.connect(self._insert_suggestion)
         editor.hovered.connect(self._hover)
 
     def forget(self) -> None:
         """Drop the answers that are still to come."""
-        self._turn += 1
+        self._revision += 1
         self._timer.stop()
 
     def complete(self) -> None:
@@ -66,7 +66,7 @@ class Assist(QObject):
                 show(fitting[:_SHOWN] + ([] if before.strip() else cuda_api.snippet_items(False, prefix)))
 
     def _python_names(self, start: int, end: int) -> list[str] | None:
-        """All that could stand where a word is being typed, or None while jedi is asked. It is asked once a word."""
+        """Every completion for the word being typed, or None until jedi has answered. jedi is asked once per word."""
         editor = self._editor
         around = editor.text_between(0, start), editor.text_between(end, editor.length())
         if around == self._around and (self._names is not None or self._python.busy):
@@ -87,21 +87,21 @@ class Assist(QObject):
         editor, caret = self._editor, self._editor.caret()
         if editor.context_at(caret).cuda:
             before = editor.text_between(max(caret - _CALL_BYTES, 0), caret)
-            self._tip(cuda_api.signature(editor.text(), before, editor.cuda_file))
+            self._show_tip(cuda_api.signature(editor.text(), before, editor.cuda_file))
         else:
-            self._ask("signature", caret, lambda answer: self._tip(answer and Signature(*answer)))
+            self._ask("signature", caret, lambda answer: self._show_tip(answer and Signature(*answer)))
 
     def insert_snippet(self, body: str, typed: str = "") -> None:
         start, end = self._editor.selections()[0]
         self._walk = SnippetWalk(self._editor, body, start - len(typed.encode()), end)
 
     def _ask(self, kind: Kind, position: int, show: Callable[[Any], None]) -> None:
-        editor, turn, caret = self._editor, self._turn, self._editor.caret()
+        editor, revision, caret = self._editor, self._revision, self._editor.caret()
         line = editor.line_at(position)
         column = len(editor.text_between(editor.line_span(line)[0], position))
 
         def answered(answer: Any) -> None:
-            if turn == self._turn and editor.isVisible() and editor.caret() == caret:
+            if revision == self._revision and editor.isVisible() and editor.caret() == caret:
                 show(answer)
 
         self._python.ask(kind, editor.text(), line + 1, column, answered)
@@ -128,15 +128,17 @@ class Assist(QObject):
         elif before.endswith((".", "::")) or len(editor.word_before_caret()) >= 2 or editor.suggestion() is not None:
             self.complete()
 
-    def _take(self, item: str) -> None:
-        editor, typed, self._around = self._editor, self._editor.word_before_caret(), None
+    def _insert_suggestion(self, item: str) -> None:
+        editor, typed = self._editor, self._editor.word_before_caret()
+        self._around = None
         if item.endswith(SNIPPET_MARK):
             bodies = cuda_api.snippets(editor.context_at(editor.caret()).cuda)
             self.insert_snippet(bodies[item.removesuffix(SNIPPET_MARK)], typed)
         else:
             start = editor.caret() - len(typed.encode())
             editor.replace(start, editor.caret(), item)
-            editor.select([(start + len(item.encode()),) * 2])
+            end = start + len(item.encode())
+            editor.select([(end, end)])
 
     def _key(self, event: QKeyEvent) -> bool:
         if event.key() == Qt.Key.Key_Escape:
@@ -144,10 +146,12 @@ class Assist(QObject):
             self._around = None
             if self._editor.suggestion() is None:
                 self._walk = None
-        walking = self._walk is not None and event.key() == Qt.Key.Key_Tab and self._editor.suggestion() is None
-        return bool(walking and self._walk and self._walk.step()) or self._editor_keys(event)
+        tab_pressed = event.key() == Qt.Key.Key_Tab
+        if self._walk and tab_pressed and self._editor.suggestion() is None and self._walk.step():
+            return True
+        return self._editor_keys(event)
 
-    def _tip(self, signature: Signature | None) -> None:
+    def _show_tip(self, signature: Signature | None) -> None:
         if signature is None:
             self._editor.hide_signature()
             return
@@ -157,7 +161,8 @@ class Assist(QObject):
         self._editor.show_signature(self._editor.caret(), text, signature.active)
 
     def _hover(self, position: int, point: QPoint) -> None:
-        editor, self._hovering = self._editor, position
+        editor = self._editor
+        self._hovering = position
         if position < 0:
             QToolTip.hideText()
             return

@@ -19,7 +19,7 @@ _SURROUNDS = {**_PAIRS, '"': '"', "'": "'"}
 _SEVERITIES = ("error", "warning", "note")
 _MESSAGES_PER_LINE = 3
 _MESSAGE_ROWS = 6
-_NOTE_PLACES = (0, -1, 1, -2, 2, -3)  # lines from a kernel's first, in order of liking
+_NOTE_PLACES = (0, -1, 1, -2, 2, -3)  # lines from a kernel's first, in order of preference
 _ENDS_BLOCK = re.compile(r"\s*(return|pass|break|continue|raise)\b")
 _SHORTCUT_KEYS = Qt.KeyboardModifier.ControlModifier | Qt.KeyboardModifier.AltModifier
 
@@ -46,6 +46,8 @@ def toggle_comments(lines: Sequence[str], token: str) -> list[str]:
 
 
 class CodeEditor(TextView):
+    """The editor of a tab and of the Reference panel: a `TextView` with editing rules and compiler messages."""
+
     def __init__(self, cuda_file: bool = False) -> None:
         super().__init__(cuda_file)
         self.unit = "    "
@@ -124,7 +126,8 @@ class CodeEditor(TextView):
         if (tuple(diagnostics), tuple(kernels)) == (self.diagnostics, self._kernels) and not self._marks_moved:
             return
         had_any = bool(self.diagnostics)
-        self.diagnostics, self._kernels, self._marks_moved = tuple(diagnostics), tuple(kernels), False
+        self.diagnostics, self._kernels = tuple(diagnostics), tuple(kernels)
+        self._marks_moved = False
         self._wrapped_at = self.columns_on_screen()
         if had_any or diagnostics:
             for severity in _SEVERITIES:
@@ -133,7 +136,7 @@ class CodeEditor(TextView):
         self._show_notes()
 
     def resources_at(self, line: int) -> str:
-        """What the kernel that starts on a line takes, if one does."""
+        """The registers and memory of the kernel that starts on a line, or an empty string."""
         some = [kernel for kernel in self._kernels if kernel.line - 1 == line]
         return wording.resources(some) if some else ""
 
@@ -147,9 +150,9 @@ class CodeEditor(TextView):
         first = max(0, min(diagnostic.column, len(text)) - 1)
         token = re.match(r"\s*(\w+|.)", text[first:])
         last = (diagnostic.end_column or 0) - 1
-        return self.position_of(line, first), self.position_of(
-            line, last if last > first else first + (token.end() if token else 0)
-        )
+        if last <= first:
+            last = first + (token.end() if token else 0)
+        return self.position_of(line, first), self.position_of(line, last)
 
     def _surround(self, opener: str) -> None:
         spans = self.selections()
@@ -169,7 +172,7 @@ class CodeEditor(TextView):
             self._show_notes()
 
     def _show_notes(self) -> None:
-        """A note follows its kernel's first line or, where it would be out of sight, a shorter one nearby."""
+        """Put each kernel's resources after its first line, or after a shorter line nearby if they would not fit."""
         notes: dict[int, tuple[str, bool]] = {}
         for line in sorted({kernel.line - 1 for kernel in self._kernels}):
             text = f" {self.resources_at(line)} "
@@ -276,6 +279,6 @@ class CodeEditor(TextView):
                 if before.isspace() and not after:
                     start = line_start  # an empty line keeps no spaces
                 self.replace(start, end, head + tail)
-                carets.append((start + len(head),) * 2)
+                carets.append(start + len(head))
                 shift += len(head + tail) - (end - start)
-        self.select([(caret, caret) for caret, _ in carets])
+        self.select([(caret, caret) for caret in carets])

@@ -19,6 +19,8 @@ _HIGHLIGHTS = 2000
 
 
 class FindBar(QFrame):
+    """The bar under the editor that finds and replaces in whichever tab is in front."""
+
     def __init__(self, editor: Callable[[], CodeEditor | None]) -> None:
         super().__init__()
         self.setObjectName("findBar")
@@ -107,7 +109,8 @@ class FindBar(QFrame):
         def replace(editor: CodeEditor, start: int, found: Found) -> None:
             if found.edits:
                 editor.apply_edits(found.edits)
-                editor.select([(start + byte_length(found.edits[0][2]),) * 2])
+                end = start + byte_length(found.edits[0][2])
+                editor.select([(end, end)])
             self.step(1)
 
         if editor := self._editor():

@@ -1,4 +1,4 @@
-"""Talks to the jedi process. Only the newest question waits its turn."""
+"""Talks to the jedi process. While it is busy, a new question replaces the one that was waiting."""
 
 import json
 import sys
@@ -13,6 +13,8 @@ _LIMIT_MS = 120_000
 
 
 class PythonClient(QObject):
+    """Asks `python_server` one question at a time, starting it on first use and ending it if it hangs."""
+
     unavailable = Signal(str)
 
     def __init__(self, parent: QObject) -> None:
@@ -53,7 +55,8 @@ class PythonClient(QObject):
         if self._asked or self._waiting is None or self._closed:
             return
         self._start()
-        (question, self._asked), self._waiting = self._waiting, None
+        question, self._asked = self._waiting
+        self._waiting = None
         self._process.write(json.dumps(question).encode() + b"\n")
         self._watchdog.start()
 

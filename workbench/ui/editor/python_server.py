@@ -30,7 +30,7 @@ def answer(question: dict[str, Any]) -> Any:
     if question["kind"] == "complete":
         return [completion.name for completion in script.complete(*place)]
     if question["kind"] == "signature":
-        for signature in sorted(script.get_signatures(*place), key=_unlikeliness):
+        for signature in sorted(script.get_signatures(*place), key=_overload_rank):
             text, index = signature.to_string(), signature.index
             parameter = signature.params[index].to_string() if index is not None else ""
             start = text.find(parameter, text.find("("))
@@ -39,21 +39,21 @@ def answer(question: dict[str, Any]) -> Any:
     for name in script.infer(*place):
         if signatures := name.get_signatures():
             about = name.docstring(raw=True).strip().partition("\n\n")[0]
-            return [min(signatures, key=_unlikeliness).to_string(), [0, 0], about]
+            return [min(signatures, key=_overload_rank).to_string(), [0, 0], about]
     return None
 
 
-def _unlikeliness(signature: Any) -> tuple[bool, bool]:
-    """Of torch's overloads, those with a parameter named `self` are deprecated."""
+def _overload_rank(signature: Any) -> tuple[bool, bool]:
+    """Sorts the likeliest overload first. torch's overloads with a parameter named `self` are deprecated."""
     return any(one.name == "self" for one in signature.params), getattr(signature, "index", 0) is None
 
 
 def main() -> None:
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    # jedi would import torch for its compiled part, which has stubs. Collecting while it builds its trees is as slow.
+    # Without this, jedi imports torch to inspect its compiled part. That is slow, and the stubs say as much.
     sys.modules["torch"] = None  # type: ignore[assignment]
-    gc.set_threshold(200_000)
+    gc.set_threshold(200_000)  # frequent collections would slow jedi's parsing
     os.nice(5)  # builds and the window come first
     if "--warm" in sys.argv:
         warm()

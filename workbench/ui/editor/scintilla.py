@@ -1,4 +1,4 @@
-"""The one class that knows Scintilla. Positions are UTF-8 byte offsets, and lines count from 0."""
+"""The adapter for Scintilla. Positions are UTF-8 byte offsets, and lines count from 0."""
 
 import contextlib
 import ctypes
@@ -40,6 +40,8 @@ def byte_length(text: str) -> int:
 
 
 class TextView(QWidget):
+    """A highlighted text widget. It wraps Scintilla, so that the rest of the window needs none of its API."""
+
     edited = Signal()
     typed = Signal(str)
     caret_moved = Signal()
@@ -77,7 +79,7 @@ class TextView(QWidget):
         sci.charAdded.connect(self._char_added)
         sci.savePointChanged.connect(self.modified_changed)
         sci.resized.connect(self.resized)
-        sci.dwellStart.connect(self._dwelt)
+        sci.dwellStart.connect(self._dwell_started)
         sci.dwellEnd.connect(self._dwell_ended)
         sci.marginClicked.connect(self._margin_clicked)
         sci.autoCompleteSelection.connect(self._suggestion_taken)
@@ -167,7 +169,7 @@ class TextView(QWidget):
         return self.text_between(*self.line_span(line))
 
     def position_of(self, line: int, character: int) -> int:
-        """The position of a character of a line. Both are held to what the text has."""
+        """The position of a character of a line. A line or character out of range is clamped."""
         line = max(0, min(line, self.line_count() - 1))
         return self.line_span(line)[0] + byte_length(self.line_text(line)[: max(character, 0)])
 
@@ -396,7 +398,7 @@ class TextView(QWidget):
         if code > 0:
             self.typed.emit(chr(code))
 
-    def _dwelt(self, x: int, y: int) -> None:
+    def _dwell_started(self, x: int, y: int) -> None:
         self.hovered.emit(self._sci.charPositionFromPointClose(x, y), self._sci.viewport().mapToGlobal(QPoint(x, y)))
 
     def _dwell_ended(self, _x: int, _y: int) -> None:

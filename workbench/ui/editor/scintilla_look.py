@@ -1,4 +1,4 @@
-"""The adapter's second half: Scintilla's margins, styles and key map."""
+"""Sets up Scintilla's margins, styles and key map for `TextView`."""
 
 import ctypes
 

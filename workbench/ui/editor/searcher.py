@@ -14,6 +14,8 @@ _QUICK_CHARACTERS = 500_000
 
 
 class Searcher(QObject):
+    """Answers the find bar's queries without letting a slow regular expression freeze the window."""
+
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
         self._process = QProcess(self)
@@ -52,7 +54,8 @@ class Searcher(QObject):
     def _ended(self, code: int, status: QProcess.ExitStatus) -> None:
         if self._asked is None:
             return
-        (query, waiting), self._asked = self._asked, None
+        query, waiting = self._asked
+        self._asked = None
         if status == QProcess.ExitStatus.NormalExit and code == 0:
             spans, *rest = json.loads(bytes(self._process.readAllStandardOutput().data()))
             found = Found(list(map(tuple, spans)), *rest)

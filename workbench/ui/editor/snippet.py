@@ -11,7 +11,8 @@ class SnippetWalk:
     """`$name` in a snippet is a placeholder. All uses of one name are selected together, and so are typed together."""
 
     def __init__(self, editor: CodeEditor, body: str, start: int, end: int) -> None:
-        self._editor, self._start, self._tail = editor, start, editor.length() - end
+        self._editor, self._start = editor, start
+        self._tail = editor.length() - end  # the bytes after the snippet, which typing in it does not change
         self._names = list(dict.fromkeys(_PLACEHOLDER.findall(body)))
         indent = leading_space(editor.line_text(editor.line_at(start)))
         text = _PLACEHOLDER.sub(r"\1", body).replace("    ", editor.unit)

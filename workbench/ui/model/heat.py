@@ -16,12 +16,14 @@ QUANTITIES: dict[Quantity, str] = {
     "relative": "Relative error",
     "values": "Reference and candidate",
 }
-# Neither is on the colour map.
+# Neither colour occurs in the colour map, so flagged cells stand out.
 FLAG_COLOURS = {NOT_FINITE: "#ff3da6", UNWRITTEN: "#ff8c2e"}
 
 
 @dataclass(frozen=True)
 class View:
+    """Which two axes of an output the heatmap shows. Another axis is either sliced or reduced to its worst element."""
+
     shape: tuple[int, ...]
     row_axis: int | None
     column_axis: int
@@ -29,7 +31,7 @@ class View:
 
     @staticmethod
     def default(shape: tuple[int, ...]) -> "View":
-        """The last two axes that have any length."""
+        """Show the last two axes that are longer than 1."""
         long = [axis for axis, length in enumerate(shape) if length > 1] or [len(shape) - 1]
         return View(shape, long[-2] if len(long) > 1 else None, long[-1])
 
@@ -47,7 +49,7 @@ class View:
         return [axis for axis, length in enumerate(self.shape) if axis not in shown and length > 1]
 
     def with_rows(self, axis: int) -> "View":
-        """An axis that is already shown the other way changes places."""
+        """Show an axis on the rows. If it is on the columns now, the two axes swap."""
         if axis == self.column_axis:
             return self if self.row_axis is None else self._shown(axis, self.row_axis)
         return self._shown(axis, self.column_axis)

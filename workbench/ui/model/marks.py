@@ -15,7 +15,7 @@ _LINTED_TOOLS = ("nvcc", "ptxas", "python")
 _DIFF_LIMIT_LINES = 300  # beyond this a diff would hold up typing
 
 
-def _alike(these: Iterable[str], those: Iterable[str], most: int) -> int:
+def _common_lines(these: Iterable[str], those: Iterable[str], most: int) -> int:
     """How many lines are equal from the start."""
     return min(next(itertools.compress(itertools.count(), map(operator.ne, these, those)), most), most)
 
@@ -26,8 +26,8 @@ def line_map(old: str, new: str) -> Callable[[int], int | None]:
         return lambda line: line
     before, after = old.split("\n"), new.split("\n")
     shortest = min(len(before), len(after))
-    head = _alike(before, after, shortest)
-    tail = _alike(reversed(before), reversed(after), shortest - head)
+    head = _common_lines(before, after, shortest)
+    tail = _common_lines(reversed(before), reversed(after), shortest - head)
     blocks = [(0, 0, head), (len(before) - tail, len(after) - tail, tail)]
     middles = before[head : len(before) - tail], after[head : len(after) - tail]
     if max(map(len, middles)) <= _DIFF_LIMIT_LINES:
@@ -67,7 +67,7 @@ def follow(marks: Marks, texts: Mapping[str, str]) -> Marks:
 
 
 def with_lint(current: Marks, linted: Marks) -> Marks:
-    """Lint sees syntax and device code only, so what other tools said in the last run still stands."""
+    """Replace the marks that lint can find. It sees only syntax and device code, so other tools' marks stay."""
     current = follow(current, linted.texts)
     taken = {(d.file, d.line) for d in linted.diagnostics}
     kept = tuple(d for d in current.diagnostics if d.tool not in _LINTED_TOOLS and (d.file, d.line) not in taken)

@@ -17,6 +17,8 @@ VERSION = 1
 
 
 class Tab(Record):
+    """One open tab, as it is stored."""
+
     name: str
     path: str | None = None
     wrapper_path: str | None = None
@@ -33,6 +35,8 @@ class Tab(Record):
 
 
 class Session(Record):
+    """One window's tabs and layout, as they are stored."""
+
     version: int = VERSION
     tabs: tuple[Tab, ...] = ()
     current: int = 0
@@ -43,7 +47,10 @@ class Session(Record):
 
 
 class SessionFile:
-    """Each window writes a file of its own and holds its lock. A file with a free lock is a window that has ended."""
+    """Writes this window's session, and finds those of windows that have ended.
+
+    Each window holds a lock on its own file, so a file whose lock is free belongs to a window that has ended.
+    """
 
     def __init__(self) -> None:
         self._folder = data_dir() / "sessions"
@@ -52,8 +59,11 @@ class SessionFile:
         self._adopted: list[tuple[Path, FileLock]] = []
 
     def adopt(self) -> tuple[list[Session], list[str]]:
-        """Return the sessions of ended windows, oldest first, and complaints. They stay on disk until `write`."""
-        found, complaints = [], []
+        """Return the sessions of ended windows, oldest first, and messages about those that cannot be read.
+
+        Their files stay on disk until `write`.
+        """
+        found, errors = [], []
         for path in self._folder.glob("*.json"):
             lock = _lock_of(path)
             try:
@@ -67,8 +77,8 @@ class SessionFile:
                 lock.release()
             except (OSError, ValueError, msgspec.DecodeError) as error:
                 lock.release()
-                complaints.append(f"The open files in {path} cannot be restored ({error}). That file is left as it is.")
-        return [session for _, session in sorted(found, key=lambda pair: pair[0])], complaints
+                errors.append(f"The open files in {path} cannot be restored ({error}). That file is left as it is.")
+        return [session for _, session in sorted(found, key=lambda pair: pair[0])], errors
 
     def write(self, session: Session) -> None:
         """Raises OSError, DocumentError, or ValueError for a path that is not valid Unicode."""

@@ -16,6 +16,8 @@ FONT_SIZES = range(6, 33)
 
 
 class Settings(Record):
+    """The preferences that outlast a session. The field names are the keys of settings.json."""
+
     version: int = VERSION
     theme: Literal["dark", "light"] = "dark"
     font_size: Annotated[int, msgspec.Meta(ge=FONT_SIZES[0], le=FONT_SIZES[-1])] = 10
@@ -39,7 +41,7 @@ def settings_path() -> Path:
 
 
 def load_settings() -> tuple[Settings, str | None]:
-    """Return the settings, and a complaint if the file could not be used. Such a file must not be saved over."""
+    """Return the settings, and an error message if the file could not be used. Such a file must not be saved over."""
     path = settings_path()
     try:
         settings = msgspec.json.decode(path.read_bytes(), type=Settings)

@@ -49,9 +49,9 @@ def _rewritten(text: str, model: ast.ClassDef) -> list[str]:
     for method in model.body:
         if isinstance(method, ast.FunctionDef) and method.name == "forward":
             for value in _returned(method):
-                bare = isinstance(value, ast.Tuple)
-                insertions.append((value.lineno, value.col_offset, "through_kernel(" + "(" * bare))
-                insertions.append((value.end_lineno or 0, value.end_col_offset or 0, ")" + ")" * bare))
+                opening, closing = ("((", "))") if isinstance(value, ast.Tuple) else ("(", ")")
+                insertions.append((value.lineno, value.col_offset, "through_kernel" + opening))
+                insertions.append((value.end_lineno or 0, value.end_col_offset or 0, closing))
     lines = [line.encode() for line in text.split("\n")]
     for number, column, addition in sorted(insertions, reverse=True):
         lines[number - 1] = lines[number - 1][:column] + addition.encode() + lines[number - 1][column:]

@@ -17,7 +17,7 @@ from workbench.formats.problems import OpenedProblem
 from workbench.ui.model.settings import Settings
 from workbench.ui.model.theme import THEMES, Theme
 
-CANDIDATE = ""  # what marks call the candidate, whose name may change under them
+CANDIDATE = ""  # the candidate's file name in marks, which stays valid when Save As renames the file
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Options:
+    """What the user has chosen for the next run, in the toolbar and the Options panel."""
+
     device: str = "auto"
     size: str = "auto"
     arch: str | None = None
@@ -54,6 +56,8 @@ class Options:
 
 @dataclass(frozen=True)
 class Job:
+    """The run that is in progress."""
+
     action: Action
     started: float  # time.monotonic()
     stage: Stage
@@ -62,6 +66,8 @@ class Job:
 
 @dataclass(frozen=True, eq=False)
 class RunResult:
+    """A result with the request that produced it. An interim one is a partial result of a job that is still running."""
+
     request: Request
     result: Result
     interim: bool = False
@@ -69,7 +75,7 @@ class RunResult:
 
 @dataclass(frozen=True)
 class Marks:
-    """What stands in the margins, placed for the texts in `texts`."""
+    """The diagnostics and kernel resources shown in the editor. Their line numbers refer to `texts`."""
 
     texts: Mapping[str, str] = field(default_factory=dict)
     diagnostics: tuple[Diagnostic, ...] = ()
@@ -78,7 +84,7 @@ class Marks:
 
 @dataclass(frozen=True)
 class CandidateResults:
-    """What is known of one candidate. A benchmark leaves the last shapes standing, and so on."""
+    """One candidate's newest run of each kind, so that a benchmark does not empty the Shapes panel."""
 
     latest: RunResult | None = None
     check: RunResult | None = None
@@ -91,6 +97,7 @@ class CandidateResults:
     marks: Marks = field(default_factory=Marks)
 
     def after(self, run: RunResult) -> "CandidateResults":
+        """These results, with a new run in the place of each kind of data that it carries."""
         result = run.result
         return replace(
             self,
@@ -106,7 +113,7 @@ class CandidateResults:
 
 
 @dataclass(frozen=True, eq=False)
-class Focus:
+class ChosenElement:
     """An element that the user asked the heatmap to show."""
 
     output: int
@@ -115,6 +122,8 @@ class Focus:
 
 @dataclass(frozen=True)
 class State:
+    """All that the window knows. It is never changed: `Store.update` replaces it."""
+
     settings: Settings
     problem: OpenedProblem | None = None
     candidate: Candidate | None = None
@@ -132,7 +141,7 @@ class State:
     tensors: Mapping[tuple[object, ...], tuple[TensorInfo, ...]] = field(default_factory=dict)  # by `sizes_key`
     fixes: Mapping[Diagnostic, tuple[str, ...]] = field(default_factory=dict)  # the titles of those on offer
     output: int = 0  # the output that the heatmap and the worst elements describe
-    focus: Focus | None = None
+    chosen_element: ChosenElement | None = None
     folder: Path | None = None
 
     @property
@@ -146,7 +155,9 @@ class State:
     @property
     def connection(self) -> str | None:
         """In a few words, why the host cannot be used now. None if it can, and on this computer."""
-        return "connecting…" if self.connecting else "not connected" if self.host_error else None
+        if self.connecting:
+            return "connecting…"
+        return "not connected" if self.host_error else None
 
     @property
     def results(self) -> CandidateResults:
@@ -164,8 +175,10 @@ class State:
 
     @property
     def size(self) -> str:
-        """What the selector shows, and so what a run uses."""
-        return self.options.size if self.options.size != "auto" else "full" if self.on_gpu else "small"
+        """The size that a run uses, with "auto" resolved for the device."""
+        if self.options.size != "auto":
+            return self.options.size
+        return "full" if self.on_gpu else "small"
 
     @property
     def problem_overrides(self) -> dict[str, str]:
@@ -176,10 +189,11 @@ class State:
         return (self.problem and self.problem.source, self.size, tuple(sorted(self.problem_overrides.items())))
 
     def shown(self, run: RunResult | None) -> tuple[object, ...]:
-        """All that a panel's picture of a run depends on."""
+        """What a panel watches to show a run: the run, whether it is out of date, and the theme."""
         return run, self.out_of_date(run), self.theme
 
     def out_of_date(self, run: RunResult | None) -> bool:
+        """Whether the candidate, its local files or the problem have changed since a run."""
         if run is None or self.candidate is None:
             return False
         request, texts = run.request, self.candidate.texts
@@ -205,6 +219,7 @@ class Store:
         self._watches: list[_Watch] = []
 
     def watch(self, select: Callable[[State], object], render: Callable[[State], None]) -> None:
+        """Call `render` now, and again whenever the value of `select` changes."""
         self._watches.append(_Watch(select, render, select(self.state)))
         render(self.state)
 

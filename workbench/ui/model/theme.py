@@ -8,6 +8,8 @@ Tone = Literal["good", "bad", "warn", "accent", "muted", "text"]
 
 @dataclass(frozen=True)
 class Theme:
+    """A set of colours, each as #rrggbb. resources/style.qss refers to them by name."""
+
     name: str
     chrome: str
     base: str

@@ -25,6 +25,8 @@ _BUILDS = {
 
 @dataclass(frozen=True)
 class Headline:
+    """A status as the banner and the tables show it."""
+
     text: str
     icon: str
     tone: Tone
@@ -54,15 +56,24 @@ def of_bound(value: float) -> str:
 
 
 def ratio(value: float) -> str:
-    return f"{value:,.0f}×" if value >= 100 else f"{value:.1f}×" if value >= 10 else f"{value:.2f}×"
+    return f"{value:,.{_decimals(value)}f}×"
+
+
+def _decimals(value: float) -> int:
+    """How many decimals give three significant digits, for a value from 1 up."""
+    if value >= 100:
+        return 0
+    return 1 if value >= 10 else 2
 
 
 def duration(milliseconds: float) -> str:
-    for scale, unit in ((1000.0, "s"), (1.0, "ms"), (0.001, "µs")):
-        if milliseconds >= scale or unit == "µs":
-            value = milliseconds / scale
-            return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}"
-    raise AssertionError
+    if milliseconds >= 1000:
+        value, unit = milliseconds / 1000, "s"
+    elif milliseconds >= 1:
+        value, unit = milliseconds, "ms"
+    else:
+        value, unit = milliseconds / 0.001, "µs"
+    return f"{value:.{_decimals(value)}f} {unit}"
 
 
 def size(count: int) -> str:
@@ -118,7 +129,7 @@ def build(one: Build) -> str:
 
 
 def resources(kernels: list[KernelResources]) -> str:
-    """One note for a line. A template gives several kernels there, and the note shows the most that any takes."""
+    """The resources of the kernels that share a line, as a template's instances do. Memory is the most of any."""
     registers = sorted({kernel.registers for kernel in kernels})
     parts = [f"{registers[0]}–{registers[-1]} registers" if len(registers) > 1 else counted(registers[0], "register")]
     parts.append(f"{size(max(kernel.shared_bytes for kernel in kernels))} shared")

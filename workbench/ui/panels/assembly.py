@@ -19,7 +19,7 @@ class AssemblyPanel(widgets.Panel):
         self._run: RunResult | None = None
         self.listing: Listing | None = None
         self._followed_row = 0
-        self.offer("Show Assembly", lambda: context.run("assembly"))
+        self.add_hint_button("Show Assembly", lambda: context.run("assembly"))
         self.kernel, self.language = widgets.combo("Kernel"), widgets.combo("Language")
         self.kernel.setSizeAdjustPolicy(self.kernel.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         self.caption = Caption()
@@ -79,8 +79,8 @@ class AssemblyPanel(widgets.Panel):
         if not (self._run and self.listing):
             return
         if self.isVisible() and not self._rows_for_caret(state, self.listing):
-            kin = (one for one in self._run.result.listings if one.language == self.listing.language)
-            if other := next((one for one in kin if self._rows_for_caret(state, one)), None):
+            same_language = (one for one in self._run.result.listings if one.language == self.listing.language)
+            if other := next((one for one in same_language if self._rows_for_caret(state, one)), None):
                 self.kernel.setCurrentIndex(self.kernel.findData(other.kernel))
                 self._choose(follow=False)
         self._highlight(state)

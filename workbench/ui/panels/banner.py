@@ -21,8 +21,8 @@ class Banner(QFrame):
         self.setObjectName("banner")
         self._store = store
         self._picture = widgets.label()
-        self.headline, self.figure = widgets.label(), widgets.label()
-        for big, points in ((self.headline, 1.8), (self.figure, 1.25)):
+        self.headline, self.speed = widgets.label(), widgets.label()
+        for big, points in ((self.headline, 1.8), (self.speed, 1.25)):
             font = big.font()
             font.setPointSizeF(font.pointSizeF() * points)
             font.setBold(True)
@@ -31,9 +31,9 @@ class Banner(QFrame):
         self.stale = widgets.label("Out of date")
         self.stale.setObjectName("stale")
         self.stale.setToolTip("The file or the problem has changed since this run.")
-        self.offer = QPushButton("Sanitize")
-        self.offer.setToolTip("Run compute-sanitizer to find the line that made the illegal access")
-        self.offer.clicked.connect(lambda: self.run_requested.emit("sanitize"))
+        self.sanitize_button = QPushButton("Sanitize")
+        self.sanitize_button.setToolTip("Run compute-sanitizer to find the line that made the illegal access")
+        self.sanitize_button.clicked.connect(lambda: self.run_requested.emit("sanitize"))
         self._progress = QProgressBar(textVisible=False)
         self._progress.setFixedHeight(2)
         lines = QVBoxLayout()
@@ -44,13 +44,13 @@ class Banner(QFrame):
         layout = widgets.row(self._picture, self.headline, margins=(12, 4, 14, 2), spacing=10)
         layout.addSpacing(6)
         layout.addLayout(lines, 1)
-        for widget in (self.stale, self.offer, self.figure):
+        for widget in (self.stale, self.sanitize_button, self.speed):
             layout.addWidget(widget, 0, Qt.AlignmentFlag.AlignVCenter)
         widgets.column(self, layout, self._progress)
         self.setFixedHeight(self.fontMetrics().height() * 2 + 20)
         self._clock = QTimer(self, interval=100)
         self._clock.timeout.connect(self._tick)
-        self._look: object = None
+        self._painted: object = None
         store.watch(
             lambda state: (
                 state.job,
@@ -68,8 +68,10 @@ class Banner(QFrame):
         stale = state.out_of_date(run)
         result = run.result if run else None
         self.stale.setVisible(stale)
-        self.offer.setVisible(bool(result and not result.kind.under_sanitizer and _has_illegal_address(result)))
-        self.figure.setText(_figure(state.results.latest, bool(state.job)))
+        self.sanitize_button.setVisible(
+            bool(result and not result.kind.under_sanitizer and _has_illegal_address(result))
+        )
+        self.speed.setText(_speed_text(state.results.latest, bool(state.job)))
         self._progress.setRange(0, 0 if state.job and state.job.stage.fraction is None else 100)
         self._progress.setValue(round(100 * (state.job.stage.fraction or 0)) if state.job else 0)
         if job := state.job:
@@ -96,15 +98,15 @@ class Banner(QFrame):
 
     def _paint(self, state: State, headline: Headline, stale: bool) -> None:
         theme, tone = state.theme, "muted" if stale else headline.tone
-        if self._look == (look := (theme, tone, headline.icon)):
+        if self._painted == (look := (theme, tone, headline.icon)):
             return
-        self._look = look
+        self._painted = look
         colour = theme.colour(tone)
         self._picture.setPixmap(appearance.icon(headline.icon, theme, tone).pixmap(28))
         self.headline.setStyleSheet(f"color: {colour}")
-        ground = theme.base if tone == "muted" else theme.tint(tone, 0.14)
+        background = theme.base if tone == "muted" else theme.tint(tone, 0.14)
         self.setStyleSheet(
-            f"#banner {{ background: {ground}; border-left: 4px solid {colour}; }}"
+            f"#banner {{ background: {background}; border-left: 4px solid {colour}; }}"
             f"#stale {{ color: {theme.warn}; border: 1px solid {theme.warn}; border-radius: 4px; padding: 2px 4px; }}"
         )
 
@@ -117,7 +119,7 @@ def _has_illegal_address(result: Result) -> bool:
     return any(finding.code == "illegal_address" for finding in result.findings)
 
 
-def _figure(run: RunResult | None, busy: bool) -> str:
+def _speed_text(run: RunResult | None, busy: bool) -> str:
     if run is None or (busy and not run.interim):
         return ""
     speed = wording.speed_against(run.result) or ""

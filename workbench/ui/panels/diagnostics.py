@@ -15,7 +15,7 @@ _ROWS = 5  # of one message; its tooltip has the rest
 
 
 class _Wrapping(QStyledItemDelegate):
-    """A tree wraps its text, but does not make room for the lines."""
+    """Makes a row as tall as its wrapped text, which QTreeWidget does not do by itself."""
 
     def __init__(self, table: QTreeWidget) -> None:
         super().__init__(table)
@@ -31,7 +31,7 @@ class _Wrapping(QStyledItemDelegate):
 
 
 def _empty_hint(state: State) -> str:
-    """What an empty list means."""
+    """What to say when there are no diagnostics, which depends on how much has been checked."""
     if not state.results.marks.texts:
         return "Errors and warnings appear here after Compile (F7)."
     latest = state.results.latest

@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QTreeWidgetItem
 from workbench.core.report import Element
 from workbench.ui import appearance, widgets
 from workbench.ui.model import wording
-from workbench.ui.model.state import Focus, State
+from workbench.ui.model.state import ChosenElement, State
 from workbench.ui.panels.caption import Caption
 from workbench.ui.panels.context import PanelContext
 
@@ -73,4 +73,4 @@ class ErrorsPanel(widgets.Panel):
     def _choose(self, item: QTreeWidgetItem) -> None:
         element = self._worst[item.data(0, Qt.ItemDataRole.UserRole)]
         self._context.reveal_heatmap()
-        self._context.store.update(output=self._output, focus=Focus(self._output, element.index))
+        self._context.store.update(output=self._output, chosen_element=ChosenElement(self._output, element.index))

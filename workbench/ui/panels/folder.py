@@ -19,7 +19,7 @@ class FolderPanel(widgets.Panel):
         self._store, self._tasks = store, context.tasks
         self._files = context.files
         self._scan: Task | None = None
-        self.offer("Open Folder…", context.files.ask_folder)
+        self.add_hint_button("Open Folder…", context.files.ask_folder)
         self.search = widgets.field("Search the problems")
         self.new = widgets.tool_button("New Candidate", "Start a candidate for the chosen problem", "new")
         self.use = widgets.tool_button("Use", "Check the current file against the chosen problem", "reference")
@@ -69,7 +69,8 @@ class FolderPanel(widgets.Panel):
             level, before = group.text(0).rpartition("  (")[0], len(shown)
             for item in filter(None, map(group.child, range(group.childCount()))):
                 item.setHidden(not all(word in f"{level} {item.text(0)}".lower() for word in words))
-                shown += [] if item.isHidden() else [item]
+                if not item.isHidden():
+                    shown.append(item)
             group.setHidden(len(shown) == before)
             group.setExpanded(bool(words) or self.tree.topLevelItemCount() == 1)
         if words and shown:

@@ -13,7 +13,7 @@ from workbench.core.report import CheckReport
 from workbench.core.tiles import NOT_FINITE, UNWRITTEN, Tile, TileQuery
 from workbench.ui import appearance, widgets
 from workbench.ui.model import heat, wording
-from workbench.ui.model.state import Focus, State
+from workbench.ui.model.state import ChosenElement, State
 from workbench.ui.panels.caption import Caption
 from workbench.ui.panels.context import PanelContext
 
@@ -27,6 +27,8 @@ _GONE = "The worker no longer holds these outputs. Run Correctness again to look
 
 
 class HeatmapPanel(widgets.Panel):
+    """Maps an output's error. It holds a coarse tile of the whole output, and a fine one of the part in view."""
+
     def __init__(self, context: PanelContext) -> None:
         super().__init__("heatmap")
         store = context.store
@@ -79,7 +81,7 @@ class HeatmapPanel(widgets.Panel):
         store.watch(lambda s: (s.results.check, s.output, s.theme), self._render)
         store.watch(lambda s: (s.shown(s.results.check), s.output), self._caption)
         self.filled_by(store, "check", "bench")
-        store.watch(lambda state: state.focus, self._jump)
+        store.watch(lambda state: state.chosen_element, self._jump)
         store.watch(lambda state: state.job is None, self._retry)
 
     @cached_property
@@ -103,7 +105,7 @@ class HeatmapPanel(widgets.Panel):
 
     def jump_to_worst(self) -> None:
         if self._report and (worst := self._report.outputs[self._output].worst):
-            self._store.update(focus=Focus(self._output, worst[0].index))
+            self._store.update(chosen_element=ChosenElement(self._output, worst[0].index))
 
     def _render(self, state: State) -> None:
         run = state.results.check
@@ -192,9 +194,9 @@ class HeatmapPanel(widgets.Panel):
         self._show_view(self.view and self.view.with_slice(axis, index if index >= 0 else None), keep_zoom=True)
 
     def _jump(self, state: State) -> None:
-        if state.focus and self.view and state.focus.output == self._output:
-            self._show_view(self.view.through(state.focus.index), keep_zoom=True)
-            self.figure.zoom_to_cell(*self.view.cell_of(state.focus.index))
+        if state.chosen_element and self.view and state.chosen_element.output == self._output:
+            self._show_view(self.view.through(state.chosen_element.index), keep_zoom=True)
+            self.figure.zoom_to_cell(*self.view.cell_of(state.chosen_element.index))
 
     def _retry(self, state: State) -> None:
         if state.job is None:
@@ -206,7 +208,7 @@ class HeatmapPanel(widgets.Panel):
             self._timer.start()
 
     def _fetch_next(self) -> None:
-        """One tile at a time, and always the one that is wanted now: a fast wheel skips those in between."""
+        """Fetch the tile that the view needs now. Only one fetch runs at a time, so fast zooming skips tiles."""
         view, report = self.view, self._report
         if self._fetching or view is None or report is None:
             return
@@ -228,11 +230,13 @@ class HeatmapPanel(widgets.Panel):
             if self._report and (self._report.token, self._output) == (query.token, query.output):
                 if tile is None:
                     self._refuse(query, is_fine, cause)
+                elif is_fine:
+                    self.fine = query, tile
+                    self._draw()
                 else:
-                    self.coarse, self.fine = (self.coarse, (query, tile)) if is_fine else ((query, tile), None)
-                    if not is_fine:
-                        self._kept = dict(list(self._kept.items())[-_KEPT:])
-                        self._kept[query.token, query.output] = view, (query, tile)
+                    self.coarse, self.fine = (query, tile), None
+                    self._kept = dict(list(self._kept.items())[-_KEPT:])
+                    self._kept[query.token, query.output] = view, (query, tile)
                     self._draw()
             self._fetch_next()
 
@@ -242,7 +246,7 @@ class HeatmapPanel(widgets.Panel):
     def _refuse(self, query: TileQuery, is_fine: bool, cause: str) -> None:
         self._refused = query
         held = self.coarse and structs.replace(self.coarse[0], max_rows=query.max_rows, max_columns=query.max_columns)
-        if not is_fine and held != query:  # what is drawn is another view than the controls name
+        if not is_fine and held != query:  # the old picture no longer matches the controls
             self.coarse = self.fine = None
             self._draw()
         self.readout.setText("The picture returns when the run has ended." if self._store.state.job else cause)

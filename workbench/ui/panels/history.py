@@ -32,6 +32,8 @@ _FIRST_PAGE = 500  # these show at once, and the older ones follow
 
 
 class HistoryPanel(widgets.Panel):
+    """Lists and charts the stored runs. While it shows, it polls for runs that other front ends have added."""
+
     def __init__(self, context: PanelContext) -> None:
         super().__init__("stale")
         store = context.store
@@ -120,7 +122,8 @@ class HistoryPanel(widgets.Panel):
             return entries, self._history.counts_since(self._since) if wanted[0] else {}
 
         def arrived(answer: tuple[list[Entry], dict[str, int]]) -> None:
-            self.loading, (entries, counts) = False, answer
+            self.loading = False
+            entries, counts = answer
             self._offer_other_problems({name: count for name, count in counts.items() if name != wanted[0]})
             if not after and (entries or wanted != self._listed):
                 self.model.replace(entries)
@@ -142,7 +145,8 @@ class HistoryPanel(widgets.Panel):
                 )
 
         def completed(entries: list[Entry]) -> None:
-            self.loading, oldest = False, self.model.entries[-1].id
+            self.loading = False
+            oldest = self.model.entries[-1].id
             self.model.insert(len(self.model.entries), [entry for entry in entries if entry.id < oldest])
             self._render()
 
@@ -175,9 +179,9 @@ class HistoryPanel(widgets.Panel):
         advance = self.fontMetrics().horizontalAdvance
         for column, texts in enumerate(zip(*map(cells, self.model.entries[:40]), strict=True)):
             title = self.model.headerData(column, Qt.Orientation.Horizontal)
-            self.table.setColumnWidth(
-                column, min(max(map(advance, (title, *texts))) + (38 if column == 1 else 16), 200)
-            )
+            padding = 38 if column == 1 else 16  # the second column has an icon
+            widest = max(map(advance, (title, *texts)))
+            self.table.setColumnWidth(column, min(widest + padding, 200))
 
     def _selected(self) -> list[Entry]:
         selection = self.table.selectionModel().selection()

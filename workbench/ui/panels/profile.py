@@ -45,7 +45,7 @@ class ProfilePanel(widgets.Panel):
         self._store, self._navigator = store, context.navigator
         self._run: RunResult | None = None
         self._spans: list[tuple[str, Span]] = []
-        self.offer("Profile", lambda: context.run("profile"))
+        self.add_hint_button("Profile", lambda: context.run("profile"))
         self.caption = Caption()
         self.table = widgets.Table("Kernel", "Time", "Grid", "Block", "Regs", "Occupancy", "Shared", "Model")
         self.counter_table = widgets.Table("Counter", "Value", "Section")
@@ -126,7 +126,9 @@ class ProfilePanel(widgets.Panel):
             return
         result = run.result
         wrong = result.status == "incorrect"
-        text = "Wrong result: these times do not count. " * wrong + (wording.floor(result) or result.summary)
+        text = wording.floor(result) or result.summary
+        if wrong:
+            text = f"Wrong result: these times do not count. {text}"
         self.caption.show_text(state, run, text, "bad" if wrong else "muted")
         self._spans = [(timeline.name, span) for timeline in result.timelines for span in timeline.spans]
         for model, span in self._spans:

@@ -15,6 +15,8 @@ _NO_PROBLEM = "Choose a problem from the Problem menu, or open one from a file."
 
 
 class ReferencePanel(widgets.Panel):
+    """The problem's source, with the shapes of its inputs and outputs below."""
+
     def __init__(self, context: PanelContext) -> None:
         super().__init__("reference")
         store = context.store
@@ -51,6 +53,8 @@ class ReferencePanel(widgets.Panel):
 
 
 class SizesPanel(widgets.Panel):
+    """Lets the user override the problem's constants, and lists the tensors that result."""
+
     def __init__(self, context: PanelContext) -> None:
         super().__init__("shapes")
         store = context.store

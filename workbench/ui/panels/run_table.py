@@ -26,7 +26,7 @@ def cells(entry: Entry) -> tuple[str, ...]:
 @functools.lru_cache(maxsize=256)  # the view asks once for each cell
 def _cells(entry: Entry, day: tuple[int, ...]) -> tuple[str, ...]:
     median, eager = entry.median_ms, entry.eager_ms
-    mark = "" if entry.status == "ok" else " (wrong)" if entry.status == "incorrect" else " (unfinished)"
+    mark = {"ok": "", "incorrect": " (wrong)"}.get(entry.status, " (unfinished)")
     today = time.localtime(entry.time)[:3] == day
     return (
         str(entry.id),
@@ -64,11 +64,9 @@ class RunTable(QAbstractTableModel):
         return len(_HEADERS)
 
     def headerData(self, section: int, orientation: Qt.Orientation, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
-        return (
-            _HEADERS[section]
-            if role == Qt.ItemDataRole.DisplayRole and orientation == Qt.Orientation.Horizontal
-            else None
-        )
+        if role == _TEXT and orientation == Qt.Orientation.Horizontal:
+            return _HEADERS[section]
+        return None
 
     def data(self, index: Index, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
         entry = self.entries[index.row()]

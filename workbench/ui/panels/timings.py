@@ -25,6 +25,8 @@ def _note(timing: Timing) -> str:
 
 
 class TimingsPanel(widgets.Panel):
+    """A bar for the median time of the candidate and of each baseline."""
+
     def __init__(self, context: PanelContext) -> None:
         super().__init__("chart")
         store = context.store
@@ -76,6 +78,8 @@ class TimingsPanel(widgets.Panel):
 
 
 class SamplesPanel(widgets.Panel):
+    """How the benchmark's samples spread about their medians."""
+
     def __init__(self, context: PanelContext) -> None:
         super().__init__("chart")
         store = context.store

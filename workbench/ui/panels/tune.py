@@ -26,7 +26,7 @@ class TunePanel(widgets.Panel):
         super().__init__("options")
         store = context.store
         self._variants: list[Variant] = []
-        self.offer("Tune", lambda: context.run("tune"))
+        self.add_hint_button("Tune", lambda: context.run("tune"))
         self.caption = Caption()
         self.apply = QPushButton("Apply the Best")
         self.table = widgets.Table("Values", "Time", "Outcome")
@@ -78,7 +78,8 @@ class TunePanel(widgets.Panel):
             row.setIcon(0, appearance.icon(headline.icon, state.theme, headline.tone))
             if timing and (len(bars) < _CHARTED or variant.is_current):
                 short = textwrap.shorten(name, 36, placeholder="…") if len(name) > 36 else name
-                bars.append(Bar(short, timing, "other" if bars else "ours", "the file's" * variant.is_current))
+                note = "the file's" if variant.is_current else ""
+                bars.append(Bar(short, timing, "other" if bars else "ours", note))
         self.table.fit_columns()
         self.table.resizeColumnToContents(2)
         failed = sum(variant.timing is None for variant in self._variants)

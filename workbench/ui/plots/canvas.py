@@ -13,6 +13,8 @@ from workbench.ui.model.theme import Theme
 
 
 class Canvas(QWidget):
+    """The base of every figure: a pyqtgraph view whose background and axes follow the theme."""
+
     def __init__(self) -> None:
         super().__init__()
         self.view = pg.GraphicsLayoutWidget()
@@ -64,8 +66,6 @@ def series_look(name: str, theme: Theme) -> tuple[str, str, Qt.PenStyle]:
         return theme.accent, "o", Qt.PenStyle.SolidLine
     if name == "eager":
         return theme.muted, "s", Qt.PenStyle.DashLine
-    return (
-        (theme.builtin, "t1", Qt.PenStyle.DotLine)
-        if name == "compile"
-        else (theme.keyword, "d", Qt.PenStyle.DashDotLine)
-    )
+    if name == "compile":
+        return theme.builtin, "t1", Qt.PenStyle.DotLine
+    return theme.keyword, "d", Qt.PenStyle.DashDotLine

@@ -11,8 +11,8 @@ from PySide6.QtWidgets import QGraphicsRectItem
 
 from workbench.core.tiles import Tile
 from workbench.ui.model.heat import QUANTITIES, Quantity, Span, View
+from workbench.ui.model.heat_scale import Scale
 from workbench.ui.plots.canvas import Canvas
-from workbench.ui.plots.heat_scale import Scale
 
 _CELL_PIXELS = 3  # one bad cell must be big enough to see
 _CLOSE_UP = 12  # elements on each side of one that is jumped to
@@ -28,6 +28,8 @@ def _index_ticks(low: float, high: float, pixels: float) -> list[tuple[float, li
 
 
 class HeatFigure(Canvas):
+    """Draws the error, or reference and candidate side by side. It emits `moved` when other tiles are needed."""
+
     moved = Signal()
     pointed = Signal(int, int)  # row and column; -1 when the pointer is off the picture
 

@@ -10,14 +10,13 @@ from typing import Any
 from msgspec import structs
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from workbench.core.actions import JOB_KINDS
 from workbench.core.events import Event, Interim, Log, OnEvent, Stage
 from workbench.core.host import host_fault
 from workbench.core.request import Action, Request, Source
 from workbench.core.result import Result
 from workbench.engine import Engine
-from workbench.source import documents
 from workbench.ui.model import marks
+from workbench.ui.model.requests import device_unknown, request_for
 from workbench.ui.model.state import Candidate, CandidateResults, Job, RunResult, State, Store
 from workbench.ui.runs.machine import Machine
 from workbench.ui.tasks import Task, Tasks
@@ -28,34 +27,9 @@ _REMEMBERED_SIZES = 64
 _LINTED = ("ok", "compile_error", "not_checked")
 
 
-def _device_unknown(state: State) -> bool:
-    """Until a host has answered, nothing tells whether it has a GPU. Its worker then chooses the size."""
-    return state.host is not None and state.environment is None
-
-
-def request_for(action: Action, state: State, candidate: Candidate) -> Request:
-    """Reads the candidate's local files from disk, so it belongs on a background thread. Open tabs win."""
-    on_disk = documents.local_files(candidate.path, candidate.source.text) if candidate.path else candidate.stored_files
-    texts, options = candidate.texts, state.options
-    return Request(
-        action,
-        candidate.source,
-        state.problem.source if state.problem else None,
-        tuple(Source(file.name, texts.get(file.name, file.text)) for file in on_disk),
-        device=options.device,
-        size=options.size if _device_unknown(state) else state.size,
-        overrides=state.problem_overrides,
-        arch=options.arch or (state.gpu.arch if JOB_KINDS[action].text_only and state.gpu else None),
-        timeout_s=options.timeout_s,
-        stock_build=options.stock_build,
-        check=options.check,
-        compile_modes=options.compile_modes,
-        vary=options.vary,
-        cuda_graph=options.cuda_graph,
-    )
-
-
 class Controller(QObject):
+    """Runs the user's jobs one at a time, lints the text as it changes, and puts the results in the store."""
+
     started = Signal(str)  # the action
     logged = Signal(str)
     finished = Signal(object)  # the RunResult
@@ -83,7 +57,7 @@ class Controller(QObject):
         self.machine.start()
 
     def run(self, action: Action, **fields: Any) -> None:
-        """`fields` are those of the request that a panel chooses, such as the kernel whose counters to read."""
+        """Start an action, unless one is running. `fields` replace those of the request, such as `counters_for`."""
         state, candidate = self._store.state, self._store.state.candidate
         if state.job or candidate is None:
             return
@@ -125,13 +99,15 @@ class Controller(QObject):
             self._store.update(job=replace(job, stage=stage))
         if isinstance(interim := newest.get(Interim), Interim):
             run = RunResult(request, interim.result, interim=True)
-            self._store.update(results_by_candidate=self._changed(candidate.key, lambda results: results.after(run)))
+            self._store.update(
+                results_by_candidate=self._results_with(candidate.key, lambda results: results.after(run))
+            )
 
     def _finish(self, asked_in: State, candidate: Candidate, run: RunResult) -> None:
         self._job = None
         result = run.result
 
-        def file(results: CandidateResults) -> CandidateResults:
+        def with_this_run(results: CandidateResults) -> CandidateResults:
             return replace(results, marks=marks.with_run(results.marks, run.request, result)).after(run)
 
         self._remember_tensors(asked_in, result)
@@ -140,7 +116,7 @@ class Controller(QObject):
         self.machine.update_connection(result)
         self._store.update(
             job=None,
-            results_by_candidate=self._changed(candidate.key, file),
+            results_by_candidate=self._results_with(candidate.key, with_this_run),
             output=wrong[0] if wrong and shown not in wrong else shown,
         )
         self.finished.emit(run)
@@ -148,7 +124,9 @@ class Controller(QObject):
         if not result.builds or self._store.state.out_of_date(run):
             self._text_changed(self._store.state)
 
-    def _changed(self, key: int, change: Callable[[CandidateResults], CandidateResults]) -> dict[int, CandidateResults]:
+    def _results_with(
+        self, key: int, change: Callable[[CandidateResults], CandidateResults]
+    ) -> dict[int, CandidateResults]:
         """Every candidate's results, with `change` applied to one. A tab that was closed meanwhile has none."""
         state = self._store.state
         results_by_candidate = dict(state.results_by_candidate)
@@ -160,7 +138,11 @@ class Controller(QObject):
         return results_by_candidate
 
     def _supersede_lint(self) -> None:
-        """Stopping a lint ends its worker, which on a host would cost a login for each pause in the typing."""
+        """Discard the answer of the lint that is running.
+
+        It is cancelled only on this computer. Cancelling ends its worker, which on a host would cost a login for each
+        pause in the typing.
+        """
         self._lint_superseded = True
         if self._lint and self.machine.engine.host is None:
             self._lint.cancel.set()
@@ -169,7 +151,7 @@ class Controller(QObject):
         self._supersede_lint()
         if state.candidate is None:
             return
-        self._store.update(results_by_candidate=self._changed(state.candidate.key, lambda results: results))
+        self._store.update(results_by_candidate=self._results_with(state.candidate.key, lambda results: results))
         if state.settings.live_diagnostics:
             self._lint_timer.start()
 
@@ -207,10 +189,10 @@ class Controller(QObject):
         latest = state.results.latest
         new = marks.with_lint(state.results.marks, linted)
         if latest and not state.out_of_date(latest):
-            # A run of this very text knows more than lint does. An undo brings its marks back.
+            # A full run of this same text found more than lint can, so after an undo its marks return.
             new = marks.with_run(new, latest.request, latest.result)
         self._store.update(
-            results_by_candidate=self._changed(candidate.key, lambda results: replace(results, marks=new))
+            results_by_candidate=self._results_with(candidate.key, lambda results: replace(results, marks=new))
         )
 
     def _describe(self) -> None:
@@ -236,6 +218,6 @@ class Controller(QObject):
         )
 
     def _remember_tensors(self, asked_in: State, result: Result) -> None:
-        if result.tensors and not _device_unknown(asked_in):
+        if result.tensors and not device_unknown(asked_in):
             known = list(self._store.state.tensors.items())[-_REMEMBERED_SIZES:]
             self._store.update(tensors={**dict(known), asked_in.sizes_key: result.tensors})

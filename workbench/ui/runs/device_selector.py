@@ -14,6 +14,8 @@ _NARROWEST, _WIDEST = "cuda:0 H100…", "cuda:0 H100 80GB on a-long-name"
 
 
 class DeviceSelector(QComboBox):
+    """The toolbar's list of devices, which also switches between this computer and the known hosts."""
+
     hosts_requested = Signal()
 
     def __init__(self, store: Store) -> None:
@@ -45,7 +47,7 @@ class DeviceSelector(QComboBox):
     def _render(self, state: State) -> None:
         devices, chosen = _devices(state), state.settings.host
         others = [host for host in state.settings.hosts if host != chosen]
-        machines = [("Switch to this computer", HERE)] * bool(chosen)
+        machines = [("Switch to this computer", HERE)] if chosen else []
         machines += [(f"Switch to {parse_host(host).login}", HOST + host) for host in others]
         last = ("Remote hosts…" if state.settings.hosts else "Add a remote host…", HOSTS)
         if self._entries != (entries := [*devices, *machines, last]):

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 
 class Hosts:
+    """Opens the Remote Hosts dialog, and posts a notice with ways out when the chosen host cannot be reached."""
+
     def __init__(self, parent: QWidget, store: Store, machine: Machine, notices: Notices) -> None:
         self._parent, self._store, self._machine, self._notices = parent, store, machine, notices
         store.watch(lambda state: None if state.job else state.host_error, self._notify)

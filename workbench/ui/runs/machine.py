@@ -18,6 +18,8 @@ T = TypeVar("T")
 
 
 class Machine(QObject):
+    """Holds the engine of the chosen machine, and keeps its environment and connection up to date in the store."""
+
     logged = Signal(str)
 
     def __init__(self, parent: QObject, store: Store, local: Engine, tasks: Tasks) -> None:
@@ -54,7 +56,7 @@ class Machine(QObject):
         return self.engine.tile(query)
 
     def update_connection(self, result: Result) -> None:
-        """A run is the first to find that the host has gone, or that it is back."""
+        """Note from a run's result that the host has become unreachable, or that it is back."""
         if message := host_fault(result):
             self._store.update(host_error=message)
         elif self._store.state.host_error and result.device:
@@ -89,7 +91,7 @@ class Machine(QObject):
             self._store.set_settings(host_device=state.options.device)
 
     def _while_current(self, act: Callable[[T], None]) -> Callable[[T], None]:
-        """An answer from a machine that has been left meanwhile is dropped."""
+        """Wrap a callback so that it does nothing if another machine has been chosen by the time it is called."""
         engine = self.engine
         return lambda answer: act(answer) if self.engine is engine else None
 

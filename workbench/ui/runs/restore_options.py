@@ -1,4 +1,4 @@
-"""Offers the size, precision and device of a stored run, where the window's are others."""
+"""When a stored run is restored, offers to take over its size, precision and device too."""
 
 from dataclasses import replace
 
@@ -10,6 +10,7 @@ from workbench.ui.widgets import Notices
 
 
 def offer_restore_options(store: Store, run: Run, notices: Notices) -> None:
+    """Post a notice if the run's options differ from the window's, with a button that applies them."""
     state, request = store.state, run.request
     size, precision = run.result.size or state.size, request.check.precision
     here = state.gpu.device if state.gpu else "cpu"
@@ -34,6 +35,7 @@ def offer_restore_options(store: Store, run: Run, notices: Notices) -> None:
         *(f"{name}={value}" for name, value in request.overrides.items()),
         f"{precision} precision",
     ]
-    parts += [device] * (device != here)
+    if device != here:
+        parts.append(device)
     note = f"Run {run.entry.id} was under other conditions than the window's: {', '.join(parts)}."
     notices.post("restored", note, ("Use These", use), tone="accent")

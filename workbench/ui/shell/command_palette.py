@@ -57,6 +57,8 @@ def _line(editor: CodeEditor, query: str) -> list[Item]:
 
 
 class CommandPalette:
+    """Opens the picker on one kind of item. Each method is one command, such as Go to File."""
+
     def __init__(self, picker: Picker, store: Store, tabs: Tabs, files: Files) -> None:
         self._picker, self._store, self._tabs, self._files = picker, store, tabs, files
 

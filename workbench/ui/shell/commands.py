@@ -36,6 +36,8 @@ _RUNS = (
 
 
 class Commands:
+    """Builds the menu bar. `actions` holds each command by name, for the toolbar and the editor's menu to share."""
+
     def __init__(self, window: "Window") -> None:
         self._window, self._store = window, window.store
         self.actions: dict[str, QAction] = {}
@@ -160,14 +162,13 @@ class Commands:
         select("caret_down", "Add Cursor Below", "Ctrl+Alt+Down;Ctrl+Shift+Down", lambda editor: editor.add_caret(1))
 
     def _clipboard(self, command: Command) -> None:
-        """These act on whatever has the keyboard. With that in a panel, they must not change a tab out of sight."""
+        """Cut, copy, paste or select all in the focused widget, so that a key in a panel never edits a hidden tab."""
         focus, editor = QApplication.focusWidget(), self._window.focused_editor()
         if focus and isinstance(view := focus.parent(), TextView):
             view.command(command)
         elif isinstance(focus, QLineEdit | QPlainTextEdit | QTextEdit):
-            {"CutAllowLine": focus.cut, "CopyAllowLine": focus.copy, "Paste": focus.paste}.get(
-                command, focus.selectAll
-            )()
+            methods = {"CutAllowLine": focus.cut, "CopyAllowLine": focus.copy, "Paste": focus.paste}
+            methods.get(command, focus.selectAll)()
         elif isinstance(focus, QAbstractItemView):
             if command == "CopyAllowLine" and (row := focus.currentIndex()).isValid():
                 cells = (row.siblingAtColumn(column).data() or "" for column in range(focus.model().columnCount()))

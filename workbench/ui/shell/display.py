@@ -11,7 +11,8 @@ _PACKAGES = (
 _INSTALL = f"On Debian or Ubuntu, Qt's libraries come with:\n  sudo apt-get install {_PACKAGES}"
 
 
-def obstacle() -> str | None:
+def launch_error() -> str | None:
+    """Why no window can open, or None if Qt loads and there is a display."""
     if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"))):
         return "there is no display (neither DISPLAY nor WAYLAND_DISPLAY is set). Over ssh, connect with ssh -X."
     try:

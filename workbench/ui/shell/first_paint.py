@@ -9,6 +9,8 @@ _LATEST_MS = 2000  # a window that opens minimised is not painted
 
 
 class FirstPaint(QObject):
+    """Calls `then` once, just after the window's first paint, or after two seconds without one."""
+
     def __init__(self, window: QWidget, then: Callable[[], object]) -> None:
         super().__init__(window)
         self._timer = QTimer(self, singleShot=True)

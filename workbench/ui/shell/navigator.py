@@ -15,6 +15,8 @@ from workbench.ui.model.state import CANDIDATE, Store
 
 
 class Navigator:
+    """Moves the caret to diagnostics, definitions and lines, opening the file first where necessary."""
+
     def __init__(self, store: Store, tabs: Tabs, files: Files, show_in_reference: Callable[[int, int], None]) -> None:
         self._store, self._tabs, self._files = store, tabs, files
         self._show_in_reference = show_in_reference

@@ -7,6 +7,8 @@ from workbench.ui.shell.panel_table import Panels
 
 
 class PanelFocus:
+    """Chooses the panels to show for a run: its own at the start, and at the end those that explain a failure."""
+
     def __init__(self, store: Store, docks: Docks, navigator: Navigator) -> None:
         self._store, self._docks, self._navigator = store, docks, navigator
         self._verdict_covers_heatmap = False  # and this class, not the user, put it there

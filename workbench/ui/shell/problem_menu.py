@@ -18,6 +18,8 @@ def _need(kernel: catalog.Kernel) -> str:
 
 
 class ProblemMenu:
+    """Adds a submenu for each shipped problem, which lists its kernels when it is opened."""
+
     def __init__(self, menu: QMenu, store: Store, files: Files) -> None:
         self._store, self._files = store, files
         self.ladders: dict[str, QMenu] = {}
@@ -46,7 +48,9 @@ class ProblemMenu:
         ladder.addSeparator()
         for kernel in catalog.kernels(name):
             suits = kernel.suits(state.gpu)
-            note = "" if state.environment is None else "suits this device" if suits else _need(kernel)
+            note = ""
+            if state.environment:
+                note = "suits this device" if suits else _need(kernel)
             idea = textwrap.shorten(kernel.description, 80, placeholder="…")
             action = ladder.addAction(f"{widgets.menu_text(f'{kernel.name}:  {idea}')}\t{note}")
             action.setToolTip(widgets.tooltip(kernel.description))

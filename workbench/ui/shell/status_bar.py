@@ -11,6 +11,8 @@ _LINE_ENDS = {"\n": "LF", "\r\n": "CRLF", "\r": "CR"}
 
 
 class StatusBar(QStatusBar):
+    """Shows header precompilation, unusual run modes, the caret's place, and the file's language and encoding."""
+
     def __init__(self, store: Store, tabs: Tabs) -> None:
         super().__init__(sizeGripEnabled=False)
         self._tabs = tabs
@@ -32,8 +34,8 @@ class StatusBar(QStatusBar):
         options = state.options
         modes = (
             f"{state.host.login}: {state.connection or 'connected'}" if state.host else None,
-            "Stock build" * options.stock_build,
-            "Statistical check" * (options.check.random != "same"),
+            "Stock build" if options.stock_build else None,
+            "Statistical check" if options.check.random != "same" else None,
             options.arch,
         )
         self.modes.setText("  ·  ".join(filter(None, modes)))

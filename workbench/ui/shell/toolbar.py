@@ -14,6 +14,8 @@ _MORE = ("tune", "sweep", "assembly")
 
 
 class Toolbar(QToolBar):
+    """The problem, the run buttons, and the device, size and precision of the next run."""
+
     problem_chosen = Signal(str)
 
     def __init__(self, store: Store, actions: dict[str, QAction]) -> None:

@@ -170,7 +170,7 @@ class Window(QMainWindow):
         self.store.watch(lambda state: state.theme, lambda state: appearance.apply_theme(state.theme))
 
     def warm_up(self) -> None:
-        """Start what is slow and will be wanted: the workers, the figures, and once a worker is up, jedi."""
+        """Start the slow parts in the background: the workers, the figures and, once a worker is up, jedi."""
         self.controller.warm_up()
         self.plot_preload.start()
         self.store.watch(
@@ -247,7 +247,11 @@ class Window(QMainWindow):
 
     def _retitle(self) -> None:
         buffer = self.tabs.current
-        self.setWindowTitle(f"{'● ' * buffer.unsaved}{buffer.name} – {TITLE}" if buffer else TITLE)
+        if buffer is None:
+            self.setWindowTitle(TITLE)
+        else:
+            unsaved_mark = "● " if buffer.unsaved else ""
+            self.setWindowTitle(f"{unsaved_mark}{buffer.name} – {TITLE}")
 
     def _arrangement(self) -> tuple[bytes, bytes]:
         return bytes(self.saveGeometry().data()), self.docks.save() if self._arranged else b""

@@ -1,0 +1,36 @@
+"""Builds the engine's request from the window's state."""
+
+from workbench.core.actions import JOB_KINDS
+from workbench.core.request import Action, Request, Source
+from workbench.source import documents
+from workbench.ui.model.state import Candidate, State
+
+
+def device_unknown(state: State) -> bool:
+    """Until a host has answered, nothing tells whether it has a GPU. Its worker then chooses the size."""
+    return state.host is not None and state.environment is None
+
+
+def request_for(action: Action, state: State, candidate: Candidate) -> Request:
+    """The request for an action. An open tab's text takes the place of its file's.
+
+    This reads the candidate's local files from disk, so call it on a background thread.
+    """
+    on_disk = documents.local_files(candidate.path, candidate.source.text) if candidate.path else candidate.stored_files
+    texts, options = candidate.texts, state.options
+    return Request(
+        action,
+        candidate.source,
+        state.problem.source if state.problem else None,
+        tuple(Source(file.name, texts.get(file.name, file.text)) for file in on_disk),
+        device=options.device,
+        size=options.size if device_unknown(state) else state.size,
+        overrides=state.problem_overrides,
+        arch=options.arch or (state.gpu.arch if JOB_KINDS[action].text_only and state.gpu else None),
+        timeout_s=options.timeout_s,
+        stock_build=options.stock_build,
+        check=options.check,
+        compile_modes=options.compile_modes,
+        vary=options.vary,
+        cuda_graph=options.cuda_graph,
+    )
