@@ -99,7 +99,7 @@ class Files(QObject):
                 if shipped
                 else OpenedProblem(run.entry.problem, judged, Path(judged.name))
             )
-        # The history tells an agent's runs by this prefix, and runs of the new tab are the user's.
+        # An agent's runs are stored under this prefix, and the new tab's runs will be the user's.
         stem = re.sub(r"^agent(?=-|$)", "from-agent", Path(request.candidate.name).stem)
         name = f"{stem}_run{run.entry.id}.py"
         buffer = self.open_copy(Source(name, request.candidate.text), problem)
