@@ -258,6 +258,7 @@ def test_where_the_session_cannot_be_kept_closing_asks(open_window):
 
 
 @pytest.mark.parametrize("content", ["{ damaged", '{"version": 99}'])
+@pytest.mark.slow  # the default settings precompile the headers
 def test_damaged_or_newer_stored_files_are_reported_and_kept(open_window, content):
     session = data_dir() / "sessions" / "old.json"
     session.parent.mkdir(parents=True)
