@@ -23,10 +23,10 @@ from pathlib import Path
 
 from workbench.compiler import stock
 from workbench.compiler.base import cache, flags, toolchain
+from workbench.compiler.base.context import BuildContext
 from workbench.compiler.base.errors import Rejected, Unsplittable
-from workbench.compiler.base.job import Job
 from workbench.compiler.base.recipe import read_call
-from workbench.compiler.base.tools import Tools
+from workbench.compiler.base.tools import ToolRunner
 from workbench.compiler.fast import headers, machine_code
 from workbench.compiler.fast.build import FastBuild
 from workbench.compiler.loader import load
@@ -54,36 +54,36 @@ def first_error(log: str) -> str:
     )[:200]
 
 
-def build_fast(job: Job) -> Path:
-    build = FastBuild(job)
+def build_fast(context: BuildContext) -> Path:
+    build = FastBuild(context)
     library = build.run().library
     try:
-        load(job, library, job.lease.scratch())
+        load(context, library, context.lease.scratch())
     except Rejected as rejection:
-        if build.is_to_blame_for(rejection.log):
+        if build.split_may_have_caused(rejection.log):
             raise Unsplittable(rejection.log.strip()) from rejection
         raise
     return library
 
 
-def build_stock(job: Job, row: Row) -> list[Path]:
+def build_stock(context: BuildContext, row: Row) -> list[Path]:
     """Run torch's own build file, for no longer than the question needs. Returns the objects with device code."""
-    folder = job.lease.scratch()
-    stock.write_build_files(job, folder)
-    objects = [f"{Path(source.name).stem}.cuda.o" for source in job.recipe.sources if source.is_cuda]
+    folder = context.lease.scratch()
+    stock.write_build_files(context, folder)
+    objects = [f"{Path(source.name).stem}.cuda.o" for source in context.recipe.sources if source.is_cuda]
     if row.fast == "built":
         # Only the machine code is in question, and nvcc makes it in half the time that the object would take.
-        commands = [job.tools.run([toolchain.ninja(), "-t", "commands", name], folder).log for name in objects]
+        commands = [context.tools.run([toolchain.ninja(), "-t", "commands", name], folder).log for name in objects]
         steps = [["sh", "-c", command.replace(" -c ", " -fatbin ")] for command in commands]
     else:
         suspects = ["main.o"] if "main.cpp" in row.why else objects
         steps = [[str(toolchain.ninja()), *targets] for targets in (suspects, [])]
     for step in steps:
-        outcome = job.tools.run(step, folder)
-        if not outcome.ok:
-            raise Rejected(outcome.log)
+        result = context.tools.run(step, folder)
+        if not result.ok:
+            raise Rejected(result.log)
     if row.fast != "built":
-        load(job, folder / f"{job.module_name}.so", job.lease.scratch())
+        load(context, folder / f"{context.module_name}.so", context.lease.scratch())
     return [folder / name for name in objects]
 
 
@@ -107,14 +107,17 @@ def judge(path: Path, arch: str, with_stock: bool) -> Row:
             return row
         architectures = flags.arch_list_in([source.text], arch)
 
-        def jobs() -> list[Job]:
-            return [Job(lease, lambda event: None, Tools(), recipe, architectures, False) for recipe in recipes]
+        def contexts() -> list[BuildContext]:
+            return [
+                BuildContext(lease, lambda event: None, ToolRunner(), recipe, architectures, False)
+                for recipe in recipes
+            ]
 
         if not any(recipe.cuda for recipe in recipes):
             return row
         started, fast = time.perf_counter(), []
         try:
-            fast, row.fast = [build_fast(job) for job in jobs()], "built"
+            fast, row.fast = [build_fast(context) for context in contexts()], "built"
         except Rejected as rejection:
             row.fast, row.why = "rejected", first_error(rejection.log)
         except Unsplittable as reason:
@@ -122,7 +125,7 @@ def judge(path: Path, arch: str, with_stock: bool) -> Row:
         row.seconds = time.perf_counter() - started
         if with_stock:
             try:
-                theirs, row.stock = [file for job in jobs() for file in build_stock(job, row)], "built"
+                theirs, row.stock = [file for context in contexts() for file in build_stock(context, row)], "built"
             except Rejected as rejection:
                 row.stock, row.why = "rejected", row.why or first_error(rejection.log)
             if fast and row.stock == "built":

@@ -83,7 +83,7 @@ def no_stock(monkeypatch):
     class HandedOver(Exception):
         pass
 
-    def refuse(job, note, on_line):
+    def refuse(context, note, on_line):
         raise HandedOver(note)
 
     monkeypatch.setattr(stock, "build", refuse)

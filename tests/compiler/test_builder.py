@@ -1,4 +1,4 @@
-"""What a candidate sees of the stand-in, with C++ alone."""
+"""What a candidate sees of the builder, with C++ alone."""
 
 import ctypes
 import subprocess
@@ -40,7 +40,7 @@ def test_a_cached_build_runs_no_tool_under_any_name_and_replays_its_warnings(bui
     source = f'#warning mind {fresh}\nextern "C" int f() {{ return 1; }}'
     first = build("one", source, extra_cflags=[""], **BARE)
     assert any(isinstance(event, Stage) for event in first.events)
-    monkeypatch.setattr(tools.Tools, "run", None)
+    monkeypatch.setattr(tools.ToolRunner, "run", None)
     second = build("another", source, **BARE)
     assert second.kind == "cached"
     assert f"main.cpp:1:2: warning: #warning mind {fresh}" in second.log

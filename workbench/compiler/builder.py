@@ -18,10 +18,10 @@ from torch.utils import cpp_extension
 
 from workbench.compiler import loader, stock
 from workbench.compiler.base import cache, flags, toolchain
-from workbench.compiler.base.errors import MISREADINGS, BuildFailed, DiskFull, Rejected, ToolMissing, Unsplittable
-from workbench.compiler.base.job import Job, Product
+from workbench.compiler.base.context import BuildContext, BuiltLibrary
+from workbench.compiler.base.errors import SPLITTER_FAULTS, BuildFailed, DiskFull, Rejected, ToolMissing, Unsplittable
 from workbench.compiler.base.recipe import Recipe, read_call
-from workbench.compiler.base.tools import Tools
+from workbench.compiler.base.tools import ToolRunner
 from workbench.compiler.fast.build import FastBuild
 from workbench.core.events import Event, Log, OnEvent, Stage
 from workbench.core.result import Build
@@ -34,13 +34,18 @@ Extension = ModuleType | str  # a path, when is_python_module is False
 
 @dataclasses.dataclass(frozen=True)
 class Attempt:
+    """One try at building an extension, for the job's result."""
+
     transcript: Transcript
     build: Build | None  # None if it failed
     cuda: bool
 
 
 class Builder:
-    """Builds the extensions of one job, and remembers every attempt, even those whose error the candidate swallows."""
+    """Builds the extensions of one job: from the cache, else the fast way, else the stock way.
+
+    It remembers every attempt, even those whose error the candidate swallows.
+    """
 
     def __init__(
         self,
@@ -63,15 +68,16 @@ class Builder:
         self._on_event = on_event
         self._on_load = on_load
         self._line_info = line_info
-        self._answers: dict[tuple[Recipe, str | None], Extension | BuildFailed] = {}
+        self._extensions: dict[tuple[Recipe, str | None], Extension | BuildFailed] = {}
         self._loaded = cache.Lease()  # holds the copies that are loaded, which the candidate may open by name
-        self._one_at_a_time = threading.RLock()
-        self._telling = threading.Lock()
+        self._build_lock = threading.RLock()
+        self._emit_lock = threading.Lock()
         self._last_event: Event | None = None
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
-        replaced: dict[str, Any] = {function: self._stand_in(function) for function in stock.ORIGINALS}
+        """Send calls of torch's load_inline and load to this builder."""
+        replaced: dict[str, Any] = {function: self._replacement(function) for function in stock.ORIGINALS}
         if home := toolchain.find_cuda_home():
             replaced["CUDA_HOME"] = str(home)  # candidates read it to find headers and libraries
         with self._loaded, mock.patch.multiple(cpp_extension, **replaced):
@@ -83,24 +89,24 @@ class Builder:
         """Build a call that was found in the text. What happens is in `attempts` and `missing_tool`."""
         try:
             recipe = read_call(function, args, kwargs, self._root)
-            if not recipe.is_foreign:
-                self._answer(recipe, call_line)
+            if not recipe.needs_torch_builder:
+                self._extension_for(recipe, call_line)
         except (BuildFailed, ToolMissing):
             pass
         except (TypeError, ValueError, AttributeError, OSError) as error:
             log = f"error: {error}\n".replace(f"{self._root.resolve()}/", "")
             self.attempts.append(Attempt(Transcript(function, call_line, (), (), log, True), None, False))
 
-    def _stand_in(self, function: str) -> Callable[..., Any]:
+    def _replacement(self, function: str) -> Callable[..., Any]:
         @functools.wraps(stock.ORIGINALS[function])
-        def stand_in(*args: Any, **kwargs: Any) -> Any:
+        def replacement(*args: Any, **kwargs: Any) -> Any:
             recipe = read_call(function, args, kwargs, self._root)
-            if recipe.is_foreign:
+            if recipe.needs_torch_builder:
                 self.taints_process = True
                 return stock.ORIGINALS[function](*args, **kwargs)
-            return self._answer(recipe, None)
+            return self._extension_for(recipe, None)
 
-        return stand_in
+        return replacement
 
     def _call_line(self) -> int | None:
         frame = inspect.currentframe()
@@ -108,20 +114,21 @@ class Builder:
             frame = frame.f_back
         return frame.f_lineno if frame else None
 
-    def _answer(self, recipe: Recipe, call_line: int | None) -> Extension:
-        question = (recipe, os.environ.get(flags.ARCH_VARIABLE))
-        with self._one_at_a_time:
-            if question not in self._answers:
+    def _extension_for(self, recipe: Recipe, call_line: int | None) -> Extension:
+        """Build once for each recipe. A repeated call gets the same extension, or the same error."""
+        key = (recipe, os.environ.get(flags.ARCH_VARIABLE))
+        with self._build_lock:
+            if key not in self._extensions:
                 try:
-                    self._answers[question] = self._attempt(recipe, call_line or self._call_line())
+                    self._extensions[key] = self._attempt(recipe, call_line or self._call_line())
                 except ToolMissing as error:
                     self.missing_tool = str(error)
                     self.disk_full = isinstance(error, DiskFull)
                     raise
-        answer = self._answers[question]
-        if isinstance(answer, BuildFailed):
-            raise BuildFailed(*answer.args)
-        return answer
+        known = self._extensions[key]
+        if isinstance(known, BuildFailed):
+            raise BuildFailed(*known.args)
+        return known
 
     def _attempt(self, recipe: Recipe, call_line: int | None) -> Extension | BuildFailed:
         started = time.perf_counter()
@@ -139,8 +146,10 @@ class Builder:
 
         try:
             with cache.Lease() as lease:
-                job = Job(lease, self._tell, Tools(), recipe, flags.arch_list(self._arch), self._line_info)
-                product, extension = self._build_and_load(job, stream)
+                context = BuildContext(
+                    lease, self._emit, ToolRunner(), recipe, flags.arch_list(self._arch), self._line_info
+                )
+                built, extension = self._build_and_load(context, stream)
         except Rejected as rejection:
             record(rejection.log, None)
             return BuildFailed(f"Error building extension '{recipe.name}':\n{rejection.log}")
@@ -148,57 +157,57 @@ class Builder:
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise DiskFull from error
             raise ToolMissing(f"The build could not use its cache: {error}. Point XDG_CACHE_HOME elsewhere.") from error
-        record(product.log, Build(product.kind, time.perf_counter() - started, recipe.name, product.note))
+        record(built.log, Build(built.kind, time.perf_counter() - started, recipe.name, built.note))
         if isinstance(extension, ModuleType):
             self._on_load(extension, recipe.cuda)
         return extension
 
-    def _tell(self, event: Event) -> None:
+    def _emit(self, event: Event) -> None:
         """Compilers run side by side, and several may announce the same stage."""
-        with self._telling:
+        with self._emit_lock:
             if not isinstance(event, Stage) or event != self._last_event:
                 self._on_event(event)
             self._last_event = event
 
-    def _build_and_load(self, job: Job, stream: Callable[[str], None]) -> tuple[Product, Extension]:
-        key = job.key(self._stock)
-        if entry := job.lease.find(key):
+    def _build_and_load(self, context: BuildContext, stream: Callable[[str], None]) -> tuple[BuiltLibrary, Extension]:
+        key = context.key(self._stock)
+        if entry := context.lease.find(key):
             log, note = ((entry / name).read_bytes().decode() for name in ("log", "note"))
-            product = Product(entry / "library.so", log, "cached", note or None)
-            return product, self._load(job, product)
-        product, extension = self._build_afresh(job, stream)
-        files: dict[str, Path | bytes] = {"log": product.log.encode(), "note": (product.note or "").encode()}
-        job.lease.store(key, files | {"library.so": product.library})
-        return product, extension
+            built = BuiltLibrary(entry / "library.so", log, "cached", note or None)
+            return built, self._load(context, built)
+        built, extension = self._build_uncached(context, stream)
+        files: dict[str, Path | bytes] = {"log": built.log.encode(), "note": (built.note or "").encode()}
+        context.lease.store(key, files | {"library.so": built.library})
+        return built, extension
 
-    def _build_afresh(self, job: Job, stream: Callable[[str], None]) -> tuple[Product, Extension]:
+    def _build_uncached(self, context: BuildContext, stream: Callable[[str], None]) -> tuple[BuiltLibrary, Extension]:
         note = None
         if not self._stock:
             try:
-                return self._build_fast(job)
+                return self._build_fast(context)
             except Unsplittable as reason:
                 note = f"Built the stock way, because {reason}."
-                self._tell(Log(f"Building the stock way, because {reason}.\n"))
-                job.tools = Tools()
-        product = stock.build(job, note, stream)
-        return product, self._load(job, product)
+                self._emit(Log(f"Building the stock way, because {reason}.\n"))
+                context.tools = ToolRunner()
+        built = stock.build(context, note, stream)
+        return built, self._load(context, built)
 
-    def _build_fast(self, job: Job) -> tuple[Product, Extension]:
+    def _build_fast(self, context: BuildContext) -> tuple[BuiltLibrary, Extension]:
         try:
-            build = FastBuild(job)
-            product = build.run()
-        except MISREADINGS as error:
+            build = FastBuild(context)
+            built = build.run()
+        except SPLITTER_FAULTS as error:
             raise Unsplittable(f"the splitter could not read the sources ({error!r})") from error
         try:
-            return product, self._load(job, product)
+            return built, self._load(context, built)
         except Rejected as rejection:
-            if build.is_to_blame_for(rejection.log):
+            if build.split_may_have_caused(rejection.log):
                 raise Unsplittable("host code uses a function that exists only for the device") from rejection
             raise
 
-    def _load(self, job: Job, product: Product) -> Extension:
-        self.taints_process |= loader.taints_process(job)
+    def _load(self, context: BuildContext, built: BuiltLibrary) -> Extension:
+        self.taints_process |= loader.taints_process(context)
         try:
-            return loader.load(job, product.library, self._loaded.scratch())
+            return loader.load(context, built.library, self._loaded.scratch())
         except Rejected as rejection:
-            raise Rejected(product.log + rejection.log) from rejection
+            raise Rejected(built.log + rejection.log) from rejection

@@ -6,23 +6,23 @@ from pathlib import Path
 from typing import Any
 
 from workbench.compiler.base import cache, flags
-from workbench.compiler.base.errors import MISREADINGS, Rejected, ToolMissing, Unsplittable
-from workbench.compiler.base.job import Job
+from workbench.compiler.base.context import BuildContext
+from workbench.compiler.base.errors import SPLITTER_FAULTS, Rejected, ToolMissing, Unsplittable
 from workbench.compiler.base.recipe import read_call
-from workbench.compiler.base.tools import Tools
-from workbench.compiler.fast.device import Device
-from workbench.compiler.fast.host import Host
-from workbench.compiler.fast.unit import Unit
+from workbench.compiler.base.tools import ToolRunner
+from workbench.compiler.fast.device import DeviceCompiler
+from workbench.compiler.fast.host import HostCompiler
+from workbench.compiler.fast.translation_unit import TranslationUnit
 from workbench.core.transcript import Transcript
 
 
-def _device_log(unit: Unit, number: int) -> str:
-    """Kernel templates are instantiated, and get their registers, while the host code is that of an earlier build."""
+def _device_log(unit: TranslationUnit, number: int) -> str:
+    """What nvcc says of the device half. Kernel templates are instantiated only if the host half is cached."""
     assert unit.split
     host = None
     with contextlib.suppress(Unsplittable):
-        host = Host(unit, number).find() if unit.split.has_kernel_templates else None
-    return Device(unit, host.symbols if host else ()).compile().log
+        host = HostCompiler(unit, number).find() if unit.split.has_kernel_templates else None
+    return DeviceCompiler(unit, host.symbols if host else ()).compile().log
 
 
 def lint(
@@ -38,11 +38,11 @@ def lint(
         return None
     sources = [(number, source) for number, source in enumerate(recipe.sources) if source.is_cuda and recipe.cuda]
     try:
-        with cache.Lease() as lease, contextlib.closing(Tools()) as tools:
-            job = Job(lease, lambda event: None, tools, recipe, architectures, line_info=False)
-            logs = [_device_log(Unit(job, source), number) for number, source in sources]
+        with cache.Lease() as lease, contextlib.closing(ToolRunner()) as tools:
+            context = BuildContext(lease, lambda event: None, tools, recipe, architectures, line_info=False)
+            logs = [_device_log(TranslationUnit(context, source), number) for number, source in sources]
     except Rejected as rejection:
         return recipe.transcript(call_line, rejection.log, failed=True)
-    except (Unsplittable, ToolMissing, OSError, *MISREADINGS):
+    except (Unsplittable, ToolMissing, OSError, *SPLITTER_FAULTS):
         return None
     return recipe.transcript(call_line, "".join(logs), failed=False) if logs else None

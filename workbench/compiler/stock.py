@@ -12,8 +12,8 @@ from unittest import mock
 from torch.utils import cpp_extension
 
 from workbench.compiler.base import flags, libraries, toolchain
+from workbench.compiler.base.context import BuildContext, BuiltLibrary
 from workbench.compiler.base.errors import Rejected
-from workbench.compiler.base.job import Job, Product
 from workbench.core.events import Stage
 
 ORIGINALS: dict[str, Any] = {"load_inline": cpp_extension.load_inline, "load": cpp_extension.load}
@@ -22,8 +22,8 @@ _STATUS = "@step "
 _patching = threading.Lock()
 
 
-def _arguments(job: Job, folder: Path) -> dict[str, Any]:
-    recipe = job.recipe
+def _arguments(context: BuildContext, folder: Path) -> dict[str, Any]:
+    recipe = context.recipe
     # torch adds its own lines to the lists that it is given.
     given = {name: list(value) if isinstance(value, list) else value for name, value in recipe.arguments.items()}
     cflags = [flags.NO_UNIQUE_SYMBOLS]
@@ -33,17 +33,18 @@ def _arguments(job: Job, folder: Path) -> dict[str, Any]:
         cflags += ["-iquote", str(recipe.build_directory)]
     # nvcc hands these to a shell of its own.
     cuda_cflags = ["-Xptxas", "-v", *(f"-Xcompiler={shlex.quote(flag)}" for flag in cflags)]
-    cuda_cflags += ["-lineinfo"] * job.line_info
+    if context.line_info:
+        cuda_cflags.append("-lineinfo")
     if recipe.cuda and not flags.names_own_arch(recipe):
         # Given outright, because torch leaves them out when any flag, even a path, holds the word "arch".
         cuda_cflags += cpp_extension._get_cuda_arch_flags()
-    ldflags = [*recipe.rooted(recipe.ldflags), *libraries.link_flags(recipe, folder, job.tools)]
+    ldflags = [*recipe.rooted(recipe.ldflags), *libraries.link_flags(recipe, folder, context.tools)]
     if recipe.function == "load":
         given["sources"] = [str(source.path) for source in recipe.sources]
     else:
         given["use_pch"] = False  # it writes into torch's own folder
     return given | {
-        "name": job.module_name,
+        "name": context.module_name,
         "extra_cflags": [shlex.quote(flag) for flag in (*recipe.rooted(recipe.cflags), *cflags)],
         "extra_cuda_cflags": [shlex.quote(flag) for flag in (*recipe.rooted(recipe.cuda_cflags), *cuda_cflags)],
         "extra_ldflags": [shlex.quote(flag) for flag in ldflags],
@@ -53,39 +54,40 @@ def _arguments(job: Job, folder: Path) -> dict[str, Any]:
     }
 
 
-def write_build_files(job: Job, folder: Path) -> None:
+def write_build_files(context: BuildContext, folder: Path) -> None:
+    """Have torch write its sources and build.ninja, without building or loading them."""
     environment = {
         "PATH": os.pathsep.join([os.environ.get("PATH", os.defpath), str(toolchain.ninja().parent)]),
-        flags.ARCH_VARIABLE: job.architectures,
+        flags.ARCH_VARIABLE: context.architectures,
     }
     replaced: dict[str, Any] = {
-        "CUDA_HOME": str(toolchain.cuda_home()) if job.recipe.cuda else None,
+        "CUDA_HOME": str(toolchain.cuda_home()) if context.recipe.cuda else None,
         "JIT_EXTENSION_VERSIONER": type(cpp_extension.JIT_EXTENSION_VERSIONER)(),
         "_run_ninja_build": lambda *args, **kwargs: None,
         "_import_module_from_library": lambda *args, **kwargs: None,
     }
     with _patching, mock.patch.dict(os.environ, environment), mock.patch.multiple(cpp_extension, **replaced):
-        ORIGINALS[job.recipe.function](**_arguments(job, folder))
+        ORIGINALS[context.recipe.function](**_arguments(context, folder))
 
 
-def build(job: Job, note: str | None, on_line: Callable[[str], None]) -> Product:
-    job.on_event(Stage("Building the stock way"))
-    folder = job.lease.scratch()
-    write_build_files(job, folder)
-    said: list[str] = []
+def build(context: BuildContext, note: str | None, on_line: Callable[[str], None]) -> BuiltLibrary:
+    context.on_event(Stage("Building the stock way"))
+    folder = context.lease.scratch()
+    write_build_files(context, folder)
+    printed: list[str] = []
     command_follows = False
 
     def keep_tool_output(line: str) -> None:
         nonlocal command_follows
         is_command, command_follows = command_follows, line.startswith("FAILED: ")
         if progress := re.match(rf"{_STATUS}(\d+)/(\d+)", line):
-            job.on_event(Stage("Building the stock way", int(progress[1]) / int(progress[2])))
+            context.on_event(Stage("Building the stock way", int(progress[1]) / int(progress[2])))
         elif not (is_command or command_follows or line.startswith("ninja: build stopped")):
-            said.append(job.tidy(line.replace(f"{folder}/", "")))
-            on_line(said[-1])
+            printed.append(context.with_relative_paths(line.replace(f"{folder}/", "")))
+            on_line(printed[-1])
 
     jobs = os.environ.get("MAX_JOBS", "")
     command = [str(toolchain.ninja()), *(["-j", jobs] if jobs.isdecimal() else [])]
-    if not job.tools.run(command, folder, keep_tool_output, {"NINJA_STATUS": f"{_STATUS}%f/%t "}).ok:
-        raise Rejected("".join(said))
-    return Product(folder / f"{job.module_name}.so", "".join(said), "stock", note)
+    if not context.tools.run(command, folder, keep_tool_output, {"NINJA_STATUS": f"{_STATUS}%f/%t "}).ok:
+        raise Rejected("".join(printed))
+    return BuiltLibrary(folder / f"{context.module_name}.so", "".join(printed), "stock", note)

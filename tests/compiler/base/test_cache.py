@@ -41,8 +41,8 @@ print((lease.obtain("shared", make) / "data").stat().st_size)"""
         assert process.stdout.readline() == "ready\n"
     for process in processes:
         print(file=process.stdin, flush=True)
-    said = [word for process in processes for word in process.communicate()[0].split()]
-    assert sorted(said) == ["5000000"] * 3 + ["made"]
+    printed = [word for process in processes for word in process.communicate()[0].split()]
+    assert sorted(printed) == ["5000000"] * 3 + ["made"]
 
 
 def test_a_kill_in_mid_write_leaves_no_entry_no_lock_and_no_litter():

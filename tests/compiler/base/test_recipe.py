@@ -9,8 +9,8 @@ from torch.utils import cpp_extension
 
 from workbench.compiler import stock
 from workbench.compiler.base import cache, flags, recipe, toolchain
-from workbench.compiler.base.job import Job
-from workbench.compiler.base.tools import Tools
+from workbench.compiler.base.context import BuildContext
+from workbench.compiler.base.tools import ToolRunner
 
 
 @pytest.mark.parametrize("function", ["load_inline", "load"])
@@ -32,7 +32,7 @@ def test_parameters_are_those_of_torch(function):
 def test_generated_files_and_nvcc_flags_are_those_of_torch(tmp_path, options):
     read = recipe.read_call("load_inline", ["m", ["int f();\n", "int g();"], "// é\nint f();"], options, tmp_path)
     with cache.Lease() as lease:
-        stock.write_build_files(Job(lease, print, Tools(), read, "8.6;9.0a+PTX", False), tmp_path)
+        stock.write_build_files(BuildContext(lease, print, ToolRunner(), read, "8.6;9.0a+PTX", False), tmp_path)
     for unit in read.units:
         assert (tmp_path / unit.name).read_text() == unit.text
         for segment in unit.segments:

@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 from workbench.compiler.base.errors import Unsplittable
 from workbench.compiler.base.recipe import File
 from workbench.compiler.split import launches
-from workbench.compiler.split.flatten import Flat
+from workbench.compiler.split.flatten import FlatSource
 from workbench.compiler.split.halves import Split
 from workbench.source.cxx import lexer
 
 
 def flat(text):
-    return Flat(File("cuda.cu", text), lambda name, beside: None)
+    return FlatSource(File("cuda.cu", text), lambda name, beside: None)
 
 
 def halves(text):

@@ -1,4 +1,4 @@
-"""Folders of build products, named by a hash of all that went into them.
+"""Folders of build output, named by a hash of all that went into them.
 
 An entry is filled in a scratch folder and appears by one rename, so it is whole or absent. Whoever uses a folder
 holds a shared flock on it, and whoever deletes one needs the exclusive lock. The kernel drops both with the process.
@@ -57,7 +57,7 @@ def _lock(folder: Path, mode: int) -> int | None:
 
 
 def _discard(folder: Path) -> None:
-    """Take a folder from under its name at once, so that nobody sees it half deleted."""
+    """Rename a folder before deleting it, so that nobody sees it half deleted."""
     doomed = _folder("scratch") / uuid.uuid4().hex
     try:
         folder.rename(doomed)
@@ -111,6 +111,7 @@ class Lease:
             os.close(self._descriptors.pop())
 
     def scratch(self) -> Path:
+        """A new empty folder, which is deleted when the lease closes."""
         _folder("scratch").mkdir(parents=True, exist_ok=True)
         while True:
             folder = Path(tempfile.mkdtemp(dir=_folder("scratch")))
@@ -121,6 +122,7 @@ class Lease:
                 return folder
 
     def find(self, name: str) -> Path | None:
+        """The entry of this name, if it is there and whole."""
         entry = _folder("entries") / name
         descriptor = _lock(entry, fcntl.LOCK_SH)
         if descriptor is None:
@@ -158,12 +160,13 @@ class Lease:
         """Find a costly entry, or make it in the scratch folder given to `make`, while others who want it wait."""
         if entry := self.find(name):
             return entry
-        with _turn(name, stop or threading.Event()):
+        with _making_lock(name, stop or threading.Event()):
             return self.find(name) or self.store(name, make(self.scratch()))
 
 
 @contextlib.contextmanager
-def _turn(name: str, stop: threading.Event) -> Iterator[None]:
+def _making_lock(name: str, stop: threading.Event) -> Iterator[None]:
+    """Wait until no other process is making this entry, and keep the others waiting."""
     folder = _folder("scratch") / f"making-{name}"
     while True:
         folder.mkdir(parents=True, exist_ok=True)

@@ -25,7 +25,7 @@ class Rejected(Exception):
 
 
 class Unsplittable(Exception):
-    """The fast build cannot vouch for these sources. The message says why, in a line, and the stock build decides."""
+    """The fast build cannot be trusted with these sources, so the stock build runs. The message says why."""
 
 
 class UnpairedBracket(Unsplittable):
@@ -36,5 +36,5 @@ class UnpairedBracket(Unsplittable):
         self.bracket = bracket
 
 
-# How the splitter trips over text that it does not foresee. Such a file may be valid, so the stock build decides.
-MISREADINGS = (LookupError, StopIteration, RecursionError)
+# What the splitter raises on text that it does not foresee. Such a file may be valid, so the stock build decides.
+SPLITTER_FAULTS = (LookupError, StopIteration, RecursionError)

@@ -43,6 +43,8 @@ _ANY_HEADER = re.compile(
 
 
 class HostFlags(NamedTuple):
+    """The flags for g++, grouped by whether they need a precompiled header of their own."""
+
     variant: tuple[str, ...]  # those that a precompiled header must share
     others: tuple[str, ...]
 
@@ -75,7 +77,7 @@ def arch_list(arch: str) -> str:
 
 
 def arch_list_in(python_texts: Iterable[str], arch: str) -> str:
-    """The same for a candidate that is not executed, and so has not set the environment as its text says."""
+    """Like `arch_list` for a candidate that is not executed: its text may set the environment variable."""
     statement = re.compile(rf"""^[^#\n]*{ARCH_VARIABLE}["']\s*(?:\]\s*=|,)\s*["']([^"']+)""", re.MULTILINE)
     return next((found[1] for text in python_texts if (found := statement.search(text))), arch_list(arch))
 
@@ -88,9 +90,8 @@ def gencode(architectures: str) -> tuple[str, ...] | None:
         if found is None:
             return None
         number = found[1] + found[2]
-        made |= {
-            f"-gencode=arch=compute_{number},code={kind}_{number}" for kind in ["sm", "compute"][: 1 + bool(found[3])]
-        }
+        kinds = ("sm", "compute") if found[3] else ("sm",)
+        made |= {f"-gencode=arch=compute_{number},code={kind}_{number}" for kind in kinds}
     return tuple(sorted(made))
 
 
@@ -112,7 +113,8 @@ def system_flags(cuda: bool) -> list[str]:
     if cuda and toolchain.cuda_home() != Path("/usr"):
         folders.append(toolchain.cuda_home() / "include")
     if cuda:
-        folders += [Path(folder) for folder in [os.environ.get("CUDA_INC_PATH")] if folder and folder != "/usr/include"]
+        if (named := os.environ.get("CUDA_INC_PATH")) and named != "/usr/include":
+            folders.append(Path(named))
         folders += [home / "include" for home in toolchain.cudnn_homes()]
     folders.append(toolchain.python_include())
     return ["-DTORCH_API_INCLUDE_EXTENSION_H", *(part for folder in folders for part in ("-isystem", str(folder)))]
@@ -168,12 +170,12 @@ def _passed_to_host(nvcc_flags: Sequence[str]) -> Iterator[str]:
 
 
 def host(recipe: Recipe, cuda_source: bool) -> HostFlags:
-    """For g++ on a C++ source, or on the host half of a CUDA source. The job's folder is still marked, not named."""
+    """For g++ on a C++ source, or on the host half of a CUDA source. `Recipe.rooted` is still to be applied."""
     return _for_gxx(list(_passed_to_host(_own_cuda_flags(recipe))) if cuda_source else recipe.cflags)
 
 
 def device(recipe: Recipe, architectures: str) -> list[str]:
-    """For nvcc, after the include paths. The job's folder is still marked, not named."""
+    """For nvcc, after the include paths. `Recipe.rooted` is still to be applied."""
     _refuse_unsupported(_own_cuda_flags(recipe))
     targets = () if names_own_arch(recipe) else gencode(architectures)
     if targets is None:

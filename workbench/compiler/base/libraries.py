@@ -7,7 +7,7 @@ from pathlib import Path
 
 from workbench.compiler.base import includes, toolchain
 from workbench.compiler.base.recipe import Recipe
-from workbench.compiler.base.tools import Tools
+from workbench.compiler.base.tools import ToolRunner
 
 _CUDA_ERROR_STUB_LIBRARY = 34
 
@@ -26,7 +26,7 @@ def wants_driver(recipe: Recipe) -> bool:
     return "cuda" in includes.option_values(recipe.ldflags, ["-l"])
 
 
-def _write_driver_stub(folder: Path, tools: Tools) -> None:
+def _write_driver_stub(folder: Path, tools: ToolRunner) -> None:
     """A static libcuda whose functions all report that there is no driver, so the extension still loads."""
     header = (toolchain.cuda_home() / "include" / "cuda.h").read_text(errors="replace")
     names = sorted(set(re.findall(r"\bcu[A-Z]\w+", header)))
@@ -37,7 +37,7 @@ def _write_driver_stub(folder: Path, tools: Tools) -> None:
     tools.run(["ar", "rcs", "libcuda.a", "driver.o"], folder)
 
 
-def link_flags(recipe: Recipe, folder: Path, tools: Tools) -> list[str]:
+def link_flags(recipe: Recipe, folder: Path, tools: ToolRunner) -> list[str]:
     """Give the libraries their plain names in `folder`, where the linker is to run, and return flags that find them."""
     if not recipe.cuda:
         return []

@@ -63,11 +63,13 @@ class File:
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
+    """One call of load_inline or load, checked and with its sources read. Equal recipes build the same library."""
+
     function: str
     name: str
     root: Path
     sources: tuple[File, ...]
-    units: tuple[Unit, ...]
+    units: tuple[Unit, ...]  # the files that load_inline generates; none for load
     functions: tuple[str, ...]
     cflags: tuple[str, ...]
     cuda_cflags: tuple[str, ...]
@@ -79,22 +81,23 @@ class Recipe:
     arguments: Mapping[str, Any] = dataclasses.field(compare=False)
 
     @property
-    def is_foreign(self) -> bool:
-        """Asks for SYCL or for an executable, which only torch's own function makes."""
+    def needs_torch_builder(self) -> bool:
+        """Whether it asks for SYCL or for an executable, which only torch's own function makes."""
         return any(self.arguments.get(name) for name in ("sycl_sources", "with_sycl", "is_standalone"))
 
     def transcript(self, call_line: int | None, log: str, failed: bool) -> Transcript:
         return Transcript(self.name, call_line, self.units, self.functions, log, failed)
 
     def rooted(self, flags: Sequence[str]) -> list[str]:
+        """The flags with the job's folder in place of `ROOT_MARK`."""
         return [flag.replace(ROOT_MARK, str(self.root)) for flag in flags]
 
     def module_name(self, headers: Sequence[File]) -> str:
-        """The name to compile with: one for all extensions, so that they share builds, unless the code can tell."""
+        """The name to compile with. Extensions share one, and so share builds, unless their code uses the name."""
         text = "\n".join([*(file.text for file in (*self.sources, *headers)), *self.cflags, *self.cuda_cflags])
         text = re.sub(r"PYBIND11_MODULE\s*\(\s*TORCH_EXTENSION_NAME\b", "", text)
-        can_tell = re.search(r"TORCH_EXTENSION_NAME|PYBIND11_MODULE|PyInit_", text)
-        return self.name if can_tell or not re.fullmatch(r"\w+", self.name, re.ASCII) else NEUTRAL_NAME
+        uses_name = re.search(r"TORCH_EXTENSION_NAME|PYBIND11_MODULE|PyInit_", text)
+        return self.name if uses_name or not re.fullmatch(r"\w+", self.name, re.ASCII) else NEUTRAL_NAME
 
 
 def _split_flags(flags: Sequence[str] | None, root: Path) -> tuple[str, ...]:

@@ -150,7 +150,8 @@ def identity(cuda: bool) -> tuple[str, ...]:
     files = [cxx(), torch_dir() / "version.py", python_include() / "patchlevel.h"]
     if cuda:
         files += [cuda_home() / "bin" / "nvcc", cuda_home() / "include" / "cuda_runtime_api.h"]
-        files += [Path(found) for found in [shutil.which(os.environ.get("CC", "gcc"))] if found]
+        if host_compiler := shutil.which(os.environ.get("CC", "gcc")):
+            files.append(Path(host_compiler))
     stamps = [f"{file.resolve()} {file.stat().st_size} {file.stat().st_mtime_ns}" for file in files]
     names = ("CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "PYTORCH_NVCC")
     extra = [*map(str, cudnn_homes()), *filter(None, [os.environ.get("CUDA_INC_PATH")])] if cuda else []
@@ -159,10 +160,12 @@ def identity(cuda: bool) -> tuple[str, ...]:
 
 def _version(tool: Path) -> str:
     try:
-        said = subprocess.run([tool, "--version"], capture_output=True, text=True, errors="replace", timeout=20).stdout
+        printed = subprocess.run(
+            [tool, "--version"], capture_output=True, text=True, errors="replace", timeout=20
+        ).stdout
     except (OSError, subprocess.TimeoutExpired):
-        said = ""
-    found = re.search(r"\d+\.\d+\.\d+", said) or re.search(r"\d+\.\d+", said)
+        printed = ""
+    found = re.search(r"\d+\.\d+\.\d+", printed) or re.search(r"\d+\.\d+", printed)
     return f"{found[0]} at {tool}" if found else str(tool)
 
 

@@ -19,7 +19,9 @@ _OUT_OF_MEMORY = (
 )
 
 
-class Outcome(NamedTuple):
+class ToolResult(NamedTuple):
+    """How a tool ended, and all that it printed."""
+
     ok: bool
     log: str
 
@@ -41,8 +43,8 @@ def _kill_tree(process: subprocess.Popen[bytes]) -> None:
                 member.kill()
 
 
-class Tools:
-    """The compilers of one build."""
+class ToolRunner:
+    """Runs the compilers of one build, from any thread, and can kill them all at once."""
 
     def __init__(self) -> None:
         self.stopped = threading.Event()
@@ -55,7 +57,7 @@ class Tools:
         folder: Path,
         on_line: Callable[[str], None] | None = None,
         environment: Mapping[str, str] | None = None,
-    ) -> Outcome:
+    ) -> ToolResult:
         """Raises InterruptedError once stopped, and ToolMissing when the machine, not the source, is at fault."""
         with self._guard:
             if self.stopped.is_set():
@@ -87,10 +89,10 @@ class Tools:
                     self._running.discard(process)
         if self.stopped.is_set():
             raise InterruptedError
-        outcome = Outcome(process.returncode == 0, "".join(lines))
-        if not outcome.ok:
-            _raise_machine_fault(outcome.log)
-        return outcome
+        result = ToolResult(process.returncode == 0, "".join(lines))
+        if not result.ok:
+            _raise_machine_fault(result.log)
+        return result
 
     def close(self) -> None:
         """Kill what runs, and start no more."""

@@ -6,30 +6,34 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from workbench.compiler.base import flags, toolchain
+from workbench.compiler.base.context import BuildContext, BuiltLibrary
 from workbench.compiler.base.errors import Rejected, Unsplittable
-from workbench.compiler.base.job import Job, Product
 from workbench.compiler.fast import headers, link, symbols
-from workbench.compiler.fast.device import Device, DeviceCode
-from workbench.compiler.fast.host import Host, HostCode
-from workbench.compiler.fast.unit import Unit
+from workbench.compiler.fast.device import DeviceCode, DeviceCompiler
+from workbench.compiler.fast.host import HostCode, HostCompiler
+from workbench.compiler.fast.translation_unit import TranslationUnit
 from workbench.core.result import BuildKind
 
 _MOST_COMPILERS = 8
 
 
-def _device_code(unit: Unit, host: Future[HostCode], host_is_cached: bool) -> DeviceCode | None:
+def _host_code(host: HostCompiler, cached: HostCode | None) -> HostCode:
+    return cached or host.compile()
+
+
+def _device_code(unit: TranslationUnit, host: Future[HostCode], host_is_cached: bool) -> DeviceCode | None:
     """None if it needs the host half, and that failed."""
     assert unit.split
     if not unit.split.has_kernel_templates:
-        return Device(unit).compile()
+        return DeviceCompiler(unit).compile()
     # Only the host's object says which instances it launches. Meanwhile the templates are checked without any.
     if not host_is_cached:
-        Device(unit).check()
-    return None if host.exception() else Device(unit, host.result().symbols).compile()
+        DeviceCompiler(unit).check()
+    return None if host.exception() else DeviceCompiler(unit, host.result().symbols).compile()
 
 
 def _host_results(futures: Sequence[Future[HostCode]], device_log: str) -> list[HostCode]:
-    """Every unit is heard, so that the errors shown do not depend on which compiler was quicker."""
+    """Wait for every unit, so that the errors shown do not depend on which compiler was quicker."""
     errors = [error for future in futures if (error := future.exception())]
     if logs := [error.log for error in errors if isinstance(error, Rejected)]:
         raise Rejected("".join([*logs, device_log]))
@@ -38,15 +42,17 @@ def _host_results(futures: Sequence[Future[HostCode]], device_log: str) -> list[
 
 def _kind(hosts: Sequence[HostCode], devices: Sequence[DeviceCode]) -> BuildKind:
     host, device = (any(code.is_new for code in codes) for codes in (hosts, devices))
-    return "full" if host and device else "host" if host else "device" if device else "cached"
+    if host:
+        return "full" if device else "host"
+    return "device" if device else "cached"
 
 
-def _reject_refused_standard(job: Job, units: Sequence[Unit]) -> None:
+def _reject_refused_standard(context: BuildContext, units: Sequence[TranslationUnit]) -> None:
     """torch's headers stop with #error under too old a -std. The preprocessor says so long before a compiler would."""
     for unit in units:
-        own = flags.host(job.recipe, unit.split is not None)
+        own = flags.host(context.recipe, unit.split is not None)
         if unit.torch_include and own.variant[0] != flags.default_host().variant[0]:
-            folder = job.lease.scratch()
+            folder = context.lease.scratch()
             unit.flat.write_originals(folder)
             lines = [line for line in (unit.torch_include, unit.extension_include) if line]
             places = [(unit.flat.position(line.start), unit.flat.text[line.start : line.end]) for line in lines]
@@ -54,30 +60,32 @@ def _reject_refused_standard(job: Job, units: Sequence[Unit]) -> None:
                 "".join(f'# {at[1]} "{at[0]}"\n{text}\n' for at, text in places), "latin-1"
             )
             command = [str(toolchain.cxx()), own.variant[0], *flags.system_flags(False), "-M", "probe.cpp", "-o", "out"]
-            outcome = job.tools.run(command, folder)
-            if not outcome.ok and "#error" in outcome.log:
-                raise Rejected(outcome.log)
+            result = context.tools.run(command, folder)
+            if not result.ok and "#error" in result.log:
+                raise Rejected(result.log)
 
 
 class FastBuild:
-    def __init__(self, job: Job) -> None:
+    """One fast build of an extension. Raises Rejected for the user's errors, and Unsplittable when in doubt."""
+
+    def __init__(self, context: BuildContext) -> None:
         if "clang" in toolchain.cxx().resolve().name:
             raise Unsplittable("the fast build needs g++, and the C++ compiler is clang")
-        if not all(source.name.endswith((".cu", ".cpp", ".cc", ".cxx")) for source in job.recipe.sources):
+        if not all(source.name.endswith((".cu", ".cpp", ".cc", ".cxx")) for source in context.recipe.sources):
             raise Unsplittable("a source is neither C++ nor CUDA")
-        self._job = job
-        self._units = [Unit(job, source) for source in job.recipe.sources]
+        self._context = context
+        self._units = [TranslationUnit(context, source) for source in context.recipe.sources]
 
-    def run(self) -> Product:
-        job = self._job
-        hosts = [Host(unit, number) for number, unit in enumerate(self._units)]
+    def run(self) -> BuiltLibrary:
+        context = self._context
+        hosts = [HostCompiler(unit, number) for number, unit in enumerate(self._units)]
         cached = [host.find() for host in hosts]
-        _reject_refused_standard(job, [unit for unit, code in zip(self._units, cached, strict=True) if code is None])
+        _reject_refused_standard(
+            context, [unit for unit, code in zip(self._units, cached, strict=True) if code is None]
+        )
         with ThreadPoolExecutor(_MOST_COMPILERS) as pool, contextlib.ExitStack() as on_failure:
-            on_failure.callback(job.tools.close)
-            futures = [
-                pool.submit(code._replace if code else host.compile) for host, code in zip(hosts, cached, strict=True)
-            ]
+            on_failure.callback(context.tools.close)
+            futures = [pool.submit(_host_code, host, code) for host, code in zip(hosts, cached, strict=True)]
             cuda = [number for number, unit in enumerate(self._units) if unit.split]
             # An error in device code is the common case while editing, and does not wait for the host.
             pending = [pool.submit(_device_code, self._units[at], futures[at], cached[at] is not None) for at in cuda]
@@ -86,24 +94,26 @@ class FastBuild:
             host_codes = _host_results(futures, device_log)
             on_failure.pop_all()
         objects = [code.object for code in host_codes]
-        objects += [headers.bindings(job)] if any(code.uses_shared_bindings for code in host_codes) else []
+        if any(code.uses_shared_bindings for code in host_codes):
+            objects.append(headers.bindings(context))
         images = [
             link.Image(code.fatbin, hosts[at].table, symbols.pair(host_codes[at].symbols, code.symbols))
             for at, code in zip(cuda, devices, strict=True)
         ]
-        library, linked, link_log = link.link(job, objects, images)
+        library, linked, link_log = link.link(context, objects, images)
         for unit, host_code in zip(self._units, host_codes, strict=True):
             link_log = link_log.replace(str(host_code.object), f"{unit.flat.source.name}.o")
         log = "".join([*(code.log for code in host_codes), device_log, link_log])
         # nvcc makes the host's copy of a device variable static, so two files may define one of the same name.
         may_clash = any(unit.split and unit.split.device_variables for unit in self._units) and len(images) > 1
-        if not linked and (not images or (re.search("cannot find -l|multiple definition", link_log) and not may_clash)):
+        is_link_mistake = re.search("cannot find -l|multiple definition", link_log) and not may_clash
+        if not linked and (not images or is_link_mistake):
             raise Rejected(log)
         if not linked:
             raise Unsplittable("the two halves do not link")
-        return Product(library, log, _kind(host_codes, devices))
+        return BuiltLibrary(library, log, _kind(host_codes, devices))
 
-    def is_to_blame_for(self, load_error: str) -> bool:
+    def split_may_have_caused(self, load_error: str) -> bool:
         """Whether a library may have failed to load because it was split, and not for a function never defined."""
         splits = [unit.split for unit in self._units if unit.split]
         undefined = re.search(r"undefined symbol: (\w+)", load_error)

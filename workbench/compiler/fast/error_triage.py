@@ -1,6 +1,6 @@
 """Decides whether a compiler's complaint is about the user's code, or may come from what the fast build left out.
 
-Only the first error is judged, since the others may follow from it. In doubt the answer is no, which costs time only.
+Only the first error counts, since the others may follow from it. In doubt the stock build runs, which is only slow.
 """
 
 import re

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Literal
 
 from workbench.compiler.base import cache, flags, toolchain
+from workbench.compiler.base.context import NATIVE_DIR, ToolContext, native_version
 from workbench.compiler.base.errors import ToolMissing, Unsplittable
-from workbench.compiler.base.job import NATIVE_DIR, Context, own_version
-from workbench.compiler.base.tools import Outcome, Tools
+from workbench.compiler.base.tools import ToolResult, ToolRunner
 from workbench.compiler.fast import error_triage, link, torch_names
 from workbench.core.events import Log, OnEvent, Stage
 
@@ -30,7 +30,7 @@ OPENING = f"""#include <{PRELUDE}>
 """
 
 
-def precompiled(tier: Tier, variant: Sequence[str], context: Context) -> Path:
+def precompiled(tier: Tier, variant: Sequence[str], context: ToolContext) -> Path:
     """A folder in which `PRELUDE` is precompiled, at -O2 unless `variant` says otherwise."""
     plugin = NATIVE_DIR / "instantiate_plugin.cpp"
 
@@ -40,10 +40,10 @@ def precompiled(tier: Tier, variant: Sequence[str], context: Context) -> Path:
         command = [str(toolchain.cxx()), *_SHARED_FLAGS, "-O2", *variant, *flags.system_flags(False)]
         command += ["-w", "-Wfatal-errors", "-x", "c++-header", "source.h", "-o", "out"]
         context.tools.run([toolchain.cxx(), "-shared", "-fPIC", plugin, "-o", "plugin.so"], folder)
-        outcome = context.tools.run([*command, "-fplugin=./plugin.so"], folder)
-        if not outcome.ok and "plugin" in outcome.log:
-            outcome = context.tools.run(command, folder)
-        if not outcome.ok:
+        result = context.tools.run([*command, "-fplugin=./plugin.so"], folder)
+        if not result.ok and "plugin" in result.log:
+            result = context.tools.run(command, folder)
+        if not result.ok:
             raise Unsplittable(f"{_HEADERS[tier]} could not be precompiled with {' '.join(variant)}")
         # g++ reads the plain file when it cannot use the precompiled one, and should then stop at once.
         return {f"{PRELUDE}.gch": folder / "out", PRELUDE: f"#include <{UNUSABLE}>\n".encode()}
@@ -52,7 +52,9 @@ def precompiled(tier: Tier, variant: Sequence[str], context: Context) -> Path:
     return context.lease.obtain(key, make, context.tools.stopped)
 
 
-def compile_with(tier: Tier, own: flags.HostFlags, rest: Sequence[str], folder: Path, context: Context) -> Outcome:
+def compile_with(
+    tier: Tier, own: flags.HostFlags, rest: Sequence[str], folder: Path, context: ToolContext
+) -> ToolResult:
     """Run g++ on a unit that starts with `OPENING`.
 
     One header serves nearly all flags, once the settings that g++ compares are made to agree. Where they cannot be,
@@ -64,11 +66,11 @@ def compile_with(tier: Tier, own: flags.HostFlags, rest: Sequence[str], folder: 
         header = precompiled(tier, variant, context)
         context.on_event(Stage("Compiling host code"))
         command = [str(toolchain.cxx()), *_SHARED_FLAGS, *own.others, *variant, *agreed, "-Winvalid-pch", f"-I{header}"]
-        outcome = context.tools.run([*command, *rest], folder)
-        if UNUSABLE not in outcome.log:
-            return outcome
-        setting = re.search(r"differing settings of '(-m[\w-]+)'", outcome.log)
-        macro = re.search(r"not used because `(\w+)'", outcome.log)
+        result = context.tools.run([*command, *rest], folder)
+        if UNUSABLE not in result.log:
+            return result
+        setting = re.search(r"differing settings of '(-m[\w-]+)'", result.log)
+        macro = re.search(r"not used because `(\w+)'", result.log)
         defining = [flag for flag in own.others if macro and flag[2:].partition("=")[0] == macro[1]]
         exact = ["-O0", *own.variant, *(flag for flag in own.others if flag.startswith(("-O", "-f")))]
         if setting and setting[1] not in agreed and "-funroll-loops" not in own.others:
@@ -79,43 +81,43 @@ def compile_with(tier: Tier, own: flags.HostFlags, rest: Sequence[str], folder: 
             variant, agreed = exact + variant[len(own.variant) :], []
         else:
             raise Unsplittable(
-                f"g++ cannot use a precompiled header: {outcome.log.partition('.gch: ')[2].partition(' [')[0]}"
+                f"g++ cannot use a precompiled header: {result.log.partition('.gch: ')[2].partition(' [')[0]}"
             )
 
 
-def bindings(context: Context) -> Path:
+def bindings(context: ToolContext) -> Path:
     """The object file of native/bindings.cpp."""
 
     def make(folder: Path) -> dict[str, Path | bytes]:
         own = flags.default_host()._replace(others=("-O1", "-fvisibility=hidden"))
         rest = ["-include", PRELUDE, *flags.system_flags(False), "-idirafter", str(NATIVE_DIR), "-c", "-o", "out.o"]
-        quiet = Context(context.lease, lambda event: None, context.tools)
+        quiet = ToolContext(context.lease, lambda event: None, context.tools)
         precompiled("light", own.variant, context)
         context.on_event(Stage("Compiling the Python bindings (once only)"))
-        outcome = compile_with("light", own, [*rest, str(NATIVE_DIR / "bindings.cpp")], folder, quiet)
-        if not outcome.ok:
+        result = compile_with("light", own, [*rest, str(NATIVE_DIR / "bindings.cpp")], folder, quiet)
+        if not result.ok:
             raise Unsplittable(
-                f"the shared bindings do not compile with this torch ({error_triage.first_error(outcome.log)})"
+                f"the shared bindings do not compile with this torch ({error_triage.first_error(result.log)})"
             )
         return {"bindings.o": folder / "out.o"}
 
-    key = cache.key("bindings", toolchain.identity(False), own_version("*bindings.*"))
+    key = cache.key("bindings", toolchain.identity(False), native_version("*bindings.*"))
     return context.lease.obtain(key, make, context.tools.stopped) / "bindings.o"
 
 
 def prepare(on_event: OnEvent) -> None:
     """Make what the first build would otherwise wait for. What cannot be made is left for that build to explain."""
     try:
-        with cache.Lease() as lease, ThreadPoolExecutor(1) as pool, contextlib.closing(Tools()) as tools:
-            context = Context(lease, lambda event: None, tools)
+        with cache.Lease() as lease, ThreadPoolExecutor(1) as pool, contextlib.closing(ToolRunner()) as tools:
+            context = ToolContext(lease, lambda event: None, tools)
             header = pool.submit(precompiled, "light", flags.default_host().variant, context)
             views: list[torch_names.View] = (
                 ["cuda", "full", "light"] if toolchain.find_cuda_home() else ["full", "light"]
             )
             for done, view in enumerate(views):
                 on_event(Stage("Indexing torch's headers", 0.1 * done))
-                torch_names.of(view, context)
-            link.kit(context)
+                torch_names.index(view, context)
+            link.support_files(context)
             on_event(Stage("Precompiling torch's headers", 0.3))
             header.result()
             on_event(Stage("Compiling the Python bindings", 0.75))

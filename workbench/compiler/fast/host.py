@@ -11,13 +11,13 @@ from typing import NamedTuple
 import msgspec
 
 from workbench.compiler.base import flags, toolchain
+from workbench.compiler.base.context import NATIVE_DIR, native_version
 from workbench.compiler.base.errors import Rejected, Unsplittable
-from workbench.compiler.base.job import NATIVE_DIR, own_version
-from workbench.compiler.base.tools import Outcome
+from workbench.compiler.base.tools import ToolResult
 from workbench.compiler.fast import error_triage, headers, symbols, torch_names
 from workbench.compiler.fast.headers import Tier
 from workbench.compiler.fast.symbols import Symbol
-from workbench.compiler.fast.unit import Keys, Unit
+from workbench.compiler.fast.translation_unit import CacheKeys, TranslationUnit
 from workbench.compiler.split import header_roles
 from workbench.compiler.split.flatten import Edit
 from workbench.core.events import Stage
@@ -35,6 +35,8 @@ namespace at { using torch::headeronly::RestrictPtrTraits; }
 
 
 class HostCode(NamedTuple):
+    """A compiled host object, and the kernels and device variables that it refers to."""
+
     object: Path
     symbols: list[Symbol]
     log: str
@@ -42,19 +44,29 @@ class HostCode(NamedTuple):
     is_new: bool
 
 
-class Host:
-    def __init__(self, unit: Unit, number: int) -> None:
+class HostCompiler:
+    """Makes the host object of one translation unit, or finds it in the cache."""
+
+    def __init__(self, unit: TranslationUnit, number: int) -> None:
         self.table = f"workbench_host_symbols_{number}"
-        self._unit, self._job = unit, unit.job
-        self._flags = flags.host(unit.job.recipe, unit.split is not None)
+        self._unit, self._context = unit, unit.context
+        self._flags = flags.host(unit.context.recipe, unit.split is not None)
         self._dropped_headers = False
         self._dropped_macros: set[str] = set()
         edits, self._words = self._cuda_edits() if unit.split else ([], unit.words)
         self._text = unit.flat.edited(edits)
-        shared = (self._flags, self._job.module_name, self._job.search_path(), self._job.recipe.cuda, self.table)
+        shared = (
+            self._flags,
+            self._context.module_name,
+            self._context.search_path(),
+            self._context.recipe.cuda,
+            self.table,
+        )
         variables = unit.split and sorted(unit.split.device_variables & self._words)
-        identity = toolchain.identity(self._job.recipe.cuda)
-        self._keys = Keys(self._text, False, "host", shared, variables, unit.flat.source.name, identity, own_version())
+        identity = toolchain.identity(self._context.recipe.cuda)
+        self._keys = CacheKeys(
+            self._text, False, "host", shared, variables, unit.flat.source.name, identity, native_version()
+        )
 
     def _cuda_edits(self) -> tuple[list[Edit], set[str]]:
         unit = self._unit
@@ -64,7 +76,7 @@ class Host:
             if not header_roles.host_keeps(header, words):
                 edits.append(Edit(line.start, line.end))
                 self._dropped_headers = True
-        # The user's code should believe that nvcc reads it, and the headers should not.
+        # The user's tests for nvcc must hold under g++. Defining the macros would mislead the headers too.
         for directive in unit.flat.directives:
             asks = [token for token in directive.tokens if token.text in ("__CUDACC__", "__NVCC__")]
             edits += [Edit(token.start, token.end, "__GNUC__") for token in asks if directive.keyword != "define"]
@@ -72,7 +84,9 @@ class Host:
             text = unit.flat.text[first.start : first.end] + "\n"
             if header_roles.uses_half(words):
                 text += "".join(f"#include <{header}>\n" for header in header_roles.HALF_HEADERS)
-            edits.append(Edit(first.start, first.end, text + _RESTRICT_TRAITS * ("RestrictPtrTraits" in words)))
+            if "RestrictPtrTraits" in words:
+                text += _RESTRICT_TRAITS
+            edits.append(Edit(first.start, first.end, text))
         return edits + self._unused_macro_edits(words), words
 
     def _unused_macro_edits(self, words: set[str]) -> list[Edit]:
@@ -91,7 +105,7 @@ class Host:
         return [Edit(macro.directive.start, macro.directive.end) for macro in unused]
 
     def find(self) -> HostCode | None:
-        entry = self._keys.find(self._job.lease)
+        entry = self._keys.find(self._context.lease)
         return self._read(entry, is_new=False) if entry else None
 
     @staticmethod
@@ -99,13 +113,13 @@ class Host:
         listed, shared = msgspec.json.decode((entry / "facts").read_bytes(), type=tuple[list[Symbol], bool])
         return HostCode(entry / "host.o", listed, (entry / "log").read_bytes().decode(), shared, is_new)
 
-    def _beyond_light(self) -> tuple[frozenset[str], frozenset[str]]:
+    def _only_in_full_tier(self) -> tuple[frozenset[str], frozenset[str]]:
         """The declarations and macros that the real torch/extension.h has, and ours lacks."""
-        light, full = torch_names.of("light", self._job), torch_names.of("full", self._job)
+        light, full = torch_names.index("light", self._context), torch_names.index("full", self._context)
         return full.declared - light.declared, full.constants - light.constants
 
     def _tier(self) -> Tier | None:
-        """None when the unit does not start with torch's headers."""
+        """The precompiled header to try first; None when the unit does not start with torch's headers."""
         unit, flat = self._unit, self._unit.flat
         if unit.torch_include is None:
             return None
@@ -122,40 +136,43 @@ class Host:
         if "torch/extension.h" not in included:
             return "light"
         # Other needs show as a failure of the light tier. A macro would not: it may just change what the code means.
-        macros = (self._words - unit.own_macros) & self._beyond_light()[1]
+        macros = (self._words - unit.own_macros) & self._only_in_full_tier()[1]
         uses_pybind = any(word.startswith(("py::", "pybind11::")) for word in self._words)
         return "full" if macros or uses_pybind or "torch::nn" in self._words else "light"
 
     def _prologue(self, tier: Tier | None) -> str:
         text = headers.OPENING if tier else ""
-        text += f"#define TORCH_EXTENSION_NAME {self._job.module_name}\n"
+        text += f"#define TORCH_EXTENSION_NAME {self._context.module_name}\n"
         if self._unit.split:
             text += "#include <workbench_cuda.h>\n"
             asked = self._unit.flat.tested_words | self._words
             text += "".join(f"#define {name} {value}\n" for name, value in _NVCC_VERSION.items() if name in asked)
         return text
 
-    def _run_gxx(self, tier: Tier | None, folder: Path) -> Outcome:
-        job, unit = self._job, self._unit
-        (folder / _SOURCE).write_bytes((self._prologue(tier) + self._text + "\n" + unit.probes(())).encode("latin-1"))
+    def _run_gxx(self, tier: Tier | None, folder: Path) -> ToolResult:
+        context, unit = self._context, self._unit
+        (folder / _SOURCE).write_bytes(
+            (self._prologue(tier) + self._text + "\n" + unit.macro_checks(())).encode("latin-1")
+        )
         rest = [f"-I{NATIVE_DIR}"] if tier == "light" else ["-idirafter", str(NATIVE_DIR)]
-        rest += [*flags.user_includes(job.recipe), *flags.system_flags(job.recipe.cuda), _SOURCE]
-        rest += flags.spare_includes() if job.recipe.cuda else []
+        rest += [*flags.user_includes(context.recipe), *flags.system_flags(context.recipe.cuda), _SOURCE]
+        rest += flags.spare_includes() if context.recipe.cuda else []
         if unit.split:
             rest += ["-isystem", str(toolchain.cuda_home() / "include" / "cccl"), "-S", "-o", "host.s"]
             rest += ["-Wno-unknown-pragmas", "-Wno-unused", "-Wno-attributes", "-Wno-psabi"]
         else:
             rest += ["-c", "-o", "host.o"]
-        own = self._flags._replace(others=tuple(job.recipe.rooted(self._flags.others)))
+        own = self._flags._replace(others=tuple(context.recipe.rooted(self._flags.others)))
         if tier:
-            outcome = headers.compile_with(tier, own, rest, folder, job)
+            result = headers.compile_with(tier, own, rest, folder, context)
         else:
-            job.on_event(Stage("Compiling host code"))
+            context.on_event(Stage("Compiling host code"))
             command = [str(toolchain.cxx()), "-fPIC", flags.NO_UNIQUE_SYMBOLS, *own.others, *own.variant]
-            outcome = job.tools.run([*command, *rest], folder)
-        return Outcome(outcome.ok, job.tidy(outcome.log).replace(_SOURCE, unit.flat.source.name))
+            result = context.tools.run([*command, *rest], folder)
+        return ToolResult(result.ok, context.with_relative_paths(result.log).replace(_SOURCE, unit.flat.source.name))
 
     def _is_genuine(self, tier: Tier | None, log: str) -> bool:
+        """Whether the stock build would report this error too."""
         unit = self._unit
         if tier != "light" and not unit.split:
             return "internal compiler error" not in log  # these are the stock build's own headers and compiler
@@ -165,8 +182,8 @@ class Host:
                 return True
             if self._dropped_headers and ("::" in word or not word.islower() or "using namespace" in unit.flat.text):
                 return True
-            light = torch_names.of("light", self._job)
-            stock = [*unit.stock_names(), *([torch_names.of("cuda", self._job)] if unit.split else [])]
+            light = torch_names.index("light", self._context)
+            stock = [*unit.stock_names(), *([torch_names.index("cuda", self._context)] if unit.split else [])]
             spellings = unit.spellings(word) - light.declared
             return any(spellings & known.declared or word in known.macros for known in stock)
 
@@ -176,36 +193,36 @@ class Host:
         unit = self._unit
         if not any(header == "torch/extension.h" for header, _ in unit.flat.includes):
             return False
-        declared, _ = self._beyond_light()
-        said = re.findall(r"\w+", error_triage.first_error(log))
-        named = {spelling for word in said for spelling in (f"torch::{word}", *unit.spellings(word))}
+        declared, _ = self._only_in_full_tier()
+        printed = re.findall(r"\w+", error_triage.first_error(log))
+        named = {spelling for word in printed for spelling in (f"torch::{word}", *unit.spellings(word))}
         return not unit.split or "workbench_bindings" in log or bool(named & declared)
 
     def compile(self) -> HostCode:
-        job, unit = self._job, self._unit
-        folder = job.lease.scratch()
+        context, unit = self._context, self._unit
+        folder = context.lease.scratch()
         unit.flat.write_originals(folder)
         tier = self._tier()
-        outcome = self._run_gxx(tier, folder)
+        result = self._run_gxx(tier, folder)
         if (
-            not outcome.ok
+            not result.ok
             and tier == "light"
-            and not self._is_genuine(tier, outcome.log)
-            and self._may_need_full(outcome.log)
+            and not self._is_genuine(tier, result.log)
+            and self._may_need_full(result.log)
         ):
             tier = "full"
-            outcome = self._run_gxx(tier, folder)
-        if not outcome.ok and self._is_genuine(tier, outcome.log):
-            raise Rejected(outcome.log)
-        if not outcome.ok:
-            raise Unsplittable(f"the host code does not compile on its own ({error_triage.first_error(outcome.log)})")
+            result = self._run_gxx(tier, folder)
+        if not result.ok and self._is_genuine(tier, result.log):
+            raise Rejected(result.log)
+        if not result.ok:
+            raise Unsplittable(f"the host code does not compile on its own ({error_triage.first_error(result.log)})")
         found: list[Symbol] = []
         if unit.split:
             assembly = (folder / "host.s").read_text("latin-1")
             found, table = symbols.on_host(assembly, unit.split.device_variables, self.table)
             (folder / "host.s").write_text(assembly + table, "latin-1")
-            if not job.tools.run([toolchain.cxx(), "-c", "host.s"], folder).ok:
+            if not context.tools.run([toolchain.cxx(), "-c", "host.s"], folder).ok:
                 raise Unsplittable("the host code holds assembly for the device")
         shared = tier == "light" and b"workbench_bindings" in (folder / "host.o").read_bytes()
         files: dict[str, Path | bytes] = {"host.o": folder / "host.o", "facts": msgspec.json.encode((found, shared))}
-        return self._read(self._keys.store(job.lease, outcome.log, files), is_new=True)
+        return self._read(self._keys.store(context.lease, result.log, files), is_new=True)

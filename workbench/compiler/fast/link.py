@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from workbench.compiler.base import cache, libraries, toolchain
+from workbench.compiler.base.context import NATIVE_DIR, BuildContext, ToolContext, native_version
 from workbench.compiler.base.errors import Unsplittable
-from workbench.compiler.base.job import NATIVE_DIR, Context, Job, own_version
 from workbench.compiler.fast.symbols import Symbol
 
 _TORCH_LIBRARIES = ("c10", "c10_cuda", "torch_cpu", "torch_cuda", "torch", "torch_python")
@@ -15,12 +15,14 @@ _FATBIN_MAGIC = 0x466243B1
 
 
 class Image(NamedTuple):
+    """The machine code of one CUDA source, and how its symbols pair with the host's."""
+
     fatbin: Path
     host_table: str
     symbols: Sequence[Symbol]  # the device's, in the order of the host's table
 
 
-def kit(context: Context) -> Path:
+def support_files(context: ToolContext) -> Path:
     """The registration code, and empty libraries with the names of torch's.
 
     Reading the real ones is most of a link's time, and gains nothing: the loader resolves their symbols anyway.
@@ -37,7 +39,9 @@ def kit(context: Context) -> Path:
             raise Unsplittable("the linker's support files could not be made")
         return {file: folder / file for file in (*files, "registration.o")}
 
-    return context.lease.obtain(cache.key("kit", toolchain.identity(False), own_version()), make, context.tools.stopped)
+    return context.lease.obtain(
+        cache.key("kit", toolchain.identity(False), native_version()), make, context.tools.stopped
+    )
 
 
 def _images_assembly(images: Sequence[Image]) -> str:
@@ -57,22 +61,29 @@ def _images_assembly(images: Sequence[Image]) -> str:
     return "\n".join([*lines, ".quad 0", '.section .note.GNU-stack, "", %progbits', ""])
 
 
-def link(job: Job, objects: Sequence[Path], images: Sequence[Image]) -> tuple[Path, bool, str]:
+def link(context: BuildContext, objects: Sequence[Path], images: Sequence[Image]) -> tuple[Path, bool, str]:
     """The library, whether it was made, and what the linker said."""
-    folder, support = job.lease.scratch(), kit(job)
+    folder, support = context.lease.scratch(), support_files(context)
     inputs = list(objects)
     if images:
         for number, image in enumerate(images):
             (folder / f"{number}.fatbin").symlink_to(image.fatbin)
         (folder / "images.s").write_text(_images_assembly(images))
         inputs += [Path("images.s"), support / "registration.o"]
-    needed = [name for name in _TORCH_LIBRARIES if job.recipe.cuda or "cuda" not in name]
-    command = [*map(str, (toolchain.cxx(), *inputs)), "-shared", f"-L{support}", *job.recipe.rooted(job.recipe.ldflags)]
-    command += [*libraries.link_flags(job.recipe, folder, job.tools), f"-L{toolchain.torch_dir() / 'lib'}"]
-    command += ["-Wl,--no-as-needed", *(f"-l{name}" for name in needed), *["-lcudart"] * job.recipe.cuda]
+    needed = [name for name in _TORCH_LIBRARIES if context.recipe.cuda or "cuda" not in name]
+    command = [
+        *map(str, (toolchain.cxx(), *inputs)),
+        "-shared",
+        f"-L{support}",
+        *context.recipe.rooted(context.recipe.ldflags),
+    ]
+    command += [*libraries.link_flags(context.recipe, folder, context.tools), f"-L{toolchain.torch_dir() / 'lib'}"]
+    command += ["-Wl,--no-as-needed", *(f"-l{name}" for name in needed)]
+    if context.recipe.cuda:
+        command.append("-lcudart")
     command += ["-o", "library.so"]
-    # gold takes a third of the time. A failure is put in the words of the stock build's linker.
-    outcome = job.tools.run([*command, "-fuse-ld=gold"], folder) if shutil.which("ld.gold") else None
-    if outcome is None or not outcome.ok or outcome.log:
-        outcome = job.tools.run(command, folder)
-    return folder / "library.so", outcome.ok, job.tidy(outcome.log)
+    # gold takes a third of the time. If it complains, the stock build's linker runs, for its messages.
+    result = context.tools.run([*command, "-fuse-ld=gold"], folder) if shutil.which("ld.gold") else None
+    if result is None or not result.ok or result.log:
+        result = context.tools.run(command, folder)
+    return folder / "library.so", result.ok, context.with_relative_paths(result.log)

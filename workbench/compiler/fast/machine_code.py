@@ -39,7 +39,7 @@ def in_cubin(cubin: bytes) -> dict[str, bytes]:
 
 
 def kernels(library: Path) -> dict[str, bytes]:
-    """The same for a library, an object file or a fatbin, with each name after its architecture."""
+    """The SASS of each kernel in a library, an object file or a fatbin, with each name after its architecture."""
     content = library.read_bytes()
     cubins = _cubins(content if content.startswith(_FATBIN_MAGIC) else _sections(content).get(".nv_fatbin", b""))
     return {f"sm_{arch} {name}": code for arch, cubin in cubins for name, code in in_cubin(cubin).items()}

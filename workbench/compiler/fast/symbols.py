@@ -17,6 +17,8 @@ _UNNAMED_SCOPE = re.compile(r"\(anonymous namespace\)::|\b_INTERNAL_\w+::")
 
 
 class Symbol(NamedTuple):
+    """A kernel or a device variable, by its linker name."""
+
     mangled: str
     is_kernel: bool
     is_constant: bool = False  # lives in __constant__ memory; known on the device side only
@@ -54,7 +56,7 @@ def _name_and_parameters(mangled: str) -> tuple[str, str]:
 
 
 def base_name(mangled: str) -> str:
-    """ "k" for `void ns::k<float, 4>(float*)`."""
+    """The bare name: "k" for `void ns::k<float, 4>(float*)`."""
     return re.split(r"[<\[]", _name_and_parameters(mangled)[0])[0].rpartition("::")[2]
 
 

@@ -8,8 +8,8 @@ from typing import Literal
 import msgspec
 
 from workbench.compiler.base import cache, flags, toolchain
+from workbench.compiler.base.context import NATIVE_DIR, ToolContext, native_version
 from workbench.compiler.base.errors import Unsplittable
-from workbench.compiler.base.job import NATIVE_DIR, Context, own_version
 
 # "light": our own torch/extension.h. "full": torch's. "cuda": what nvcc sees at the top of every cuda.cu.
 View = Literal["light", "full", "cuda"]
@@ -25,6 +25,8 @@ _loaded: dict[str, "Names"] = {}
 
 
 class Names(msgspec.Struct, frozen=True):
+    """An index of one set of preprocessed headers."""
+
     # "size_t" if global, else with the innermost namespace, "std::vector". It errs towards holding too much.
     declared: frozenset[str]
     constants: frozenset[str]  # macros without parameters
@@ -77,7 +79,9 @@ def read(preprocessed: str) -> Names:
     )
 
 
-def of(view: View, context: Context) -> Names:
+def index(view: View, context: ToolContext) -> Names:
+    """The index of a view, made once for a toolchain."""
+
     def make(folder: Path) -> dict[str, Path | bytes]:
         command: list[str | Path]
         if view == "cuda":
@@ -96,7 +100,7 @@ def of(view: View, context: Context) -> Names:
         "names",
         view,
         toolchain.identity(view == "cuda"),
-        view == "light" and (own_version("extension.h"), own_version("*bindings.h")),
+        view == "light" and (native_version("extension.h"), native_version("*bindings.h")),
     )
     if key not in _loaded:
         entry = context.lease.obtain(key, make, context.tools.stopped)

@@ -20,6 +20,8 @@ FindHeader = Callable[[str, File | None], File | None]
 
 
 class Edit(NamedTuple):
+    """A replacement of a range of the flat text."""
+
     start: int
     end: int
     text: str = ""  # goes in at `start`; the rest of the range is blanked
@@ -60,7 +62,7 @@ def _inline(file: File, find: FindHeader, stack: tuple[File, ...], entered: list
     return f"#ifndef {guard}\n#define {guard}\n{marker(1, file.name)}{whole}\n#endif"
 
 
-class Flat:
+class FlatSource:
     """A source with its local headers written in place, between line markers."""
 
     def __init__(self, source: File, find: FindHeader) -> None:
@@ -77,7 +79,7 @@ class Flat:
         self._directive_starts = [directive.start for directive in self.directives]
 
     def _restate_lines(self) -> None:
-        """Lines that we add to a skipped branch are counted, while their markers are not obeyed."""
+        """Put a marker after each branch: a compiler counts the lines of a skipped one, but ignores its markers."""
         ends = [directive.end + 1 for directive in self.directives if directive.keyword.startswith(("el", "endif"))]
         pieces, position = [], 0
         for end in ends:
@@ -116,7 +118,7 @@ class Flat:
         return all(opened)
 
     def write_originals(self, folder: Path) -> None:
-        """Compilers quote lines, and count columns, from the files that the markers name."""
+        """Write out the files that the markers name. Compilers quote lines and count columns from them."""
         for file in self.files:
             if not os.path.isabs(file.name):
                 (folder / file.name).parent.mkdir(parents=True, exist_ok=True)
@@ -136,7 +138,7 @@ class Flat:
         return directive if directive.start < offset < directive.end else None
 
     def resume_at(self, offset: int) -> str:
-        """Text after which the compiler believes itself to be at `offset`. Inside a #define there is no such thing."""
+        """Text that sets the compiler's line and column back to those of `offset`. A #define cannot hold it."""
         if self._directive_at(offset):
             return " "
         _, line, column = self.position(offset)
@@ -144,9 +146,7 @@ class Flat:
 
     def _blank(self, start: int, end: int) -> str:
         if self._directive_at(start):
-            return re.sub(r"[^\n]*\n", "\\\\\n", self.text[start:end]).rpartition("\n")[0] + "\n" * (
-                "\n" in self.text[start:end]
-            )
+            return "\\\n" * self.text.count("\n", start, end)  # a #define keeps its continuation lines
         pieces = []
         first, last = (bisect.bisect_left(self._directive_starts, offset) for offset in (start, end))
         # Conditionals, definitions and markers reach beyond the code around them, so they stay.
@@ -161,7 +161,7 @@ class Flat:
         return "".join([*pieces, "\n" * rest.count("\n"), " " * len(rest.rpartition("\n")[2])])
 
     def edited(self, edits: Iterable[Edit]) -> str:
-        """An edit that lies inside an earlier one is dropped with the text that it would have changed."""
+        """The text with these edits made. One that lies inside an earlier one is dropped."""
         pieces, position = [], 0
         for start, end, text in sorted(edits, key=lambda edit: (edit.start, -edit.end)):
             if start < position:

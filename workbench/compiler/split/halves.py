@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from workbench.compiler.base.errors import UnpairedBracket, Unsplittable
 from workbench.compiler.split import header_roles, launches
-from workbench.compiler.split.flatten import Edit, Flat
+from workbench.compiler.split.flatten import Edit, FlatSource
 from workbench.source.cxx import declarations, lexer
 from workbench.source.cxx.declarations import Declaration, with_members
 from workbench.source.cxx.lexer import Token
@@ -57,6 +57,7 @@ def _without_body(function: Declaration) -> Edit:
 
 
 def _outside(tokens: Sequence[Token], edits: Sequence[Edit]) -> list[Token]:
+    """The tokens that no edit replaces."""
     kept, position = [], 0
     spans = iter(sorted(edits))
     span = next(spans, None)
@@ -82,9 +83,10 @@ class _Half:
             for name in declaration.names:
                 self._declaring.setdefault(name, []).append(declaration)
 
-    def closure(
+    def with_dependencies(
         self, roots: Iterable[Declaration], barred: set[Declaration], named: Iterable[str] = ()
     ) -> set[Declaration]:
+        """The roots, the declarations of `named`, and all that those use, except for the barred ones."""
         kept = set(roots)
         seen: set[str] = set()
         pending = set(named).union(*(self.words[root] for root in kept))
@@ -96,7 +98,7 @@ class _Half:
                     pending |= self.words[declaration] - seen
         return kept
 
-    def spread(self, marked: set[Declaration], immune: set[Declaration]) -> set[Declaration]:
+    def with_dependents(self, marked: set[Declaration], immune: set[Declaration]) -> set[Declaration]:
         """Add the declarations that use a type, or a constant, that only marked declarations declare."""
         while True:
             sources = (one for one in marked if one.kind == "type" or one.head & {"constexpr", "const"})
@@ -107,14 +109,17 @@ class _Half:
             marked = marked | fresh
 
     def render(self, kept: set[Declaration]) -> list[Edit]:
-        whole = [
-            edit for one, own in self.edits.items() for edit in (own if one in kept else [Edit(one.start, one.end)])
-        ]
-        return [*self.macro_edits, *whole]
+        """The edits that leave only the kept declarations."""
+        edits = list(self.macro_edits)
+        for declaration, own in self.edits.items():
+            edits += own if declaration in kept else [Edit(declaration.start, declaration.end)]
+        return edits
 
 
 class Split:
-    def __init__(self, flat: Flat) -> None:
+    """Decides which declarations of a CUDA file go into which half. `host` and `device` return the edits."""
+
+    def __init__(self, flat: FlatSource) -> None:
         self.flat = flat
         self.macros = Macros(flat.directives)
         self.declarations = _read_or_refuse(flat.tokens, self.macros)
@@ -138,10 +143,8 @@ class Split:
 
     def _declared_by(self, body: Sequence[Token]) -> list[Declaration]:
         """The definitions in a macro that makes kernels or device functions."""
-        if not any(token.text == "{" for token in body) or not self.macros.expand(lexer.words(body)) & {
-            "__global__",
-            "__device__",
-        }:
+        has_body = any(token.text == "{" for token in body)
+        if not has_body or not self._words(body) & {"__global__", "__device__"}:
             return []
         try:
             return _read_or_refuse(body, self.macros)
@@ -171,7 +174,8 @@ class Split:
             is_field = member.kind == "variable" and "static" not in member.head
             if not (is_field or member.members or member.head & _DEVICE_QUALIFIERS):
                 if header_roles.is_host_only(self._words(member.tokens[: len(member.tokens) - len(member.body)])):
-                    yield from [] if is_special else [Edit(member.start, member.end)]
+                    if not is_special:
+                        yield Edit(member.start, member.end)
                 elif member.body and _runs_on_host_only(member) and header_roles.is_host_only(self._words(member.body)):
                     yield Edit(member.body[0].start, member.end, ";")
 
@@ -186,9 +190,10 @@ class Split:
 
     @functools.cached_property
     def _host_only(self) -> set[Declaration]:
+        """The declarations that need torch or other host libraries, so that the device half cannot have them."""
         marked = {one for one, words in self._device.words.items() if header_roles.is_host_only(words)}
         marked |= {one for one in self.declarations if one.kind == "macro call" and not self._makes_type(one)}
-        return self._device.spread(marked - self._device_roots, self._device_roots)
+        return self._device.with_dependents(marked - self._device_roots, self._device_roots)
 
     @staticmethod
     def _makes_type(call: Declaration) -> bool:
@@ -203,10 +208,13 @@ class Split:
         opened = {
             one for one in self.declarations if self._opened_namespace(one) not in (None, "torch", "at", "c10", "py")
         }
-        return self._device.closure(roots | ((opened | self._operators) - self._host_only), self._host_only, named)
+        return self._device.with_dependencies(
+            roots | ((opened | self._operators) - self._host_only), self._host_only, named
+        )
 
     @functools.cached_property
     def _on_host(self) -> set[Declaration]:
+        """Host code, the kernels' stubs, whatever the device half does not check, and all that these use."""
         half = self._host_half(stubs=False)
         roots = {
             one
@@ -217,7 +225,7 @@ class Split:
             or "__host__" in one.head
             or (one.kind == "variable" and one not in self._variables and not one.head & {"const", "constexpr"})
         } | self._operators
-        device_only = half.spread(
+        device_only = half.with_dependents(
             {one for one, words in half.words.items() if header_roles.is_device_only(words)}, roots
         )
         device_only |= {one for one in self._variables if "__shared__" in one.head}
@@ -226,7 +234,7 @@ class Split:
         # A class whose members the device unit thins out is checked whole here.
         roots |= {one for one in self.declarations if one.members and self._device.edits[one]}
         roots -= {one for one in self.declarations if one.kind == "other" and half.words[one] & self.device_variables}
-        return half.closure(roots, set())
+        return half.with_dependencies(roots, set())
 
     def left_out_of_host(self) -> set[str]:
         return {name for one in self.declarations if one not in self._on_host for name in one.names}
@@ -288,7 +296,7 @@ class Split:
         return self._device.render(kept), words, members.union(*(one.names for one in dropped))
 
 
-def surely_unpaired(flat: Flat, error: UnpairedBracket) -> bool:
+def surely_unpaired(flat: FlatSource, error: UnpairedBracket) -> bool:
     """Whether a lone brace is a mistake, and not half of a pair that the preprocessor completes."""
 
     def is_even(text: Iterable[Token]) -> bool:

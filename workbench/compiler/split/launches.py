@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from workbench.compiler.base.errors import UnpairedBracket, Unsplittable
-from workbench.compiler.split.flatten import Edit, Flat
+from workbench.compiler.split.flatten import Edit, FlatSource
 from workbench.source.cxx.brackets import Brackets
 from workbench.source.cxx.declarations import TYPE_WORDS, Declaration
 from workbench.source.cxx.lexer import Token
@@ -15,6 +15,8 @@ _STARTS_A_STATEMENT = {"else", "return", "do"}
 
 
 class Launch(NamedTuple):
+    """One `kernel<<<...>>>`."""
+
     callee: Token  # the first token of the expression before `<<<`
     name: str  # the last name in that expression, outside template arguments
     opening: Sequence[Token]
@@ -62,7 +64,8 @@ def _callee(tokens: Sequence[Token], index: int) -> tuple[int, str]:
         if not text[0].isalnum() and text[0] != "_":
             break
         name = name or text
-        index -= index > 0 and tokens[index - 1].text == "template"
+        if index > 0 and tokens[index - 1].text == "template":
+            index -= 1
         if index == 0 or tokens[index - 1].text not in ("::", "##", ".", "->"):
             return index, name
         outer = tokens[index - 2] if index > 1 else Token(";", 0)
@@ -89,7 +92,7 @@ def find_launches(tokens: Sequence[Token]) -> Iterator[Launch]:
         yield Launch(tokens[callee], name, tokens[start : start + 3], tokens[index : index + 3])
 
 
-def launch_edits(flat: Flat, launch: Launch) -> list[Edit]:
+def launch_edits(flat: FlatSource, launch: Launch) -> list[Edit]:
     """`k<<<grid, block>>>(x)` becomes `push(grid, block) ? (void)0 : k(x)`."""
     start, end = launch.opening[-1].end, launch.closing[0].start
     if any(start < directive.start < end for directive in flat.directives):
@@ -151,7 +154,7 @@ def _expanded(tokens: Sequence[Token], macros: Sequence[Macro], depth: int = 0) 
     return result
 
 
-def stub_edits(flat: Flat, kernel: Declaration, macros: Sequence[Macro]) -> list[Edit]:
+def stub_edits(flat: FlatSource, kernel: Declaration, macros: Sequence[Macro]) -> list[Edit]:
     """Replace a kernel's body with code that launches it."""
     if any(kernel.parameters[0].start < directive.start < kernel.body[0].start for directive in flat.directives):
         raise Unsplittable("a kernel has a preprocessor line among its parameters")
@@ -167,6 +170,6 @@ def stub_edits(flat: Flat, kernel: Declaration, macros: Sequence[Macro]) -> list
             following = next(ends)
             edits.append(Edit(following.start, following.start, f" {name}"))
         is_pack = any(token.text == "." for token in own)
-        addresses.append(f"(void*)__builtin_addressof({name})" + "..." * is_pack)
+        addresses.append(f"(void*)__builtin_addressof({name})" + ("..." if is_pack else ""))
     body = f"{{ WORKBENCH_STUB({', '.join([*addresses, 'nullptr'])}) }}"
     return [*edits, Edit(kernel.body[0].start, kernel.body[-1].end, body)]

@@ -27,10 +27,8 @@ class Brackets:
         return self._closers.get(index)
 
     def angle_closer(self, index: int) -> int | None:
-        """The `>` for the `<` at `index`; None if it turns out to be a comparison."""
-        while self._operator_at(index) == "<<":
-            index += 1
-        if self._operator_at(index):
+        """The `>` for the `<` at `index`; None if it turns out to be a comparison or a shift."""
+        if self._operator_at(index) or (index > 0 and self._operator_at(index - 1)):
             return None
         if index not in self._angle_closers:
             self._pair_angles_from(index)

@@ -6,23 +6,25 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from workbench.compiler.base import cache
+from workbench.compiler.base.context import BuildContext
 from workbench.compiler.base.errors import Rejected, UnpairedBracket, Unsplittable
-from workbench.compiler.base.job import Job
 from workbench.compiler.base.recipe import File
 from workbench.compiler.fast import torch_names
 from workbench.compiler.split import halves, header_roles
-from workbench.compiler.split.flatten import Flat
+from workbench.compiler.split.flatten import FlatSource
 from workbench.source.cxx import lexer
 
 _SEES_ITS_LINE = re.compile(r"__LINE__|__builtin_LINE|source_location|\bassert\b|_ASSERT|TORCH_WARN")
 
 
-class Unit:
-    def __init__(self, job: Job, source: File) -> None:
-        self.job = job
-        is_cuda = source.is_cuda and job.recipe.cuda
-        self.flat = flat = Flat(source, job.local_headers[is_cuda].find)
-        if any(header == unit.name for header, _ in flat.includes for unit in job.recipe.units):
+class TranslationUnit:
+    """One source with its local headers written in, and split into halves if it is CUDA."""
+
+    def __init__(self, context: BuildContext, source: File) -> None:
+        self.context = context
+        is_cuda = source.is_cuda and context.recipe.cuda
+        self.flat = flat = FlatSource(source, context.local_headers[is_cuda].find)
+        if any(header == unit.name for header, _ in flat.includes for unit in context.recipe.units):
             raise Unsplittable(f"{source.name} includes a generated file")
         self.file_names = {file.name for file in flat.files}
         torch_includes = [(header, line) for header, line in flat.includes if header in header_roles.TORCH_ROOTS]
@@ -57,7 +59,7 @@ class Unit:
         """What torch's headers give this unit in the stock build."""
         views: list[torch_names.View] = ["cuda"] if self.split else ["light"]
         views += ["full"] if self.extension_include else []
-        return [torch_names.of(view, self.job) for view in views] if self.torch_include else []
+        return [torch_names.index(view, self.context) for view in views] if self.torch_include else []
 
     def spellings(self, word: str) -> set[str]:
         """The declarations that a word could mean, given the namespaces that the unit opens."""
@@ -69,7 +71,7 @@ class Unit:
         # The index holds the letters of template parameters, which declare nothing.
         return {word, *(torch_names.canonical(f"{scope}::{word}") for scope in opened)} if word[1:] else set()
 
-    def probes(self, used: Iterable[str]) -> str:
+    def macro_checks(self, used: Iterable[str]) -> str:
         """Lines that fail if a macro of torch's headers, which the code depends on, is absent from our lighter ones."""
         wanted: set[str] = set()
         for known in self.stock_names():
@@ -80,8 +82,11 @@ class Unit:
         return "".join(f"#ifndef {name}\n#error workbench_lacks {name}\n#endif\n" for name in checked)
 
 
-class Keys:
-    """A unit is found again when its lines have moved, unless its code or its warnings hold line numbers."""
+class CacheKeys:
+    """The cache keys of one compiled text: an exact one, and a loose one that ignores comments and spacing.
+
+    The loose key finds the code again after its lines have moved, unless it or its warnings hold line numbers.
+    """
 
     def __init__(self, text: str, has_lines: bool, *rest: object) -> None:
         self._exact = cache.key(text, *rest)

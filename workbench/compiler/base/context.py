@@ -1,4 +1,4 @@
-"""All that the steps of one build share."""
+"""What the steps of one build share, and what a build ends with."""
 
 import dataclasses
 import functools
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from workbench.compiler.base import cache, includes, libraries, toolchain
 from workbench.compiler.base.recipe import File, Recipe
-from workbench.compiler.base.tools import Tools
+from workbench.compiler.base.tools import ToolRunner
 from workbench.core.events import OnEvent
 from workbench.core.result import BuildKind
 
@@ -16,24 +16,28 @@ _FORMAT = 2  # raise it when the same sources should no longer give the library 
 
 
 @dataclasses.dataclass(frozen=True)
-class Product:
+class BuiltLibrary:
+    """A library that is ready to load, with what the compilers said while they made it."""
+
     library: Path
     log: str
     kind: BuildKind
-    note: str | None = None
+    note: str | None = None  # why it was built the stock way
 
 
 @dataclasses.dataclass
-class Context:
-    """What any step needs, the precompiling of headers included."""
+class ToolContext:
+    """What is needed to run tools and cache their output, even with no extension to build."""
 
     lease: cache.Lease
     on_event: OnEvent
-    tools: Tools
+    tools: ToolRunner
 
 
 @dataclasses.dataclass
-class Job(Context):
+class BuildContext(ToolContext):
+    """One extension to build: what is asked for, for which GPUs, and the means to do it."""
+
     recipe: Recipe
     architectures: str  # in torch's notation
     line_info: bool
@@ -52,14 +56,15 @@ class Job(Context):
         return self.recipe.module_name(self.header_files)
 
     def key(self, stock: bool) -> str:
-        """Names the finished library. The job's folder is no part of it, nor is the extension's name."""
+        """The cache key of the finished library. It depends on neither the job's folder nor the extension's name."""
         recipe = self.recipe
+        knows_all_headers = all(headers.complete for headers in self.local_headers.values())
         return cache.key(
-            "stock" if stock else own_version(),
+            "stock" if stock else native_version(),
             toolchain.identity(recipe.cuda),
             self.module_name,
             [(file.name, file.text) for file in (*recipe.sources, *self.header_files)],
-            all(headers.complete for headers in self.local_headers.values()) or uuid.uuid4().hex,
+            knows_all_headers or uuid.uuid4().hex,  # an unknown header may have changed, so nothing is reused
             (recipe.cflags, recipe.cuda_cflags, recipe.ldflags, includes.linked_files(recipe)),
             self.search_path(),
             recipe.cuda and (self.architectures, self.line_info),
@@ -67,15 +72,15 @@ class Job(Context):
         )
 
     def search_path(self) -> list[str]:
-        return [self.tidy(f"{folder}/") for folder in self.recipe.include_dirs]
+        return [self.with_relative_paths(f"{folder}/") for folder in self.recipe.include_dirs]
 
-    def tidy(self, log: str) -> str:
+    def with_relative_paths(self, log: str) -> str:
         """Name local files as the user does, so that a stored log holds for the next job's folder too."""
         return log.replace(f"{self.recipe.root}/", "")
 
 
 @functools.cache
-def own_version(pattern: str = "*") -> str:
-    """Stands for the code that a fast build adds to the user's: the files in native/ that match."""
+def native_version(pattern: str = "*") -> str:
+    """A hash of the code that a fast build adds to the user's: the files in native/ that match."""
     files = [path.read_bytes() for path in sorted(NATIVE_DIR.rglob(pattern)) if path.is_file()]
     return cache.key(files, _FORMAT if pattern == "*" else 1)
