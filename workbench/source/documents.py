@@ -9,7 +9,7 @@ from pathlib import Path
 
 from workbench.core.record import Record
 from workbench.core.request import Source
-from workbench.source.encoding import DecodedFile, EncodingError, decode, encode
+from workbench.source.encoding import MIXED, DecodedFile, EncodingError, decode, encode
 from workbench.source.local_files import SUFFIXES, used_by
 from workbench.source.wrappers import broken_tool_call, unwrap
 
@@ -30,7 +30,7 @@ class Document(Record, frozen=True):
     encoding: str = "utf-8"  # pass it back to `write`
     newline: str = "\n"
     wrapper: str | None = None  # "chat reply" or "tool call": the file holds more than the code, so do not save over it
-    encoding_warning: str | None = None  # for the user: the encoding is a guess, or some bytes could not be read
+    encoding_warning: str | None = None  # for the user: the file has bytes that are not UTF-8
 
 
 def read(path: Path) -> Document:
@@ -63,11 +63,18 @@ def text_of_bytes(name: str, data: bytes) -> str:
     return _with_plain_line_ends(_decode(name, data).text)
 
 
-def write(path: Path, text: str, encoding: str = "utf-8", newline: str = "\n") -> None:
-    """Replace the file in one step, through a symbolic link and with its mode. A failure leaves it as it was."""
+def write(path: Path, text: str, encoding: str = "utf-8", newline: str = "\n", read_from: Path | None = None) -> None:
+    """Replace the file in one step, through a symbolic link and with its mode. A failure leaves it as it was.
+
+    Bytes that are not UTF-8 are copied from `read_from`, or else from the file that is replaced.
+    """
     path = Path(path)
+    original = b""
+    if encoding == MIXED and os.path.isfile(read_from or path):
+        with contextlib.suppress(OSError):  # without the original, the text is saved as plain UTF-8
+            original = (read_from or path).read_bytes()
     try:
-        data = encode(path.name, text.replace("\r\n", "\n"), encoding, newline)
+        data = encode(path.name, text.replace("\r\n", "\n"), encoding, newline, original)
     except EncodingError as error:
         raise DocumentError(str(error)) from error
     target = Path(os.path.realpath(path))

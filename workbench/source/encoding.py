@@ -1,18 +1,23 @@
 """Turns a file's bytes into text, and back.
 
-An encoding's name is Python's, with "-sig" after it for a byte order mark. Stored tabs hold these names.
+A file is read by one call of `bytes.decode`, in the encoding that it declares or else as UTF-8. Nothing is guessed from
+its letters: source code has too few, and libraries that guess misread a short comment such as "Größe".
+
+An encoding's name is Python's, with "-sig" after it for a byte order mark, or `MIXED`. Stored tabs hold these names.
 """
 
 import codecs
 import contextlib
+import json
+import re
 import tokenize
 from typing import NamedTuple
 
+MIXED = "utf-8-mixed"  # UTF-8 with stray bytes in it, which saving keeps
+
 # UTF-32's mark starts like UTF-16's, so it comes first.
 _MARKED = ("utf-32-le-sig", "utf-32-be-sig", "utf-16-le-sig", "utf-16-be-sig", "utf-8-sig")
-# Source code has few letters to guess by, and among all code pages an obscure one often wins.
-_COMMON_CODE_PAGES = ["cp1252", "gb18030", "cp932"]
-_GUESS_BYTES = 200_000
+_STRAY_AS_CP1252 = "workbench.stray_as_cp1252"
 
 
 class EncodingError(ValueError):
@@ -25,37 +30,45 @@ class DecodedFile(NamedTuple):
     warning: str | None = None  # for the user, when the text may not be what its author wrote
 
 
+def _stray_as_cp1252(error: UnicodeError) -> tuple[str, int]:
+    """Read one byte that is not UTF-8. The five that Windows-1252 lacks become control characters, as in a browser."""
+    assert isinstance(error, UnicodeDecodeError)
+    byte = error.object[error.start]
+    return bytes([byte]).decode("cp1252", "ignore") or chr(byte), error.start + 1
+
+
+codecs.register_error(_STRAY_AS_CP1252, _stray_as_cp1252)
+
+
 def decode(name: str, data: bytes) -> DecodedFile:
-    """Read a file in the encoding that it declares, or else as UTF-8. What is neither is guessed, with a warning."""
-    declared = None
+    """A file that declares no encoding always opens, with a warning if it has bytes that are not UTF-8."""
     try:
-        declared = _mark(data) or _coding_line(data[:1000].decode("ascii", "replace"))
-        encoding = declared or "utf-8"
-        text = data.decode(encoding.removesuffix("-sig")).lstrip("\ufeff")
+        declared = _declared(data)
+        codec = (declared or "utf-8").removesuffix("-sig")
+        text = data.decode(codec, "strict" if declared else _STRAY_AS_CP1252).lstrip("\ufeff")
     except (SyntaxError, LookupError) as error:
         raise EncodingError(f"The coding line of {name} is wrong ({error}). Mend it, or remove it.") from error
     except UnicodeError as error:
-        if declared:
-            raise EncodingError(
-                f"{name} is marked as {title(declared)}, but cannot be read as that. Save it again as UTF-8."
-            ) from error
-        return _guess(name, data)
-    # UTF-16 without a mark passes for UTF-8 that is full of zeros.
-    return _guess(name, data) if "\0" in text and not declared else DecodedFile(text, encoding)
+        raise EncodingError(
+            f"{name} starts as {title(codec)}, but is damaged or binary. If it is text, save it again as UTF-8."
+        ) from error
+    if declared or text.encode() == data:
+        return DecodedFile(text, declared or "utf-8")
+    return _with_stray_bytes(name, text, data)
 
 
-def encode(name: str, text: str, encoding: str, newline: str) -> bytes:
-    """The bytes to save. A character that the encoding lacks is an error, and is never replaced."""
+def encode(name: str, text: str, encoding: str, newline: str, original: bytes = b"") -> bytes:
+    """The bytes to save, for a text read from `original`. A character that the encoding lacks is an error."""
     codec = encoding.removesuffix("-sig")
     mark = "\ufeff" if encoding in _MARKED else ""
     # The next read obeys a coding line, so one that was typed or pasted since the last read decides.
-    if not mark and not codec.startswith("utf-16"):
+    if not mark and not codec.startswith(("utf-16", "utf-32")):
         with contextlib.suppress(SyntaxError, LookupError):
             declared = _coding_line(text[:1000])
             if declared and "#".encode(declared) == b"#":
                 codec = declared
     try:
-        return (mark + text.replace("\n", newline)).encode(codec)
+        data = (mark + text.replace("\n", newline)).encode("utf-8" if codec == MIXED else codec)
     except UnicodeEncodeError as error:
         character = error.object[error.start]
         line = text.count("\n", 0, text.find(character)) + 1
@@ -63,10 +76,38 @@ def encode(name: str, text: str, encoding: str, newline: str) -> bytes:
             f"Cannot save {name}: its encoding, {codec}, has no {character!r} (line {line}). "
             "Remove the character, or start the file with the line # coding: utf-8."
         ) from error
+    return _with_bytes_restored(data, original) if codec == MIXED else data
 
 
 def title(encoding: str) -> str:
-    return encoding.upper().replace("-SIG", " with BOM")
+    return "UTF-8 with stray bytes" if encoding == MIXED else encoding.upper().replace("-SIG", " with BOM")
+
+
+def _with_stray_bytes(name: str, text: str, data: bytes) -> DecodedFile:
+    """Name the encoding that saves such a file unchanged, and tell the user."""
+    line = data.count(b"\n", 0, _first_difference(text.encode(), data)) + 1
+    warning = (
+        f"{name} has bytes that are not UTF-8, first on line {line}. They are read as Windows-1252, and saving keeps "
+        "them. If its text looks wrong, convert the file to UTF-8."
+    )
+    return DecodedFile(text, "cp1252" if text.encode("cp1252", "replace") == data else MIXED, warning)
+
+
+def _first_difference(these: bytes, those: bytes) -> int:
+    return next((at for at, (one, other) in enumerate(zip(these, those, strict=False)) if one != other), len(those))
+
+
+def _with_bytes_restored(utf8: bytes, original: bytes) -> bytes:
+    """Give each run of characters outside ASCII the bytes that it was read from, unless it has been edited."""
+    runs = re.compile(rb"[\x80-\xff]+")
+    originals = {run.decode("utf-8", _STRAY_AS_CP1252).encode(): run for run in runs.findall(original)}
+    return runs.sub(lambda run: originals.get(run[0], run[0]), utf8)
+
+
+def _declared(data: bytes) -> str | None:
+    """What the file's start shows: a byte order mark, the zeros of UTF-16 or UTF-32, or a coding line."""
+    by_zeros = json.detect_encoding(data)
+    return _mark(data) or (by_zeros if by_zeros != "utf-8" else _coding_line(data[:1000].decode("ascii", "replace")))
 
 
 def _mark(data: bytes) -> str | None:
@@ -80,28 +121,3 @@ def _coding_line(head: str) -> str | None:
     if not any(tokenize.cookie_re.match(line.decode()) for line in lines_read):
         return None
     return codecs.lookup(encoding).name.removesuffix("-sig")
-
-
-def _guess(name: str, data: bytes) -> DecodedFile:
-    import charset_normalizer  # here, since few files need it and the window's launch would wait for it
-
-    # The library rules UTF-8 out at the first bad byte, and would then garble all the good characters.
-    text = data.decode("utf-8", "replace")
-    bad = text.count("\ufffd")
-    good = len(text) - len(text.encode("ascii", "ignore")) - bad
-    if good >= bad > 0 and "\0" not in text:
-        line = text.count("\n", 0, text.index("\ufffd")) + 1
-        warning = f"{name} has bytes that are not UTF-8, first on line {line}. They are read, and saved, as \ufffd."
-        return DecodedFile(text, "utf-8", warning)
-
-    choices = ["utf_16_le", "utf_16_be"] if "\0" in text else _COMMON_CODE_PAGES
-    # In one piece, since samples miss the one comment that is not ASCII.
-    best = charset_normalizer.from_bytes(
-        data, steps=1, chunk_size=_GUESS_BYTES, cp_isolation=choices, preemptive_behaviour=False
-    ).best()
-    encoding = codecs.lookup(best.encoding).name if best else "latin-1"  # in which every byte survives a save
-    warning = (
-        f"{name} is not UTF-8, and was read as {title(encoding)}, which is a guess. "
-        "If its text looks wrong, convert the file to UTF-8."
-    )
-    return DecodedFile(data.decode(encoding), encoding, warning)

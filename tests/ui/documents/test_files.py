@@ -308,7 +308,9 @@ def test_a_damaged_file_says_so_until_it_is_saved(app, tmp_path):
     path = tmp_path / "damaged.py"
     path.write_bytes("# Größe\n".encode() + b"# \xff\n")
     buffer = app.window.files.open(path)
-    assert buffer.editor.text() == "# Größe\n# \ufffd\n"
+    assert buffer.editor.text() == "# Größe\n# ÿ\n"
     assert "line 2" in buffer.notices.text("encoding")
     assert app.window.files.save(buffer)
     assert not buffer.notices.text("encoding")
+    buffer.write(tmp_path / "copy.py")
+    assert path.read_bytes() == (tmp_path / "copy.py").read_bytes() == "# Größe\n".encode() + b"# \xff\n"

@@ -74,7 +74,7 @@ class Buffer(QWidget):
         if self.wrapper_path and path.resolve() == self.wrapper_path.resolve():
             raise DocumentError(f"{path.name} holds more than this code, so it stays as it is. Choose another name.")
         source = self.source
-        documents.write(path, source.text, self.encoding, self.newline)
+        documents.write(path, source.text, self.encoding, self.newline, read_from=self.path)
         self.path, self.name, self.is_starter = path, path.name, False
         self._mark_saved(source)
         for key in ("wrapper", "save", "restored", "encoding"):
