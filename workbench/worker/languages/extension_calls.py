@@ -55,6 +55,7 @@ class ExtensionCalls:
     @contextmanager
     def raising_launch_errors(self) -> Iterator[None]:
         """A refused launch is raised at the end even if the candidate caught it."""
+        self._launch_error = None  # one from outside this block, as in a failed graph capture, is not its fault
         try:
             yield
             if self._launch_error:
