@@ -102,7 +102,7 @@ def judge(path: Path, arch: str, with_stock: bool) -> Row:
             Path(root, file.name).parent.mkdir(parents=True, exist_ok=True)
             Path(root, file.name).write_text(file.text)
         try:
-            recipes = [read_call(call.function, call.args, call.kwargs, Path(root)) for call in calls]
+            recipes = [read_call(call.function, (), call.kwargs, Path(root)) for call in calls]
         except (TypeError, ValueError, AttributeError):
             return row
         architectures = flags.arch_list_in([source.text], arch)

@@ -44,7 +44,7 @@ def test_any_text_is_read_into_declarations_that_do_not_overlap(text):
 def test_every_live_definition_is_found_in_order(pieces):
     text = " ".join(piece.replace("NAME", f"n{number}") for number, piece in enumerate(pieces))
     expected = [(f"n{number}", DEFINITIONS[piece]) for number, piece in enumerate(pieces) if DEFINITIONS[piece]]
-    assert (defined(text), read(text).problems) == (expected, [])
+    assert (defined(text), read(text).unreadable) == (expected, [])
 
 
 @pytest.mark.parametrize(
@@ -53,8 +53,8 @@ def test_every_live_definition_is_found_in_order(pieces):
 )
 def test_a_lone_bracket_is_reported_and_what_follows_is_still_found(broken, bracket):
     text = broken + "\n__global__ void k() {}"
-    problem = read(text).problems[0]
-    assert (problem.kind, problem.token.start) == ("unpaired bracket", bracket)
+    place = read(text).unreadable[0]
+    assert (place.kind, place.token.start) == ("unpaired bracket", bracket)
     assert [one for one in defined(text) if one[0] != "a"] == [("k", "kernel")]
 
 

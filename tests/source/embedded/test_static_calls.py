@@ -37,7 +37,7 @@ def calls(text, files=(), arch=None):
 )
 def test_a_call_is_resolved(text):
     (call,) = calls(text)
-    assert (call.unresolved, call.args, call.kwargs) == (None, (), {"name": "e", "cpp_sources": "ok"})
+    assert (call.unresolved, call.kwargs) == (None, {"name": "e", "cpp_sources": "ok"})
     assert type(call.kwargs["cpp_sources"]) is str
 
 

@@ -40,9 +40,9 @@ def _runs_on_host_only(declaration: Declaration) -> bool:
 def _read_or_refuse(tokens: Sequence[Token], macros: Macros) -> list[Declaration]:
     """The reader goes on past what it cannot read, but a split must not rest on its guesses."""
     reading = declarations.read(tokens, macros)
-    if not reading.problems:
+    if not reading.unreadable:
         return reading.declarations
-    kind, token = reading.problems[0]
+    kind, token = reading.unreadable[0]
     if kind == "unpaired bracket":
         raise UnpairedBracket(token)
     if kind == "operator without parameters":

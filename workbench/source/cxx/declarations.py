@@ -1,7 +1,7 @@
 """The declarations of a C++ or CUDA file: where each lies, what it names and where it runs.
 
 This reads tokens, not grammar, so that it copes with launches in macros, unknown attributes and bodies full of typos.
-It may misjudge a declaration. What it cannot read at all, it reports as a `Problem`, and it goes on after that.
+It may misjudge a declaration. What it cannot read at all, it reports as `Unreadable`, and it goes on after that.
 """
 
 import dataclasses
@@ -47,7 +47,7 @@ class Declaration:
         return self.tokens[-1].end
 
 
-class Problem(NamedTuple):
+class Unreadable(NamedTuple):
     """A place that could not be read."""
 
     kind: Literal["unpaired bracket", "operator without parameters", "nested too deeply"]
@@ -56,13 +56,13 @@ class Problem(NamedTuple):
 
 class Reading(NamedTuple):
     declarations: list[Declaration]  # those in namespaces and extern blocks too; a class holds its own members
-    problems: list[Problem]  # in the order met; the later ones may follow from the first
+    unreadable: list[Unreadable]  # in the order met; the later ones may follow from the first
 
 
 def read(tokens: Sequence[Token], macros: Macros) -> Reading:
     """Read the tokens of a file, or of a macro's body."""
     reader = _Reader(tokens, macros, class_depth=0)
-    return Reading(reader.read_all(), reader.problems)
+    return Reading(reader.read_all(), reader.unreadable)
 
 
 def with_members(declarations: Iterable[Declaration]) -> Iterator[Declaration]:
@@ -76,7 +76,7 @@ class _Reader:
     """Walks once over a file or the body of a class."""
 
     def __init__(self, tokens: Sequence[Token], macros: Macros, class_depth: int) -> None:
-        self.problems: list[Problem] = []
+        self.unreadable: list[Unreadable] = []
         self._tokens = tokens
         self._macros = macros
         self._class_depth = class_depth
@@ -95,7 +95,7 @@ class _Reader:
                 if scopes:
                     scopes.pop()
                 else:
-                    self.problems.append(Problem("unpaired bracket", token))
+                    self.unreadable.append(Unreadable("unpaired bracket", token))
                 index += 1
             elif (brace := self._scope_brace(index)) is not None:
                 scopes.append(self._tokens[brace])
@@ -106,7 +106,7 @@ class _Reader:
                 declaration.is_nested = bool(scopes or self._class_depth)
                 found.append(declaration)
                 index += len(declaration.tokens)
-        self.problems += [Problem("unpaired bracket", brace) for brace in reversed(scopes)]
+        self.unreadable += [Unreadable("unpaired bracket", brace) for brace in reversed(scopes)]
         return found
 
     def _text(self, index: int) -> str:
@@ -117,7 +117,7 @@ class _Reader:
         """The partner of an opening bracket. One without a partner is reported, and stands for the pair."""
         closer = self._brackets.closer(index)
         if closer is None:
-            self.problems.append(Problem("unpaired bracket", self._tokens[index]))
+            self.unreadable.append(Unreadable("unpaired bracket", self._tokens[index]))
         return closer or index
 
     def _scope_brace(self, index: int) -> int | None:
@@ -200,7 +200,7 @@ class _Reader:
         """Read on from the word `operator`, past its symbol, which may be `()`. Return the last index read."""
         opening = next((at for at in range(index + 2, len(self._tokens)) if self._tokens[at].text == "("), None)
         if opening is None:
-            self.problems.append(Problem("operator without parameters", self._tokens[index]))
+            self.unreadable.append(Unreadable("operator without parameters", self._tokens[index]))
             return len(self._tokens) - 1
         last = self._closer(opening)
         made.kind, made.parameters = "function", self._tokens[opening : last + 1]
@@ -232,11 +232,11 @@ class _Reader:
         elif not made.head & _CLASS_KEYS or made.kind != "other":
             return
         elif self._class_depth == _MAX_CLASS_DEPTH:
-            self.problems.append(Problem("nested too deeply", group[0]))
+            self.unreadable.append(Unreadable("nested too deeply", group[0]))
         else:
             inner = _Reader(group[1:-1], self._macros, self._class_depth + 1)
             made.members = inner.read_all()
-            self.problems += inner.problems
+            self.unreadable += inner.unreadable
         made.kind = "type"
         made.type_name = name if name and name.text not in _TYPE_KEYS else None
 

@@ -17,12 +17,11 @@ _IGNORED = ("verbose", "build_directory", "keep_intermediates")
 
 
 class StaticCall(Record, frozen=True):
-    """A call of load_inline or load as plain data. With `unresolved`, `kwargs` has only the known arguments."""
+    """A call of load_inline or load as plain data. `kwargs` has each argument that is known, by its name."""
 
     function: Literal["load_inline", "load"]
     line: int
     end_line: int
-    args: tuple[Any, ...]
     kwargs: dict[str, Any]
     unresolved: str | None = None  # why the call cannot be built from the text alone
 
@@ -55,7 +54,7 @@ def _static(call: Call, local_names: set[str]) -> StaticCall:
         unresolved = f"{outside[0]} names a path outside the candidate's folder"
     elif absent := [path for path in paths if posixpath.normpath(path) not in local_names]:
         unresolved = f"{absent[0]} is not in the candidate's folder"
-    return StaticCall(call.function, call.node.lineno, call.node.end_lineno or call.node.lineno, (), kwargs, unresolved)
+    return StaticCall(call.function, call.node.lineno, call.node.end_lineno or call.node.lineno, kwargs, unresolved)
 
 
 def _plain(value: Any) -> Any:

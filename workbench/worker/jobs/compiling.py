@@ -47,7 +47,7 @@ def build_unreached(candidate: Candidate) -> list[StaticCall]:
     calls = candidate.unreached_calls()
     for call in calls:
         if not call.unresolved:
-            candidate.builder.build_unreached(call.function, call.args, call.kwargs, call.line)
+            candidate.builder.build_unreached(call.function, (), call.kwargs, call.line)
     return [call for call in calls if call.unresolved]
 
 

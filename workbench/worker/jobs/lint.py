@@ -15,7 +15,7 @@ def lint(request: Request, scratch: Path) -> Result:
     arch = request.arch or default_arch(request.device)
     calls = [call for call in find_calls(request.candidate, request.local_files, arch) if not call.unresolved]
     with workspace(request, scratch) as space:
-        found = [lint_call(call.function, call.args, call.kwargs, call.line, space.root, arch) for call in calls]
+        found = [lint_call(call.function, (), call.kwargs, call.line, space.root, arch) for call in calls]
     transcripts = [transcript for transcript in found if transcript]
     if not transcripts:
         return Result("not_checked", "No device code can be compiled from the text alone.")
