@@ -17,7 +17,10 @@ MIXED = "utf-8-mixed"  # UTF-8 with stray bytes in it, which saving keeps
 
 # UTF-32's mark starts like UTF-16's, so it comes first.
 _MARKED = ("utf-32-le-sig", "utf-32-be-sig", "utf-16-le-sig", "utf-16-be-sig", "utf-8-sig")
-_STRAY_AS_CP1252 = "workbench.stray_as_cp1252"
+# "surrogateescape" reads a byte that is not UTF-8 as U+DC00 plus the byte, and the table gives its letter in
+# Windows-1252. The five bytes that have none become control characters, as in a browser.
+_STRAY_BYTE = re.compile(r"[\udc80-\udcff]")
+_STRAY_AS_CP1252 = {0xDC00 + byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(128, 256)}
 
 
 class EncodingError(ValueError):
@@ -30,31 +33,21 @@ class DecodedFile(NamedTuple):
     warning: str | None = None  # for the user, when the text may not be what its author wrote
 
 
-def _stray_as_cp1252(error: UnicodeError) -> tuple[str, int]:
-    """Read one byte that is not UTF-8. The five that Windows-1252 lacks become control characters, as in a browser."""
-    assert isinstance(error, UnicodeDecodeError)
-    byte = error.object[error.start]
-    return bytes([byte]).decode("cp1252", "ignore") or chr(byte), error.start + 1
-
-
-codecs.register_error(_STRAY_AS_CP1252, _stray_as_cp1252)
-
-
 def decode(name: str, data: bytes) -> DecodedFile:
     """A file that declares no encoding always opens, with a warning if it has bytes that are not UTF-8."""
     try:
         declared = _declared(data)
         codec = (declared or "utf-8").removesuffix("-sig")
-        text = data.decode(codec, "strict" if declared else _STRAY_AS_CP1252).lstrip("\ufeff")
+        text = data.decode(codec, "strict" if declared else "surrogateescape").lstrip("\ufeff")
     except (SyntaxError, LookupError) as error:
         raise EncodingError(f"The coding line of {name} is wrong ({error}). Mend it, or remove it.") from error
     except UnicodeError as error:
         raise EncodingError(
             f"{name} starts as {title(codec)}, but is damaged or binary. If it is text, save it again as UTF-8."
         ) from error
-    if declared or text.encode() == data:
-        return DecodedFile(text, declared or "utf-8")
-    return _with_stray_bytes(name, text, data)
+    if stray := _STRAY_BYTE.search(text):
+        return _with_stray_bytes(name, text, data, line=text.count("\n", 0, stray.start()) + 1)
+    return DecodedFile(text, declared or "utf-8")
 
 
 def encode(name: str, text: str, encoding: str, newline: str, original: bytes = b"") -> bytes:
@@ -83,9 +76,9 @@ def title(encoding: str) -> str:
     return "UTF-8 with stray bytes" if encoding == MIXED else encoding.upper().replace("-SIG", " with BOM")
 
 
-def _with_stray_bytes(name: str, text: str, data: bytes) -> DecodedFile:
-    """Name the encoding that saves such a file unchanged, and tell the user."""
-    line = data.count(b"\n", 0, _first_difference(text.encode(), data)) + 1
+def _with_stray_bytes(name: str, escaped: str, data: bytes, line: int) -> DecodedFile:
+    """Make the stray bytes readable, name the encoding that saves them unchanged, and tell the user."""
+    text = escaped.translate(_STRAY_AS_CP1252)
     warning = (
         f"{name} has bytes that are not UTF-8, first on line {line}. They are read as Windows-1252, and saving keeps "
         "them. If its text looks wrong, convert the file to UTF-8."
@@ -93,14 +86,13 @@ def _with_stray_bytes(name: str, text: str, data: bytes) -> DecodedFile:
     return DecodedFile(text, "cp1252" if text.encode("cp1252", "replace") == data else MIXED, warning)
 
 
-def _first_difference(these: bytes, those: bytes) -> int:
-    return next((at for at, (one, other) in enumerate(zip(these, those, strict=False)) if one != other), len(those))
-
-
 def _with_bytes_restored(utf8: bytes, original: bytes) -> bytes:
     """Give each run of characters outside ASCII the bytes that it was read from, unless it has been edited."""
     runs = re.compile(rb"[\x80-\xff]+")
-    originals = {run.decode("utf-8", _STRAY_AS_CP1252).encode(): run for run in runs.findall(original)}
+    originals = {
+        run.decode("utf-8", "surrogateescape").translate(_STRAY_AS_CP1252).encode(): run
+        for run in runs.findall(original)
+    }
     return runs.sub(lambda run: originals.get(run[0], run[0]), utf8)
 
 
