@@ -38,10 +38,25 @@ def test_a_clear_pattern_is_named(judge, damage, words):
 
 
 @pytest.mark.parametrize(
+    ("unwritten", "pattern"),
+    [
+        ("skip.view(-1)[::8]", "Never written: every 8th element, from flat index 0."),
+        ("skip.view(-1)[5::24]", "Never written: every 24th element, from flat index 5."),
+        ("skip[..., ::4]", "Never written: every 4th index of axis 3, from 0."),
+        ("skip[:, 5, :, :30]", "Never written: 2,400 elements, only in channel 5."),
+    ],
+)
+def test_a_pattern_agrees_with_the_count(judge, unwritten, pattern):
+    damage = f"skip = x < 0; {unwritten} = True; z = torch.empty_like(x); z[~skip] = y[~skip]; y = z"
+    assert damaged(judge, damage, inputs="torch.rand(4, 8, 20, 36)").check.outputs[0].pattern == pattern
+
+
+@pytest.mark.parametrize(
     "damage",
     [
         "y += x < 0.01",
         "y += x < 0.5",
+        "y[..., ::5] += x[..., ::5] < 0.1",
         "y = y * y",
         "y[..., :-3] += x[..., :-3]",
         "y[..., -1, :] = y[..., 3, 9] = 0",

@@ -1,5 +1,15 @@
 """Check Shapes finds faults that the usual size hides."""
 
+from workbench.core.request import Request, Source
+
+HEAD = "import torch\nimport torch.nn.functional as F\n"
+MODEL = """\
+class {}(torch.nn.Module):
+    def __init__(self, shape):
+        super().__init__()
+    def forward(self, x):
+        return {}
+"""
 ROWS = dict(reference="x * 2", constants="B, L = 4, 64", inputs="torch.rand(B, 3, L)", action="shapes")
 
 
@@ -38,3 +48,19 @@ def test_a_slip_in_the_code_is_no_refusal(judge):
 def test_a_size_that_the_reference_refuses_is_skipped(judge):
     result = judge(**ROWS | {"reference": "F.avg_pool1d(x, 3)"})
     assert (result.status, outcomes(result)["B=2, L=2"]) == ("ok", "skipped")
+
+
+def test_the_constants_that_kept_their_values_are_named(judge):
+    result = judge(**ROWS | {"constants": "B, L = 4, 64\nGAIN = 2", "reference": "x * GAIN"})
+    assert result.summary.endswith("Not checked at any other value: GAIN=2.")
+
+
+def test_the_constructors_sizes_move_too_where_only_the_batch_is_free(engine):
+    problem = f"{HEAD}B, C, L = 2, 8, 16\n{MODEL.format('Model', 'x * 2')}"
+    problem += "def get_inputs():\n    return [torch.rand(B, C, L)]\ndef get_init_inputs():\n    return [(C, L)]\n"
+    eights = "F.pad(x.flatten()[: x.numel() // 8 * 8] * 2, [0, x.numel() % 8]).view(x.shape)"
+    sources = Source("new.py", HEAD + MODEL.format("ModelNew", eights)), Source("problem.py", problem)
+
+    result = engine.run(Request("shapes", *sources, device="cpu"))
+
+    assert result.summary.startswith("The smallest case that fails is B=1, C=1, L=1.")

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 # A pattern is named only if scattered errors would form it by chance less often than this.
 CHANCE = 1e-6
 LEAST_TILE = 4
+# "Every nth" needs this share of those elements to be wrong. Some are right by luck, such as the zeros of a ReLU.
+LEAST_DENSITY = 0.4
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,14 @@ class Evidence:
     shift: tuple[int, int] | None = None  # (axis, step): element i holds what belongs at i + step
 
 
+@dataclass(frozen=True)
+class _Place:
+    """A region that holds every wrong element, and perhaps right ones too."""
+
+    words: str
+    elements: int
+
+
 def name_pattern(evidence: Evidence) -> str | None:
     if not evidence.wrong:
         return None
@@ -34,7 +44,9 @@ def name_pattern(evidence: Evidence) -> str | None:
     if evidence.unwritten == evidence.wrong:
         if evidence.wrong == math.prod(evidence.shape):
             return "The output was never written."
-        return f"Never written: {place or f'{evidence.wrong:,} elements'}."
+        if place and place.elements == evidence.wrong:
+            return f"Never written: {place.words}."
+        return f"Never written: {evidence.wrong:,} elements{f', only in {place.words}' if place else ''}."
     if evidence.all_zero:
         return "The output is all zeros."
     if evidence.not_finite == math.prod(evidence.shape):
@@ -48,43 +60,70 @@ def name_pattern(evidence: Evidence) -> str | None:
         axis, step = evidence.shift
         return f"The values are shifted by one along axis {axis}: index i holds what belongs at i{step:+d}."
     if place:
-        return f"{'NaN or infinite' if evidence.not_finite == evidence.wrong else 'Wrong'} only in {place}."
+        return f"{'NaN or infinite' if evidence.not_finite == evidence.wrong else 'Wrong'} only in {place.words}."
     return None
 
 
-def _place(evidence: Evidence) -> str | None:
+def _place(evidence: Evidence) -> _Place | None:
     shape, wrong = evidence.shape, evidence.wrong
     total = math.prod(shape)
     if wrong == total:
         return None
     if wrong == 1:
-        return f"the element at {[int(index) for index in np.unravel_index(evidence.last, shape)]}"
+        return _Place(f"the element at {[int(index) for index in np.unravel_index(evidence.last, shape)]}", 1)
 
-    along = [
-        words
-        for axis, indices in enumerate(evidence.positions)
-        if _unlikely(len(indices) / shape[axis], wrong) and (words := _along(axis, indices, shape))
-    ]
+    along, stride = _along_axes(evidence), _flat_stride(evidence)
     if evidence.last == total - 1 and evidence.first[0] == total - wrong and _unlikely(wrong / total, wrong + 1):
         whole_slabs = any(wrong % math.prod(shape[axis:]) == 0 for axis in range(1, len(shape)) if shape[axis] > 1)
         if not (along and whole_slabs):
             tile = _partial_tile(total - wrong, total)
-            return f"the last {wrong:,} elements" + (f", the last partial tile of {tile}" if tile else "")
-    if along:
-        return ", and there only in ".join(along[:2])
-    if evidence.border is not None:
-        inside = math.prod(max(0, 1 - 2 * evidence.border / shape[axis]) for axis in spatial_axes(shape))
-        # A wide border is much of the output, and holds stray errors by chance. A real one is mostly wrong.
-        planes = math.prod(len(evidence.positions[axis]) for axis in range(spatial_axes(shape).start))
-        ring = (1 - inside) * planes * math.prod(shape[axis] for axis in spatial_axes(shape))
-        if _unlikely(1 - inside, wrong) and wrong >= 0.3 * ring:
-            return f"the border, {evidence.border} wide"
-    period = _period(evidence.first)
-    if not period or (evidence.last - evidence.first[0]) % period or not _unlikely(1 / period, len(evidence.first)):
+            words = f"the last {wrong:,} elements" + (f", the last partial tile of {tile}" if tile else "")
+            return _Place(words, wrong)
+    # A stride through memory also shows along the last axis, as a shorter one that takes in right elements.
+    if along and not (stride and stride.elements < along.elements):
+        return along
+    return stride or _border(evidence)
+
+
+def _along_axes(evidence: Evidence) -> _Place | None:
+    """The first two axes along which the wrong elements keep to some indices."""
+    shape = evidence.shape
+    shares = [len(indices) / size for indices, size in zip(evidence.positions, shape, strict=True)]
+    density = evidence.wrong / (math.prod(shape) * math.prod(shares))
+    named = [
+        (words, shares[axis])
+        for axis, indices in enumerate(evidence.positions)
+        if _unlikely(shares[axis], evidence.wrong) and (words := _along(axis, indices, shape, density))
+    ][:2]
+    if not named:
         return None
-    # Some of them are right by luck, such as the zeros of a ReLU.
-    dense = wrong >= 0.4 * total / period
-    return f"every {_ordinal(period)} element, from flat index {evidence.first[0]}" if dense else None
+    elements = round(math.prod(shape) * math.prod(share for _, share in named))
+    return _Place(", and there only in ".join(words for words, _ in named), elements)
+
+
+def _flat_stride(evidence: Evidence) -> _Place | None:
+    start, period = int(evidence.first[0]), _period(evidence.first)
+    if not period or (evidence.last - start) % period or not _unlikely(1 / period, len(evidence.first)):
+        return None
+    # Only the first few thousand are known to keep the stride, so the count has to agree with it.
+    total = math.prod(evidence.shape)
+    elements = len(range(start % period, total, period))
+    if not LEAST_DENSITY * elements <= evidence.wrong <= elements:
+        return None
+    return _Place(f"every {_ordinal(period)} element, from flat index {start}", elements)
+
+
+def _border(evidence: Evidence) -> _Place | None:
+    if evidence.border is None:
+        return None
+    shape, axes = evidence.shape, spatial_axes(evidence.shape)
+    share = 1 - math.prod(max(0, 1 - 2 * evidence.border / shape[axis]) for axis in axes)
+    # A wide border is much of the output, and holds stray errors by chance. A real one is mostly wrong.
+    planes = math.prod(len(evidence.positions[axis]) for axis in range(axes.start))
+    ring = share * planes * math.prod(shape[axis] for axis in axes)
+    if _unlikely(share, evidence.wrong) and evidence.wrong >= 0.3 * ring:
+        return _Place(f"the border, {evidence.border} wide", round(share * math.prod(shape)))
+    return None
 
 
 def spatial_axes(shape: tuple[int, ...]) -> range:
@@ -92,7 +131,7 @@ def spatial_axes(shape: tuple[int, ...]) -> range:
     return range(2 if len(shape) > 2 else 0, len(shape))
 
 
-def _along(axis: int, indices: NDArray[np.int64], shape: tuple[int, ...]) -> str | None:
+def _along(axis: int, indices: NDArray[np.int64], shape: tuple[int, ...], density: float) -> str | None:
     size, count = shape[axis], len(indices)
     low, high = int(indices[0]), int(indices[-1])
     role = {0: "batch item", 1: "channel"}.get(axis) if len(shape) > 2 else None
@@ -107,7 +146,8 @@ def _along(axis: int, indices: NDArray[np.int64], shape: tuple[int, ...]) -> str
         return f"{role} {low}" if role else f"index {low} of axis {axis}{edge}"
     if contiguous and (2 * count <= size or (role and count == size - 1)):
         return f"{role}s {low} to {high}" if role else f"indices {low} to {high} of axis {axis}"
-    if (period := _period(indices)) and count >= 3 and count == len(range(low % period, size, period)):
+    period = _period(indices) if density >= LEAST_DENSITY else None
+    if period and count >= 3 and count == len(range(low % period, size, period)):
         return f"every {_ordinal(period)} {role or f'index of axis {axis}'}, from {low}"
     return None
 

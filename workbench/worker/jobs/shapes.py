@@ -6,12 +6,13 @@ from msgspec.structs import replace
 
 from workbench.core.events import OnEvent, Stage
 from workbench.core.result import Finding, Result, ShapeCase, Suggestion
+from workbench.source import constants
 from workbench.worker.check.checker import Check
 from workbench.worker.check.comparison import Comparison
 from workbench.worker.check.memory import Layout
 from workbench.worker.check.verdict import to_result
 from workbench.worker.models.candidate import Candidate
-from workbench.worker.models.dimensions import Dimension, dimensions, free_dimensions, resized
+from workbench.worker.models.dimensions import Dimension, dimensions, input_dimensions, resized
 from workbench.worker.models.problem import Problem
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime.faults import Fault, OutOfMemory, ReferenceFailed, Refusal
@@ -21,6 +22,8 @@ Sizes = dict[Dimension, int]
 BATCHES = (1, 3, 5)
 # Tiny ones, and those just past the usual tile widths.
 EXTENTS = (1, 2, 3, 7, 17, 33, 67, 131)
+# Fewer for the sizes that the model is built for, since a candidate may compile anew for each.
+CONSTRUCTOR_EXTENTS = (7, 33)
 # Last, because a misaligned access ends the CUDA context.
 LAYOUTS: tuple[Layout, ...] = ("transposed", "padded rows", "misaligned")
 REDUCTION_RUNS = 60
@@ -34,11 +37,15 @@ class ShapeCheck:
         self._problem = problem
         self._candidate = candidate
         self._on_event = on_event
-        varied = free_dimensions(problem)
+        shaping = input_dimensions(problem)
+        varied = [each for each in shaping if not each.in_constructor]
         for name in candidate.request.vary:
             if not (named := dimensions(problem, [name])):
                 raise Fault("not_checked", f"The problem has no integer constant {name} to vary.")
             varied += [each for each in named if str(each) not in map(str, varied)]
+        if len(varied) < 2:
+            # A batch size alone never leaves a tail, so the sizes that the model is built for have to move too.
+            varied += [each for each in shaping if str(each) not in map(str, varied)]
         self._base = {each: each.value(problem) for each in varied}
         self._failure: Result | None = None
         self.comparisons: list[Comparison] = []  # of the failure that is reported
@@ -66,17 +73,27 @@ class ShapeCheck:
         if cases[0].outcome == "unsupported":
             refused += f", among them the size that was asked for ({cases[0].label})"
         summary = f"Correct at {counts['ok']} sizes and layouts{refused}."
+        if held := self._held(cases):
+            summary += f" Not checked at any other value: {', '.join(held)}."
         result = Result("ok", summary, shapes=tuple(cases))
         if self._base:
             return result
         finding = Finding("no_sizes", "No batch or spatial constant was found to vary. Name the constants to vary.")
         return replace(result, findings=(finding,), suggestions=(Suggestion("vary"),))
 
+    def _held(self, cases: list[ShapeCase]) -> list[str]:
+        """The problem's integer constants that no passing case changed, each with its value."""
+        passed = [case.sizes for case in cases if case.outcome == "ok"]
+        every = dimensions(self._problem, constants.constants(self._problem.source.text))
+        values = {str(each): each.value(self._problem) for each in every}
+        return [f"{name}={own}" for name, own in values.items() if all(s.get(name, own) == own for s in passed)]
+
     def _plan(self) -> Iterator[tuple[Sizes, Layout]]:
         base = self._base
         sizes = [base]
         for each in base:
-            sizes += [base | {each: value} for value in (BATCHES if each.is_batch else EXTENTS)]
+            extents = CONSTRUCTOR_EXTENTS if each.in_constructor else EXTENTS
+            sizes += [base | {each: value} for value in (BATCHES if each.is_batch else extents)]
         for batch, extent in ((1, 1), (1, 5), (3, 13)):
             step = 2 if extent > 1 else 0  # unequal extents show up swapped axes
             sizes.append({each: batch if each.is_batch else extent + step * i for i, each in enumerate(base)})

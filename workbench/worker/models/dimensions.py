@@ -29,6 +29,7 @@ class Dimension:
     constant: str
     position: int | None = None
     is_batch: bool = False
+    in_constructor: bool = False  # the model is built for this size
 
     def __str__(self) -> str:
         return self.constant if self.position is None else f"{self.constant}[{self.position}]"
@@ -64,11 +65,16 @@ def dimensions(problem: Problem, names: Iterable[str]) -> list[Dimension]:
 
 def free_dimensions(problem: Problem) -> list[Dimension]:
     """Those that change the inputs' shapes and leave the constructor's arguments alone."""
+    return [each for each in input_dimensions(problem) if not each.in_constructor]
+
+
+def input_dimensions(problem: Problem) -> list[Dimension]:
+    """Those that change the inputs' shapes."""
     try:
         arguments, shapes = _arguments_and_shapes(problem)
     except (ReferenceFailed, OutOfMemory):
         return []
-    free = []
+    found = []
     for dimension in dimensions(problem, constants.constants(problem.source.text)):
         try:
             new_arguments, new_shapes = _arguments_and_shapes(
@@ -76,10 +82,10 @@ def free_dimensions(problem: Problem) -> list[Dimension]:
             )
         except (ReferenceFailed, OutOfMemory):
             continue
-        if new_arguments == arguments and new_shapes != shapes:
+        if new_shapes != shapes:
             leads = any(len(old) > 2 and old[0] != new[0] for old, new in zip(shapes, new_shapes, strict=False))
-            free.append(Dimension(dimension.constant, dimension.position, leads))
-    return free
+            found.append(Dimension(dimension.constant, dimension.position, leads, new_arguments != arguments))
+    return found
 
 
 def _arguments_and_shapes(problem: Problem) -> tuple[str, list[torch.Size]]:
