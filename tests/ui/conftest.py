@@ -92,7 +92,7 @@ class Driver:
 
     def finish(self):
         self.until(lambda: self.state.job is None and self.window.panels.heatmap.settled, 500)
-        result = self.state.results.latest.result
+        result = (self.state.results.declined or self.state.results.latest).result
         print(f"{result.action}: {result.status} in {result.elapsed_s:.1f} s, builds {result.builds}", flush=True)
         return result
 

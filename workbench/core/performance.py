@@ -23,7 +23,13 @@ class Roofline(Record):
         return "arithmetic" if by_arithmetic else "memory"
 
     def sentence(self, time_ms: float) -> str:
-        return f"{time_ms / self.floor_ms:.1f}× above the floor of {self.floor_ms:.3g} ms, bound by {self.bound_by}"
+        ratio, floor = time_ms / self.floor_ms, f"the floor of {self.floor_ms:.3g} ms, bound by {self.bound_by}"
+        if ratio >= 1.05:
+            return f"{ratio:.1f}× above {floor}"
+        if ratio >= 1:
+            return f"{ratio:.2f}× {floor}"
+        ceiling = "copy" if self.bound_by == "memory" else "matmul"
+        return f"{ratio:.3g}× {floor}: it does less work than the reference, or outruns PyTorch's {ceiling}"
 
 
 class Span(Record):

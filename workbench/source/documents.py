@@ -103,14 +103,15 @@ def write(path: Path, text: str, encoding: str = "utf-8", newline: str = "\n", r
 
 def local_files(path: Path, text: str) -> tuple[Source, ...]:
     """Return the sources, headers and modules in or below the candidate's folder that it uses, directly or not."""
+    return used_by(Path(path).absolute().parent, text, local_text)
 
-    def text_of(file: Path) -> str | None:
-        try:
-            return _with_plain_line_ends(_read_text(file).text)
-        except DocumentError:
-            return None  # the compiler reports it as missing, on the line that wants it
 
-    return used_by(Path(path).absolute().parent, text, text_of)
+def local_text(path: Path) -> str | None:
+    """A local file's text, or None if it cannot be read. The compiler then reports it, on the line that wants it."""
+    try:
+        return _with_plain_line_ends(_read_text(path).text)
+    except DocumentError:
+        return None
 
 
 def _read_text(path: Path) -> DecodedFile:

@@ -34,6 +34,7 @@ class Autosave(QObject):
         self._timer.timeout.connect(self._save_in_background)
         tabs.changed.connect(self.schedule)
         tabs.added.connect(lambda buffer: buffer.editor.edited.connect(self.schedule))
+        store.watch(lambda state: (state.options, state.overrides), lambda _: self.schedule())
 
     def watch_settings(self) -> None:
         self._store.watch(lambda state: state.settings, self._save_settings)
@@ -86,6 +87,8 @@ class Autosave(QObject):
             layout=layout,
             # A statistical verdict is weaker, so it is chosen anew each time.
             check=replace(state.options.check, random="same"),
+            size=state.options.size,
+            overrides={key: values for key, values in state.overrides.items() if values},
         )
 
     def _save_in_background(self) -> None:

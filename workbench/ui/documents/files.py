@@ -9,12 +9,13 @@ from PySide6.QtWidgets import QFileDialog, QMessageBox
 
 from workbench import catalog
 from workbench.core.request import Source
-from workbench.formats import kernelbench, pairing, problems
+from workbench.formats import fit, kernelbench, pairing, problems
 from workbench.formats.problems import OpenedProblem
 from workbench.history import Run
 from workbench.source import documents, wrappers
 from workbench.source.documents import Document, DocumentError
-from workbench.ui.documents.buffer import Buffer, Stamp, is_cuda_name, stamp_of
+from workbench.ui.documents.buffer import Buffer, is_cuda_name
+from workbench.ui.documents.run_inputs import RunInputs
 from workbench.ui.documents.tabs import Tabs
 from workbench.ui.model.skeleton import SkeletonError, skeleton
 from workbench.ui.model.state import State, Store
@@ -35,7 +36,7 @@ class Files(QObject):
     def __init__(self, store: Store, tabs: Tabs) -> None:
         super().__init__(tabs)
         self._store, self._tabs = store, tabs
-        self._problem_stamp: tuple[Path | None, Stamp] = (None, None)
+        self._run_inputs = RunInputs(store, tabs)
         self._closed: list[Path] = []
         self._poller = QTimer(self, interval=_DISK_POLL_MS)
         self._poller.timeout.connect(self.check_disk)
@@ -115,7 +116,9 @@ class Files(QObject):
             limit = documents.MAX_BYTES // 10**6
             self._tabs.notices.post("open", f"That text is over the limit of {limit} MB.", tone="bad")
         else:
-            self.open_copy(Source("pasted.py", code), self._store.state.problem).not_on_disk = True
+            buffer = self.open_copy(Source("pasted.py", code), self._store.state.problem)
+            buffer.not_on_disk = True
+            self._question_problem(buffer)
             self._tabs.publish()
 
     def open_kernel(self, kernel: catalog.Kernel) -> Buffer:
@@ -181,8 +184,21 @@ class Files(QObject):
             buffer.notices.post("role", note, ("Use as the Problem", lambda: self._turn_into_problem(buffer, path)))
         if not buffer.editor.cuda_file:
             self._open_local_files(buffer, path)
+            self._question_problem(buffer)
         self._remember(path)
         return buffer
+
+    def _question_problem(self, buffer: Buffer) -> None:
+        """Say so if a new tab seems written for another problem than the one that it was given, and offer that one."""
+        in_use = [other.problem for other in self._tabs.buffers if other.problem]
+        known = [*in_use, *map(problems.shipped, problems.shipped_names())]
+        if not (mismatch := fit.mismatch(buffer.editor.text(), buffer.problem, known)):
+            return
+        note = f"{buffer.name} may be for another problem. {mismatch.reason}"
+        if better := mismatch.better:
+            buffer.notices.post("fit", note, (f"Use {better.name}", lambda: self._tabs.set_problem(better)))
+        else:
+            buffer.notices.post("fit", note, ("Open a Problem…", self.ask_problem))
 
     def _open_local_files(self, candidate: Buffer, path: Path) -> None:
         files = documents.local_files(path, candidate.editor.text())
@@ -244,6 +260,7 @@ class Files(QObject):
             self._tabs.activate(buffer)
             buffer.notices.post("save", str(error), ("Save As…", lambda: self.save(buffer, True)), tone="bad")
             return False
+        self._run_inputs.refresh()
         self._tabs.publish()
         self._remember(path)
         return True
@@ -300,14 +317,11 @@ class Files(QObject):
         self._store.update(folder=folder.absolute())
         self.folder_opened.emit()
 
-    def check_disk(self) -> None:
+    def check_disk(self, before_run: bool = False) -> None:
+        """Follow the changes on disk. Before a run the problem is read whatever its stamp says."""
         for buffer in self._tabs.buffers:
             buffer.check_disk()
-        problem = self._store.state.problem
-        if problem and problem.path and (stamp := (problem.path, stamp_of(problem.path))) != self._problem_stamp:
-            self._problem_stamp = stamp
-            with contextlib.suppress(DocumentError):  # in mid-save, or gone: the text that was read still serves
-                self._tabs.set_problem(problems.find(problem.key))
+        self._run_inputs.refresh(force=before_run)
 
     def _folder(self) -> Path:
         current = self._tabs.current

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from PySide6.QtCore import QEvent, QObject, Qt, QTimer, Signal
@@ -10,6 +11,7 @@ from PySide6.QtWidgets import QTabWidget, QWidget
 
 from workbench.core.request import Source
 from workbench.formats.problems import OpenedProblem
+from workbench.source import documents
 from workbench.source.documents import Document
 from workbench.ui.documents.buffer import Buffer
 from workbench.ui.editor.code_editor import CodeEditor
@@ -23,7 +25,8 @@ _PUBLISH_MS = 200  # longer than the gap between two keys, so that the panels' w
 class Tabs(QWidget):
     """The editor area: one `Buffer` a tab, with the find bar and the window's notices.
 
-    The candidate is the Python tab that was last in front. It stays the candidate while a header is in front.
+    The candidate is the Python tab that was last in front. While a source or header is in front, it is a tab that uses
+    that file, so that no result is shown beside a file that had no part in it.
     """
 
     added = Signal(object)  # the Buffer
@@ -106,8 +109,18 @@ class Tabs(QWidget):
         """Judge the candidate against another problem."""
         if self.candidate:
             self.candidate.problem, self.candidate.is_starter = problem, False
-        self._store.update(problem=problem)
+            self.candidate.notices.dismiss("fit")
+        self._store.update(problem=self.with_unsaved_edits(problem))
         self.publish()
+
+    def with_unsaved_edits(self, problem: OpenedProblem | None) -> OpenedProblem | None:
+        """A problem whose file is open in a tab is run as it stands there, like any other file."""
+        for buffer in self.buffers:
+            # The digests differ where the problem's text is made from the file and is not the file's own.
+            edited = problem and buffer.unsaved and buffer.saved_digest == problem.source.digest
+            if problem and problem.path and edited and self.buffer_for(problem.path) is buffer:
+                return replace(problem, source=Source(problem.source.name, buffer.editor.text()))
+        return problem
 
     def step_tab(self, direction: int) -> None:
         if buffers := self.buffers:
@@ -132,7 +145,7 @@ class Tabs(QWidget):
         buffers = self.buffers
         in_front = self.current.source if self.current else None
         if chosen := self.candidate:
-            neighbours = tuple(Source(name, b.editor.text()) for b in buffers if (name := self.mark_name(b)))
+            neighbours = tuple(Source(name, b.editor.text()) for b in buffers if (name := self._local_name(b)))
             candidate = Candidate(
                 chosen.key,
                 in_front if in_front and chosen is self.current else chosen.source,
@@ -140,7 +153,7 @@ class Tabs(QWidget):
                 neighbours,
                 chosen.stored_files,
             )
-            self._store.update(candidate=candidate, problem=chosen.problem, in_front=in_front)
+            self._store.update(candidate=candidate, problem=self.with_unsaved_edits(chosen.problem), in_front=in_front)
         else:
             self._store.update(candidate=None, in_front=in_front)
         self.find_bar.refresh()
@@ -154,6 +167,22 @@ class Tabs(QWidget):
                 self.close_requested.emit(page)
             return True
         return False
+
+    def _local_name(self, buffer: Buffer) -> str | None:
+        """The name under which a tab's text takes the place of a local file: a source, or an edited Python module."""
+        candidate = self.candidate
+        if candidate and candidate.home and buffer is not candidate and buffer.path and buffer.unsaved:
+            return os.path.relpath(buffer.path, candidate.home.parent)
+        return self.mark_name(buffer)
+
+    def _user_of(self, source: Buffer) -> Buffer | None:
+        """The candidate that uses a source or header: the present one if it does, or else another tab."""
+        for buffer in (self.candidate, *reversed(self.buffers)):
+            if buffer and buffer.home and source.path and not buffer.editor.cuda_file:
+                name = os.path.relpath(source.path.resolve(), buffer.home.parent.resolve())
+                if any(file.name == name for file in documents.local_files(buffer.home, buffer.editor.text())):
+                    return buffer
+        return None
 
     def _publish_caret(self) -> None:
         name = self.mark_name(self.current) if self.current else None
@@ -178,10 +207,7 @@ class Tabs(QWidget):
 
     def _switched(self) -> None:
         current = self.current
-        if current and not current.editor.cuda_file:
-            self.candidate = current
-        elif self.candidate is None:
-            self.candidate = next((b for b in reversed(self.buffers) if not b.editor.cuda_file), None)
+        self.candidate = self._user_of(current) if current and current.editor.cuda_file else current
         if current:
             self.panel.show_content()
         else:

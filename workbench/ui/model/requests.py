@@ -24,7 +24,7 @@ def request_for(action: Action, state: State, candidate: Candidate) -> Request:
         state.problem.source if state.problem else None,
         tuple(Source(file.name, texts.get(file.name, file.text)) for file in on_disk),
         device=options.device,
-        size=options.size if device_unknown(state) else state.size,
+        size=options.size if device_unknown(state) else state.size_for(action),
         overrides=state.problem_overrides,
         arch=options.arch or (state.gpu.arch if JOB_KINDS[action].text_only and state.gpu else None),
         timeout_s=options.timeout_s,

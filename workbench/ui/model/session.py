@@ -44,6 +44,8 @@ class Session(Record):
     geometry: bytes = b""
     layout: bytes = b""
     check: CheckSettings = CheckSettings()
+    size: str = "auto"
+    overrides: dict[str, dict[str, str]] = {}  # noqa: RUF012 - by `OpenedProblem.key`; msgspec copies it
 
 
 class SessionFile:

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from workbench.core.actions import JOB_KINDS
 from workbench.core.environment import Environment, Gpu
 from workbench.core.events import Stage
 from workbench.core.host import Host, parse_host
@@ -18,6 +19,7 @@ from workbench.ui.model.settings import Settings
 from workbench.ui.model.theme import THEMES, Theme
 
 CANDIDATE = ""  # the candidate's file name in marks, which stays valid when Save As renames the file
+_NO_VERDICT = ("not_checked", "cancelled")
 
 
 @dataclass(frozen=True)
@@ -95,13 +97,22 @@ class CandidateResults:
     sweep: RunResult | None = None
     tune: RunResult | None = None
     marks: Marks = field(default_factory=Marks)
+    declined: RunResult | None = None  # the newest run, if its tool could not do its work and left `latest` standing
+
+    @property
+    def runs(self) -> list[RunResult]:
+        return [value for value in vars(self).values() if isinstance(value, RunResult)]
 
     def after(self, run: RunResult) -> "CandidateResults":
         """These results, with a new run in the place of each kind of data that it carries."""
         result = run.result
+        # That a tool is missing, or has nothing to work on, says nothing about the candidate.
+        has_verdict = self.latest and not self.latest.interim and self.latest.result.status not in _NO_VERDICT
+        declined = has_verdict and result.status == "not_checked" and not result.kind.reports_allclose
         return replace(
             self,
-            latest=run,
+            latest=self.latest if declined else run,
+            declined=run if declined else None,
             check=run if result.check and not run.interim else self.check,
             bench=run if result.timings else self.bench,
             shapes=run if result.shapes else self.shapes,
@@ -143,6 +154,8 @@ class State:
     output: int = 0  # the output that the heatmap and the worst elements describe
     chosen_element: ChosenElement | None = None
     folder: Path | None = None
+    texts_on_disk: Mapping[Path, str | None] = field(default_factory=dict)  # of the results' local files; None if gone
+    form_errors: Mapping[str, str] = field(default_factory=dict)  # by form; nothing runs while a field is not valid
 
     @property
     def theme(self) -> Theme:
@@ -180,13 +193,20 @@ class State:
             return self.options.size
         return "full" if self.on_gpu else "small"
 
+    def size_for(self, action: Action) -> str:
+        """As `size`, but some actions are small on any device until the user chooses a size."""
+        return "small" if self.options.size == "auto" and JOB_KINDS[action].default_size == "small" else self.size
+
     @property
     def problem_overrides(self) -> dict[str, str]:
         return self.overrides.get(self.problem.key, {}) if self.problem else {}
 
     @property
     def sizes_key(self) -> tuple[object, ...]:
-        return (self.problem and self.problem.source, self.size, tuple(sorted(self.problem_overrides.items())))
+        return self.sizes_key_at(self.size)
+
+    def sizes_key_at(self, size: str) -> tuple[object, ...]:
+        return (self.problem and self.problem.source, size, tuple(sorted(self.problem_overrides.items())))
 
     def shown(self, run: RunResult | None) -> tuple[object, ...]:
         """What a panel watches to show a run: the run, whether it is out of date, and the theme."""
@@ -196,11 +216,16 @@ class State:
         """Whether the candidate, its local files or the problem have changed since a run."""
         if run is None or self.candidate is None:
             return False
-        request, texts = run.request, self.candidate.texts
+        request, texts, path = run.request, self.candidate.texts, self.candidate.path
+
+        def text_now(file: Source) -> str | None:
+            on_disk = self.texts_on_disk.get(path.parent / file.name, file.text) if path else file.text
+            return texts.get(file.name, on_disk)
+
         return (
             (run.result.source_hash or request.candidate.digest) != self.candidate.digest
             or request.problem != (self.problem and self.problem.source)
-            or any(texts.get(file.name, file.text) != file.text for file in request.local_files)
+            or any(text_now(file) != file.text for file in request.local_files)
         )
 
 
@@ -239,6 +264,12 @@ class Store:
 
     def set_check(self, **changes: Any) -> None:
         self.set_options(check=msgspec.structs.replace(self.state.options.check, **changes))
+
+    def set_form_error(self, form: str, message: str | None) -> None:
+        """Record that a form holds a value that is not valid, or with None that it no longer does."""
+        if self.state.form_errors.get(form) != message:
+            others = {name: text for name, text in self.state.form_errors.items() if name != form}
+            self.update(form_errors={**others, form: message} if message else others)
 
     def choose_host(self, host: str | None) -> None:
         """Send runs there from now on, or for None to this computer. It replaces a known host with the same login."""

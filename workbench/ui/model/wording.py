@@ -2,8 +2,11 @@
 
 import math
 from dataclasses import dataclass
+from pathlib import PurePath
 
-from workbench.core.report import Element, OutputReport
+from workbench import sampling
+from workbench.core.report import CheckReport, Element, OutputReport
+from workbench.core.request import Request
 from workbench.core.result import Build, KernelResources, Result, Timing
 from workbench.ui.model.theme import Tone
 
@@ -95,20 +98,45 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def files_run(request: Request) -> str:
+    """The candidate that a job ran, and the problem if it judged it against one."""
+    name = PurePath(request.candidate.name).name
+    if request.problem and request.kind.runs_candidate:
+        return f"{name} against {PurePath(request.problem.name).stem}"
+    return name
+
+
+def size_run(request: Request, result: Result) -> str:
+    """The size that a job ran at, with the constants that the user changed."""
+    if not result.size:
+        return ""
+    changed = ", ".join(f"{name}={value}" for name, value in request.overrides.items())
+    return f"{result.size} size" + (f" with {changed}" if changed else "")
+
+
+def shown_trial(report: CheckReport) -> str:
+    """Which trial the outputs, the worst elements and the heatmap are of."""
+    if not report.trials:
+        return ""
+    trial = report.trials[report.shown_trial]
+    return f"Trial {report.shown_trial + 1} of {len(report.trials)}: {trial.name}, seed {trial.seed}."
+
+
 def timing_name(timing: Timing) -> str:
     return f"torch.{timing.name}" if timing.name.startswith("compile") else timing.name
 
 
 def speed_against(result: Result, baseline: str = "eager") -> str | None:
-    """How the candidate compares. It is level with a baseline whose interval overlaps its own."""
+    """How the candidate compares. Whether it differs at all is for `sampling.compare` to say."""
     timings = {timing.name: timing for timing in result.timings}
     ours, theirs = timings.get("candidate"), timings.get(baseline)
     if ours is None or theirs is None or min(ours.median_ms, theirs.median_ms) <= 0:
         return None
-    if ours.low_ms <= theirs.high_ms and theirs.low_ms <= ours.high_ms:
-        return f"level with {timing_name(theirs)}"
+    verdict = sampling.compare(ours, theirs)
+    if verdict == "no clear difference":
+        return f"{verdict} from {timing_name(theirs)}"
     gain = theirs.median_ms / ours.median_ms
-    return f"{ratio(max(gain, 1 / gain))} {'faster' if gain > 1 else 'slower'} than {timing_name(theirs)}"
+    return f"{ratio(max(gain, 1 / gain))} {verdict} than {timing_name(theirs)}"
 
 
 def change(result: Result) -> str:

@@ -6,6 +6,7 @@ from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtWidgets import QFrame, QProgressBar, QPushButton, QVBoxLayout
 
 from workbench.core.actions import JOB_KINDS
+from workbench.core.request import Request
 from workbench.core.result import Result
 from workbench.ui import appearance, widgets
 from workbench.ui.model import wording
@@ -58,7 +59,7 @@ class Banner(QFrame):
                 state.out_of_date(state.results.latest),
                 state.theme,
                 (state.environment, state.host, state.connection),
-                (state.candidate is None, state.problem is None),
+                (state.candidate is None, state.problem is None, state.in_front and state.in_front.name),
             ),
             self._render,
         )
@@ -81,15 +82,18 @@ class Banner(QFrame):
             self.summary.setText(job.stage.text)
             self._tick()
             self._clock.start()
-        elif result:
+        elif run and result:
             headline = wording.headline(result)
             self.summary.setText(result.summary)
-            self.detail.setText(_detail(result))
+            self.detail.setText(_detail(run.request, result))
         else:
             headline = Headline("Ready", "chip", "muted")
             ready = "Run Correctness (F5) builds the kernel and checks it against the reference."
             ready = ready if state.problem else "Choose the problem to check this file against."
-            self.summary.setText(ready if state.candidate else "Choose a problem, or open a candidate.")
+            if state.candidate is None:
+                unused = f"No open candidate uses {state.in_front.name}." if state.in_front else ""
+                ready = unused or "Choose a problem, or open a candidate."
+            self.summary.setText(ready)
             self.detail.setText(_device_note(state))
         if not state.job:
             self._clock.stop()
@@ -126,14 +130,14 @@ def _speed_text(run: RunResult | None, busy: bool) -> str:
     return f"Wrong, and {speed}" if speed and run.result.status == "incorrect" else speed
 
 
-def _detail(result: Result) -> str:
+def _detail(request: Request, result: Result) -> str:
     warnings = sum(finding.severity == "warning" for finding in result.findings)
     parts = [
-        result.kind.title,
+        f"{result.kind.title}: {wording.files_run(request)}",
         f"{wording.counted(warnings, 'warning')} in Verdict" if warnings else "",
         wording.change(result),
         result.device_name or result.device,
-        f"{result.size} size" if result.size else "",
+        wording.size_run(request, result),
         f"{result.elapsed_s:.1f} s",
         *(wording.build(build) + (f" ({build.note})" if build.note else "") for build in result.builds),
     ]

@@ -151,6 +151,7 @@ class HeatmapPanel(widgets.Panel):
                 text = f"Wrong: {wording.wrong_elements(output)}. {output.pattern or ''}"
             else:
                 text = f"All within the bound; the worst error is {wording.number(output.over_bound, 2)}× of it."
+            text = f"{text.rstrip()} {wording.shown_trial(self._report)}"
             self.caption.show_text(state, run, text, "bad" if output.wrong else "muted")
 
     def _list_scalars(self, state: State, report: CheckReport) -> None:

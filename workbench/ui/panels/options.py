@@ -82,7 +82,8 @@ class OptionsPanel(QScrollArea):
             try:
                 take(field.text().strip())
             except ValueError:
-                self.error_label.setText(f"{title} needs {wanted}. The last good value still applies.")
+                self.error_label.setText(f"{title} needs {wanted}.")
+                self._store.set_form_error("Options", self.error_label.text())
                 self.error_label.show()
                 widgets.set_invalid(field, True)
             else:
@@ -95,6 +96,7 @@ class OptionsPanel(QScrollArea):
     def _render(self, state: State) -> None:
         options, check = state.options, state.options.check
         self.error_label.hide()
+        self._store.set_form_error("Options", None)
         self.random.setCurrentIndex(self.random.findData(check.random))
         self.baselines.setCurrentIndex(list(_BASELINES.values()).index(options.compile_modes))
         self.graph.setChecked(options.cuda_graph)

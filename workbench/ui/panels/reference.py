@@ -94,6 +94,7 @@ class SizesPanel(widgets.Panel):
         self._form_area.setWidget(page)
 
     def _render(self, state: State) -> None:
+        self._store.set_form_error("Sizes", None)
         if state.problem is None:
             self.show_hint(_NO_PROBLEM)
             return
@@ -133,6 +134,7 @@ class SizesPanel(widgets.Panel):
         except constants.SizeError as error:
             self.error_label.setText(str(error))
             self.error_label.show()
+            self._store.set_form_error("Sizes", str(error))
             widgets.set_invalid(field, True)
         else:
             self._override(overrides)

@@ -60,7 +60,7 @@ class TimingsPanel(widgets.Panel):
             "Still timing…" if run.interim and state.job else "",
             wording.floor(result) or wording.speed_against(result),
             wording.change(result),
-            f"{result.size} size" if result.size else "",
+            wording.size_run(run.request, result),
         ]
         self.caption.show_text(state, run, "  ·  ".join(filter(None, parts)), "bad" if wrong else "muted")
         bars = [

@@ -220,4 +220,5 @@ class Controller(QObject):
     def _remember_tensors(self, asked_in: State, result: Result) -> None:
         if result.tensors and not device_unknown(asked_in):
             known = list(self._store.state.tensors.items())[-_REMEMBERED_SIZES:]
-            self._store.update(tensors={**dict(known), asked_in.sizes_key: result.tensors})
+            key = asked_in.sizes_key_at(asked_in.size_for(result.action))
+            self._store.update(tensors={**dict(known), key: result.tensors})

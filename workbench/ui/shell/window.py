@@ -7,7 +7,7 @@ from typing import Any
 
 from PySide6.QtCore import QByteArray, QPoint
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QShowEvent
-from PySide6.QtWidgets import QDialog, QMainWindow, QMenu, QWidget
+from PySide6.QtWidgets import QApplication, QDialog, QLineEdit, QMainWindow, QMenu, QWidget
 
 from workbench.core.actions import JOB_KINDS, Action
 from workbench.engine import Engine
@@ -151,7 +151,8 @@ class Window(QMainWindow):
         if session := self._autosave.restore():
             self.restoreGeometry(QByteArray(session.geometry))
             self._arranged = self.docks.restore(session.layout)
-            self.store.set_options(check=session.check)
+            self.store.set_options(check=session.check, size=session.size)
+            self.store.update(overrides=session.overrides)
             self.store.update(folder=Path(session.folder) if session.folder else None)
         try:
             chosen = problems.find(problem) if problem else None
@@ -180,7 +181,10 @@ class Window(QMainWindow):
 
     def run(self, action: Action, **fields: Any) -> None:
         """Run an action on the text in the editor. Without `fields`, the form in the action's panel supplies them."""
+        self.files.check_disk(before_run=True)
         self.tabs.publish()
+        if not self._forms_are_valid(action):
+            return
         for spec in Panels.specs:
             if spec.opened_by == action and spec.request_fields and not fields:
                 from_form = spec.request_fields(self.panels.get(spec))
@@ -189,6 +193,15 @@ class Window(QMainWindow):
                     return
                 fields = from_form
         self.controller.run(action, **fields)
+
+    def _forms_are_valid(self, action: Action) -> bool:
+        """Take in the field that is being typed in, and say why nothing runs if any field is not valid."""
+        self.tabs.notices.dismiss("not run")
+        if isinstance(field := QApplication.focusWidget(), QLineEdit) and field.isModified():
+            field.editingFinished.emit()
+        for form, message in self.store.state.form_errors.items():
+            self.tabs.notices.post("not run", f"{JOB_KINDS[action].title} did not run. {form}: {message}", tone="bad")
+        return not self.store.state.form_errors
 
     def focused_editor(self) -> CodeEditor | None:
         if self.panels.reference.view.input_widget.hasFocus():
@@ -239,6 +252,8 @@ class Window(QMainWindow):
 
     def _run_finished(self, run: RunResult) -> None:
         self.panels.log.end(run.result.summary)
+        if self.store.state.results.declined is run:
+            self.tabs.notices.post("not run", f"{run.result.kind.title}: {run.result.summary}")
         self._panel_focus.run_finished(run)
 
     def _run_on_save(self) -> None:
