@@ -1,6 +1,8 @@
 """What the first release stored opens whole. Its own window wrote released/; only the folder's name was replaced."""
 
+import base64
 import json
+import zlib
 from pathlib import Path
 
 from workbench.core.request import Source
@@ -37,8 +39,56 @@ def test_the_first_releases_settings_tabs_and_layout_open_whole(open_window, tmp
     assert reply.wrapper_path == tmp_path / "reply.txt" and version.stored_files == (Source("tile.cuh", "// then\n"),)
     assert app.buffer is dirty and dirty.editor.caret_place() == (2, 3) and state.folder == tmp_path
     assert (state.options.check.precision, state.options.check.seed, state.options.check.atol) == ("half", 5, 0.5)
-    assert (
-        docks.docks["log"].isClosed() and app.window.panels.tune.isVisible() and app.window.panels.options.isVisible()
-    )
+    assert docks.docks["log"].isClosed() and docks.docks["files"].isClosed() and "tune" in docks.front_pages()
+    assert app.window.panels.reference.isVisible() and app.window.panels.heatmap.isVisible()
+    assert docks.docks["history"].dockAreaWidget() is docks.docks["diagnostics"].dockAreaWidget()
     assert app.window.files.save(dirty)
     assert dirty.path.read_bytes() == "größe = 42\r\nb = 2\r\n".encode("utf-16")
+
+
+def released_layout(*changes):
+    """The first release's stored layout, with pieces of its text replaced as its user's dragging would have."""
+    text = zlib.decompress(base64.b64decode(json.loads((RELEASED / "session.json").read_text())["layout"])[4:]).decode()
+    for old, new in changes:
+        assert old in text
+        text = text.replace(old, new)
+    return len(text).to_bytes(4, "big") + zlib.compress(text.encode())
+
+
+def floated(app, name):
+    geometry = bytes(app.window.saveGeometry().toHex(ord(" ")).data()).decode()
+    entry = f'<Widget Name="{name}" Closed="0"/>'
+    container = (
+        f'<Container Floating="1"><Geometry>{geometry}</Geometry><Splitter Orientation="|" Count="1">'
+        f'<Area Tabs="1" Current="{name}">{entry}</Area><Sizes>400 </Sizes></Splitter></Container>'
+    )
+    return (entry, ""), ("</QtAdvancedDockingSystem>", container + "</QtAdvancedDockingSystem>")
+
+
+def test_what_the_user_moved_in_the_first_release_stays_where_it_was_put(app):
+    docks = app.window.docks
+    layout = released_layout(
+        *floated(app, "history"),
+        *floated(app, "options"),
+        ('Containers="1"', 'Containers="3"'),
+        ('Tabs="5" Current="options"', 'Tabs="5" Current="outline"'),
+        ('Current="tune"', 'Current="errors"'),
+        ("781 581", "500 862"),
+    )
+
+    assert docks.restore(layout)
+
+    assert docks.docks["history"].isFloating() and len(docks.manager.floatingWidgets()) == 1
+    assert all(map(docks.is_showing, ("outline", "errors", "reference")))
+    app.until(lambda: app.window.tabs.width() < app.window.panels.reference.width(), 10)
+
+
+def test_a_damaged_layout_is_refused_and_the_window_stays_as_it_was(app):
+    for layout in (
+        b"",
+        b"junk",
+        released_layout(('Name="heatmap"', 'Name="other"')),
+        released_layout(("<Sizes>4", "<")),
+    ):
+        assert not app.window.docks.restore(layout)
+        assert app.window.panels.heatmap.isVisible()

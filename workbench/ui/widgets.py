@@ -106,6 +106,14 @@ def tool_button(text: str, tip: str, icon: str | None = None, checkable: bool = 
     return button
 
 
+def page_button(title: str) -> QToolButton:
+    """One of the buttons that switch between the pages of a panel."""
+    button = tool_button(title, "", checkable=True)
+    button.setAccessibleName(title)
+    button.setObjectName("pageButton")
+    return button
+
+
 def combo(name: str, choices: Sequence[tuple[str, object]] = ()) -> QComboBox:
     box = QComboBox()
     box.setAccessibleName(name)

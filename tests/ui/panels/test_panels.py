@@ -22,7 +22,7 @@ def test_an_untouched_starter_follows_the_device_and_the_toolbar_still_fits(app)
     app.window.store.update(environment=H100)
     toolbar = app.window.toolbar
     assert (app.buffer.name, toolbar.size_choice.currentText()) == ("cuda_starter.py", "full")
-    assert toolbar.sizeHint().width() <= 1366
+    app.until(lambda: toolbar.sizeHint().width() <= 1366, 10)
 
     app.pick(toolbar.device, "cpu")
 

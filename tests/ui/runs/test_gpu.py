@@ -14,7 +14,7 @@ def test_a_cuda_starter_compiles_passes_and_is_timed_at_full_size(engine, open_w
     driver.choose_kernel(name, "Open the Starter")
     assert driver.buffer.name == "cuda_starter.py"
     driver.pick(window.toolbar.size_choice, "full")
-    driver.pick(window.panels.options.baselines, "Eager only")
+    driver.pick(window.options.baselines, "Eager only")
 
     result = driver.run("compile", "ok")
     assert result.kernels and all("register" in driver.editor.resources_at(k.line - 1) for k in result.kernels)
@@ -56,13 +56,13 @@ def driver(engine, open_window):
     driver = open_window(engine)
     driver.choose_kernel("deconv2d_softmax", "cuda_starter")
     driver.pick(driver.window.toolbar.size_choice, "small")
-    driver.pick(driver.window.panels.options.baselines, "Eager only")
+    driver.pick(driver.window.options.baselines, "Eager only")
     return driver
 
 
 def test_a_starter_is_timed_as_a_graph(driver):
     window = driver.window
-    window.panels.options.graph.click()
+    window.options.graph.click()
     result = driver.run("bench", "ok")
     assert len(window.panels.timings.figure.bars.opts["width"]) == len(result.timings) + len(result.graph_timings) == 4
 

@@ -132,11 +132,11 @@ def test_the_selectors_reach_the_check_and_the_details_show(live):
     window = live.window
     live.open_relu("y = y * 1.0003")
     live.pick(window.toolbar.precision, "half")
-    live.enter(window.panels.options.seed, "41")
-    live.enter(window.panels.options.atol, "1e-6")
-    live.enter(window.panels.options.rtol, "banana")
-    assert "rtol needs a number" in window.panels.options.error_label.text()
-    live.enter(window.panels.options.rtol, "0.5")
+    live.enter(window.options.seed, "41")
+    live.enter(window.options.atol, "1e-6")
+    live.enter(window.options.rtol, "banana")
+    assert "rtol needs a number" in window.options.error_label.text()
+    live.enter(window.options.rtol, "0.5")
 
     report = live.run("check").check
 
@@ -156,7 +156,7 @@ def test_a_random_model_is_judged_statistically_only_on_request(live):
     live.edit("return y", "torch.rand(1); return y + torch.randn_like(x)")
     live.run("check", "incorrect")
 
-    live.pick(live.window.panels.options.random, "statistical")
+    live.pick(live.window.options.random, "statistical")
 
     live.run("check", "ok")
     assert live.window.banner.headline.text() == "Passed statistically"

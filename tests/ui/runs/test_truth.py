@@ -122,7 +122,7 @@ def test_overridden_sizes_are_named_with_the_result_and_outlast_a_restart(open_w
 
 def test_nothing_runs_while_a_field_is_not_valid(app):
     app.open_relu()
-    arch, rows = app.window.panels.options.arch, app.window.panels.sizes.fields["ROWS"]
+    arch, rows = app.window.options.arch, app.window.panels.sizes.fields["ROWS"]
     for field, bad, good in ((arch, "8.0", "sm_80"), (rows, "six", "6")):
         app.enter(field, bad)
         app.command("compile")
@@ -133,7 +133,7 @@ def test_nothing_runs_while_a_field_is_not_valid(app):
 
 def test_a_field_that_is_still_being_typed_in_counts(app):
     app.command("show_options")
-    arch = app.window.panels.options.arch
+    arch = app.window.options.arch
     arch.setFocus()
     QTest.keyClicks(arch, "8.0")
 

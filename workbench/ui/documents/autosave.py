@@ -12,7 +12,7 @@ from workbench.source import documents
 from workbench.source.documents import Document, DocumentError
 from workbench.ui.documents.buffer import Buffer
 from workbench.ui.documents.tabs import Tabs
-from workbench.ui.model.session import Session, SessionFile, Tab
+from workbench.ui.model.session import Arrangement, Session, SessionFile, Tab
 from workbench.ui.model.settings import save_settings
 from workbench.ui.model.state import State, Store
 from workbench.ui.tasks import Task, Tasks
@@ -23,7 +23,7 @@ _SAVE_MS = 700  # a kill loses less than a second of typing
 class Autosave(QObject):
     """Writes the session, unsaved text included, shortly after each change, and restores it at the next launch."""
 
-    def __init__(self, store: Store, tabs: Tabs, tasks: Tasks, arrangement: Callable[[], tuple[bytes, bytes]]) -> None:
+    def __init__(self, store: Store, tabs: Tabs, tasks: Tasks, arrangement: Callable[[], Arrangement]) -> None:
         super().__init__(tabs)
         self._store, self._tabs, self._tasks, self._arrangement = store, tabs, tasks, arrangement
         self._file = SessionFile()
@@ -78,13 +78,14 @@ class Autosave(QObject):
 
     def _snapshot(self) -> Session:
         state = self._store.state
-        geometry, layout = self._arrangement()
+        arrangement = self._arrangement()
         return Session(
             tabs=tuple(map(_tab_of, self._tabs.buffers)),
             current=self._tabs.tab_widget.currentIndex(),
             folder=str(state.folder) if state.folder else None,
-            geometry=geometry,
-            layout=layout,
+            geometry=arrangement.geometry,
+            layout=arrangement.layout,
+            front_pages=arrangement.front_pages,
             # A statistical verdict is weaker, so it is chosen anew each time.
             check=replace(state.options.check, random="same"),
             size=state.options.size,

@@ -46,6 +46,15 @@ class Session(Record):
     check: CheckSettings = CheckSettings()
     size: str = "auto"
     overrides: dict[str, dict[str, str]] = {}  # noqa: RUF012 - by `OpenedProblem.key`; msgspec copies it
+    front_pages: tuple[str, ...] = ()  # the page that each panel is on
+
+
+class Arrangement(Record):
+    """The part of a session that says how the window is laid out."""
+
+    geometry: bytes
+    layout: bytes
+    front_pages: tuple[str, ...]
 
 
 class SessionFile:

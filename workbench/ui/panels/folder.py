@@ -7,6 +7,7 @@ from PySide6.QtWidgets import QTreeWidgetItem
 
 from workbench.formats import problems
 from workbench.ui import widgets
+from workbench.ui.model import wording
 from workbench.ui.model.state import State
 from workbench.ui.panels.context import PanelContext
 from workbench.ui.tasks import Task
@@ -23,10 +24,14 @@ class FolderPanel(widgets.Panel):
         self.search = widgets.field("Search the problems")
         self.new = widgets.tool_button("New Candidate", "Start a candidate for the chosen problem", "new")
         self.use = widgets.tool_button("Use", "Check the current file against the chosen problem", "reference")
+        self.limit_note = widgets.label(muted=True, wrap=True)
+        self.limit_note.setContentsMargins(10, 4, 8, 0)
         self.tree = widgets.Table("Problem")
         self.tree.setHeaderHidden(True)
         self.tree.setRootIsDecorated(True)
-        widgets.column(self.content, widgets.row(self.search, self.new, self.use), self.tree)
+        widgets.column(
+            self.content, widgets.row(self.search), self.tree, self.limit_note, widgets.row(self.new, self.use, None)
+        )
         self.search.textChanged.connect(self._filter)
         self.search.returnPressed.connect(lambda: self._choose(True))
         self.tree.itemActivated.connect(lambda: self._choose(True))
@@ -58,7 +63,10 @@ class FolderPanel(widgets.Panel):
             group = self.tree.add(f"{name}  ({len(paths)})")
             for path in paths:
                 QTreeWidgetItem(group, [path.stem]).setData(0, Qt.ItemDataRole.UserRole, str(path))
-        self.search.setPlaceholderText(f"Search {sum(map(len, groups.values()))} problems in {folder.name}{limit}")
+        count = wording.counted(sum(map(len, groups.values())), "problem")
+        self.search.setPlaceholderText(f"Search {count}")
+        self.limit_note.setText(f"Only the first {problems.SCAN_LIMIT:,} files were looked at.")
+        self.limit_note.setVisible(cut_short)
         self._filter()
         self.show_content()
 

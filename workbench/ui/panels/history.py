@@ -71,9 +71,10 @@ class HistoryPanel(widgets.Panel):
         self.export_csv = menu.addAction("List as CSV…", lambda: self._export_list("csv", exports.to_csv))
         self.export.setMenu(menu)
         self.export.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
-        top = widgets.row(self.scope, None, self.compare, self.restore, self.export)
-        self._layout = widgets.column(self.content, top, self.message, table, self.elsewhere)
-        self._layout.setStretch(2, 5)
+        top = widgets.row(self.scope, self.elsewhere, None, self.compare, self.restore, self.export)
+        self._beside = widgets.row(table, margins=(0, 0, 0, 0), spacing=0)
+        self._beside.setStretch(0, 3)
+        widgets.column(self.content, top, self.message, self._beside).setStretch(2, 1)
         self.show_content()
         self._poller = QTimer(self, interval=_POLL_MS)
         self._poller.timeout.connect(self.refresh)
@@ -90,7 +91,7 @@ class HistoryPanel(widgets.Panel):
     def figure(self) -> "VersionCurve":
         from workbench.ui.plots.lines import VersionCurve
 
-        self._layout.insertWidget(2, figure := VersionCurve(), 4)
+        self._beside.addWidget(figure := VersionCurve(), 2)
         figure.hide()
         figure.chosen.connect(self.select)
         return figure

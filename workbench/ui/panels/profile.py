@@ -64,7 +64,7 @@ class ProfilePanel(widgets.Panel):
         self.pages, self.switches = QStackedWidget(), QButtonGroup(self)
         pages = {"Timeline": timeline_page, "Roofline": self.roofline_page, "Counters": self.counters_page}
         for title, page in pages.items():
-            self.switches.addButton(widgets.tool_button(title, title, checkable=True), self.pages.addWidget(page))
+            self.switches.addButton(widgets.page_button(title), self.pages.addWidget(page))
         self.switches.button(TIMELINE).setChecked(True)
         self.switches.idClicked.connect(self.pages.setCurrentIndex)
         top = widgets.row(*self.switches.buttons(), None, self.read_counters)

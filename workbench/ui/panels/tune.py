@@ -32,8 +32,9 @@ class TunePanel(widgets.Panel):
         self.table = widgets.Table("Values", "Time", "Outcome")
         top = widgets.row(self.caption, self.apply, margins=(0, 4, 8, 2))
         top.setStretch(0, 1)
-        self._layout = widgets.column(self.content, top, self.table)
-        self._layout.setStretch(1, 2)
+        self._beside = widgets.row(self.table, margins=(0, 0, 0, 0), spacing=0)
+        self._beside.setStretch(0, 1)
+        widgets.column(self.content, top, self._beside).setStretch(1, 1)
         self.table.currentItemChanged.connect(self._name_button)
         self.apply.clicked.connect(lambda: context.rewrites.apply_variant(self._variants[self._chosen()].values))
         self.filled_by(store, "tune")
@@ -43,7 +44,7 @@ class TunePanel(widgets.Panel):
     def figure(self) -> "TimingBars":
         from workbench.ui.plots.timing_bars import TimingBars
 
-        self._layout.insertWidget(1, figure := TimingBars(), 3)
+        self._beside.addWidget(figure := TimingBars(), 1)
         return figure
 
     @property

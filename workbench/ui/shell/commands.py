@@ -210,9 +210,12 @@ class Commands:
             lambda: window.command_palette.commands(self.menus),
         )
         panels = menu.addMenu("&Panels")
-        for spec in Panels.specs:
-            reveal = partial(window.docks.reveal, spec.key, focus=True)
-            self._add(panels, f"show_{spec.key}", f"Show {spec.title}", spec.shortcut, reveal)
+        for panel in Panels.panel_specs():
+            for page in Panels.pages_of(panel):
+                title = panel.title if page.title == panel.title else f"{panel.title}: {page.title}"
+                reveal = partial(window.docks.reveal, page.key, focus=True)
+                self._add(panels, f"show_{page.key}", title, page.shortcut, reveal)
+        self._add(menu, "side_bar", "Toggle Side &Bar", "Ctrl+B", window.docks.toggle_side_bar)
         self._add(menu, "reset_layout", "&Reset Layout", "", self._reset_layout)
         menu.addSeparator()
         self._switch(
@@ -262,10 +265,11 @@ class Commands:
             action.setToolTip(f"{tip} ({keys.partition(';')[0]})")
         self._add(menu, "cancel", "Ca&ncel", "Shift+F5", window.controller.cancel).setToolTip("Stop the run (Shift+F5)")
         menu.addSeparator()
+        self._add(menu, "show_options", "&Options…", "Alt+0", window.show_options)
         self._switch(
             menu,
             "stock_build",
-            "Always Build the Stoc&k Way",
+            "Always Use the Standard Bui&ld",
             "",
             lambda state: state.options.stock_build,
             lambda on: store.set_options(stock_build=on),

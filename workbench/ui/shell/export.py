@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from PySide6.QtGui import QPixmap
 from PySide6.QtWidgets import QApplication, QFileDialog
 
-from workbench.ui.shell.panel_spec import FigurePanelSpec, HasFigure
+from workbench.ui.shell.panel_spec import FigurePageSpec, HasFigure
 
 if TYPE_CHECKING:
     from workbench.ui.shell.window import Window
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _SCALE = 2
 
 
-def export_figure(window: "Window", spec: FigurePanelSpec[HasFigure]) -> None:
+def export_figure(window: "Window", spec: FigurePageSpec[HasFigure]) -> None:
     window.docks.reveal(spec.key)  # a figure takes its size when it is shown
     QApplication.processEvents()
     name, _ = QFileDialog.getSaveFileName(window, f"Export {spec.figure_title}", f"{spec.key}.png", "PNG (*.png)")

@@ -1,22 +1,20 @@
-"""Brings forward the panel that says most about a run, as it starts and as it ends."""
+"""Brings forward the page that says most about a run, as it starts and as it ends."""
 
 from workbench.ui.model.state import CANDIDATE, RunResult, Store
 from workbench.ui.shell.docks import Docks
 from workbench.ui.shell.navigator import Navigator
-from workbench.ui.shell.panel_table import Panels
+from workbench.ui.shell.panel_table import CORRECTNESS, Panels
 
 
 class PanelFocus:
-    """Chooses the panels to show for a run: its own at the start, and at the end those that explain a failure."""
+    """Chooses the pages to show for a run: its own at the start, and at the end its result or why it failed."""
 
     def __init__(self, store: Store, docks: Docks, navigator: Navigator) -> None:
         self._store, self._docks, self._navigator = store, docks, navigator
         self._verdict_covers_heatmap = False  # and this class, not the user, put it there
 
     def run_started(self, action: str) -> None:
-        raised = [spec.key for spec in Panels.specs if spec.raised_by == action]
-        if raised and not any(map(self._docks.is_showing, raised)):
-            self._docks.bring_forward(raised[0])
+        self._raise_pages_of(action)
         for spec in Panels.specs:
             if spec.opened_by == action:
                 self._docks.reveal(spec.key)
@@ -25,20 +23,29 @@ class PanelFocus:
         result, state, docks = run.result, self._store.state, self._docks
         if state.results.latest is not run or result.status == "cancelled":
             return
+        if result.timings:
+            self._raise_pages_of(result.action)
         errors = [d for d in state.results.marks.diagnostics if d.severity == "error"]
         if errors or (result.diagnostics and result.kind.shows_diagnostics):
-            docks.bring_forward(Panels.diagnostics.key)
+            docks.reveal(Panels.diagnostics.key)
             if errors and errors[0].file == CANDIDATE and not state.out_of_date(run):
                 self._navigator.show(errors[0], take_focus=False)
         elif result.status in ("crashed", "timeout", "runtime_error"):
             docks.bring_forward(Panels.log.key)
-        if any(spec.opened_by == result.action and spec.shown_run(state.results) is run for spec in Panels.specs):
-            return
+        for spec in Panels.specs:
+            if spec.opened_by == result.action and spec.shown_run(state.results) is run:
+                docks.reveal(spec.key)
+                return
         if result.check and result.check.outputs:
-            opened_panel_in_front = any(spec.opened_by and docks.is_showing(spec.key) for spec in Panels.specs)
-            if self._verdict_covers_heatmap or (result.status == "incorrect" and opened_panel_in_front):
-                docks.bring_forward(Panels.heatmap.key)
+            if self._verdict_covers_heatmap:
+                docks.reveal(Panels.heatmap.key)
+            docks.reveal_panel(CORRECTNESS)
             self._verdict_covers_heatmap = False
         elif result.status != "ok" and not errors:
-            self._verdict_covers_heatmap |= docks.is_showing(Panels.heatmap.key)
-            docks.bring_forward(Panels.verdict.key)
+            self._verdict_covers_heatmap |= Panels.heatmap.key in docks.front_pages()
+            docks.reveal(Panels.verdict.key)
+
+    def _raise_pages_of(self, action: str) -> None:
+        """Of several pages that show the action's result, prefer the one that the user last chose."""
+        if raised := [spec.key for spec in Panels.specs if spec.raised_by == action]:
+            self._docks.reveal(next((key for key in raised if key in self._docks.front_pages()), raised[0]))

@@ -1,4 +1,4 @@
-"""The table of panels. The docks, the menus, the figure export and the focus after a run are all built from it."""
+"""The table of panels and their pages. The docks, the menus, the figure export and the focus after a run follow it."""
 
 from workbench.ui.panels.assembly import AssemblyPanel
 from workbench.ui.panels.diagnostics import DiagnosticsPanel
@@ -7,7 +7,6 @@ from workbench.ui.panels.folder import FolderPanel
 from workbench.ui.panels.heatmap import HeatmapPanel
 from workbench.ui.panels.history import HistoryPanel
 from workbench.ui.panels.log import LogPanel
-from workbench.ui.panels.options import OptionsPanel
 from workbench.ui.panels.outline import OutlinePanel
 from workbench.ui.panels.profile import ProfilePanel
 from workbench.ui.panels.reference import ReferencePanel, SizesPanel
@@ -16,55 +15,44 @@ from workbench.ui.panels.sweep import SweepPanel
 from workbench.ui.panels.timings import SamplesPanel, TimingsPanel
 from workbench.ui.panels.tune import TunePanel
 from workbench.ui.panels.verdict import VerdictPanel
-from workbench.ui.shell.panel_spec import FigurePanelSpec, PanelSpec, PanelTable
+from workbench.ui.shell.panel_spec import FigurePageSpec, PageSpec, PanelSpec, PanelTable
+
+# Ten panels is the limit: a new feature becomes a page of one of these, or joins a page.
+FILES = PanelSpec("files", "Files", "side_bar", starts_closed=True)
+REFERENCE = PanelSpec("reference", "Reference", "top_right")
+CORRECTNESS = PanelSpec("correctness", "Correctness", "bottom_right")
+WORKLOADS = PanelSpec("workloads", "Workloads", "bottom_right")
+PROFILE = PanelSpec("profile", "Profile", "bottom_right", starts_closed=True)
+ASSEMBLY = PanelSpec("assembly", "Assembly", "bottom_right", starts_closed=True)
+DIAGNOSTICS = PanelSpec("diagnostics", "Diagnostics", "under_editor")
+LOG = PanelSpec("log", "Log", "under_editor")
+TIMINGS = PanelSpec("timings", "Timings", "under_editor")
+HISTORY = PanelSpec("history", "History", "under_editor")
 
 
 class Panels(PanelTable):
-    """Every panel, in the order of the tabs. The first of each place starts in front.
+    """Every page of every panel, in the order of the tabs. The first of each place and of each panel starts in front.
 
-    `Panels.log` is the row, and `window.panels.log` is the widget. Users' stored layouts hold the rows' names, so
-    renaming or removing one needs a migration.
+    `Panels.log` is the row, and `window.panels.log` is the widget.
     """
 
-    reference = PanelSpec("Reference", "top_right", ReferencePanel, "Alt+1", lazy=False)
-    sizes = PanelSpec("Sizes", "top_right", SizesPanel, "Alt+2")
-    outline = PanelSpec("Outline", "top_right", OutlinePanel, "Ctrl+Shift+U")
-    folder = PanelSpec("Folder", "top_right", FolderPanel, "Ctrl+Shift+E")
-    options = PanelSpec("Options", "top_right", OptionsPanel, "Alt+0")
+    reference = PageSpec("Reference", REFERENCE, ReferencePanel, "Alt+1", lazy=False)
 
-    heatmap = FigurePanelSpec(
-        "Heatmap", "bottom_right", HeatmapPanel, "Alt+3", lazy=False, figure_title="Heatmap", preload=True
+    heatmap = FigurePageSpec(
+        "Heatmap", CORRECTNESS, HeatmapPanel, "Alt+3", lazy=False, figure_title="Heatmap", preload=True
     )
-    verdict = PanelSpec("Verdict", "bottom_right", VerdictPanel, "Alt+4")
-    errors = FigurePanelSpec(
-        "Errors", "bottom_right", ErrorsPanel, "Alt+5", figure_title="Error Histogram", preload=True
+    errors = FigurePageSpec(
+        "Worst Elements", CORRECTNESS, ErrorsPanel, "Alt+5", figure_title="Error Histogram", preload=True
     )
-    history = FigurePanelSpec(
-        "History", "bottom_right", HistoryPanel, "Ctrl+Shift+H", figure_title="History", preload=True
+    verdict = PageSpec("Verdict", CORRECTNESS, VerdictPanel, "Alt+4")
+
+    sizes = PageSpec("Sizes", WORKLOADS, SizesPanel, "Alt+2")
+    shapes = PageSpec(
+        "Edge Cases", WORKLOADS, ShapesPanel, "Alt+6", opened_by="shapes", shown_run=lambda results: results.shapes
     )
-    shapes = PanelSpec(
-        "Shapes", "bottom_right", ShapesPanel, "Alt+6", opened_by="shapes", shown_run=lambda results: results.shapes
-    )
-    profile = FigurePanelSpec(
-        "Profile",
-        "bottom_right",
-        ProfilePanel,
-        "Ctrl+K, P",
-        opened_by="profile",
-        shown_run=lambda results: results.profile,
-        figure_title="Timeline or Roofline",
-    )
-    assembly = PanelSpec(
-        "Assembly",
-        "bottom_right",
-        AssemblyPanel,
-        "Ctrl+K, A",
-        opened_by="assembly",
-        shown_run=lambda results: results.assembly,
-    )
-    sweep = FigurePanelSpec(
+    sweep = FigurePageSpec(
         "Sweep",
-        "bottom_right",
+        WORKLOADS,
         SweepPanel,
         "Ctrl+K, W",
         opened_by="sweep",
@@ -72,9 +60,37 @@ class Panels(PanelTable):
         request_fields=SweepPanel.request_fields,
         figure_title="Sweep",
     )
-    tune = FigurePanelSpec(
+
+    profile = FigurePageSpec(
+        "Profile",
+        PROFILE,
+        ProfilePanel,
+        "Ctrl+K, P",
+        opened_by="profile",
+        shown_run=lambda results: results.profile,
+        figure_title="Timeline or Roofline",
+    )
+    assembly = PageSpec(
+        "Assembly",
+        ASSEMBLY,
+        AssemblyPanel,
+        "Ctrl+K, A",
+        opened_by="assembly",
+        shown_run=lambda results: results.assembly,
+    )
+
+    diagnostics = PageSpec("Diagnostics", DIAGNOSTICS, DiagnosticsPanel, "Alt+7;Ctrl+Shift+M", lazy=False)
+    log = PageSpec("Log", LOG, LogPanel, "Alt+8", lazy=False)
+
+    timings = FigurePageSpec(
+        "Medians", TIMINGS, TimingsPanel, "Alt+9", raised_by="bench", figure_title="Timings", preload=True
+    )
+    samples = FigurePageSpec(
+        "Samples", TIMINGS, SamplesPanel, "Ctrl+K, S", raised_by="bench", figure_title="Samples", preload=True
+    )
+    tune = FigurePageSpec(
         "Tune",
-        "bottom_right",
+        TIMINGS,
         TunePanel,
         "Ctrl+K, T",
         opened_by="tune",
@@ -82,11 +98,7 @@ class Panels(PanelTable):
         figure_title="Tuning",
     )
 
-    diagnostics = PanelSpec("Diagnostics", "under_editor", DiagnosticsPanel, "Alt+7", lazy=False)
-    log = PanelSpec("Log", "under_editor", LogPanel, "Alt+8", lazy=False)
-    timings = FigurePanelSpec(
-        "Timings", "under_editor", TimingsPanel, "Alt+9", raised_by="bench", figure_title="Timings", preload=True
-    )
-    samples = FigurePanelSpec(
-        "Samples", "under_editor", SamplesPanel, "Ctrl+K, S", raised_by="bench", figure_title="Samples", preload=True
-    )
+    history = FigurePageSpec("History", HISTORY, HistoryPanel, "Ctrl+Shift+H", figure_title="History", preload=True)
+
+    folder = PageSpec("Problems", FILES, FolderPanel, "Ctrl+K, B")
+    outline = PageSpec("Outline", FILES, OutlinePanel, "Ctrl+Shift+U")

@@ -1,7 +1,7 @@
 """The run buttons, and the selectors that every run depends on."""
 
-from PySide6.QtCore import QSize, Qt, Signal
-from PySide6.QtGui import QAction
+from PySide6.QtCore import QEvent, QSize, Qt, Signal
+from PySide6.QtGui import QAction, QResizeEvent
 from PySide6.QtWidgets import QMenu, QSizePolicy, QToolBar, QToolButton, QWidget
 
 from workbench import catalog
@@ -11,6 +11,13 @@ from workbench.ui.runs.device_selector import DeviceSelector
 
 _BUTTONS = ("compile", "check", "bench", "shapes", "sanitize", "profile", "cancel")
 _MORE = ("tune", "sweep", "assembly")
+_PROBLEM_PIXELS = 300
+
+
+def _set_style(button: QToolButton, style: Qt.ToolButtonStyle) -> None:
+    if button.toolButtonStyle() != style:
+        button.setToolButtonStyle(style)
+        button.style().polish(button)  # the style sheet pads an icon alone differently
 
 
 class Toolbar(QToolBar):
@@ -23,9 +30,9 @@ class Toolbar(QToolBar):
         self.toggleViewAction().setVisible(False)
         self.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
         self._actions = actions
+        self._fitted: list[int] = []  # the selectors' widths when the labels were last folded
         self._shipped = catalog.problems()
         self.problem = widgets.combo("Problem")
-        self.problem.setMaximumWidth(200)
         self.device, self.size_choice = DeviceSelector(store), widgets.combo("Size of the problem")
         self.precision = widgets.combo(
             "Precision that the candidate must meet", [(name, name) for name in ("fp32", "tf32", "half")]
@@ -55,12 +62,37 @@ class Toolbar(QToolBar):
             caption.setContentsMargins(8, 0, 2, 0)
             self.addWidget(caption)
             self.addWidget(box)
+        self.options = widgets.tool_button("Options", "Seed, tolerances, baselines and limits", "options", True)
+        self.options.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.addWidget(self.options)
+        # Where room is short, these give up their labels, in this order.
+        self._foldable = [self.options, *(self.buttons[name] for name in ("cancel", "profile", "sanitize", "shapes"))]
         self.problem.activated.connect(self._choose_problem)
         self.size_choice.activated.connect(lambda: store.set_options(size=self.size_choice.currentData()))
         self.precision.activated.connect(lambda: store.set_check(precision=self.precision.currentData()))
         self._store = store
         store.watch(lambda s: (s.problem, s.options, s.size, s.problem_overrides), self._render)
         store.watch(lambda state: state.theme, self._paint)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        self._fold_labels()
+
+    def event(self, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.LayoutRequest and self._fitted != self._wanted_room():
+            self._fold_labels()
+        return super().event(event)
+
+    def _wanted_room(self) -> list[int]:
+        return [box.sizeHint().width() for box in (self.problem, self.device, self.size_choice, self.precision)]
+
+    def _fold_labels(self) -> None:
+        self._fitted = self._wanted_room()
+        for button in self._foldable:
+            _set_style(button, Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+        for button in self._foldable:
+            if self.sizeHint().width() > self.width():
+                _set_style(button, Qt.ToolButtonStyle.ToolButtonIconOnly)
 
     def _choose_problem(self) -> None:
         if (name := self.problem.currentData()) in [problem.name for problem in self._shipped]:
@@ -70,7 +102,10 @@ class Toolbar(QToolBar):
         problem, options = state.problem, state.options
         problems = [(shipped.name, shipped.name) for shipped in self._shipped]
         if problem is None or problem.path:
-            problems.append((problem.name, problem.key) if problem else ("No problem", ""))
+            name = problem.name if problem else "No problem"
+            short = self.fontMetrics().elidedText(name, Qt.TextElideMode.ElideMiddle, _PROBLEM_PIXELS)
+            problems.append((short, problem.key if problem else ""))
+        self.problem.setToolTip(widgets.tooltip(f"Problem: {problem.key}" if problem else "Problem"))
         widgets.fill(self.problem, problems, problem.key if problem else "")
         for index, shipped in enumerate(self._shipped):
             self.problem.setItemData(index, widgets.tooltip(shipped.description), Qt.ItemDataRole.ToolTipRole)

@@ -16,7 +16,9 @@ from workbench.history import History
 from workbench.source.documents import DocumentError
 from workbench.ui import appearance, widgets
 from workbench.ui.dialogs.environment import EnvironmentDialog
+from workbench.ui.dialogs.options import OptionsForm
 from workbench.ui.dialogs.picker import Picker
+from workbench.ui.dialogs.popover import Popover
 from workbench.ui.dialogs.preferences import PreferencesDialog
 from workbench.ui.documents.autosave import Autosave
 from workbench.ui.documents.buffer import Buffer
@@ -27,6 +29,7 @@ from workbench.ui.editor.assist import Assist
 from workbench.ui.editor.code_editor import CodeEditor
 from workbench.ui.editor.occurrences import Occurrences
 from workbench.ui.editor.python_client import PythonClient
+from workbench.ui.model.session import Arrangement
 from workbench.ui.model.settings import FONT_SIZES, Settings, load_settings
 from workbench.ui.model.state import RunResult, State, Store
 from workbench.ui.panels.banner import Banner
@@ -38,7 +41,7 @@ from workbench.ui.shell.commands import Commands
 from workbench.ui.shell.docks import Docks
 from workbench.ui.shell.navigator import Navigator
 from workbench.ui.shell.panel_focus import PanelFocus
-from workbench.ui.shell.panel_spec import FigurePanelSpec, HasFigure
+from workbench.ui.shell.panel_spec import FigurePageSpec, HasFigure
 from workbench.ui.shell.panel_table import Panels
 from workbench.ui.shell.plot_preload import PlotPreload
 from workbench.ui.shell.status_bar import StatusBar
@@ -130,7 +133,19 @@ class Window(QMainWindow):
     def preferences(self) -> PreferencesDialog:
         return PreferencesDialog(self, self.store)
 
+    @cached_property
+    def options(self) -> OptionsForm:
+        return OptionsForm(self.store)
+
+    @cached_property
+    def _options_popover(self) -> Popover:
+        popover = Popover(self.toolbar.options, self.options, width=520)
+        popover.shown.connect(self.toolbar.options.setChecked)
+        popover.escaped.connect(lambda: self.tabs.with_editor(CodeEditor.setFocus))
+        return popover
+
     def _connect(self) -> None:
+        self.toolbar.options.clicked.connect(self.show_options)
         self.toolbar.problem_chosen.connect(self.files.choose_problem)
         self.toolbar.device.hosts_requested.connect(self.hosts.ask)
         self.banner.run_requested.connect(self.run)
@@ -150,7 +165,7 @@ class Window(QMainWindow):
         """Bring back the last session, and open what was asked for."""
         if session := self._autosave.restore():
             self.restoreGeometry(QByteArray(session.geometry))
-            self._arranged = self.docks.restore(session.layout)
+            self._arranged = self.docks.restore(session.layout, session.front_pages)
             self.store.set_options(check=session.check, size=session.size)
             self.store.update(overrides=session.overrides)
             self.store.update(folder=Path(session.folder) if session.folder else None)
@@ -213,6 +228,13 @@ class Window(QMainWindow):
         size = self.store.state.settings.font_size + steps if steps else Settings().font_size
         self.store.set_settings(font_size=max(FONT_SIZES[0], min(size, FONT_SIZES[-1])))
 
+    def show_options(self, shown: bool = True) -> None:
+        if shown:
+            self._options_popover.present()
+        else:
+            self.tabs.with_editor(CodeEditor.setFocus)
+            self._options_popover.hide()
+
     def show_environment(self) -> None:
         self.environment.present(self.store.state.theme, self.store.state.environment)
 
@@ -221,7 +243,7 @@ class Window(QMainWindow):
         text = f"The workbench hit a fault of its own: {trace.strip().splitlines()[-1]}"
         self.tabs.notices.post("failure", text, ("Show Log", lambda: self.docks.reveal(Panels.log.key)), tone="bad")
 
-    def _figure_of(self, spec: FigurePanelSpec[HasFigure]) -> QWidget:
+    def _figure_of(self, spec: FigurePageSpec[HasFigure]) -> QWidget:
         return self.panels.get(spec).figure
 
     def _show_in_reference(self, line: int, column: int) -> None:
@@ -268,8 +290,9 @@ class Window(QMainWindow):
             unsaved_mark = "● " if buffer.unsaved else ""
             self.setWindowTitle(f"{unsaved_mark}{buffer.name} – {TITLE}")
 
-    def _arrangement(self) -> tuple[bytes, bytes]:
-        return bytes(self.saveGeometry().data()), self.docks.save() if self._arranged else b""
+    def _arrangement(self) -> Arrangement:
+        layout = self.docks.save() if self._arranged else b""
+        return Arrangement(bytes(self.saveGeometry().data()), layout, self.docks.front_pages())
 
     def _drop(self, name: str) -> None:
         if Path(name).is_dir():

@@ -4,11 +4,10 @@ import math
 import re
 from collections.abc import Callable
 
-from PySide6.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QScrollArea
+from PySide6.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QWidget
 
 from workbench.ui import widgets
-from workbench.ui.model.state import State
-from workbench.ui.panels.context import PanelContext
+from workbench.ui.model.state import State, Store
 
 _BASELINES: dict[str, tuple[str, ...] | None] = {
     "Automatic (torch.compile on a GPU)": None,
@@ -33,14 +32,14 @@ def _arch(text: str) -> str | None:
     return text or None
 
 
-class OptionsPanel(QScrollArea):
-    def __init__(self, context: PanelContext) -> None:
-        super().__init__(widgetResizable=True)
-        store = context.store
+class OptionsForm(QWidget):
+    """The form behind the toolbar's Options button. Each value takes effect as it is entered."""
+
+    def __init__(self, store: Store) -> None:
+        super().__init__()
         self._store = store
-        page = widgets.page()
-        self._form = QFormLayout(page)
-        self._form.setVerticalSpacing(4)
+        self._form = QFormLayout(self)
+        self._form.setVerticalSpacing(6)
         self.error_label = widgets.label(wrap=True)
         self.error_label.hide()
         self._form.addRow(self.error_label)
@@ -72,7 +71,7 @@ class OptionsPanel(QScrollArea):
         )
         self.vary.setPlaceholderText("constants, such as C_IN")
         self.arch.setPlaceholderText("the device's architecture")
-        self.setWidget(page)
+        self.setFocusProxy(self.seed)
         store.watch(lambda state: state.options, self._render)
 
     def _field(self, title: str, wanted: str, take: Callable[[str], None]) -> QLineEdit:
