@@ -107,14 +107,14 @@ def agent(tmp_path_factory):
         yield agent
 
 
-def test_it_offers_five_tools_and_says_whose_rights_candidates_have(agent):
+def test_it_offers_its_tools_and_says_whose_rights_candidates_have(agent):
     tools = {tool.name: tool.input_schema for tool in agent.portal.call(agent.client.list_tools).tools}
-    judges = {"compile_kernel", "run_correctness", "benchmark_kernel"}
+    judges = {"compile_kernel", "run_correctness", "explain_kernel", "benchmark_kernel"}
     assert tools.keys() == judges | {"list_problems", "get_problem"}
     for name in judges:
         assert (tools[name]["required"], list(tools[name]["properties"])) == (
             ["kernel_code"],
-            ["kernel_code", "problem"],
+            ["kernel_code", "problem", *["index"] * (name == "explain_kernel")],
         )
     assert "rights of the user" in agent.client.instructions
     assert "rights of the user" in (agent.folder / "stderr").read_text()
@@ -184,6 +184,15 @@ def test_a_wrong_kernel_gets_its_pattern_its_worst_elements_and_its_prints(agent
     assert re.search(r"\[5, \d+\] is nan, expected", text)
     assert "row 5" in data["log"]
     assert len(json.dumps(data, allow_nan=False)) < 2500
+
+
+def test_an_element_is_explained_on_the_lines_of_the_code(agent):
+    code = doing("y[5] += 1")
+    text, data, _ = agent.call("explain_kernel", kernel_code=code, index=[5, 2])
+    origin = data["explanation"]["origin"]
+    assert (data["status"], data["explanation"]["index"], origin["file"]) == ("incorrect", [5, 2], "kernel_code")
+    assert "y[5] += 1" in code.split("\n")[origin["line"] - 1]
+    assert origin["summary"] in text
 
 
 def test_a_benchmark_gives_times_without_their_samples(agent):

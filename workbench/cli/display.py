@@ -117,6 +117,8 @@ def print_result(result: Result, request: Request | None) -> None:
         console.print(table, soft_wrap=False)
     if result.check and result.check.outputs:
         _print_check(console, result.check)
+    if result.explanation:
+        console.print(Text("\n".join(result.explanation.sentences), "bold"))
     for part in performance.describe(result, texts):
         console.print(part, soft_wrap=isinstance(part, Text))
     for finding in result.findings:

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from workbench.cli.job import PROBLEM_HELP, Fields, ProblemOption, job_command
+from workbench.core.explanation import ElementChoice
 from workbench.core.request import SANITIZER_TOOLS, CheckSettings, Precision, Randomness
 
 COMPILE_MODES = ("default", "max-autotune", "max-autotune-no-cudagraphs", "reduce-overhead")
@@ -59,6 +60,17 @@ def _judging(
     rtol: Tolerance = DEFAULTS.rtol,
 ) -> Fields:
     return {"check": CheckSettings(precision, random, seed, atol, rtol)}
+
+
+def _element(
+    index: Annotated[str | None, typer.Option(metavar="0,3,5", help="The element. By default the worst.")] = None,
+    output: Annotated[int | None, typer.Option(min=0, help="Which of several outputs, counted from 0.")] = None,
+) -> Fields:
+    if index is None:
+        return {"element": ElementChoice(output)}
+    if not re.fullmatch(r"\d{1,18}(,\d{1,18})*", numbers := index.replace(" ", "").strip("[]()"), re.ASCII):
+        raise typer.BadParameter(f"{index!r} is not an index, such as 0,3,5.", param_hint="--index")
+    return {"element": ElementChoice(output, tuple(map(int, numbers.split(","))))}
 
 
 def _baselines(
@@ -122,6 +134,7 @@ _CHECKED = _running, _judging
 COMMANDS = {
     "compile": job_command("compile", "Build a candidate and show the compilers' messages. Needs no GPU.", _building),
     "check": job_command("check", "Judge a candidate against the reference in float64.", *_CHECKED),
+    "explain": job_command("explain", "Check, then follow a wrong element to its line.", *_CHECKED, _element),
     "bench": job_command("bench", "Check, then time beside eager and torch.compile.", *_CHECKED, _baselines, _graphs),
     "shapes": job_command("shapes", "Check odd and tiny sizes, and awkward memory layouts.", *_CHECKED, _varying),
     "sanitize": job_command("sanitize", "Look for bad addresses, races and unset memory.", _running, _tools),

@@ -41,6 +41,19 @@ class Attempt:
     cuda: bool
 
 
+@dataclasses.dataclass(frozen=True)
+class LoadedLibrary:
+    """An extension that is in this process, with all that it takes to build it again."""
+
+    extension: Extension
+    recipe: Recipe
+    architectures: str
+
+    @property
+    def path(self) -> Path:
+        return Path(self.extension if isinstance(self.extension, str) else self.extension.__file__ or "")
+
+
 class Builder:
     """Builds the extensions of one job: from the cache, else the fast way, else the stock way.
 
@@ -58,6 +71,7 @@ class Builder:
         line_info: bool = False,
     ) -> None:
         self.attempts: list[Attempt] = []
+        self.libraries: list[LoadedLibrary] = []
         self.missing_tool: str | None = None
         self.disk_full = False
         self.taints_process = False
@@ -158,6 +172,7 @@ class Builder:
                 raise DiskFull from error
             raise ToolMissing(f"The build could not use its cache: {error}. Point XDG_CACHE_HOME elsewhere.") from error
         record(built.log, Build(built.kind, time.perf_counter() - started, recipe.name, built.note))
+        self.libraries.append(LoadedLibrary(extension, recipe, context.architectures))
         if isinstance(extension, ModuleType):
             self._on_load(extension, recipe.cuda)
         return extension

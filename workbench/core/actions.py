@@ -4,7 +4,18 @@ from dataclasses import dataclass
 from typing import Literal
 
 Action = Literal[
-    "compile", "check", "bench", "shapes", "sanitize", "profile", "assembly", "sweep", "tune", "lint", "describe"
+    "compile",
+    "check",
+    "bench",
+    "shapes",
+    "sanitize",
+    "profile",
+    "assembly",
+    "sweep",
+    "tune",
+    "lint",
+    "describe",
+    "explain",
 ]
 
 
@@ -50,6 +61,7 @@ JOB_KINDS: dict[Action, JobKind] = {
         shows_diagnostics=True,
     ),
     "check": JobKind("Run Correctness", "Checking", reports_allclose=True, needs_plots=True),
+    "explain": JobKind("Explain", "Explaining", reports_allclose=True, needs_plots=True),
     "bench": JobKind("Benchmark", "Timing", times_torch_compile=True, reports_allclose=True, needs_plots=True),
     "shapes": JobKind("Check Shapes", "Checking shapes", "Shapes pass", default_size="small", expects_errors=True),
     "sanitize": JobKind(

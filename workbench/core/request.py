@@ -5,6 +5,7 @@ from typing import Literal
 
 from workbench.core.actions import JOB_KINDS, JobKind
 from workbench.core.actions import Action as Action  # programs import it from here
+from workbench.core.explanation import ElementChoice
 from workbench.core.record import Record
 
 Precision = Literal["fp32", "tf32", "half"]
@@ -70,6 +71,8 @@ class Request(Record):
     sanitizer_tools: tuple[SanitizerTool, ...] = SANITIZER_TOOLS
     # bench: whether a kernel that fails its check is timed all the same.
     time_if_wrong: bool = True
+    # explain: the element to follow back.
+    element: ElementChoice = ElementChoice()
 
     @property
     def kind(self) -> JobKind:

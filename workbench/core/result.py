@@ -3,6 +3,7 @@
 from typing import Literal
 
 from workbench.core.actions import JOB_KINDS, Action, JobKind
+from workbench.core.explanation import Explanation
 from workbench.core.performance import Counters, Listing, Roofline, Timeline
 from workbench.core.record import Record
 from workbench.core.report import CheckReport
@@ -179,6 +180,7 @@ class Result(Record):
     # KernelBench's verdict, which one trial gives. It stands even if the candidate fails outright in a later one.
     allclose_passed: bool | None = None
     suggestions: tuple[Suggestion, ...] = ()
+    explanation: Explanation | None = None
 
     @property
     def kind(self) -> JobKind:

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from workbench.core.explanation import Explanation
 from workbench.core.report import CheckReport, OutputReport
 from workbench.core.request import Request
 from workbench.core.result import Diagnostic, Result, Timing
@@ -40,6 +41,7 @@ def reply(result: Result, request: Request | None = None, log: str = "") -> tupl
     kernels = tuple(replace(kernel, file=CODE) for kernel in result.kernels)
     diagnostics = tuple(item for item, _ in placed)
     shown = replace(result, summary=summary, diagnostics=diagnostics, kernels=kernels, check=check)
+    shown = replace(shown, explanation=result.explanation and _in_code(result.explanation))
     omitted, printed = len(ranked) - len(placed), _end_of_log(result, log)
 
     data = {key: value for key, value in plain(shown).items() if key in _ALWAYS or value not in (None, "", [])}
@@ -100,6 +102,14 @@ def _diagnostic(item: Diagnostic, line: str) -> Iterator[str]:
         yield f"    hint: {item.hint}"
 
 
+def _in_code(explanation: Explanation) -> Explanation:
+    """With the caller's name for the candidate, which is the only file that can write an element here."""
+    if (origin := explanation.origin) is None:
+        return explanation
+    writers = tuple(replace(writer, file=writer.file and CODE) for writer in origin.writers)
+    return replace(explanation, origin=replace(origin, file=origin.file and CODE, writers=writers))
+
+
 def _worst_first(report: CheckReport) -> CheckReport:
     outputs = sorted(report.outputs, key=lambda output: not output.wrong)[:MAX_ITEMS]
     return replace(report, outputs=tuple(replace(o, worst=o.worst[: MAX_WORST if o.wrong else 0]) for o in outputs))
@@ -115,6 +125,8 @@ def _details(result: Result) -> Iterator[str]:
         if close := report.allclose:
             verdict = "passes" if close.passed else "fails"
             yield f"KernelBench's allclose {verdict}. {close.disagreement or ''}".strip()
+    if result.explanation:
+        yield from result.explanation.sentences
     yield from map(_timing, result.timings)
     if result.roofline and result.timings:
         yield f"{result.roofline.sentence(result.timings[0].median_ms)}."

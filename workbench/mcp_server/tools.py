@@ -1,4 +1,4 @@
-"""The five tools, and the server that offers them on standard input and output."""
+"""The tools, and the server that offers them on standard input and output."""
 
 import inspect
 import re
@@ -13,6 +13,7 @@ from mcp.types import CallToolResult, TextContent, ToolAnnotations
 from msgspec.structs import replace
 from pydantic import Field
 
+from workbench.core.explanation import ElementChoice
 from workbench.core.request import Action
 from workbench.core.result import Result
 from workbench.engine import Engine
@@ -35,6 +36,9 @@ KernelCode = Annotated[
 ]
 ProblemName = Annotated[
     str | None, Field(description="A name from list_problems, never a path. Leave it out for the default problem.")
+]
+Index = Annotated[
+    list[int] | None, Field(description="An element of the output, such as [0, 3, 5]. Leave it out for the worst.")
 ]
 
 
@@ -60,6 +64,15 @@ class Tools:
         is wrong, returns the worst elements, the pattern that they follow and the end of what it printed.
         """
         return await self._judge("check", context, kernel_code, problem)
+
+    async def explain_kernel(
+        self, context: Context, kernel_code: KernelCode, problem: ProblemName = None, index: Index = None
+    ) -> CallToolResult:
+        """Check a candidate, then follow one wrong element back to where it was made. Use it when run_correctness
+        fails and the cause is not plain.
+        """
+        element = ElementChoice(index=None if index is None else tuple(index))
+        return await self._judge("explain", context, kernel_code, problem, element=element)
 
     async def benchmark_kernel(
         self, context: Context, kernel_code: KernelCode, problem: ProblemName = None
@@ -107,12 +120,14 @@ class Tools:
         }
         return _answer("\n".join([*lines, _TASK, "", chosen.source.text]), data)
 
-    async def _judge(self, action: Action, context: Context, code: str, problem: str | None) -> CallToolResult:
+    async def _judge(
+        self, action: Action, context: Context, code: str, problem: str | None, **fields: Any
+    ) -> CallToolResult:
         try:
             candidate = replace(documents.from_text(replies.CODE, code).source, name=_candidate_name(context))
             if re.fullmatch(r"[\w./~-]+\.(py|cu|cpp|txt|md|json)", candidate.text.strip()):
                 raise ServerError(f"{replies.CODE} is a file's name. Send the file's text: this server opens no path.")
-            request = self._config.request(action, candidate, problem)
+            request = replace(self._config.request(action, candidate, problem), **fields)
         except (documents.DocumentError, ServerError) as refusal:
             return _refused(refusal, action)
         result, log = await self._queue.run(request, context.report_progress)
@@ -127,7 +142,7 @@ def serve(config: ServerConfig, engine: Engine) -> None:
         "kernel-workbench", "Kernel Workbench", instructions=instructions, version=_version(), log_level="WARNING"
     )
     tools = Tools(config, engine)
-    for tool in (tools.compile_kernel, tools.run_correctness, tools.benchmark_kernel):
+    for tool in (tools.compile_kernel, tools.run_correctness, tools.explain_kernel, tools.benchmark_kernel):
         server.add_tool(tool, description=f"{_purpose(tool)} It executes the file.")
     for query in (tools.list_problems, tools.get_problem):
         server.add_tool(query, description=_purpose(query), annotations=ToolAnnotations(read_only_hint=True))

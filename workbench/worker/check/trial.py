@@ -36,6 +36,7 @@ class TrialResult:
     reference_errors: dict[str, float] = field(default_factory=dict)
     meets: Precision | None = None  # the tightest precision whose bounds the outputs meet
     allclose: bool | None = None
+    distribution: Distribution = PLAIN  # with the seed, it gives the inputs again
 
     @property
     def faults(self) -> list[Finding]:
@@ -127,6 +128,7 @@ class Trial:
             result.findings.insert(0, mismatch)
             result.allclose = False
             return result, None
+        result.distribution = self.distribution
         return result, outputs
 
     def judge(

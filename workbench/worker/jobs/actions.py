@@ -12,6 +12,7 @@ from workbench.core.result import Finding, Result, SweepPoint
 from workbench.worker.check.checker import Check, Verdict
 from workbench.worker.check.comparison import Comparison
 from workbench.worker.check.verdict import to_result
+from workbench.worker.explain.explainer import explain
 from workbench.worker.jobs.assembly import compile_and_disassemble
 from workbench.worker.jobs.compiling import compile_all
 from workbench.worker.jobs.counters import read_counters
@@ -49,6 +50,7 @@ class Actions:
     def run(self) -> Result:
         actions: dict[Action, Callable[[], Result]] = {
             "check": lambda: self._check(self._problem)[2],
+            "explain": self._explain,
             "bench": self._check_and_time,
             "shapes": self._shapes,
             "sanitize": lambda: sanitize(self._problem, self._candidate, self._on_event),
@@ -74,6 +76,10 @@ class Actions:
         peak = torch.cuda.max_memory_allocated() if self._on_gpu else None
         report = replace(result.check, seconds=time.monotonic() - started, peak_memory_bytes=peak)
         return check, verdict, replace(result, check=report)
+
+    def _explain(self) -> Result:
+        _, verdict, result = self._check(self._problem)
+        return explain(verdict, result, self._on_event)
 
     def _check_and_time(self) -> Result:
         check, verdict, result = self._check(self._problem)

@@ -1,0 +1,52 @@
+"""The writes to one watched element during one forward pass."""
+
+import ctypes
+import sys
+from collections.abc import Sequence
+from types import FrameType
+
+from workbench.core.explanation import Writer
+from workbench.worker.models.candidate import Candidate
+
+
+class WriteLog:
+    """Collects the writes that are seen, and reads the element between them so that no change goes unnoticed."""
+
+    def __init__(self, candidate: Candidate) -> None:
+        self._candidate = candidate
+        self._size = 0
+        self._bytes = b""
+        self.address: int | None = None  # None before the element's memory exists, and after the watch has ended
+        self.writers: list[Writer] = []
+        self.writes = 0
+        self.remarks: list[str] = []  # whole sentences for the summary
+
+    def start(self, address: int, size: int) -> None:
+        self.address, self._size = address, size
+        self.changed()
+
+    def stop(self) -> None:
+        self.address = None
+
+    def changed(self) -> bool:
+        """Whether the element has changed since this was last asked."""
+        if self.address is None:
+            return False
+        before, self._bytes = self._bytes, ctypes.string_at(self.address, self._size)
+        return before != self._bytes
+
+    def add(self, writers: Sequence[Writer], writes: int = 1) -> None:
+        self.writers += writers
+        self.writes += writes
+
+    def catch_up(self, function: str | None = None) -> None:
+        """Account for a change that no watched store or operator made, with the function that was running."""
+        if self.changed():
+            self.add([Writer("call", function, *self.python_line()) if function else Writer("call", "")])
+
+    def python_line(self) -> tuple[str, int] | tuple[None, None]:
+        """The innermost line of the candidate's file that is being executed."""
+        frame: FrameType | None = sys._getframe()
+        while frame and frame.f_code.co_filename != str(self._candidate.path):
+            frame = frame.f_back
+        return (self._candidate.request.candidate.name, frame.f_lineno) if frame else (None, None)
