@@ -1,7 +1,7 @@
 import pytest
 
 from workbench.core.request import Source
-from workbench.diagnostics.python_errors import runtime_hint, syntax_error
+from workbench.diagnostics.python_errors import binding_mismatch, runtime_hint, syntax_error
 
 
 @pytest.mark.parametrize(
@@ -44,3 +44,15 @@ def test_a_common_run_time_error_has_a_hint(kind, message, words):
 
 def test_another_has_none():
     assert runtime_hint("AttributeError", "module 'torch' has no attribute 'rleu'") is None
+
+
+def test_a_bindings_refusal_says_what_it_takes_and_what_it_was_given():
+    message = (
+        "run(): incompatible function arguments. The following argument types are supported:\n"
+        "    1. (arg0: torch.Tensor, arg1: typing.SupportsInt) -> torch.Tensor\n\n"
+        "Invoked with: Parameter containing:\ntensor([[1., 2.],\n        [3., 4.]], size=(2, 2)), (3, 3)"
+    )
+    assert binding_mismatch(message) == (
+        "run() got incompatible function arguments. It takes (torch.Tensor, int), and was given (Tensor, (3, 3))"
+    )
+    assert binding_mismatch("run() takes no arguments") is None

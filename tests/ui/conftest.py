@@ -202,7 +202,9 @@ def open_window(qtbot, request, tmp_path, monkeypatch):
     """Opens windows with private settings. The test fails if one leaves a thread, a window or a process behind."""
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
-    save_settings(Settings(live_diagnostics=False, precompile_headers=False, suggest_while_typing=False))
+    save_settings(
+        Settings(live_diagnostics=False, precompile_headers=False, suggest_while_typing=False, use_clangd=False)
+    )
     threads, processes, windows = set(threading.enumerate()), _children(), []
 
     def make(engine=None, candidate=None, problem=None):

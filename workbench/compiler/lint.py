@@ -1,34 +1,40 @@
-"""Compiles the device code of a call that was found in the text. It imports neither torch nor the candidate."""
+"""Compiles the sources of a call that was found in the text, and links nothing.
+
+It imports neither torch nor the candidate. What it compiles goes to the cache, where the next run finds it.
+"""
 
 import contextlib
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from workbench.compiler.base import cache, flags
+from workbench.compiler.base import cache, flags, toolchain
 from workbench.compiler.base.context import BuildContext
 from workbench.compiler.base.errors import SPLITTER_FAULTS, Rejected, ToolMissing, Unsplittable
-from workbench.compiler.base.recipe import read_call
+from workbench.compiler.base.recipe import File, Recipe, read_call
 from workbench.compiler.base.tools import ToolRunner
 from workbench.compiler.fast.device import DeviceCompiler
-from workbench.compiler.fast.host import HostCompiler
+from workbench.compiler.fast.host import HostCode, HostCompiler
 from workbench.compiler.fast.translation_unit import TranslationUnit
 from workbench.core.transcript import Transcript
 
+_CANNOT_JUDGE = (Unsplittable, ToolMissing, OSError, *SPLITTER_FAULTS)
+_MOST_HOST_COMPILERS = 2
 
-def _device_log(unit: TranslationUnit, number: int) -> str:
-    """What nvcc says of the device half. Kernel templates are instantiated only if the host half is cached."""
-    assert unit.split
-    host = None
-    with contextlib.suppress(Unsplittable):
-        host = HostCompiler(unit, number).find() if unit.split.has_kernel_templates else None
-    return DeviceCompiler(unit, host.symbols if host else ()).compile().log
+
+class _Half(NamedTuple):
+    """What one compiler said of the device half or the host half of a source."""
+
+    log: str
+    failed: bool = False
+    host: HostCode | None = None
 
 
 def lint(
     function: str, args: Sequence[Any], kwargs: Mapping[str, Any], call_line: int | None, root: Path, arch: str
 ) -> Transcript | None:
-    """None when there is no device code, or when only a whole build can judge it."""
+    """None when only a whole build can judge the sources. Host code is left out until its header is precompiled."""
     try:
         recipe = read_call(function, args, kwargs, root)
         architectures = flags.arch_list_in(
@@ -36,13 +42,87 @@ def lint(
         )
     except (TypeError, ValueError, AttributeError, OSError):
         return None
-    sources = [(number, source) for number, source in enumerate(recipe.sources) if source.is_cuda and recipe.cuda]
+    judged = [half for half in _compile_halves(recipe, architectures) if half]
+    return _transcript(recipe, call_line, judged) if judged else None
+
+
+def compile_only(function: str, kwargs: Mapping[str, Any], root: Path, arch: str) -> Transcript:
+    """Like `lint`, but it takes the time to judge everything. Raises ToolMissing, or ValueError for a bad `arch`."""
+    recipe, architectures = read_call(function, (), kwargs, root), flags.arch_list(arch)
+    halves = _compile_halves(recipe, architectures)
+    judged = [half for half in halves if half]
+    if len(judged) < len(halves) and not any(half.failed for half in judged):
+        judged = [_compile_whole(recipe, source, architectures) for source in recipe.sources]
+    return _transcript(recipe, None, judged)
+
+
+def _transcript(recipe: Recipe, call_line: int | None, halves: Sequence[_Half]) -> Transcript:
+    return recipe.transcript(call_line, "".join(half.log for half in halves), any(half.failed for half in halves))
+
+
+def _compile_halves(recipe: Recipe, architectures: str) -> list[_Half | None]:
+    """Each half of each source, with None for those that cannot be judged quickly."""
     try:
-        with cache.Lease() as lease, contextlib.closing(ToolRunner()) as tools:
-            context = BuildContext(lease, lambda event: None, tools, recipe, architectures, line_info=False)
-            logs = [_device_log(TranslationUnit(context, source), number) for number, source in sources]
+        with (
+            cache.Lease() as lease,
+            ThreadPoolExecutor(_MOST_HOST_COMPILERS) as pool,
+            contextlib.closing(ToolRunner()) as tools,
+        ):
+            context = BuildContext(lease, lambda event: None, tools, recipe, architectures, False, quick_only=True)
+            started = []
+            for number, source in enumerate(recipe.sources):
+                with contextlib.suppress(*_CANNOT_JUDGE):
+                    unit = TranslationUnit(context, source)
+                    compiler = HostCompiler(unit, number)
+                    started.append((unit, compiler, pool.submit(_host_half, compiler)))
+            devices = [_device_half(unit, compiler, host) for unit, compiler, host in started if unit.split]
+            unread = [None] * (len(recipe.sources) - len(started))
+            return [*(host.result() for _, _, host in started), *devices, *unread]
+    except Rejected as rejection:  # an error in device code is the common case, and does not wait for the host
+        return [_Half(rejection.log, failed=True)]
+    except _CANNOT_JUDGE:
+        return [None]
+
+
+def _host_half(compiler: HostCompiler) -> _Half | None:
+    try:
+        if "clang" in toolchain.cxx().resolve().name:  # the host half is written for g++
+            return None
+        code = compiler.find() or compiler.compile()
     except Rejected as rejection:
-        return recipe.transcript(call_line, rejection.log, failed=True)
-    except (Unsplittable, ToolMissing, OSError, *SPLITTER_FAULTS):
+        return _Half(rejection.log, failed=True)
+    except _CANNOT_JUDGE:
         return None
-    return recipe.transcript(call_line, "".join(logs), failed=False) if logs else None
+    return _Half(code.log, host=code)
+
+
+def _device_half(unit: TranslationUnit, compiler: HostCompiler, host: Future[_Half | None]) -> _Half | None:
+    """Raises Rejected. Only the host's object says which instances of the kernel templates there are."""
+    assert unit.split
+    try:
+        if not unit.split.has_kernel_templates:
+            return _Half(DeviceCompiler(unit).compile().log)
+        if compiler.find() is None:
+            DeviceCompiler(unit).check()
+        half = host.result()
+        return _Half(DeviceCompiler(unit, half.host.symbols if half and half.host else ()).compile().log)
+    except _CANNOT_JUDGE:
+        return None
+
+
+def _compile_whole(recipe: Recipe, source: File, architectures: str) -> _Half:
+    """One compiler for the whole source, with all of torch's headers, as in the stock build."""
+    command: list[str | Path]
+    if source.is_cuda:
+        command = [toolchain.cuda_home() / "bin" / "nvcc", *flags.default_device(), "-Xptxas", "-v"]
+        command += [*(flags.gencode(architectures) or ()), *flags.nvcc_spare_includes()]
+    else:
+        command = [toolchain.cxx(), *flags.default_host().variant]
+    command += ["-DTORCH_EXTENSION_NAME=extension", *flags.user_includes(recipe), *flags.system_flags(recipe.cuda)]
+    with cache.Lease() as lease, contextlib.closing(ToolRunner()) as tools:
+        folder = lease.scratch()
+        path = source.path or folder / source.name
+        if source.path is None:
+            path.write_bytes(source.content)
+        result = tools.run([*command, "-c", path, "-o", "out.o"], folder)
+    return _Half(result.log.replace(f"{recipe.root}/", ""), failed=not result.ok)

@@ -36,6 +36,7 @@ class JobKind:
     # It calls the candidate's model to judge it, which needs the memory that the last job's heatmap holds.
     runs_candidate: bool = True
     text_only: bool = False  # it executes neither file, so it has a worker of its own that never loads torch
+    takes_lone_source: bool = False  # its candidate may be a CUDA or C++ file, which is then compiled on its own
     runs_variants: bool = False  # the client splits it into one job for each variant of the candidate
     line_info: bool = False  # its builds record which source line each instruction came from
     under_sanitizer: bool = False
@@ -57,6 +58,7 @@ JOB_KINDS: dict[Action, JobKind] = {
         "Compiled",
         needs_problem=False,
         runs_candidate=False,
+        takes_lone_source=True,
         lists_kernels=True,
         shows_diagnostics=True,
     ),
@@ -87,6 +89,7 @@ JOB_KINDS: dict[Action, JobKind] = {
         reads_problem=False,
         runs_candidate=False,
         text_only=True,
+        takes_lone_source=True,
         stored=False,
     ),
     "describe": JobKind(

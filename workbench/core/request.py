@@ -26,6 +26,11 @@ class Source(Record):
     def digest(self) -> str:
         return hashlib.sha256(self.text.encode("utf-8", "surrogatepass")).hexdigest()
 
+    @property
+    def is_cxx_source(self) -> bool:
+        """Whether it is a CUDA or C++ file that a compiler takes on its own, unlike a header."""
+        return self.name.endswith((".cu", ".cpp", ".cc", ".cxx"))
+
 
 class CheckSettings(Record):
     """How strictly a candidate is judged, and on which random inputs."""
@@ -41,7 +46,7 @@ class CheckSettings(Record):
 class Request(Record):
     """One job: an action, the texts of its files, and its settings.
 
-    Two actions never execute the candidate: "lint" compiles the device code that its text shows, and "describe"
+    Two actions never execute the candidate: "lint" compiles the sources that its text shows, and "describe"
     reports the problem's shapes.
     """
 

@@ -22,14 +22,15 @@ class Mistake(Record):
         "mid_line_directive",
         "missing_import",
         "missing_include",
+        "misspelled_name",
         "needs_raw_string",
         "no_break_space",
         "old_standard",
         "signature_differs",
         "undeclared_function",
     ]
-    subject: str = ""  # the function or the compiler flag that it concerns
-    replacement: str = ""  # the code that mends it: an import, an include or a signature
+    subject: str = ""  # the name or the compiler flag that it concerns
+    replacement: str = ""  # the code that mends it: an import, an include, a name or a signature
 
 
 class Diagnostic(Record):
@@ -41,7 +42,7 @@ class Diagnostic(Record):
     column: int
     message: str
     hint: str | None = None
-    tool: str = "python"  # "nvcc", "ptxas", "g++", "linker", "python", or a sanitizer tool
+    tool: str = "python"  # "nvcc", "ptxas", "g++", "linker", "python", "pyflakes", or a sanitizer tool
     end_column: int | None = None  # one past the last character to underline, on the same line
     mistake: Mistake | None = None
 

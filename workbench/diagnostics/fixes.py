@@ -54,6 +54,8 @@ def fixes_for(text: str, diagnostic: Diagnostic) -> list[Fix]:
         edits = tuple(Edit(*code.span(), "") for code in re.finditer(r"\x1b\[[\d;]*[mK]", text))
         return [Fix("Remove every colour code", edits)] if edits else []
     offset = Lines(text).offset(diagnostic.line, diagnostic.column)
+    if mistake.code == "misspelled_name":
+        return list(_spelling(text, offset, mistake.subject, mistake.replacement))
     is_python = PurePosixPath(diagnostic.file).suffix not in local_files.SUFFIXES
     python = source_map(Source(diagnostic.file, text), ()) if is_python else None
     if python and not python.tree.body:
@@ -74,6 +76,13 @@ def fixes_for(text: str, diagnostic: Diagnostic) -> list[Fix]:
         case "missing_import" if python:
             return list(_import(python, mistake.replacement))
     return []
+
+
+def _spelling(text: str, offset: int, written: str, meant: str) -> Iterator[Fix]:
+    if found := re.compile(rf"\b{re.escape(written)}\b").match(text, offset):
+        # A name that comes with its namespace takes the place of the namespace that is written.
+        scope = re.search(r"(?:\w+::)+$", text[max(offset - 200, 0) : offset]) if "::" in meant else None
+        yield Fix(f"Change {written} to {meant}", (Edit(offset - len(scope[0] if scope else ""), found.end(), meant),))
 
 
 def _indent(line: str) -> str:

@@ -1,6 +1,8 @@
 """What to do about the common compiler errors."""
 
+import difflib
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -50,6 +52,9 @@ _UNKNOWN_NAME = re.compile(
 )
 # These messages do not say which name they mean.
 _UNKNOWN_SCOPE = re.compile(r'name followed by "::" must be|name must be a namespace name|is not a namespace-name')
+
+_SUGGESTION = re.compile(r"""(?:did you mean|suggested alternative:) ['"]([\w:]+)['"]""", re.IGNORECASE)
+_SHORTEST_GUESSED = 4  # shorter names are all alike
 
 NO_BREAK_SPACE = Recognised(
     "This line has a no-break space, which web pages put in copied code. Replace it with a plain space.",
@@ -144,6 +149,24 @@ def missing_header(message: str, rest_of_line: str) -> tuple[str, str] | None:
         if header := next((header for pattern, header in _HEADERS if re.fullmatch(pattern, word)), None):
             return word, header
     return None
+
+
+def suggested_name(messages: Iterable[str], written: str) -> Recognised | None:
+    """The name that a compiler proposes, in a message or its notes, in place of the one that is `written`."""
+    found = next(filter(None, map(_SUGGESTION.search, messages)), None)
+    return _did_you_mean(written, found[1]) if found and found[1] != written else None
+
+
+def similar_name(written: str, known: Iterable[str]) -> Recognised | None:
+    """The known name that is spelled nearly as an undefined one is, for the tools that propose none."""
+    if len(written) < _SHORTEST_GUESSED:
+        return None
+    close = difflib.get_close_matches(written, sorted(set(known) - {written}), n=1, cutoff=0.75)
+    return _did_you_mean(written, close[0]) if close else None
+
+
+def _did_you_mean(written: str, name: str) -> Recognised:
+    return Recognised(f"Did you mean {name}?", Mistake("misspelled_name", written, name))
 
 
 def for_message(message: str) -> str | None:

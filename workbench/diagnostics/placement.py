@@ -14,6 +14,7 @@ from workbench.source.embedded.evaluator.traced import NOWHERE
 from workbench.source.embedded.source_map import Position
 
 _MAX_MESSAGE = 600
+_BUILT_IN_NAMES = ("threadIdx", "blockIdx", "blockDim", "gridDim", "warpSize", "__syncthreads", "__syncwarp")
 _SYMBOL = re.compile(r"undefined symbol: (.*)|(?:undefined reference to|multiple definition of|function) '(.*?)'")
 
 
@@ -40,6 +41,8 @@ def place_message(build: BuildMap, message: Message) -> PlacedDiagnostic | None:
     else:
         position, end = _flag(build, text) or build.call()
     hint = hint or (_from_source(build, spot, text) if spot else None) or hints.for_message(text)
+    if spot and direct and hint is None:
+        hint = _misspelling(spot, message)
     if hints.OLD_STANDARD.search(text) and (flag := _standard_flag(build)):
         position, end, hint = flag
     if message.place and own is None:
@@ -168,6 +171,19 @@ def _from_source(build: BuildMap, spot: CompiledOffset, text: str) -> Hint | Non
         if found.file is spot.file and found.offset > spot.offset and function.defined:
             return f"{unknown} is defined further down. Move it above its first use, or declare it there."
     return None
+
+
+def _misspelling(spot: CompiledOffset, message: Message) -> Hint | None:
+    """The compiler's "did you mean". Where it has none, the source's own names are compared."""
+    written = re.compile(r"\w+").match(spot.file.text, spot.offset)
+    if written is None:
+        return None
+    if suggested := hints.suggested_name([message.text, *(note.text for note in message.notes)], written[0]):
+        return suggested
+    if hints.unknown_name(message.text) != written[0] or spot.file.text.endswith("::", 0, spot.offset):
+        return None
+    earlier = lexer.fragment_tokens(spot.file.text, 0, spot.offset)
+    return hints.similar_name(written[0], [*_BUILT_IN_NAMES, *(token.text for token in earlier if token.is_name)])
 
 
 def _flag(build: BuildMap, text: str) -> tuple[Position, int] | None:

@@ -113,6 +113,7 @@ _USUAL_IMPORTS = {
     "load_inline": "from torch.utils.cpp_extension import load_inline",
     "nn": "from torch import nn",
     "F": "import torch.nn.functional as F",
+    "tl": "import triton.language as tl",
     **{module: f"import {module}" for module in ("torch", "math", "os", "sys", "triton")},
 }
 
@@ -130,7 +131,12 @@ def syntax_error(source: Source) -> Diagnostic | None:
 
 
 def unreadable(request: Request) -> Result | None:
-    """The result for a request whose candidate or problem has a syntax error, which needs no worker. Else None."""
+    """The result for a request whose candidate or problem Python cannot read, which needs no worker. Else None."""
+    if request.kind.reads_candidate and request.candidate.is_cxx_source:
+        if request.kind.takes_lone_source:
+            return None
+        summary = f"{request.candidate.name} can only be compiled on its own. {_CUDA_FILE}"
+        return Result("not_checked", summary)
     if request.kind.reads_candidate and (error := syntax_error(request.candidate)):
         summary = f"Python cannot read line {error.line}: {error.message}"
         return Result("compile_error", summary, diagnostics=(error,))
@@ -145,10 +151,29 @@ def runtime_hint(type_name: str, message: str) -> Hint | None:
     for pattern, hint in _RUNTIME_HINTS:
         if match := re.search(pattern, error):
             return match.expand(hint)
-    for name, statement in _USUAL_IMPORTS.items():
-        if f"NameError: name '{name}'" in error:
-            return Recognised(f"Add: {statement}", Mistake("missing_import", name, statement))
-    return None
+    undefined = re.search(r"NameError: name '(\w+)'", error)
+    return missing_import(undefined[1]) if undefined else None
+
+
+def missing_import(name: str) -> Recognised | None:
+    """The import that usually defines a name."""
+    statement = _USUAL_IMPORTS.get(name)
+    return Recognised(f"Add: {statement}", Mistake("missing_import", name, statement)) if statement else None
+
+
+def binding_mismatch(message: str) -> str | None:
+    """A binding's refusal of its arguments on one line: what it takes, and what it was given."""
+    found = re.match(r"(\w+)\(\): incompatible function arguments.*?supported:(.*?)Invoked with:?(.*)", message, re.S)
+    if found is None:
+        return None
+    signatures = re.findall(r"^\s*\d+\. (.*?)(?: -> .*)?$", found[2], re.MULTILINE)
+    takes = re.sub(r"\barg\d+: ", "", " or ".join(signatures))
+    takes = re.sub(r"typing\.Supports(Int|Float)(?: \| typing\.SupportsIndex)?", lambda kind: kind[1].lower(), takes)
+    # A tensor's text is its elements, over many lines.
+    given = re.sub(r"(?:Parameter containing:\s*)?tensor\((?:[^()]|\([^()]*\))*\)", "Tensor", found[3])
+    return (
+        f"{found[1]}() got incompatible function arguments. It takes {takes}, and was given ({' '.join(given.split())})"
+    )
 
 
 def _explain(source: Source, error: SyntaxError) -> Diagnostic:
@@ -169,7 +194,7 @@ def _explain(source: Source, error: SyntaxError) -> Diagnostic:
         message = f"The file's indentation was flattened, so Python cannot tell its blocks apart ({error.msg})"
         hint = Recognised(
             "Whatever it was copied through collapsed the spaces at the start of each line. Copy it again from its "
-            "origin, or open it in the window and accept the repair.",
+            "origin, or use Restore Indentation in the editor's Edit menu.",
             Mistake("flattened_indentation"),
         )
     elif _is_cuda(source.text):

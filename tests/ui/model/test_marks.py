@@ -28,3 +28,11 @@ def test_a_run_that_never_built_leaves_lints_errors_standing_and_one_that_did_cl
     request = Request("check", Source("c.py", "a"))
     assert marks.with_run(linted, request, Result("not_checked", "No problem is chosen.")) == linted
     assert not marks.with_run(linted, request, Result("ok", "Correct.")).diagnostics
+
+
+def test_a_mended_host_error_goes_and_an_undefined_name_outlasts_a_run():
+    host, name = Diagnostic("error", "", 2, 1, "m", tool="g++"), Diagnostic("warning", "", 1, 1, "m", tool="pyflakes")
+    merged = marks.with_lint(Marks({"": "a\nb"}, (host,)), Marks({"": "a;\nb"}, (name,)))
+    assert merged.diagnostics == (name,)
+    ran = marks.with_run(merged, Request("compile", Source("c.py", "a;\nb")), Result("ok", "Compiled."))
+    assert ran.diagnostics == (name,)

@@ -32,6 +32,8 @@ class ToolContext:
     lease: cache.Lease
     on_event: OnEvent
     tools: ToolRunner
+    # Give up on host code that has no precompiled header yet, instead of spending a minute on torch's headers.
+    quick_only: bool = dataclasses.field(default=False, kw_only=True)
 
 
 @dataclasses.dataclass

@@ -49,6 +49,8 @@ def precompiled(tier: Tier, variant: Sequence[str], context: ToolContext) -> Pat
         return {f"{PRELUDE}.gch": folder / "out", PRELUDE: f"#include <{UNUSABLE}>\n".encode()}
 
     key = cache.key("precompiled", tier, variant, toolchain.identity(False), plugin.read_bytes())
+    if context.quick_only and context.lease.find(key) is None:
+        raise Unsplittable(f"{_HEADERS[tier]} is not precompiled yet")
     return context.lease.obtain(key, make, context.tools.stopped)
 
 

@@ -165,6 +165,8 @@ class HostCompiler:
         own = self._flags._replace(others=tuple(context.recipe.rooted(self._flags.others)))
         if tier:
             result = headers.compile_with(tier, own, rest, folder, context)
+        elif context.quick_only and unit.torch_include:
+            raise Unsplittable("no precompiled header fits this source")
         else:
             context.on_event(Stage("Compiling host code"))
             command = [str(toolchain.cxx()), "-fPIC", flags.NO_UNIQUE_SYMBOLS, *own.others, *own.variant]

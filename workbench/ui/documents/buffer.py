@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 from pathlib import Path
 
 from PySide6.QtWidgets import QWidget
@@ -15,6 +16,7 @@ from workbench.ui.model.state import Store
 from workbench.ui.widgets import Notices, column
 
 Stamp = tuple[int, int, int] | None
+_LIBRARY_FOLDER = re.compile(r"/(?:site|dist)-packages/.*/include/|^/(?:usr|opt)/(?:.*/)?include/")
 
 
 def stamp_of(path: Path | None) -> Stamp:
@@ -28,6 +30,11 @@ def stamp_of(path: Path | None) -> Stamp:
 
 def is_cuda_name(name: str) -> bool:
     return Path(name).suffix.lower() in local_files.SUFFIXES
+
+
+def is_library_header(path: Path | None) -> bool:
+    """Whether a file belongs to torch, CUDA or the system. An edit there would change every later build."""
+    return bool(path and _LIBRARY_FOLDER.search(str(path)) and (is_cuda_name(path.name) or not path.suffix))
 
 
 class Buffer(QWidget):
@@ -49,9 +56,9 @@ class Buffer(QWidget):
         self.is_starter = False
         self._stamp = stamp_of(path)
         self.notices = Notices(store)
-        self.editor = CodeEditor(is_cuda_name(self.name))
+        self.editor = CodeEditor(is_cuda_name(self.name) or is_library_header(path))
         self.editor.setAccessibleName("Editor")
-        self.editor.load(document.source.text)
+        self.editor.load(document.source.text, read_only=is_library_header(path))
         column(self, self.notices, self.editor).setStretch(1, 1)
         self.setFocusProxy(self.editor)
         self._warn_of_encoding(document)

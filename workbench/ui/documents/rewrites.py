@@ -30,11 +30,18 @@ def _texts(state: State) -> dict[str, str]:
     return {**state.results.marks.texts, **(state.candidate.texts if state.candidate else {})}
 
 
-def _find_fixes(diagnostics: list[Diagnostic], texts: dict[str, str]) -> dict[Diagnostic, tuple["Fix", ...]]:
+def _candidate_name(state: State) -> str:
+    return state.candidate.source.name if state.candidate else ""
+
+
+def _find_fixes(
+    diagnostics: list[Diagnostic], texts: dict[str, str], candidate_name: str
+) -> dict[Diagnostic, tuple["Fix", ...]]:
+    """`candidate_name` tells whether the candidate is Python, or a source that is compiled on its own."""
     from workbench.diagnostics import fixes
 
     found = {
-        one: tuple(fixes.fixes_for(texts[one.file], replace(one, file=one.file or "candidate.py")))
+        one: tuple(fixes.fixes_for(texts[one.file], replace(one, file=one.file or candidate_name)))
         for one in diagnostics
         if one.file in texts
     }
@@ -60,7 +67,7 @@ class Rewrites(QObject):
         state = self._store.state
         hinted = [one for one in state.results.marks.diagnostics if one.hint][:_FIXED_DIAGNOSTICS]
         if hinted:
-            self._tasks.call(partial(_find_fixes, hinted, _texts(state)), self._take_fixes)
+            self._tasks.call(partial(_find_fixes, hinted, _texts(state), _candidate_name(state)), self._take_fixes)
         if (buffer := self._tabs.candidate) and any(one.tool == "python" for one in hinted):
             self._check_indentation(buffer)
 
@@ -73,7 +80,7 @@ class Rewrites(QObject):
         buffer = self._tabs.current
         if buffer is None or self._tabs.mark_name(buffer) != diagnostic.file:
             return
-        offered = _find_fixes([diagnostic], {diagnostic.file: buffer.editor.text()}).get(diagnostic, ())
+        offered = _find_fixes([diagnostic], {diagnostic.file: buffer.editor.text()}, buffer.name).get(diagnostic, ())
         if fix := next((fix for fix in offered if fix.title == title), None):
             state = self._store.state
             assert state.candidate
@@ -95,7 +102,9 @@ class Rewrites(QObject):
         if buffer is None:
             return
         place = self._tabs.mark_name(buffer), (buffer.editor.caret_place()[0] if line is None else line + 1)
-        found = _find_fixes(list(state.results.marks.diagnostics[:_FIXED_DIAGNOSTICS]), _texts(state))
+        found = _find_fixes(
+            list(state.results.marks.diagnostics[:_FIXED_DIAGNOSTICS]), _texts(state), _candidate_name(state)
+        )
         here = [one for one in found if (one.file, one.line) == place] or list(found)
         items = [
             Item(fix.title, f"line {one.line}", partial(self.apply_fix, one, fix.title))
@@ -168,6 +177,9 @@ class Rewrites(QObject):
                 lines = ", ".join(map(str, repaired.guessed_lines))
                 go = ("Show", lambda: buffer.editor.go_to(repaired.guessed_lines[0]))
                 buffer.notices.post("guessed", f"Indentation restored. Look over the guessed lines: {lines}.", go)
+            if formatting.has_flat_cuda(repaired.text):
+                note = "The CUDA in the strings is still flat. It compiles as it is, and formatting makes it readable."
+                buffer.notices.post("format", note, ("Format CUDA", partial(self.format_cuda, buffer)), tone="accent")
 
         self.dialog = RepairDialog(self._tabs, text, repaired, self._store.state.theme)
         self.dialog.accepted.connect(accept)
@@ -175,8 +187,8 @@ class Rewrites(QObject):
 
     # Formatting
 
-    def format_cuda(self) -> None:
-        if (buffer := self._tabs.current) is None:
+    def format_cuda(self, buffer: Buffer | None = None) -> None:
+        if (buffer := buffer or self._tabs.current) is None:
             return
         text, cuda_file = buffer.editor.text(), buffer.editor.cuda_file
         buffer.notices.dismiss("format")

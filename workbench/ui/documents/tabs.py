@@ -13,7 +13,7 @@ from workbench.core.request import Source
 from workbench.formats.problems import OpenedProblem
 from workbench.source import documents
 from workbench.source.documents import Document
-from workbench.ui.documents.buffer import Buffer
+from workbench.ui.documents.buffer import Buffer, is_library_header
 from workbench.ui.editor.code_editor import CodeEditor
 from workbench.ui.editor.find_bar import FindBar
 from workbench.ui.model.state import CANDIDATE, Candidate, CandidateResults, State, Store
@@ -26,7 +26,8 @@ class Tabs(QWidget):
     """The editor area: one `Buffer` a tab, with the find bar and the window's notices.
 
     The candidate is the Python tab that was last in front. While a source or header is in front, it is a tab that uses
-    that file, so that no result is shown beside a file that had no part in it.
+    that file, so that no result is shown beside a file that had no part in it. A source that no tab uses is the
+    candidate itself, and is compiled on its own.
     """
 
     added = Signal(object)  # the Buffer
@@ -207,7 +208,10 @@ class Tabs(QWidget):
 
     def _switched(self) -> None:
         current = self.current
-        self.candidate = self._user_of(current) if current and current.editor.cuda_file else current
+        if current is None or not current.editor.cuda_file:
+            self.candidate = current
+        elif not is_library_header(current.path):  # a look into one leaves the results in sight
+            self.candidate = self._user_of(current) or (current if current.source.is_cxx_source else None)
         if current:
             self.panel.show_content()
         else:

@@ -62,6 +62,12 @@ def format_cuda(text: str, cuda_file: bool) -> Formatted:
     return result
 
 
+def has_flat_cuda(text: str) -> bool:
+    """Whether a Python text holds C++ with blocks, and no line of that is indented by more than one space."""
+    sources = (text[start:end] for start, end in _cuda_strings(text) if _CODE.search(text, start, end))
+    return any("{\n" in source and not re.search(r"^(?:\t|  )", source, re.MULTILINE) for source in sources)
+
+
 def _cuda_strings(text: str) -> Iterator[tuple[int, int]]:
     offset, opened = 0, None
     for line, _, coloured in colouring.colour_lines(text.encode("utf-8", "replace"), colouring.start(False)):

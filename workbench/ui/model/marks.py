@@ -11,7 +11,7 @@ from workbench.core.request import Request
 from workbench.core.result import Result
 from workbench.ui.model.state import CANDIDATE, Marks
 
-_LINTED_TOOLS = ("nvcc", "ptxas", "python")
+_LINTED_TOOLS = ("nvcc", "ptxas", "g++", "python", "pyflakes")
 _DIFF_LIMIT_LINES = 300  # beyond this a diff would hold up typing
 
 
@@ -67,7 +67,7 @@ def follow(marks: Marks, texts: Mapping[str, str]) -> Marks:
 
 
 def with_lint(current: Marks, linted: Marks) -> Marks:
-    """Replace the marks that lint can find. It sees only syntax and device code, so other tools' marks stay."""
+    """Replace the marks that lint can find. It links and runs nothing, so the linker's and sanitizers' stay."""
     current = follow(current, linted.texts)
     taken = {(d.file, d.line) for d in linted.diagnostics}
     kept = tuple(d for d in current.diagnostics if d.tool not in _LINTED_TOOLS and (d.file, d.line) not in taken)
@@ -76,8 +76,14 @@ def with_lint(current: Marks, linted: Marks) -> Marks:
 
 
 def with_run(current: Marks, request: Request, result: Result) -> Marks:
-    """A run's marks replace the others, unless it ended before it could learn anything."""
+    """A run's marks replace the others, unless it ended before it could learn anything.
+
+    Undefined names stay, since a run finds only those that it reaches.
+    """
     if result.status in ("cancelled", "not_checked") and not (result.diagnostics or result.builds):
         return current
     new = marks_of(request, result)
-    return Marks(new.texts, new.diagnostics, new.kernels or follow(current, new.texts).kernels)
+    current = follow(current, new.texts)
+    taken = {(d.file, d.line) for d in new.diagnostics}
+    undefined = tuple(d for d in current.diagnostics if d.tool == "pyflakes" and (d.file, d.line) not in taken)
+    return Marks(new.texts, new.diagnostics + undefined, new.kernels or current.kernels)

@@ -30,6 +30,7 @@ class Settings(Record):
     hosts: tuple[str, ...] = ()  # each as `--host` takes it
     host: str | None = None  # where runs go; None is this computer
     host_device: str = "auto"
+    use_clangd: bool = True
 
     def __post_init__(self) -> None:
         for host in self.hosts if self.host is None else (*self.hosts, self.host):

@@ -42,6 +42,7 @@ class Controller(QObject):
         self._job: Task | None = None
         self._lint: Task | None = None
         self._lint_pending = self._lint_superseded = False
+        self._lint_was_skipped = False  # for a run, which does not look for undefined names
         self._describing: Task | None = None
         self._lint_timer = QTimer(self, singleShot=True, interval=_LINT_PAUSE_MS)
         self._lint_timer.timeout.connect(self._start_lint)
@@ -61,6 +62,7 @@ class Controller(QObject):
         state, candidate = self._store.state, self._store.state.candidate
         if state.job or candidate is None:
             return
+        self._lint_was_skipped = self._lint is not None or self._lint_timer.isActive()
         self._supersede_lint()
         self._lint_timer.stop()
         self._lint_pending = False
@@ -121,7 +123,7 @@ class Controller(QObject):
         )
         self.finished.emit(run)
         self._describe_timer.start()
-        if not result.builds or self._store.state.out_of_date(run):
+        if self._lint_was_skipped or not result.builds or self._store.state.out_of_date(run):
             self._text_changed(self._store.state)
 
     def _results_with(

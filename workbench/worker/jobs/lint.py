@@ -2,9 +2,12 @@
 
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from workbench.compiler.lint import lint as lint_call
 from workbench.core.request import Request
 from workbench.core.result import Result
+from workbench.diagnostics.undefined_names import undefined_names
 from workbench.source.embedded.static_calls import find_calls
 from workbench.worker.jobs.build_report import report_builds
 from workbench.worker.runtime.gpus import default_arch
@@ -12,11 +15,16 @@ from workbench.worker.runtime.workspace import workspace
 
 
 def lint(request: Request, scratch: Path) -> Result:
+    result = _compile_from_text(request, scratch)
+    return replace(result, diagnostics=result.diagnostics + undefined_names(request.candidate))
+
+
+def _compile_from_text(request: Request, scratch: Path) -> Result:
     arch = request.arch or default_arch(request.device)
     calls = [call for call in find_calls(request.candidate, request.local_files, arch) if not call.unresolved]
     with workspace(request, scratch) as space:
         found = [lint_call(call.function, (), call.kwargs, call.line, space.root, arch) for call in calls]
     transcripts = [transcript for transcript in found if transcript]
     if not transcripts:
-        return Result("not_checked", "No device code can be compiled from the text alone.")
-    return report_builds(Result("ok", "The device code compiles."), request, transcripts)
+        return Result("not_checked", "No source can be compiled from the text alone.")
+    return report_builds(Result("ok", "What can be compiled from the text alone has no errors."), request, transcripts)

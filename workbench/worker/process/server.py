@@ -85,6 +85,10 @@ class Server:
         match job:
             case protocol.Run(request) if refusal := unreadable(request):
                 return Done(result=refusal)
+            case protocol.Run(request) if request.kind.takes_lone_source and request.candidate.is_cxx_source:
+                from workbench.worker.jobs.lone_source import compile_alone
+
+                return Done(result=compile_alone(request, self._scratch))
             case protocol.Run(request) if request.kind.text_only:
                 from workbench.worker.jobs.lint import lint
 

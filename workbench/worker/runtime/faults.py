@@ -7,7 +7,7 @@ from workbench.core.request import Source
 from workbench.core.result import Diagnostic, Finding, Status, Suggestion
 from workbench.diagnostics.crash import on_line
 from workbench.diagnostics.hints import with_hint
-from workbench.diagnostics.python_errors import runtime_hint
+from workbench.diagnostics.python_errors import binding_mismatch, runtime_hint
 
 MESSAGE_LIMIT = 600
 
@@ -66,6 +66,7 @@ def describe(error: BaseException) -> str:
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     # Triton puts the source first and the cause last.
     line = lines[-1 if hasattr(error, "src") else 0] if lines else ""
+    line = binding_mismatch(str(error)) or line
     text = f"{type(error).__name__}: {line}" if line else type(error).__name__
     return text[:MESSAGE_LIMIT].encode(errors="replace").decode()
 
