@@ -92,7 +92,11 @@ class ResultsFile:
             row = msgspec.json.decode(line, type=Row)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise BatchError(f"Line {number} of {self.path} is not a batch's result ({error}). {ELSEWHERE}") from None
-        if row.settings != settings:
+        # Rows from before the precision could follow the problem have "tf32" for the default.
+        earlier_default = msgspec.structs.replace(
+            settings, check=msgspec.structs.replace(settings.check, precision="tf32")
+        )
+        if row.settings != settings and (settings.check.precision != "auto" or row.settings != earlier_default):
             then, now = _flat(row.settings), _flat(settings)
             changes = "; ".join(f"{name} was {then[name]}, not {now[name]}" for name in now if then[name] != now[name])
             raise BatchError(f"{self.path} holds results of other settings: {changes}. {ELSEWHERE}")

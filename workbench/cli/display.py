@@ -160,7 +160,7 @@ def _print_check(console: Console, report: CheckReport) -> None:
         figures = map(_figure, (output.max_error, output.reference_error, output.over_bound))
         table.add_row(output.name, "×".join(map(str, output.shape)) or "scalar", *figures)
     console.print(table)
-    if report.tightest:
+    if report.tightest and not report.dtype:
         console.print(f"Tightest precision met: {report.tightest}")
     if close := report.allclose:
         verdict = "passes" if close.passed else "fails"

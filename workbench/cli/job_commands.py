@@ -8,7 +8,7 @@ import typer
 
 from workbench.cli.job import PROBLEM_HELP, Fields, ProblemOption, job_command
 from workbench.core.explanation import ElementChoice
-from workbench.core.request import SANITIZER_TOOLS, CheckSettings, Precision, Randomness
+from workbench.core.request import SANITIZER_TOOLS, CheckSettings, PrecisionSetting, Randomness
 
 COMPILE_MODES = ("default", "max-autotune", "max-autotune-no-cudagraphs", "reduce-overhead")
 DEFAULTS = CheckSettings()
@@ -18,7 +18,9 @@ Tolerance = Annotated[float, typer.Option(min=0, help="For KernelBench's verdict
 Device = Annotated[str, typer.Option(help="cpu, cuda:N, or auto: the first GPU if there is one.")]
 Size = Annotated[str, typer.Option(help="small, full, or auto: what suits the device and the command.")]
 Settings = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Override a constant.")]
-PrecisionOption = Annotated[Precision, typer.Option(help="The arithmetic that the kernel may use.")]
+PrecisionOption = Annotated[
+    PrecisionSetting, typer.Option(help="The arithmetic that the kernel may use. auto follows the problem's type.")
+]
 
 
 def _building(

@@ -21,7 +21,7 @@ class Histogram(Record):
 
 
 class OutputReport(Record):
-    """One output of the trial that is shown: the first that failed, or else the last."""
+    """One output of the trial that is shown: the first that failed, or else usually the worst."""
 
     name: str  # "output", "output[1]", "output['loss']"
     shape: tuple[int, ...]
@@ -67,3 +67,8 @@ class CheckReport(Record):
     allclose: AllcloseVerdict | None
     seconds: float = 0.0
     peak_memory_bytes: int | None = None
+    dtype: str | None = None  # "bfloat16", "float16" or "float64", where the problem's type sets the bound
+
+    @property
+    def bound_name(self) -> str:
+        return self.dtype or self.precision

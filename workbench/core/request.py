@@ -9,6 +9,8 @@ from workbench.core.explanation import ElementChoice
 from workbench.core.record import Record
 
 Precision = Literal["fp32", "tf32", "half"]
+# "auto" follows the problem: "half" for one in bfloat16 or float16, and else "tf32".
+PrecisionSetting = Literal["auto", "fp32", "tf32", "half"]
 Randomness = Literal["same", "statistical"]
 SanitizerTool = Literal["memcheck", "racecheck", "synccheck", "initcheck"]
 
@@ -35,7 +37,7 @@ class Source(Record):
 class CheckSettings(Record):
     """How strictly a candidate is judged, and on which random inputs."""
 
-    precision: Precision = "tf32"
+    precision: PrecisionSetting = "auto"
     random: Randomness = "same"
     seed: int = 0
     # KernelBench's verdict, which is shown beside ours, uses these two.

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from pydantic import Field
 
 from workbench.core.explanation import ElementChoice
+from workbench.core.precision import resolved, sixteen_bit_type
 from workbench.core.request import Action
 from workbench.core.result import Result
 from workbench.engine import Engine
@@ -101,7 +102,10 @@ class Tools:
         tensors = sorted(result.tensors, key=lambda tensor: tensor.role == "parameter")[:MAX_TENSORS]
         size = " ".join([result.size or request.size, *(f"{key}={text}" for key, text in request.overrides.items())])
         where = f" on {result.device} ({result.device_name})" if result.device else ""
-        lines = [f"{chosen.name} is judged{where} at size {size}, to {request.check.precision} precision."]
+        outputs = {tensor.dtype for tensor in result.tensors if tensor.role == "output"}
+        given = {tensor.dtype for tensor in result.tensors if tensor.role != "output"}
+        precision = resolved(request.check.precision, sixteen_bit_type(outputs, given))
+        lines = [f"{chosen.name} is judged{where} at size {size}, to {precision} precision."]
         lines += [f"{each.role} {each.name}: {each.dtype} {list(each.shape)}" for each in tensors]
         if more := len(result.tensors) - len(tensors):
             lines.append(f"… and {more} more tensors.")
@@ -112,7 +116,7 @@ class Tools:
             "name": chosen.name,
             "size": result.size or request.size,
             "overrides": request.overrides,
-            "precision": request.check.precision,
+            "precision": precision,
             "constants": constants.constants(chosen.source.text),
             "tensors": list(map(replies.plain, tensors)),
             "task": _TASK,

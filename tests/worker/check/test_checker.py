@@ -73,7 +73,6 @@ RIGHT = {
     "NaN and infinity where the reference has them": dict(reference="(x - 0.5).log(), 1 / (x * 0)"),
     "an overflow that the reference shares": dict(reference="(x * 100).exp() * 1e-30"),
     "a reference that works in place": dict(reference="x.relu_()", candidate="x.clamp_(min=0)"),
-    "leaving alone what the reference changes": dict(reference="x.relu_()", candidate="x.relu()"),
     "a reference that names float32": dict(reference="x.float() @ torch.ones(100, 3)"),
     "relying on the symmetry of the input": dict(
         reference="x @ x", candidate="x @ x.T", inputs="(lambda a: a + a.T)(torch.rand(L, L))"
@@ -127,7 +126,7 @@ def test_a_right_kernel_passes(judge, case):
     result = judge(**RIGHT[case])
     assert result.status == "ok", result.summary
     assert result.check.truth == "float64"
-    assert len({trial.seed for trial in result.check.trials}) == 5
+    assert len({trial.seed for trial in result.check.trials}) == 6
 
 
 # Each with the words that the summary must have.
@@ -163,6 +162,7 @@ WRONG = {
     ),
     "a wrong answer left in the input": ("input[0]", dict(reference="x.mul_(2)\nreturn", candidate="None")),
     "other values left in an input": ("in place", dict(reference="x.mul_(2) + 0", candidate="x * 2 + x.zero_()")),
+    "leaving alone what the reference changes": ("in place", dict(reference="x.relu_()", candidate="x.relu()")),
     "no quantization": ("output", dict(reference="x.to(torch.float8_e4m3fn).float()", candidate="x + 0")),
     "an extra axis": ("shape [1, 24, 100]", dict(reference="x + 1", candidate="x[None] + 1")),
     "another type": ("dtype float64", dict(reference="x + 1", candidate="x.double() + 1")),

@@ -71,7 +71,7 @@ class _Page:
             if output.pattern and output.pattern not in "".join(self._parts):
                 named = f" in {output.name}" if len(report.outputs) > 1 else ""
                 self._paragraph(f"{self._toned(f'Pattern{named}:', 'accent')} {escape(output.pattern)}")
-        method = f"{report.precision} bound, against {report.truth}"
+        method = f"{report.bound_name} bound, against {report.truth}"
         if report.random == "statistical":
             method += "; means and spreads only"
         verdicts = [["Workbench", self._mark(passed), escape(method)]]
@@ -82,7 +82,8 @@ class _Page:
         if allclose and allclose.disagreement:
             self._paragraph(self._toned(allclose.disagreement, "warn"))
         unknown = "cannot be told from these outputs" if passed else "none"
-        self._paragraph(f"{self._toned('Tightest precision met:', 'muted')} {report.tightest or unknown}")
+        if not report.dtype:
+            self._paragraph(f"{self._toned('Tightest precision met:', 'muted')} {report.tightest or unknown}")
         self._table(
             ("Output", "Worst error", "Reference's own", "Of the bound", "Wrong"),
             (

@@ -35,7 +35,7 @@ class Toolbar(QToolBar):
         self.problem = widgets.combo("Problem")
         self.device, self.size_choice = DeviceSelector(store), widgets.combo("Size of the problem")
         self.precision = widgets.combo(
-            "Precision that the candidate must meet", [(name, name) for name in ("fp32", "tf32", "half")]
+            "Precision that the candidate must meet", [(name, name) for name in ("auto", "fp32", "tf32", "half")]
         )
         self.addWidget(self.problem)
         self.addSeparator()

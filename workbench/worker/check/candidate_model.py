@@ -3,14 +3,17 @@
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from workbench.core.result import Finding
-from workbench.worker.check.memory import GuardedInputs, Layout, PoisonedAllocations
+from workbench.worker.check.memory import GuardedInputs, Layout, Poison, PoisonedAllocations, poisoned
 from workbench.worker.models.candidate import Candidate
 from workbench.worker.models.forward import Forward
-from workbench.worker.models.outputs import Outputs, flatten
+from workbench.worker.models.outputs import Outputs, flatten, only_tensors, with_inputs
 from workbench.worker.models.reference import Reference
 from workbench.worker.models.weights import Matching, State
 from workbench.worker.runtime import device as devices
+from workbench.worker.runtime.tensors import map_tensors
 
 
 class CandidateModel:
@@ -35,12 +38,28 @@ class CandidateModel:
         # Only what stands for the reference's state: the rest may be a cache that the candidate fills itself.
         self._state = State(self.model, (theirs for _, theirs in self.matching.pairs))
 
-    def run(self, inputs: list[Any], seed: int, poison: bool = True) -> tuple[Outputs, list[Finding]]:
+    def run(self, inputs: list[Any], seed: int, poison: Poison | None = "first") -> tuple[Outputs, list[Finding]]:
         self._state.restore(self.reference.state.changed)
         guarded = GuardedInputs(inputs, self.layout)
-        allocations = PoisonedAllocations(self.candidate.extensions.note_operator_call)
-        devices.seed(self.candidate.device, seed)
+        allocations = PoisonedAllocations(poison, self.candidate.extensions.note_operator_call) if poison else None
+        devices.seed(self.candidate.device, seed, "forward")
         devices.synchronize(self.candidate.device)
-        returned = self.forward.run(guarded.values, allocations if poison else None)
-        outputs = flatten(returned, guarded.values if self.reference.answers_in_place else None)
-        return outputs, guarded.findings(self.reference.written_inputs) + allocations.findings()
+        returned = self.forward.run(guarded.values, allocations)
+        updated = self.reference.updated_inputs
+        findings = guarded.findings(updated | self.reference.scratch_inputs(inputs))
+        findings += allocations.findings() if allocations else []
+        return with_inputs(flatten(returned), guarded.values, updated), findings
+
+    def find_unwritten(self, outputs: Outputs, inputs: list[Any], seed: int) -> dict[str, torch.Tensor]:
+        """For each output that has any, the elements that were never set. It may replace `outputs` by copies."""
+        marks = {name: poisoned(tensor, "first") for name, tensor in only_tensors(outputs).items()}
+        if not (suspects := {name: mark for name, mark in marks.items() if mark is not None}):
+            return {}
+        outputs.update(map_tensors(torch.clone, outputs))  # the next run may reuse a buffer
+        again = only_tensors(self.run(inputs, seed, "second")[0])
+        unwritten = {}
+        for name, mark in suspects.items():
+            second = poisoned(again[name], "second") if name in again else None
+            if second is not None and second.shape == mark.shape and (both := mark & second).any():
+                unwritten[name] = both
+        return unwritten

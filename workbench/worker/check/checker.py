@@ -1,4 +1,4 @@
-"""The check: five trials, each of which changes one thing, and what they show together."""
+"""The check: six trials, each of which changes one thing, and what they show together."""
 
 import math
 from collections.abc import Callable
@@ -15,28 +15,40 @@ from workbench.worker.check.candidate_model import CandidateModel
 from workbench.worker.check.comparison import Comparison
 from workbench.worker.check.memory import Layout
 from workbench.worker.check.trial import Trial, TrialResult
+from workbench.worker.models.arithmetics import LONGEST_FAIR_SUM
 from workbench.worker.models.candidate import Candidate
 from workbench.worker.models.inputs import Distribution
 from workbench.worker.models.problem import Problem
 from workbench.worker.models.reference import Reference
 from workbench.worker.models.weights import slots
+from workbench.worker.runtime import device as devices
 from workbench.worker.runtime.tensors import identical, sample
 
 # Trial i has the seed `base + i × SEED_STEP`, so any trial's seed names the whole run.
 SEED_STEP = 1_000_000
 LARGE = 100.0  # enough to overflow an exp whose maximum was not subtracted
 SMALL = 1 / 32  # enough to show an epsilon in the wrong place
+# In standard deviations: enough to cost a one-pass variance most of its digits. A 16-bit input has few to spare.
+OFFSET, SIXTEEN_BIT_OFFSET = 400.0, 8.0
+TRIALS = 6
+# The worst trial's tensors are kept for the heatmap only while they take less than this share of the free memory.
+KEPT_SHARE = 1 / 8
 
 
-def _plan(limits: tuple[float, float] | None) -> list[tuple[Distribution, ...]]:
+def _plan(limits: tuple[float, float] | None, reference: Reference) -> list[tuple[Distribution, ...]]:
     """For each trial, the distributions of inputs to try, in order of preference."""
     low, high = limits or (-math.inf, math.inf)
     large = Distribution(True, min(LARGE, -low, high)), Distribution(False, min(LARGE, high)), Distribution(True, 8.0)
+    offsets = [SIXTEEN_BIT_OFFSET]
+    if all(dtype.itemsize > 2 for dtype in reference.given_dtypes):
+        # A long sum of nearly equal terms rounds the same way each time, which is no fault of a kernel's formula.
+        offsets.insert(0, min(OFFSET, max(SIXTEEN_BIT_OFFSET, LONGEST_FAIR_SUM / reference.longest_sum)))
     return [
         (),
         (Distribution(True),),
         tuple(distribution for distribution in large if distribution.scale > 1),
         (Distribution(True, SMALL), Distribution(False, SMALL)),
+        tuple(Distribution(offset=offset) for offset in offsets),
         (),  # with perturbed parameters
     ]
 
@@ -47,13 +59,14 @@ class Verdict:
 
     reference: Reference
     candidate_model: CandidateModel
-    shown: TrialResult  # the first trial that failed, or else the last
+    shown: TrialResult  # the first trial that failed, or else the worst, or if that took too much memory the last
     shown_index: int
     trials: list[report.Trial]
     tightest: Precision | None
     allclose: bool
     statistical: bool
     copied_weights: bool
+    near_ties: bool  # whether the first trial passed only on the other side of some
     findings: list[Finding] = field(default_factory=list)
 
 
@@ -99,7 +112,7 @@ class Check:
         self._layout = layout
         self._settings = candidate.request.check
         self._seed = self._settings.seed % SEED_STEP
-        self._plan = _plan(problem.input_range())
+        self._input_range = problem.input_range()
         self._reference = Reference(problem, candidate.device, self._seed)
         self._candidate_model = self._new_candidate_model()
         if problem.drew_on_gpu and self._candidate_model.matching.missing():
@@ -109,7 +122,7 @@ class Check:
             self._reference = Reference(problem, candidate.device, self._seed)
             self._candidate_model = self._new_candidate_model()
         self._copied_weights = False
-        self._allclose = False
+        self._allclose = self._near_ties = False
 
     def run(
         self,
@@ -122,11 +135,12 @@ class Check:
         warnings: list[Finding] = []
         tightest: Precision | None = "fp32"
         failed: tuple[int, TrialResult] | None = None
-        for index in range(len(self._plan)):
+        worst: tuple[int, TrialResult] | None = None
+        for index in range(TRIALS):
             assert tightest
             result: TrialResult | None = None  # the last trial's tensors must not stay beside this one's
-            on_stage(Stage(f"Checking, trial {index + 1} of {len(self._plan)}", index / len(self._plan)))
-            perturbed = index == len(self._plan) - 1 and self._perturb()
+            on_stage(Stage(f"Checking, trial {index + 1} of {TRIALS}", index / TRIALS))
+            perturbed = index == TRIALS - 1 and self._perturb()
             result = self._trial(index, tightest, on_allclose)
             if perturbed:
                 result.label = "perturbed parameters"
@@ -136,12 +150,14 @@ class Check:
             trials.append(report.Trial(result.label, result.seed, result.passed, result.over_bound))
             warnings += [finding for finding in result.findings if finding.severity != "error"]
             failed = failed or (None if result.passed else (index, result))
-            tightest = self._settings.precision if self._statistical and result.passed else result.meets
+            if result.over_bound >= max(trial.over_bound for trial in trials):
+                worst = (index, result) if self._has_room_for(result) else None
+            tightest = result.precision if self._statistical and result.passed else result.meets
             # After a failure, go on only to learn whether a looser precision would do.
             if tightest is None:
                 break
         assert result
-        shown_index, shown = failed or (index, result)
+        shown_index, shown = failed or worst or (index, result)
         warnings += self._explanations(shown) if failed else across.weakness()
         return Verdict(
             self._reference,
@@ -153,13 +169,15 @@ class Check:
             self._allclose,
             self._statistical,
             self._copied_weights,
+            self._near_ties,
             shown.faults + warnings,
         )
 
     def again(self, verdict: Verdict) -> Verdict:
         """One more trial of the model that was timed, run just as it was timed."""
-        seed = self._seed + len(self._plan) * SEED_STEP
-        result = self._judge(Trial(self._reference, seed, (), self._settings), self._settings.precision, poison=False)
+        seed = self._seed + TRIALS * SEED_STEP
+        trial = Trial(self._reference, seed, (), self._settings)
+        result = self._judge(trial, trial.precision, poison=False)
         result.label += ", after timing"
         trials = [*verdict.trials, report.Trial(result.label, seed, result.passed, result.over_bound)]
         tightest = verdict.tightest if result.passed else None
@@ -172,6 +190,10 @@ class Check:
     def _statistical(self) -> bool:
         return self._settings.random == "statistical" and self._reference.is_random
 
+    def _has_room_for(self, result: TrialResult) -> bool:
+        held_bytes = sum(each.truth.values.nbytes + each.candidate.nbytes for each in result.comparisons)
+        return held_bytes <= KEPT_SHARE * devices.free_bytes(self._candidate.device)
+
     def _new_candidate_model(self) -> CandidateModel:
         return CandidateModel(self._candidate, self._reference, self._seed, self._layout)
 
@@ -182,10 +204,16 @@ class Check:
 
     def _trial(self, index: int, tightest: Precision, on_allclose: Callable[[bool], None]) -> TrialResult:
         differs = index == 0 and self._candidate_model.matching.differs()
-        trial = Trial(self._reference, self._seed + index * SEED_STEP, self._plan[index], self._settings)
+        trial = Trial(
+            self._reference,
+            self._seed + index * SEED_STEP,
+            _plan(self._input_range, self._reference)[index],
+            self._settings,
+        )
         result = self._judge(trial, tightest, first=index == 0)
         if index == 0:
             self._allclose = bool(result.allclose)
+            self._near_ties = any(each.truth is not trial.bounds.truths[each.name] for each in result.comparisons)
             on_allclose(self._allclose)
         if differs and not result.passed:
             # The seed gave the two models different weights. A candidate may have rearranged its own in `__init__`,
@@ -195,7 +223,7 @@ class Check:
             self._candidate_model = self._new_candidate_model()
             self._candidate_model.matching.copy()
             self._candidate_model.keep_state()
-            trial.reference_outputs = self._reference.run(trial.error_bounds.inputs, trial.seed, "default")
+            trial.bounds.run_own()  # leaves the reference's state where the candidate's will be
             result = self._judge(trial, tightest, first=True)
         return result
 

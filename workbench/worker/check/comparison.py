@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from typing import Any
 
 import torch
 
+from workbench.worker.check.local_scale import Groups
 from workbench.worker.runtime.tensors import Box, pieces, sample
 
 _FLOAT64_EXTREME = 1e300
@@ -13,14 +15,31 @@ _LEAST_MASK = 1e3
 
 
 @dataclass(frozen=True)
+class LocalFloor:
+    """A floor for each row, or for each column."""
+
+    groups: Groups
+    floors: torch.Tensor
+
+
+@dataclass(frozen=True)
 class Bound:
-    """An element may be off by `floor + relative × |truth|`, plus its entry in `extra`."""
+    """An element may be off by its floor, plus `relative × |truth|`, plus its entry in `extra`.
+
+    Its floor is `floor`, or the lowest of its groups' in `local_floors`.
+    """
 
     floor: float
     relative: float = 0.0
     extra: torch.Tensor | None = None
-    # Elements that may be over it all the same: an argmax over a near tie has no small error.
-    exceptions: int = 0
+    exceptions: int = 0  # elements that may be over it, for a bound that only backs up another
+    local_floors: tuple[LocalFloor, ...] = ()
+
+    def limits(self, magnitudes: torch.Tensor, box: Box) -> torch.Tensor:
+        """The allowed errors in a box whose truth has these `magnitudes`, which are overwritten."""
+        floors = [local.groups.spread(local.floors, box) for local in self.local_floors]
+        limits = magnitudes.mul_(self.relative).add_(reduce(torch.minimum, floors) if floors else self.floor)
+        return limits if self.extra is None else limits.add_(self.extra[box])
 
 
 class Truth:
@@ -28,6 +47,11 @@ class Truth:
 
     def __init__(self, values: torch.Tensor) -> None:
         self.values = values
+        self.survey()
+
+    def survey(self) -> None:
+        """Work the figures out. Call it again after changing `values`."""
+        values = self.values
         self.finite = True
         self.largest = 0.0
         norms = []
@@ -70,24 +94,28 @@ class Truth:
         magnitudes = self.values[box].double().abs()
         return magnitudes if self.finite else magnitudes.nan_to_num_(0, 0)
 
-    def worst_finite_error(self, other: torch.Tensor) -> float:
-        worst = 0.0
-        for box in pieces(other):
-            errors = self.errors(other, box)
-            if self._masked_from < math.inf:
-                errors.masked_fill_(self.magnitudes(box) >= self._masked_from, 0)
-            if math.isinf(largest := errors.max().item()):
-                largest = errors.nan_to_num_(posinf=0).max().item()
-            worst = max(worst, largest)
-        return worst
+    def finite_errors(self, other: torch.Tensor, box: Box, dtype: torch.dtype) -> torch.Tensor:
+        """The errors that say something about rounding: zero for what is not finite, and under a mask."""
+        truth = self.values[box]
+        if truth.dtype != torch.float64:
+            truth = truth.to(torch.promote_types(truth.dtype, dtype))
+        errors = torch.sub(truth, other[box], out=torch.empty_like(truth, dtype=dtype)).abs_().nan_to_num_(0, 0)
+        if self._masked_from < math.inf:
+            errors.masked_fill_(self.magnitudes(box) >= self._masked_from, 0)
+        return errors
+
+    def distance(self, other: torch.Tensor) -> float:
+        """The worst finite error, or for integers how many elements differ."""
+        if other.shape != self.values.shape:
+            return 0.0
+        if not other.is_floating_point():
+            return sum(int((self.values[box] != other[box]).sum()) for box in pieces(other))
+        return max((float(self.finite_errors(other, box, torch.float64).max()) for box in pieces(other)), default=0.0)
 
     def excess_errors(self, other: torch.Tensor, relative: float) -> torch.Tensor:
         """A sample of the errors, less the part that is relative to each element."""
         truth = sample(self.values).double()
         return ((truth - sample(other)).abs() - relative * truth.abs()).nan_to_num(0, 0, 0).clamp(min=0)
-
-    def differences(self, other: torch.Tensor) -> int:
-        return sum(int((self.values[box] != other[box]).sum()) for box in pieces(other))
 
 
 def same_value(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
@@ -100,16 +128,27 @@ class Comparison:
 
     name: str
     truth: Truth
-    candidate: torch.Tensor
+    candidate: torch.Tensor  # in a type that torch has arithmetic for
     bound: Bound
+    dtype: torch.dtype  # as it was returned
+    unwritten: torch.Tensor | None = None  # True where it was never set, if there is such an element
 
     def limits(self, box: Box) -> torch.Tensor:
-        limits = self.truth.magnitudes(box).mul_(self.bound.relative).add_(self.bound.floor)
-        return limits if self.bound.extra is None else limits.add_(self.bound.extra[box])
+        return self.bound.limits(self.truth.magnitudes(box), box)
+
+    def errors(self, box: Box) -> torch.Tensor:
+        """An element that was never set is wrong, even where the poison happens to be the right value."""
+        errors = self.truth.errors(self.candidate, box)
+        return errors if self.unwritten is None else errors.masked_fill_(self.unwritten[box], math.inf)
 
     def scores(self, box: Box) -> torch.Tensor:
         """Error divided by bound: above 1 is wrong."""
-        return self.truth.errors(self.candidate, box).div_(self.limits(box))
+        return self.errors(box).div_(self.limits(box))
+
+    def is_unwritten(self, index: tuple[Any, ...]) -> torch.Tensor:
+        if self.unwritten is None:
+            return torch.zeros_like(self.candidate[index], dtype=torch.bool)
+        return self.unwritten[index]
 
     @cached_property
     def over_bound(self) -> float:

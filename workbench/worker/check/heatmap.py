@@ -7,7 +7,6 @@ from torch.nn.functional import pad
 
 from workbench.core.tiles import NOT_FINITE, UNWRITTEN, Metric, Tile, TileQuery
 from workbench.worker.check.comparison import Comparison
-from workbench.worker.check.memory import is_poison
 from workbench.worker.runtime.tensors import Box, boxes, row_major_strides, unravel
 
 MAX_CELLS = 4096  # along a side
@@ -41,7 +40,9 @@ def tile(comparison: Comparison, query: TileQuery) -> Tile:
     index = unravel(where, shape)
     shown = values[index]
     wrong = worst > 0
-    flags = torch.where(wrong & is_poison(shown), UNWRITTEN, torch.where(wrong & ~shown.isfinite(), NOT_FINITE, 0))
+    flags = torch.where(
+        comparison.is_unwritten(index), UNWRITTEN, torch.where(wrong & ~shown.isfinite(), NOT_FINITE, 0)
+    )
     planes = worst, comparison.truth.values[index].double(), shown.double(), where, flags.to(torch.uint8)
     error, reference, candidate, indices, marks = (plane.cpu().numpy().tobytes() for plane in planes)
     grid = height, width, rows.start, row_step, columns.start, column_step
@@ -66,11 +67,11 @@ def _region(shape: tuple[int, ...], query: TileQuery) -> list[range]:
 def _metric(comparison: Comparison, metric: Metric, box: Box) -> torch.Tensor:
     if metric == "over_bound":
         return comparison.scores(box)
-    errors = comparison.truth.errors(comparison.candidate, box)
+    errors = comparison.errors(box)
     if metric == "absolute":
         return errors
-    # Against a truth smaller than the bound's floor, any rounding would look enormous.
-    return errors.div_(comparison.truth.magnitudes(box).clamp_(min=comparison.bound.floor))
+    # Against a truth smaller than its bound, any rounding would look enormous.
+    return errors.div_(torch.maximum(comparison.truth.magnitudes(box), comparison.limits(box)))
 
 
 def _plane(errors: torch.Tensor, box: Box, shape: tuple[int, ...], query: TileQuery) -> tuple[torch.Tensor, ...]:

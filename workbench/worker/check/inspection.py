@@ -7,7 +7,6 @@ import torch
 
 from workbench.core.report import Element, Histogram, OutputReport
 from workbench.worker.check.comparison import Comparison
-from workbench.worker.check.memory import is_poison
 from workbench.worker.check.patterns import Evidence, name_pattern, spatial_axes
 from workbench.worker.runtime.tensors import Box, dtype_name, flat_start, pieces, sample, unravel
 
@@ -23,8 +22,9 @@ LEAST_FOR_A_FIT = 16
 class _Wrong:
     """Where the wrong elements are, gathered a piece at a time."""
 
-    def __init__(self, values: torch.Tensor) -> None:
-        self._values = values
+    def __init__(self, comparison: Comparison) -> None:
+        self._comparison = comparison
+        self._values = values = comparison.candidate
         self.count = self.unwritten = self.not_finite = self.last = 0
         self.first = torch.empty(0, dtype=torch.int64)
         self.positions = [torch.zeros(size, dtype=torch.bool, device=values.device) for size in values.shape]
@@ -32,7 +32,7 @@ class _Wrong:
 
     def add(self, box: Box, wrong: torch.Tensor) -> None:
         values, shape = self._values[box], tuple(self._values.shape)
-        unwritten = wrong & is_poison(values)
+        unwritten = self._comparison.is_unwritten(box)
         self.unwritten += int(unwritten.sum())
         self.not_finite += int((wrong & ~unwritten & ~values.isfinite()).sum())
         flat = wrong.flatten().nonzero()[:, 0] + flat_start(box, shape)
@@ -55,12 +55,12 @@ class _Wrong:
 def inspect(comparison: Comparison, reference_error: float) -> OutputReport:
     values = comparison.candidate
     shape = tuple(values.shape)
-    wrong = _Wrong(values)
+    wrong = _Wrong(comparison)
     counts = torch.zeros(BINS, dtype=torch.float64)
     worst: list[tuple[float, int]] = []
     max_error = 0.0
     for box in pieces(values):
-        errors = comparison.truth.errors(values, box)
+        errors = comparison.errors(box)
         max_error = max(max_error, errors.max().item())
         scores = errors.div_(comparison.limits(box))
         highest = scores.max().item()
@@ -76,7 +76,7 @@ def inspect(comparison: Comparison, reference_error: float) -> OutputReport:
     return OutputReport(
         name=comparison.name,
         shape=shape,
-        dtype=dtype_name(values.dtype),
+        dtype=dtype_name(comparison.dtype),
         max_error=max_error,
         reference_error=float(reference_error),
         over_bound=comparison.over_bound,
@@ -92,8 +92,8 @@ def inspect(comparison: Comparison, reference_error: float) -> OutputReport:
 def _element(comparison: Comparison, flat: int, score: float) -> Element:
     index = unravel(flat, comparison.candidate.shape)
     value = comparison.candidate[index]
-    error = comparison.truth.errors(comparison.candidate, tuple(slice(at, at + 1) for at in index))
-    unwritten = score > 1 and bool(is_poison(value))
+    error = comparison.errors(tuple(slice(at, at + 1) for at in index))
+    unwritten = bool(comparison.is_unwritten(index))
     return Element(index, float(comparison.truth.values[index]), float(value), float(error), score, unwritten)
 
 

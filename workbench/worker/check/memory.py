@@ -1,17 +1,27 @@
 """Marks memory, so that what a kernel never wrote, and what it wrote out of bounds, both show."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
 
 from workbench.core.result import Finding
-from workbench.worker.models.operator_modes import OperatorMode
+from workbench.worker.models.operators import OperatorMode
 from workbench.worker.runtime import device as devices
-from workbench.worker.runtime.tensors import bits, identical, map_tensors, roughly_equal, row_major_strides, tensors_in
+from workbench.worker.runtime.tensors import (
+    bits,
+    copy_of,
+    identical,
+    map_tensors,
+    pieces,
+    row_major_strides,
+    tensors_in,
+)
 
 Layout = Literal["as given", "padded rows", "transposed", "misaligned"]
+# A kernel may well write the value of the first. An element that has each in turn was never written.
+Poison = Literal["first", "second"]
 
 GUARD_BYTES = 16 * 1024
 # A guarded tensor lives until the forward pass ends, so a deep model's temporaries are guarded only up to this sum.
@@ -26,9 +36,22 @@ def _poison_byte(dtype: torch.dtype) -> int:
     return 0xFF if dtype.is_floating_point or dtype.is_complex else 0x5A
 
 
-def is_poison(tensor: torch.Tensor) -> torch.Tensor:
-    pattern = torch.full((tensor.element_size(),), _poison_byte(tensor.dtype), dtype=torch.uint8, device=tensor.device)
-    return bits(tensor) == pattern.view(bits(tensor).dtype)[0]
+def _poison_bits(tensor: torch.Tensor, poison: Poison) -> int:
+    """The value of `bits(tensor)` in a poisoned element."""
+    dtype = bits(tensor).dtype
+    pattern = bytes([_poison_byte(tensor.dtype)]) * dtype.itemsize
+    if poison == "second":
+        is_nan = pattern[0] == 0xFF and dtype.itemsize > 1
+        pattern = b"\xfe" + pattern[1:] if is_nan else b"\xa5" * dtype.itemsize
+    return int.from_bytes(pattern, "little", signed=dtype.is_signed)
+
+
+def poisoned(tensor: torch.Tensor, poison: Poison) -> torch.Tensor | None:
+    """Which elements equal the poison, in the shape of `comparable(tensor)`. None if none does."""
+    if tensor.layout != torch.strided:
+        return None
+    values, pattern = bits(tensor), _poison_bits(tensor, poison)
+    return values == pattern if any((values[box] == pattern).any() for box in pieces(values)) else None
 
 
 @dataclass
@@ -73,31 +96,26 @@ class GuardedInputs:
 
         def guard(tensor: torch.Tensor) -> torch.Tensor:
             if tensor.layout != torch.strided or not tensor.numel():
-                return tensor.clone()
+                return copy_of(tensor)
             lead_bytes = GUARD_BYTES + (tensor.element_size() if layout == "misaligned" else 0)
             copy = _Guarded.like(tensor, _strides(tensor, layout), lead_bytes)
             guarded[id(copy.tensor)] = copy
-            return copy.tensor.copy_(tensor)
+            return copy.tensor.copy_(tensor.detach()).requires_grad_(tensor.requires_grad)
 
         self.values: list[Any] = map_tensors(guard, originals)
         self._copies = tensors_in(self.values)
         self._guarded = {name: guarded[id(tensor)] for name, tensor in self._copies.items() if id(tensor) in guarded}
 
-    def findings(self, written: dict[str, torch.Tensor]) -> list[Finding]:
-        """`written` is what the reference leaves in the inputs that it changes. The candidate may do the same."""
+    def findings(self, writable: Collection[str]) -> list[Finding]:
+        """The candidate may change the inputs that are `writable`: those that the reference updates, and scratch."""
         found = [
             Finding("out_of_bounds_write", f"The candidate wrote {side} of {name}.", "error")
             for name, guarded in self._guarded.items()
             if (side := guarded.breach())
         ]
         for name, copy in self._copies.items():
-            if identical(self._originals[name], copy):
-                continue
-            if name not in written:
+            if name not in writable and not identical(self._originals[name], copy):
                 message = f"The candidate changed {name}, which the reference leaves alone."
-                found.append(Finding("input_mutated", message, "error"))
-            elif not roughly_equal(written[name], copy):
-                message = f"The reference changes {name} in place, but the candidate leaves other values in it."
                 found.append(Finding("input_mutated", message, "error"))
         return found
 
@@ -108,8 +126,9 @@ class PoisonedAllocations(OperatorMode):
     Fresh memory otherwise holds whatever was last there, which may well be the reference's answer.
     """
 
-    def __init__(self, on_custom_operator: Callable[[], None]) -> None:
+    def __init__(self, poison: Poison, on_custom_operator: Callable[[], None]) -> None:
         super().__init__()
+        self._poison: Poison = poison
         self._on_custom_operator = on_custom_operator
         self._guarded: list[tuple[_Guarded, torch.Size]] = []
         self._guarded_bytes = 0
@@ -133,6 +152,8 @@ class PoisonedAllocations(OperatorMode):
             result = guarded.tensor if name in _ALLOCATORS else guarded.tensor.copy_(result)
         elif name in _ALLOCATORS:
             storage.fill_(_poison_byte(result.dtype))
+        if name in _ALLOCATORS and self._poison == "second":
+            bits(result).fill_(_poison_bits(result, "second"))
         # A kernel on another stream would race with the fill.
         if result.is_cuda and not torch.cuda.is_current_stream_capturing():
             devices.synchronize(result.device)

@@ -10,7 +10,7 @@ from workbench.core.result import Finding
 from workbench.worker.check.candidate_model import CandidateModel
 from workbench.worker.check.comparison import Bound, Comparison, Truth
 from workbench.worker.check.trial import Trial, TrialResult
-from workbench.worker.models.outputs import Outputs, form_mismatch, only_tensors
+from workbench.worker.models.outputs import Outputs, comparable_tensors, form_mismatch
 from workbench.worker.runtime.faults import Fault
 
 RUNS = 64
@@ -50,31 +50,34 @@ def judge(trial: Trial, candidate_model: CandidateModel, first: bool) -> TrialRe
         return result
     if first:
         result.allclose = trial.allclose(outputs)
-    inputs, seed = trial.error_bounds.inputs, trial.seed
+    inputs, seed = trial.bounds.inputs, trial.seed
 
     def reference(run: int) -> Outputs:
         return trial.reference.run(inputs, seed + run, "strict")
 
     def candidate(run: int) -> Outputs:
         outputs, _ = candidate_model.run(inputs, seed + RUNS + run)
-        if mismatch := form_mismatch(trial.reference_outputs, outputs):
+        if mismatch := form_mismatch(trial.bounds.own_outputs, outputs):
             raise Fault("incorrect", mismatch.message, findings=(mismatch,))
         return outputs
 
     centres = {
-        name: torch.zeros_like(own, dtype=torch.float64) for name, own in only_tensors(trial.reference_outputs).items()
+        name: torch.zeros_like(own, dtype=torch.float64)
+        for name, own in comparable_tensors(trial.bounds.own_outputs).items()
     }
     for run in range(PILOT_RUNS):
-        for name, values in only_tensors(reference(2 * RUNS + run)).items():
+        for name, values in comparable_tensors(reference(2 * RUNS + run)).items():
             centres[name] += values.double().nan_to_num(0, 0, 0) / PILOT_RUNS
     ours, theirs = _collect(reference, centres), _collect(candidate, centres)
 
     for name in centres:
-        rounding = trial.error_bounds.bound(name, outputs[name].dtype, trial.settings.precision, thorough=True)
-        floor = rounding.floor if outputs[name].is_floating_point() else 1e-9
+        rounding = trial.bounds.bound(name, trial.arithmetics(trial.precision, thorough=True), pooled=True)
+        floor = rounding.floor if rounding.relative else 1e-9
         chance = ELEMENT_LIMIT * (ours[name].variance_of_mean() + theirs[name].variance_of_mean()).sqrt_()
         truth = Truth(ours[name].mean())
-        result.comparisons.append(Comparison(name, truth, theirs[name].mean(), Bound(floor, rounding.relative, chance)))
+        result.comparisons.append(
+            Comparison(name, truth, theirs[name].mean(), Bound(floor, rounding.relative, chance), outputs[name].dtype)
+        )
         result.findings += _overall(name, ours[name], theirs[name], floor + rounding.relative * truth.rms)
     return result
 
@@ -82,7 +85,7 @@ def judge(trial: Trial, candidate_model: CandidateModel, first: bool) -> TrialRe
 def _collect(run: Callable[[int], Outputs], centres: dict[str, torch.Tensor]) -> dict[str, _Moments]:
     moments = {name: _Moments(centre) for name, centre in centres.items()}
     for index in range(RUNS):
-        for name, values in only_tensors(run(index)).items():
+        for name, values in comparable_tensors(run(index)).items():
             moments[name].add(values)
     return moments
 

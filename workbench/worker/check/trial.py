@@ -8,20 +8,23 @@ from typing import get_args
 
 import torch
 
+from workbench.core.precision import resolved
 from workbench.core.request import CheckSettings, Precision
 from workbench.core.result import Finding, TensorInfo
 from workbench.worker.check.bounds import ErrorBounds
 from workbench.worker.check.candidate_model import CandidateModel
 from workbench.worker.check.comparison import Comparison, Truth, same_value
+from workbench.worker.check.ties import alternatives
 from workbench.worker.models import inputs as input_sets
 from workbench.worker.models.inputs import PLAIN, Distribution
-from workbench.worker.models.outputs import Outputs, form_mismatch, only_tensors
-from workbench.worker.models.reference import Reference
+from workbench.worker.models.outputs import Outputs, comparable_tensors, form_mismatch, only_tensors
+from workbench.worker.models.reference import Arithmetic, Reference
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime.faults import ReferenceFailed
-from workbench.worker.runtime.tensors import identical, map_tensors, pieces
+from workbench.worker.runtime.tensors import identical, map_tensors, pieces, tensors_in
 
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)  # tightest first
+Marks = dict[str, torch.Tensor]  # by output, True for each marked element
 
 
 @dataclass
@@ -30,6 +33,7 @@ class TrialResult:
 
     label: str
     seed: int
+    precision: Precision  # that the candidate was held to
     tensors: tuple[TensorInfo, ...] = ()
     findings: list[Finding] = field(default_factory=list)
     comparisons: list[Comparison] = field(default_factory=list)
@@ -54,7 +58,8 @@ class TrialResult:
 class Trial:
     """The reference's side of one trial: inputs, truth and bounds, against which a candidate is judged.
 
-    The inputs follow the first of `distributions` on which the reference stays finite, or else the problem's own.
+    The inputs follow the first of `distributions` on which the reference stays finite and keeps its meaning, or else
+    the problem's own.
     """
 
     def __init__(
@@ -73,58 +78,29 @@ class Trial:
         self.distribution = PLAIN
         self._prepare()
 
-    def _prepare(self) -> bool:
-        vars(self).pop("error_bounds", None)  # free the last attempt's tensors first
-        self.reference_outputs: Outputs = {}
-        reference = self.reference
-        draw = partial(input_sets.draw, reference.problem, reference.device, distribution=self.distribution)
-        limits = reference.problem.input_range()
-        if self.distribution != PLAIN and limits and not input_sets.within(draw(self.seed), limits):
-            return False
-        self.error_bounds = ErrorBounds(reference, self.seed, draw)
-        self.reference_outputs = reference.run(self.error_bounds.inputs, self.seed, "default")
-        if reference.fallback is None and (doubt := self._float64_mismatch()):
-            if self.distribution != PLAIN:
-                return False
-            reference.fallback = doubt
-            self.error_bounds.take_truth()
-        self.error_bounds.measure("default", self.reference_outputs)
-        return True
+    @property
+    def precision(self) -> Precision:
+        """The one that the candidate is held to."""
+        return resolved(self.settings.precision, self.reference.sixteen_bit_type)
 
-    def _float64_mismatch(self) -> str | None:
-        """Why the float64 run is not the same computation as the reference's own."""
-        truths, own = self.error_bounds.truths, only_tensors(self.reference_outputs)
-        if {name: truth.values.shape for name, truth in truths.items()} != {name: t.shape for name, t in own.items()}:
-            return "the reference gives other shapes in float64"
-        if self.reference.is_random:
-            for name, truth in truths.items():
-                if truth.worst_finite_error(own[name]) > 0.1 * truth.largest:
-                    return "the reference draws other random numbers in float64"
-        return None
-
-    def _stays_finite(self) -> bool:
-        """Whether the reference stays finite, with room for a right kernel whose intermediate values are larger."""
-        for name, values in only_tensors(self.reference_outputs).items():
-            if values.is_floating_point():
-                top = torch.finfo(values.dtype).max
-                truth = self.error_bounds.truths[name]
-                if not truth.finite or truth.largest > (math.sqrt(top) if top > 1e10 else top / 4):
-                    return False
-                if not all(values[box].isfinite().all() for box in pieces(values)):
-                    return False
-        return True
+    def arithmetics(self, precision: Precision, thorough: bool) -> list[Arithmetic]:
+        """The thorough ones never give a tighter bound. They take more runs, so they are used only after a miss."""
+        arithmetics = self.bounds.arithmetics(precision)
+        if thorough:
+            arithmetics.append("reordered")
+        if thorough and self.distribution.offset:
+            # Far from zero, even scaling an input before it is centred loses digits. A sum of squares loses far more.
+            arithmetics.append("jittered inputs")
+        return arithmetics
 
     def run_candidate(self, candidate_model: CandidateModel, poison: bool = True) -> tuple[TrialResult, Outputs | None]:
         """Run the candidate. The outputs are None if they do not even have the reference's form."""
-        outputs, findings = candidate_model.run(self.error_bounds.inputs, self.seed, poison)
-        result = TrialResult(
-            self.distribution.label,
-            self.seed,
-            self.reference.describe(self.error_bounds.inputs, self.reference_outputs),
-        )
+        inputs, own = self.bounds.inputs, self.bounds.own_outputs
+        outputs, findings = candidate_model.run(inputs, self.seed, "first" if poison else None)
+        result = TrialResult(self.distribution.label, self.seed, self.precision, self.reference.describe(inputs, own))
         result.findings = findings
-        result.reference_errors = self.error_bounds.measure("default")
-        if mismatch := form_mismatch(self.reference_outputs, outputs):
+        result.reference_errors = self.bounds.own_errors()
+        if mismatch := form_mismatch(own, outputs):
             result.findings.insert(0, mismatch)
             result.allclose = False
             return result, None
@@ -138,65 +114,139 @@ class Trial:
         result, outputs = self.run_candidate(candidate_model, poison)
         if outputs is None:
             return result
+        unwritten = candidate_model.find_unwritten(outputs, self.bounds.inputs, self.seed) if poison else {}
         if first:
             result.allclose = self.allclose(outputs)
             outputs = map_tensors(torch.clone, outputs)  # the next run may reuse a buffer
-            again, _ = candidate_model.run(self.error_bounds.inputs, self.seed, poison=False)
+            again, _ = candidate_model.run(self.bounds.inputs, self.seed, poison=None)
             if stale := candidate_model.matching.stale(self.reference.state.changed):
                 message = f"The reference updates {', '.join(stale[:4])}, but the candidate's end up different."
                 result.findings.append(Finding("state_differs", message))
-        self._compare(result, outputs, tightest)
+        self._compare(result, outputs, unwritten, tightest)
         if first and result.passed:
             self._compare_repeat(result, outputs, again)
+        result.findings += self._not_updated(result, outputs)
         return result
 
+    def allclose(self, outputs: Outputs) -> bool:
+        """Of what the models return alone."""
+        got = comparable_tensors(outputs)
+        return all(
+            torch.allclose(own[box], got[name][box], atol=self.settings.atol, rtol=self.settings.rtol)
+            for name, own in comparable_tensors(self.bounds.own_outputs).items()
+            if name not in self.reference.updated_inputs
+            for box in pieces(own)
+        )
+
+    def _prepare(self) -> bool:
+        vars(self).pop("bounds", None)  # free the last attempt's tensors first
+        reference, is_plain = self.reference, self.distribution == PLAIN
+        draw = partial(input_sets.draw, reference.problem, reference.device, distribution=self.distribution)
+        limits = reference.problem.input_range()
+        if not is_plain and limits and not input_sets.within(draw(self.seed), limits):
+            return False
+        self.bounds = ErrorBounds(reference, self.seed, draw, self.settings.precision, may_fall_back=is_plain)
+        if not is_plain and self.bounds.range_sites != reference.range_sites:
+            return False
+        self.bounds.run_own()
+        while reference.truth_arithmetic != "strict" and (mismatch := self._truth_mismatch()):
+            if not is_plain:
+                return False
+            reference.fall_back(mismatch)
+            self.bounds.take_truth()
+        if reference.range_sites is None:
+            reference.range_sites = self.bounds.range_sites
+        return True
+
+    def _truth_mismatch(self) -> str | None:
+        """Why the wider run is not the same computation as the reference's own."""
+        truths, own = self.bounds.truths, comparable_tensors(self.bounds.own_outputs)
+        if {name: truth.values.shape for name, truth in truths.items()} != {name: t.shape for name, t in own.items()}:
+            return "the reference gives other shapes in float64"
+        if self.reference.is_random:
+            # With near ties decided alike, only other random numbers can make a large difference.
+            for name, values in self.bounds.run("default").items():
+                if values.is_floating_point() and truths[name].distance(values) > 0.1 * truths[name].largest:
+                    return "the reference draws other random numbers in float64"
+                if not values.is_floating_point() and truths[name].distance(values) > 0.1 * values.numel():
+                    return "the reference draws other random numbers in float64"
+        return None
+
+    def _stays_finite(self) -> bool:
+        """Whether the reference stays finite, with room for a right kernel whose intermediate values are larger."""
+        for name, values in comparable_tensors(self.bounds.own_outputs).items():
+            if values.is_floating_point():
+                top = torch.finfo(values.dtype).max
+                truth = self.bounds.truths[name]
+                if not truth.finite or truth.largest > (math.sqrt(top) if top > 1e10 else top / 4):
+                    return False
+                if not all(values[box].isfinite().all() for box in pieces(values)):
+                    return False
+        return True
+
     def _compare_repeat(self, result: TrialResult, outputs: Outputs, again: Outputs) -> None:
-        if mismatch := form_mismatch(self.reference_outputs, again):
+        if mismatch := form_mismatch(self.bounds.own_outputs, again):
             result.findings.append(mismatch)
         elif not all(identical(values, again[name]) for name, values in only_tensors(outputs).items()):
             message = "Two runs on the same inputs differ. Atomics on floats do that; so does a race."
             result.findings.append(Finding("nondeterministic", message))
-            self._compare(result, again, result.meets or self.settings.precision)
+            self._compare(result, again, {}, result.meets or self.precision)
 
-    def _compare(self, result: TrialResult, outputs: Outputs, tightest: Precision) -> None:
+    def _compare(self, result: TrialResult, outputs: Outputs, unwritten: Marks, tightest: Precision) -> None:
         self._excuse_overflow(outputs)
-        chosen = self.settings.precision
-        result.comparisons = self._comparisons(outputs, chosen)
+        result.comparisons = self._comparisons(outputs, unwritten, self.precision)
         result.meets = None
-        if result.faults:
+        if result.faults or unwritten:
             return
-        for precision in PRECISIONS[PRECISIONS.index(tightest) :]:
-            comparisons = result.comparisons if precision == chosen else self._comparisons(outputs, precision)
+        # A 16-bit problem's own precision is the only one that there is to meet.
+        follows_dtype = self.settings.precision == "auto" and self.precision == "half"
+        for precision in ("half",) if follows_dtype else PRECISIONS[PRECISIONS.index(tightest) :]:
+            is_chosen = precision == self.precision
+            comparisons = result.comparisons if is_chosen else self._comparisons(outputs, {}, precision)
             if all(comparison.passed for comparison in comparisons):
                 result.meets = precision
                 return
 
-    def _comparisons(self, outputs: Outputs, precision: Precision) -> list[Comparison]:
-        def compare(name: str, thorough: bool) -> Comparison:
-            bounds = self.error_bounds.bounds(name, outputs[name].dtype, precision, thorough)
-            comparisons = [Comparison(name, self.error_bounds.truths[name], outputs[name], bound) for bound in bounds]
+    def _comparisons(self, outputs: Outputs, unwritten: Marks, precision: Precision) -> list[Comparison]:
+        """Three looks, each only after a miss: the usual bound, the thorough one, and the other sides of near ties."""
+        values = comparable_tensors(outputs)
+
+        def compare(name: str, truth: Truth, thorough: bool = True) -> Comparison:
+            bounds = self.bounds.bounds(name, self.arithmetics(precision, thorough), pooled=thorough)
+            dtype = outputs[name].dtype
+            comparisons = [Comparison(name, truth, values[name], each, dtype, unwritten.get(name)) for each in bounds]
             return next((comparison for comparison in comparisons if not comparison.passed), comparisons[0])
 
-        quick = [compare(name, thorough=False) for name in self.error_bounds.truths]
-        return [comparison if comparison.passed else compare(comparison.name, thorough=True) for comparison in quick]
+        found = [compare(name, truth, thorough=False) for name, truth in self.bounds.truths.items()]
+        found = [each if each.passed else compare(each.name, each.truth) for each in found]
+        missed = [each for each in found if not each.passed]
+        if missed and (self.bounds.decisions or not all(each.candidate.is_floating_point() for each in missed)):
+            return alternatives.explain(self.bounds, self.arithmetics(precision, thorough=True), found, compare)
+        return found
+
+    def _not_updated(self, result: TrialResult, outputs: Outputs) -> list[Finding]:
+        inputs = tensors_in(self.bounds.inputs)
+        missed = [each.name for each in result.comparisons if each.name in inputs and not each.passed]
+        advice = "If it is only scratch space, list it in the problem's SCRATCH_INPUTS."
+        return [
+            Finding(
+                "input_not_updated", f"The reference updates {name} in place; the candidate does not. {advice}", "error"
+            )
+            for name in missed
+            if identical(inputs[name], outputs[name])
+        ]
 
     def _excuse_overflow(self, outputs: Outputs) -> None:
         """Where the reference itself overflows its type, a candidate that does the same is not wrong."""
         if self.distribution != PLAIN:
             return
-        for name, truth in self.error_bounds.truths.items():
-            own, changed = self.reference_outputs[name], False
+        owns, got = comparable_tensors(self.bounds.own_outputs), comparable_tensors(outputs)
+        for name, truth in self.bounds.truths.items():
+            own, changed = owns[name], False
             for box in pieces(own):
                 if not (finite := own[box].isfinite()).all():
-                    shared = ~finite & same_value(own[box], outputs[name][box])
+                    shared = ~finite & same_value(own[box], got[name][box])
                     truth.values[box] = torch.where(shared, own[box].to(truth.values.dtype), truth.values[box])
                     changed = True
             if changed:
-                self.error_bounds.truths[name] = Truth(truth.values)
-
-    def allclose(self, outputs: Outputs) -> bool:
-        return all(
-            torch.allclose(own[box], outputs[name][box], atol=self.settings.atol, rtol=self.settings.rtol)
-            for name, own in only_tensors(self.reference_outputs).items()
-            for box in pieces(own)
-        )
+                truth.survey()

@@ -2,6 +2,8 @@
 
 import uuid
 
+import torch
+
 from workbench.core.report import AllcloseVerdict, CheckReport, OutputReport
 from workbench.core.request import CheckSettings, Precision
 from workbench.core.result import Finding, Result, Status, Suggestion
@@ -19,24 +21,25 @@ def to_result(verdict: Verdict, settings: CheckSettings) -> Result:
     findings = verdict.findings + _unwritten(outputs) + _fallback(verdict)
 
     tightest: Precision | None = verdict.tightest
-    if tightest and any(output.dtype in ("float16", "bfloat16") for output in outputs):
+    if tightest and verdict.reference.sixteen_bit_type:
         tightest = "half"
     if tightest and all(each.candidate.numel() < LEAST_FOR_A_PRECISION for each in shown.comparisons):
         tightest = None
-        if shown.passed:
+        if shown.passed and not verdict.reference.sixteen_bit_type:
             message = "The outputs are too few to tell which precision the kernel computes in."
             findings.append(Finding("few_outputs", message, "note"))
 
     truths = [each.truth.values.dtype for each in shown.comparisons if each.truth.values.is_floating_point()]
     report = CheckReport(
         token=uuid.uuid4().hex,
-        precision=settings.precision,
+        precision=shown.precision,
         tightest=tightest,
         truth=dtype_name(truths[0]) if truths and verdict.reference.fallback else "float64",
         random="statistical" if verdict.statistical else "same",
         trials=tuple(verdict.trials),
         shown_trial=verdict.shown_index,
         outputs=outputs,
+        dtype=_problem_dtype(verdict, settings),
         allclose=AllcloseVerdict(
             verdict.allclose, settings.atol, settings.rtol, _disagreement(verdict, outputs, settings)
         ),
@@ -62,6 +65,14 @@ def _suggestions(verdict: Verdict, report: CheckReport) -> tuple[Suggestion, ...
     return tuple(suggestions)
 
 
+def _problem_dtype(verdict: Verdict, settings: CheckSettings) -> str | None:
+    """The type that gives the bound its name, where that is not float32. `half`, asked for by name, is looser."""
+    reference = verdict.reference
+    if settings.precision == "half":
+        return None
+    return "float64" if reference.output_dtypes == {torch.float64} else reference.sixteen_bit_type
+
+
 def _unwritten(outputs: tuple[OutputReport, ...]) -> list[Finding]:
     advice = "Check the size of the grid, and clear a tensor before adding to it."
     return [
@@ -74,7 +85,8 @@ def _unwritten(outputs: tuple[OutputReport, ...]) -> list[Finding]:
 def _fallback(verdict: Verdict) -> list[Finding]:
     if not (reason := verdict.reference.fallback):
         return []
-    return [Finding("truth_fallback", f"The truth is the reference in its own type, without TF32: {reason}.")]
+    kind = "float32" if verdict.reference.truth_arithmetic == "float32" else "its own type"
+    return [Finding("truth_fallback", f"The truth is the reference in {kind}, without TF32: {reason}.")]
 
 
 def _pass_summary(report: CheckReport) -> str:
@@ -82,9 +94,11 @@ def _pass_summary(report: CheckReport) -> str:
         return f"Statistically correct: means and spreads match the reference's in {len(report.trials)} trials."
     closest = max(trial.over_bound for trial in report.trials)
     share = f"{closest:.0%}" if closest >= 0.01 else "under 1%"
-    tighter = f", and meets {report.tightest}" if report.tightest == "fp32" != report.precision else ""
+    tighter = (
+        f", and meets {report.tightest}" if report.tightest == "fp32" != report.precision and not report.dtype else ""
+    )
     return (
-        f"Correct in {len(report.trials)} trials: the worst error is {share} of the {report.precision} bound{tighter}."
+        f"Correct in {len(report.trials)} trials: the worst error is {share} of the {report.bound_name} bound{tighter}."
     )
 
 
@@ -97,12 +111,15 @@ def _failure_summary(verdict: Verdict, report: CheckReport) -> str:
     worst = output.worst[0]
     total = sum(output.histogram.counts)
     verb = "is" if output.wrong == 1 else "are"
+    name = output.name
+    if name in verdict.reference.updated_inputs:
+        name += " (updated in place)"
     if total == 1:
-        what = f"{output.name} is {worst.candidate:.7g}, not {worst.reference:.7g}"
+        what = f"{name} is {worst.candidate:.7g}, not {worst.reference:.7g}"
     elif output.unwritten or output.not_finite:
-        what = f"{output.wrong:,} of the {total:,} elements of {output.name} {verb} wrong"
+        what = f"{output.wrong:,} of the {total:,} elements of {name} {verb} wrong"
     else:
-        what = f"{output.wrong:,} of the {total:,} elements of {output.name} {verb} off by up to {output.max_error:.3g}"
+        what = f"{output.wrong:,} of the {total:,} elements of {name} {verb} off by up to {output.max_error:.3g}"
     looser = f" It would pass at {report.tightest} precision." if report.tightest else ""
     return f"{trial}: {what}.{f' {output.pattern}' if output.pattern else ''}{looser}"
 
@@ -114,7 +131,8 @@ def _disagreement(verdict: Verdict, outputs: tuple[OutputReport, ...], settings:
     if verdict.allclose:
         if verdict.shown_index:
             return f"allclose passes it because it never tries {shown.label}."
-        if shown.faults:
+        missed = {each.name for each in shown.comparisons if not each.passed}
+        if shown.faults or missed <= verdict.reference.updated_inputs:
             return "allclose passes it because it looks only at the returned values."
         if all(each.truth.largest <= settings.atol for each in shown.comparisons):
             return "allclose passes it because every output is smaller than its atol, so even zeros would pass."
@@ -125,6 +143,9 @@ def _disagreement(verdict: Verdict, outputs: tuple[OutputReport, ...], settings:
         return "allclose fails it because the two models draw different random numbers."
     if not all(each.truth.finite for each in shown.comparisons):
         return "allclose fails it because the reference's own output is not finite."
+    if verdict.near_ties:
+        return "allclose fails it because it allows nothing for a near tie or a rounding boundary."
     if all(output.max_error <= output.reference_error for output in outputs):
         return "allclose fails it because it takes the reference for exact, but the candidate is closer to the truth."
-    return f"allclose fails it because its fixed tolerance is narrower than {settings.precision} rounding."
+    arithmetic = _problem_dtype(verdict, settings) or shown.precision
+    return f"allclose fails it because its fixed tolerance is narrower than {arithmetic} rounding."

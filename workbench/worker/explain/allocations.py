@@ -8,7 +8,7 @@ import torch
 
 from workbench.core.explanation import Writer
 from workbench.worker.explain.write_log import WriteLog
-from workbench.worker.models.operator_modes import OperatorMode
+from workbench.worker.models.operators import OperatorMode
 from workbench.worker.runtime.tensors import tensors_in
 
 _COPIERS = ("clone", "_to_copy")

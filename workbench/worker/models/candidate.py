@@ -72,7 +72,7 @@ class Candidate:
     def model(self, problem: Problem, seed: int) -> torch.nn.Module:
         assert self._model_class
         arguments = problem.init_inputs(seed)
-        devices.seed(self.device, seed)
+        devices.seed(self.device, seed, "weights")
         with self.running():
             with LargeDraws(self.device) if problem.drew_on_gpu else nullcontext():
                 model = self._model_class(*arguments)

@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 from workbench.worker.models.problem import Problem
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime.faults import is_out_of_memory
-from workbench.worker.runtime.tensors import identical, map_tensors, tensors_in
+from workbench.worker.runtime.tensors import comparable, identical, map_tensors, tensors_in
 
 
 @dataclass(frozen=True)
@@ -20,14 +20,18 @@ class Distribution:
 
     signed: bool = False
     scale: float = 1.0
+    offset: float = 0.0  # in standard deviations
 
     @property
     def label(self) -> str:
+        if self.offset:
+            return "offset inputs"
         scaled = f" × {self.scale:g}" if self.scale != 1 else ""
         return f"{'signed' if self.signed else 'plain'} inputs{scaled}"
 
 
 PLAIN = Distribution()
+_UNIFORM_DEVIATION = 12**-0.5
 
 
 class _Redrawn(TorchFunctionMode):
@@ -49,7 +53,10 @@ class _Redrawn(TorchFunctionMode):
             values = result.detach()
             if uniform and self._distribution.signed:
                 values.mul_(2).sub_(1)
-            values.mul_(self._distribution.scale)
+            if offset := self._distribution.offset:
+                values.add_(offset * (_UNIFORM_DEVIATION if uniform else 1))
+            else:
+                values.mul_(self._distribution.scale)
         return result
 
 
@@ -76,7 +83,7 @@ def draw(problem: Problem, device: torch.device, seed: int, distribution: Distri
 def within(inputs: list[Any], limits: tuple[float, float] | None) -> bool:
     if limits is None:
         return True
-    reals = [tensor for tensor in tensors_in(inputs).values() if _is_real(tensor) and tensor.numel()]
+    reals = [comparable(tensor) for tensor in tensors_in(inputs).values() if _is_real(tensor) and tensor.numel()]
     return all(limits[0] <= tensor.min().item() and tensor.max().item() <= limits[1] for tensor in reals)
 
 
@@ -88,13 +95,17 @@ def _varied(tensor: torch.Tensor, distribution: Distribution) -> torch.Tensor:
     """For inputs that were drawn some other way."""
     if not tensor.is_floating_point() or tensor.layout != torch.strided:
         return tensor
-    scaled = tensor * distribution.scale
-    return torch.where(torch.rand_like(scaled) < 0.5, -scaled, scaled) if distribution.signed else scaled
+    values = comparable(tensor) * distribution.scale
+    if distribution.signed:
+        values = torch.where(torch.rand_like(values) < 0.5, -values, values)
+    if distribution.offset and values.numel() > 1:
+        values += distribution.offset * values.std()
+    return values.to(tensor.dtype).requires_grad_(tensor.requires_grad)
 
 
 def _generate(problem: Problem, device: torch.device, seed: int) -> list[Any]:
     def on(where: torch.device) -> Any:
-        devices.seed(device, seed)
+        devices.seed(device, seed, "inputs")
         with where:
             return problem.names["get_inputs"]()
 
@@ -106,4 +117,4 @@ def _generate(problem: Problem, device: torch.device, seed: int) -> list[Any]:
                 raise
             made = on(devices.CPU)
         inputs = list(made) if isinstance(made, list | tuple) else [made]
-        return list(map_tensors(lambda tensor: tensor.detach().to(device), inputs))
+        return list(map_tensors(lambda tensor: tensor.detach().to(device).requires_grad_(tensor.requires_grad), inputs))

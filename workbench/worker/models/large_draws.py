@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from workbench.worker.models.operator_modes import OperatorMode
+from workbench.worker.models.operators import OperatorMode
 
 LARGE = 1 << 24  # elements
 

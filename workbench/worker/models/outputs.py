@@ -1,19 +1,24 @@
 """What a model returned, as a flat set of named values."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 import torch
 
 from workbench.core.result import Finding
-from workbench.worker.runtime.tensors import dtype_name, leaves, tensors_in
+from workbench.worker.runtime.tensors import comparable, dtype_name, leaves, tensors_in
 
 Outputs = dict[str, Any]
 
 
-def flatten(returned: Any, inputs: list[Any] | None = None) -> Outputs:
-    """With `inputs`, these count as outputs too."""
-    return {name: _plain(value) for name, value in (leaves(returned, "output") | tensors_in(inputs)).items()}
+def flatten(returned: Any) -> Outputs:
+    return {name: _plain(value) for name, value in leaves(returned, "output").items()}
+
+
+def with_inputs(outputs: Outputs, inputs: list[Any], names: Collection[str]) -> Outputs:
+    """Adds the named inputs: one that the reference updates in place is an output too."""
+    return outputs | {name: _plain(tensor) for name, tensor in tensors_in(inputs).items() if name in names}
 
 
 def _plain(value: Any) -> Any:
@@ -23,12 +28,12 @@ def _plain(value: Any) -> Any:
     if not isinstance(value, torch.Tensor):
         return value
     with torch._C.DisableTorchFunctionSubclass():
-        tensor = torch.Tensor.detach(value).as_subclass(torch.Tensor)
-    if tensor.layout != torch.strided:
-        tensor = tensor.to_dense()
-    if tensor.is_floating_point() and tensor.element_size() == 1:  # torch has little arithmetic for 8-bit floats
-        return tensor.half()
-    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+        tensor = torch.Tensor.detach(value)
+        return tensor if type(tensor) is torch.Tensor else tensor.as_subclass(torch.Tensor)
+
+
+def comparable_tensors(outputs: Outputs) -> dict[str, torch.Tensor]:
+    return {name: comparable(tensor) for name, tensor in only_tensors(outputs).items()}
 
 
 def only_tensors(outputs: Outputs) -> dict[str, torch.Tensor]:
@@ -51,6 +56,7 @@ def form_mismatch(expected: Outputs, got: Outputs) -> Finding | None:
             ("shape", list(want.shape), list(have.shape)),
             ("dtype", dtype_name(want.dtype), dtype_name(have.dtype)),
             ("device", want.device, have.device),
+            ("layout", want.layout, have.layout),
         ):
             if ours != theirs:
                 message = f"The candidate's {name} has {aspect} {theirs}, but the reference's has {ours}."

@@ -1,6 +1,7 @@
 """A problem file, executed at one size."""
 
 import ast
+import inspect
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -65,14 +66,14 @@ class Problem:
             raise ReferenceFailed(faults.describe(error), faults.locate(error, self.source, self.path)) from None
 
     def init_inputs(self, seed: int) -> list[Any]:
-        devices.seed(devices.CPU, seed)
+        devices.seed(devices.CPU, seed, "constructor arguments")
         with self.running():
             return list(self.names.get("get_init_inputs", list)())
 
     def model(self, device: torch.device, seed: int) -> torch.nn.Module:
         """Built on the CPU and then moved, as KernelBench does: one seed then gives both models the same weights."""
         arguments = self.init_inputs(seed)
-        devices.seed(device, seed)
+        devices.seed(device, seed, "weights")
         draws = LargeDraws(device)
         with self.running():
             with draws if self.draws_on_gpu and device.type == "cuda" else nullcontext():
@@ -89,6 +90,19 @@ class Problem:
                 return low, high
             case other:
                 raise Fault("not_checked", f"INPUT_RANGE must be (low, high), with low below high, not {other!r}.")
+
+    def scratch_inputs(self) -> set[int]:
+        """`SCRATCH_INPUTS = ("workspace", 2)`: the inputs, by name or position, whose final values do not matter."""
+        marked = self.names.get("SCRATCH_INPUTS", ())
+        if isinstance(marked, str | int):
+            marked = (marked,)
+        if not marked:
+            return set()
+        parameters = list(inspect.signature(self.names["Model"].forward).parameters)[1:]
+        if not isinstance(marked, tuple | list | set) or not all(type(e) is int or e in parameters for e in marked):
+            message = f"SCRATCH_INPUTS must list positions or names of forward's inputs ({', '.join(parameters)})"
+            raise Fault("not_checked", f"{message}, not {marked!r}.")
+        return {entry if isinstance(entry, int) else parameters.index(entry) for entry in marked}
 
     def constants(self) -> dict[str, Any]:
         def plain(value: Any) -> bool:

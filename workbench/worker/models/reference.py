@@ -2,23 +2,41 @@
 
 import copy
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any, Literal
 
 import torch
 
+from workbench.core import precision
 from workbench.core.result import TensorInfo
-from workbench.worker.models import operator_modes
+from workbench.worker.models import arithmetics
 from workbench.worker.models.forward import Forward
-from workbench.worker.models.outputs import Outputs, flatten, only_tensors
+from workbench.worker.models.operators import Interceptor, OperatorMode, Site
+from workbench.worker.models.outputs import Outputs, flatten, only_tensors, with_inputs
 from workbench.worker.models.problem import Problem
 from workbench.worker.models.weights import State, slots
 from workbench.worker.runtime import device as devices
-from workbench.worker.runtime.faults import OutOfMemory, ReferenceFailed
-from workbench.worker.runtime.tensors import dtype_name, identical, map_tensors, tensors_in
+from workbench.worker.runtime.tensors import copy_of, dtype_name, identical, is_fp8, map_tensors, tensors_in
 
-# "default" has torch's own settings, as KernelBench does: on a GPU its convolutions use TF32. "strict" has no TF32.
-Arithmetic = Literal["default", "strict", "reordered", "tf32 rounded", "tf32 truncated", "half"]
+Arithmetic = Literal[
+    "float64",
+    "float32",  # a 16-bit model's truth, where float64 fails
+    "default",  # torch's own settings, as KernelBench has them: on a GPU, convolutions use TF32
+    "strict",  # the model's own types, without TF32
+    "reordered",
+    "jittered",
+    "jittered inputs",
+    "tf32 rounded",
+    "tf32 truncated",
+    "bfloat16 factors",
+    "half",
+]
+
+SIXTEEN_BITS = (torch.bfloat16, torch.float16)
+INPUT_JITTER = 2  # units in the last place
+_WIDE: dict[Arithmetic, torch.dtype] = {"float64": torch.float64, "float32": torch.float32}
+# Factors that are already cut lose nothing more on tensor cores, which are faster.
+_ON_TENSOR_CORES: tuple[Arithmetic, ...] = ("tf32 rounded", "tf32 truncated", "bfloat16 factors", "half")
 
 
 class Reference:
@@ -29,14 +47,17 @@ class Reference:
         self.device = device
         self.model = problem.model(device, seed)
         self.keep_state()
+        self.truth_arithmetic: Arithmetic = "float64"
         self.fallback: str | None = None  # why the truth is not in float64
         # Learnt by running it.
         self.multiplies = True
         self.longest_sum = 1
         self.is_random = False
-        self.answers_in_place = False  # it returns no tensor, so what it leaves in its inputs is its answer
-        self.written_inputs: dict[str, torch.Tensor] = {}  # as the last default run left them
-        self._ran_in_float64 = False
+        self.updated_inputs: set[str] = set()  # those that it writes to, scratch apart
+        self.given_dtypes: set[torch.dtype] = set()  # the floating-point types of its inputs and parameters
+        self.output_dtypes: set[torch.dtype] = set()  # and those of its outputs
+        self.used_indices: set[str] = set()  # operators such as max, if it uses their indices as well as their values
+        self.range_sites: set[Site] | None = None  # the masks and casts that hold on the problem's own inputs
 
     def keep_state(self) -> None:
         """Every later run starts from the model as it is now."""
@@ -48,31 +69,45 @@ class Reference:
     def forward(self, allow_tf32: bool | None = None) -> Forward:
         return Forward(self.model, self._running, allow_tf32)
 
-    def truth(self, inputs: list[Any], seed: int) -> Outputs:
-        """If float64 fails on the problem's own inputs, the reference's own type stands in from then on."""
-        if self.fallback is None:
-            try:
-                return self._in_float64(inputs, seed)
-            except OutOfMemory:
-                self.fallback = "the problem does not fit in memory in float64"
-            except ReferenceFailed:
-                if self._ran_in_float64:
-                    raise
-                self.fallback = "the reference does not run in float64"
-        return self.run(inputs, seed, "strict")
+    @property
+    def sixteen_bit_type(self) -> str | None:
+        """The name of the type, for a problem in bfloat16 or float16."""
+        outputs, given = (set(map(dtype_name, dtypes)) for dtypes in (self.output_dtypes, self.given_dtypes))
+        return precision.sixteen_bit_type(outputs, given)
 
-    def run(self, inputs: list[Any], seed: int, arithmetic: Arithmetic) -> Outputs:
-        own = map_tensors(torch.clone, inputs)
-        # Factors that are already cut lose nothing more on tensor cores, which are faster.
-        allowed = {"default": None, "strict": False, "reordered": False}.get(arithmetic, True)
+    def note_inputs(self, inputs: list[Any]) -> None:
+        self.given_dtypes = _floating_dtypes([*tensors_in(inputs).values(), *self.model.parameters()])
+
+    def scratch_inputs(self, inputs: list[Any]) -> set[str]:
+        positions = self.problem.scratch_inputs()
+        return set(tensors_in([value if at in positions else None for at, value in enumerate(inputs)]))
+
+    def fall_back(self, reason: str) -> bool:
+        """Take the truth in the next narrower arithmetic from now on. False if there is none."""
+        if self.truth_arithmetic not in _WIDE:
+            return False
+        has_narrower_type = any(dtype in SIXTEEN_BITS for dtype in self.given_dtypes | self.output_dtypes)
+        self.truth_arithmetic = "float32" if self.truth_arithmetic == "float64" and has_narrower_type else "strict"
+        self.fallback = self.fallback or reason
+        return True
+
+    def run(self, inputs: list[Any], seed: int, arithmetic: Arithmetic, *interceptors: Interceptor) -> Outputs:
+        """The first interceptor is outermost. The "default" run learns which inputs are outputs too."""
         self.reset()
-        outputs = self._run(self.forward(allowed), own, seed, self._mode(arithmetic))
+        if arithmetic in _WIDE:
+            return self._run_widened(inputs, seed, _WIDE[arithmetic], interceptors)
+        own = map_tensors(copy_of, inputs)
+        if arithmetic == "jittered inputs":
+            generator = torch.Generator(self.device).manual_seed(0)
+            for tensor in tensors_in(own).values():
+                arithmetics.jitter(tensor, INPUT_JITTER * (tensor.element_size() > 2), generator)
+        versions = {name: tensor._version for name, tensor in tensors_in(own).items()}
+        forward = self.forward(None if arithmetic == "default" else arithmetic in _ON_TENSOR_CORES)
+        returned = self._call(forward, own, seed, self._mode(arithmetic), interceptors)
         self.state.note_changes()
         if arithmetic == "default":
-            after = tensors_in(own)
-            before = tensors_in(inputs).items()
-            self.written_inputs = {name: after[name] for name, tensor in before if not identical(tensor, after[name])}
-        return outputs
+            self._learn(inputs, own, versions, returned)
+        return with_inputs(returned, own, self.updated_inputs)
 
     def describe(self, inputs: list[Any], outputs: Outputs) -> tuple[TensorInfo, ...]:
         groups: dict[Literal["input", "output", "parameter"], dict[str, Any]] = {
@@ -86,24 +121,46 @@ class Reference:
             for name, tensor in tensors.items()
         )
 
-    def _in_float64(self, inputs: list[Any], seed: int) -> Outputs:
-        self.reset()
-        with self.problem.running():
-            model = copy.deepcopy(self.model).double()
-            wide = map_tensors(lambda t: t.clone() if (wider := operator_modes.widen(t)) is t else wider, inputs)
-        mode = operator_modes.Float64()
-        outputs = self._run(Forward(model, self._running), wide, seed, mode)
-        self.multiplies, self.longest_sum = mode.multiplies, mode.longest_sum
-        self._ran_in_float64 = True
-        return outputs
+    def _learn(self, inputs: list[Any], used: list[Any], versions: dict[str, int], returned: Outputs) -> None:
+        before, after = tensors_in(inputs), tensors_in(used)
+        # The version shows a write that happens to change nothing, and the values show one by a custom kernel.
+        written = {name for name in before if after[name]._version != versions[name]}
+        written |= {name for name in before.keys() - written if not identical(before[name], after[name])}
+        self.updated_inputs |= written - self.scratch_inputs(inputs)
+        outputs = only_tensors(with_inputs(returned, used, self.updated_inputs))
+        self.output_dtypes = _floating_dtypes(list(outputs.values()))
 
-    def _run(self, forward: Forward, inputs: list[Any], seed: int, mode: AbstractContextManager[Any]) -> Outputs:
-        devices.seed(self.device, seed)
+    def _run_widened(
+        self, inputs: list[Any], seed: int, dtype: torch.dtype, interceptors: tuple[Interceptor, ...]
+    ) -> Outputs:
+        mode = arithmetics.Widened(dtype)
+
+        def wide_copy(tensor: torch.Tensor) -> torch.Tensor:
+            wide = mode.widen(plain := tensor.detach())
+            return copy_of(tensor) if wide is plain else wide.requires_grad_(tensor.requires_grad)
+
+        with self.problem.running():
+            model = copy.deepcopy(self.model)._apply(mode.widen)
+            wide_inputs = map_tensors(wide_copy, inputs)
+        returned = self._call(Forward(model, self._running, False), wide_inputs, seed, mode, interceptors)
+        self.multiplies, self.longest_sum = mode.multiplies, mode.longest_sum
+        return with_inputs(returned, wide_inputs, self.updated_inputs)
+
+    def _call(
+        self,
+        forward: Forward,
+        inputs: list[Any],
+        seed: int,
+        mode: OperatorMode | None,
+        interceptors: tuple[Interceptor, ...],
+    ) -> Outputs:
+        for interceptor in reversed(interceptors):
+            mode = interceptor.around(mode)
+        devices.seed(self.device, seed, "forward")
         before = devices.generator_state(self.device)
         returned = forward.run(inputs, mode)
         self.is_random |= before != devices.generator_state(self.device)
-        self.answers_in_place = not only_tensors(flatten(returned))
-        return flatten(returned, inputs if self.answers_in_place else None)
+        return flatten(returned)
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -112,14 +169,24 @@ class Reference:
             yield
             devices.synchronize(self.device)
 
-    def _mode(self, arithmetic: Arithmetic) -> AbstractContextManager[Any]:
+    def _mode(self, arithmetic: Arithmetic) -> OperatorMode | None:
         match arithmetic:
             case "tf32 rounded":
-                return operator_modes.CutFactors(operator_modes.round_to_tf32)
+                return arithmetics.CutFactors(arithmetics.round_to_tf32)
             case "tf32 truncated":
-                return operator_modes.CutFactors(operator_modes.truncate_to_tf32)
+                return arithmetics.CutFactors(arithmetics.truncate_to_tf32)
+            case "bfloat16 factors":
+                return arithmetics.CutFactors(arithmetics.round_to_bfloat16)
             case "half":
-                return operator_modes.Half()
+                return arithmetics.Half()
             case "reordered":
-                return operator_modes.Reordered(self.device)
-        return nullcontext()
+                return arithmetics.Reordered(self.device)
+            case "jittered":
+                return arithmetics.Jittered(self.device)
+        return None
+
+
+def _floating_dtypes(tensors: list[torch.Tensor]) -> set[torch.dtype]:
+    """8-bit floats are left out: they are quantized values, and nothing is computed in them."""
+    dtypes = {tensor.dtype.to_real() for tensor in tensors}
+    return {dtype for dtype in dtypes if dtype.is_floating_point and not is_fp8(dtype)}

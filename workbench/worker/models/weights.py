@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 from torch import nn
 
-from workbench.worker.runtime.tensors import identical
+from workbench.worker.runtime.tensors import comparable, identical, is_fp8
 
 PERTURBATION = 0.5
 _STATISTICS = ("running_mean", "running_var")
@@ -31,13 +31,14 @@ class Slot:
         """The value that all its elements have, if there is one."""
         if not self.tensor.is_floating_point() or self.tensor.layout != torch.strided or not self.tensor.numel():
             return None
-        low, high = (float(end) for end in self.tensor.detach().aminmax())
+        low, high = (float(end) for end in comparable(self.tensor).aminmax())
         # A single element may well be a random draw.
         return low if low == high and (self.tensor.numel() > 1 or low in (0, 1)) else None
 
     def starts_constant(self) -> bool:
         """Whether it is learnt but starts out constant, like a norm's ones, so that ignoring it would not show."""
-        return (self.kind == "parameter" or self.attribute in _STATISTICS) and self.constant() is not None
+        is_learnt = self.kind == "parameter" or self.attribute in _STATISTICS
+        return is_learnt and not is_fp8(self.tensor.dtype) and self.constant() is not None
 
 
 def slots(model: nn.Module) -> list[Slot]:
@@ -76,7 +77,7 @@ class Matching:
                 self._free.remove(theirs)
 
     def differs(self) -> bool:
-        return any(not torch.equal(_like(ours, theirs), theirs.tensor) for ours, theirs in self.pairs)
+        return any(not identical(_like(ours, theirs), theirs.tensor) for ours, theirs in self.pairs)
 
     def copy(self, only: Iterable[Slot] | None = None) -> None:
         chosen = None if only is None else set(only)
@@ -109,7 +110,9 @@ class Matching:
         return [
             ours.name
             for ours, theirs in tracked
-            if not torch.allclose(theirs.tensor, _like(ours, theirs), rtol=1e-2, atol=1e-3, equal_nan=True)
+            if not torch.allclose(
+                comparable(theirs.tensor), comparable(_like(ours, theirs)), 1e-2, 1e-3, equal_nan=True
+            )
         ]
 
 

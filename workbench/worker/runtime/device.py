@@ -6,9 +6,11 @@ import pickle
 import random
 import re
 import resource
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import psutil
@@ -19,6 +21,8 @@ from workbench.core.result import Suggestion
 from workbench.source import constants
 from workbench.worker.runtime.faults import Fault, LaunchError
 from workbench.worker.runtime.gpus import FALLBACK_ARCH
+
+Stream = Literal["constructor arguments", "weights", "inputs", "forward"]
 
 CPU = torch.device("cpu")
 MEMORY_SHARE = 0.8  # of what is free, that a job on the CPU may take
@@ -56,6 +60,15 @@ def memory_limit(device: torch.device) -> Iterator[None]:
         resource.setrlimit(resource.RLIMIT_DATA, before)
 
 
+def free_bytes(device: torch.device) -> int:
+    """What this process could still allocate, its allocator's unused blocks included."""
+    if device.type != "cuda":
+        return int(psutil.virtual_memory().available)
+    free, total = torch.cuda.mem_get_info(device)
+    allowed = int(total * torch.cuda.get_per_process_memory_fraction(device))
+    return min(free + torch.cuda.memory_reserved(device), allowed) - torch.cuda.memory_allocated(device)
+
+
 def name_of(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
@@ -75,7 +88,10 @@ def synchronize(device: torch.device) -> None:
         torch.cuda.synchronize(device)
 
 
-def seed(device: torch.device, value: int) -> None:
+def seed(device: torch.device, value: int, stream: Stream) -> None:
+    """Each stream has numbers of its own. From one seed, an input's first row would equal the weights' first row."""
+    if stream != "weights":
+        value = zlib.crc32(f"{stream} {value}".encode())
     random.seed(value)
     np.random.seed(value % 2**32)
     torch.default_generator.manual_seed(value)

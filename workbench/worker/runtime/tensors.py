@@ -83,20 +83,37 @@ def bits(tensor: torch.Tensor) -> torch.Tensor:
 def identical(first: torch.Tensor, second: torch.Tensor) -> bool:
     if first.shape != second.shape or first.dtype != second.dtype:
         return False
-    if first.layout != torch.strided:
+    if first.layout != torch.strided or second.layout != torch.strided:
         return identical(first.to_dense(), second.to_dense())
-    return torch.equal(bits(first), bits(second))
+    return torch.equal(bits(first.detach()), bits(second.detach()))
 
 
 def roughly_equal(want: torch.Tensor, got: torch.Tensor) -> bool:
     """The same computation in whatever precision, judged on a sample."""
     if want.shape != got.shape:
         return False
-    if want.is_complex():
-        want, got = torch.view_as_real(want.resolve_conj()), torch.view_as_real(got.resolve_conj())
-    want, got = sample(want).double(), sample(got).double()
+    want, got = sample(comparable(want)).double(), sample(comparable(got)).double()
     scale = float(want.nan_to_num(0, 0, 0).abs().max()) if want.numel() else 0.0
     return torch.allclose(got, want, rtol=1e-2, atol=1e-2 * scale, equal_nan=True)
+
+
+def is_fp8(dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point and dtype.itemsize == 1
+
+
+def comparable(tensor: torch.Tensor) -> torch.Tensor:
+    """The same values as a dense, real tensor of a type that torch has arithmetic for."""
+    tensor = tensor.detach()
+    if tensor.layout != torch.strided:
+        tensor = tensor.to_dense()
+    if is_fp8(tensor.dtype):
+        return tensor.float()
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def copy_of(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy for one run of a model, which may take gradients with respect to it."""
+    return tensor.detach().clone().requires_grad_(tensor.requires_grad)
 
 
 def dtype_name(dtype: torch.dtype) -> str:

@@ -9,7 +9,7 @@ import torch
 
 from workbench.worker.models.forward import Forward
 from workbench.worker.runtime import device as devices
-from workbench.worker.runtime.tensors import map_tensors, roughly_equal, sample, tensors_in
+from workbench.worker.runtime.tensors import comparable, copy_of, map_tensors, roughly_equal, sample, tensors_in
 
 
 class NotCaptured(RuntimeError):
@@ -38,17 +38,19 @@ class Graphed:
     def _verify(self, forward: Forward, other_inputs: list[Any]) -> None:
         """A launch on any other stream runs at once and is missing from the graph, which would then look very fast."""
         device = torch.device("cuda", torch.cuda.current_device())
-        devices.seed(device, 0)
+        devices.seed(device, 0, "forward")
         self.prepared(other_inputs)()
-        replayed = [sample(tensor) for tensor in tensors_in(self._outputs).values()]
-        devices.seed(device, 0)
-        direct = forward.bind(map_tensors(torch.clone, other_inputs))()
+        replayed = [sample(comparable(tensor)) for tensor in tensors_in(self._outputs).values()]
+        devices.seed(device, 0, "forward")
+        direct = forward.bind(map_tensors(copy_of, other_inputs))()
         torch.cuda.synchronize()
-        if not all(map(roughly_equal, map(sample, tensors_in(direct).values()), replayed)):
+        if not all(
+            map(roughly_equal, (sample(comparable(tensor)) for tensor in tensors_in(direct).values()), replayed)
+        ):
             raise NotCaptured("its replay gives other values; launch every kernel on the current stream")
 
     def prepared(self, inputs: list[Any]) -> Callable[[], None]:
         """Copy the inputs to where the graph reads them, and return the call that replays it."""
         for fixed, fresh in zip(tensors_in(self._inputs).values(), tensors_in(inputs).values(), strict=True):
-            fixed.copy_(fresh)
+            fixed.detach().copy_(fresh)
         return self._graph.replay

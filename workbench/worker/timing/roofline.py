@@ -11,7 +11,7 @@ from torch.utils.flop_counter import flop_registry
 from workbench.core.performance import Roofline
 from workbench.core.result import TensorInfo
 from workbench.worker.models import inputs as input_sets
-from workbench.worker.models.operator_modes import OperatorMode
+from workbench.worker.models.operators import OperatorMode
 from workbench.worker.models.reference import Reference
 from workbench.worker.runtime.isolation import tf32
 from workbench.worker.timing.stopwatch import stopwatch_for

@@ -1,0 +1,146 @@
+"""Runs the truth again with near ties decided the other way."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.utils.weak import WeakIdKeyDictionary
+
+from workbench.worker.check.measured_errors import FEW_ELEMENTS
+from workbench.worker.check.ties.choices import Choice
+from workbench.worker.check.ties.decisions import Decision, DecisionMode, Key
+from workbench.worker.check.ties.recording import RecordedOperand, Records
+from workbench.worker.models.reference import Arithmetic
+
+_CLAMPS = ("relu", "clamp", "clamp_min", "clamp_max", "hardtanh")
+# These part equal operands of a selection: far above float64's rounding, and far below any other type's.
+_TIE_RELATIVE, _TIE_ABSOLUTE = 1e-13, 1e-290
+_HUGE = 1e300
+
+
+class Nudged(DecisionMode):
+    """Moves the operands of each decision by their tolerance, and changes nothing else.
+
+    Round 0 moves them up and round 1 down, which between them flips whatever can flip. Later rounds mix the two at
+    random, and round None moves nothing. A selection whose indices are an output is never moved: it takes the
+    candidate's own indices wherever they are as good as its own.
+    """
+
+    def __init__(
+        self,
+        used_indices: Collection[str],
+        records: Records,
+        arithmetics: Sequence[Arithmetic],
+        choices: Mapping[Key, Choice],
+        round_number: int | None,
+    ) -> None:
+        super().__init__(used_indices)
+        self._records = records
+        self._arithmetics = arithmetics
+        self._choices = choices
+        self._round = round_number
+        self._draws = 0
+        self._clamped_by = WeakIdKeyDictionary()  # for a clamp's result, how far each element was moved to its limit
+        self.flipped = False
+
+    def call(self, operator: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        is_clamp = name.removesuffix("_") in _CLAMPS and args[0].is_floating_point()
+        before = args[0].clone() if is_clamp else None
+        result = super().call(operator, name, args, kwargs)
+        if before is not None:
+            self._clamped_by[result] = (before - result).abs_().nan_to_num_(0)
+        elif operator._schema.is_mutable and isinstance(result, torch.Tensor):
+            self._clamped_by.pop(result, None)
+        return result
+
+    def decide(self, key: Key, decision: Decision, proceed: Callable[[], Any]) -> Any:
+        operands = decision.operands()
+        recorded = self._records.get(key, {})
+        radii = {at: self._radius(recorded.get(at), operands[at], decision.args[at]) for at in operands}
+        own = decision.evaluate(operands)
+        if key in self._choices:
+            decided = self._choices[key].followed(decision, operands[0], radii[0], own)
+        elif self._round is None:
+            decided = own
+        else:
+            if decision.kind == "selection":
+                decided = self._reselected(decision, operands[0], radii[0], own)
+            else:
+                decided = self._redecided(decision, operands, radii, recorded, own)
+            self.flipped |= bool((decided.double() != own.double()).any())
+        result = proceed()
+        decision.impose(result, decided)
+        return result
+
+    def _radius(self, recorded: RecordedOperand | None, operand: torch.Tensor, original: torch.Tensor) -> torch.Tensor:
+        """How far each element of an operand may move."""
+        if recorded is None or (tolerance := recorded.tolerance(self._arithmetics)) is None:
+            return operand.new_zeros(())
+        magnitudes = operand.abs().nan_to_num_(0, 0)
+        if operand.shape == recorded.values.shape:
+            radius = tolerance.limits(magnitudes, tuple(slice(0, size) for size in operand.shape))
+        else:
+            radius = magnitudes * tolerance.relative + tolerance.floor
+        if original in self._clamped_by:  # a ReLU's zero stays zero unless it was nearly positive
+            radius = (radius - self._clamped_by[original]).clamp_(min=0)
+        return radius
+
+    def _redecided(
+        self,
+        decision: Decision,
+        operands: dict[int, torch.Tensor],
+        radii: dict[int, torch.Tensor],
+        recorded: dict[int, RecordedOperand],
+        own: torch.Tensor,
+    ) -> torch.Tensor:
+        moved = {}
+        for position, operand in operands.items():
+            signs = self._signs(operand) * (-1) ** position  # the two sides of a comparison move apart
+            if self._round and self._round > 1 and self._round % 2:  # a radius may span several steps
+                signs = signs * self._uniform(operand)
+            moved[position] = operand + signs * radii[position]
+            if decision.kind == "rounding" and position in recorded and operand.numel() >= FEW_ELEMENTS:
+                # The result may be an index, which must not leave the range that it has in the reference's own runs.
+                inside = moved[position].clamp(recorded[position].low, recorded[position].high)
+                moved[position] = torch.where(operand.isfinite(), inside, operand)
+        decided = decision.evaluate(moved)
+        if decision.kind != "comparison" and decision.name not in ("sign", "sgn", "heaviside"):
+            return decided
+        # Sides that are equal even in float64 are so by construction, not by luck: there `>` is not `>=`.
+        other = operands.get(1, decision.args[1]) if decision.kind == "comparison" else 0
+        is_equal = operands.get(0, decision.args[0]) == other
+        if decision.args[0] in self._clamped_by:
+            is_equal = is_equal & (self._clamped_by[decision.args[0]] == 0)
+        if len(operands) == 2 and is_equal.shape == operands[0].shape != operands[1].shape:
+            # The threshold is one of the elements, such as the k-th largest. A near tie can make it another.
+            is_near = ~is_equal & ((operands[0] - operands[1]).abs() < radii[0] + radii[1])
+            is_equal = is_equal & (is_near.sum_to_size(operands[1].shape) == 0)
+        return torch.where(is_equal, own, decided)
+
+    def _reselected(
+        self, decision: Decision, operand: torch.Tensor, radius: torch.Tensor, own: torch.Tensor
+    ) -> torch.Tensor:
+        operand = operand.nan_to_num(torch.nan, _HUGE, -_HUGE)
+        if decision.breaks_ties_freely():
+            radius = radius + operand.abs() * _TIE_RELATIVE + _TIE_ABSOLUTE
+        signs = self._signs(operand, always_random=decision.axis is None).expand_as(operand)
+        if self._round in (0, 1) and decision.axis is not None:
+            # Neighbours in rank move against each other, and the last one chosen moves against all the others.
+            chosen = decision.along_axis(own).movedim(decision.axis, -1)
+            from_the_end = torch.arange(chosen.shape[-1], device=operand.device).flip(0)
+            pattern = (from_the_end % 2 * 2.0 - 1).to(operand).expand(chosen.shape)
+            signs = signs * torch.ones_like(operand).movedim(decision.axis, -1).scatter(-1, chosen, pattern).movedim(
+                -1, decision.axis
+            )
+        lengths = self._uniform(operand).mul_(0.25).add_(0.75)  # unequal, so that many equal operands all part
+        return decision.evaluate({0: operand + signs * lengths * radius})
+
+    def _signs(self, operand: torch.Tensor, always_random: bool = False) -> torch.Tensor:
+        if self._round in (0, 1) and not always_random:
+            return operand.new_full((), 1 - 2 * self._round)
+        return self._uniform(operand).round_().mul_(2).sub_(1)
+
+    def _uniform(self, operand: torch.Tensor) -> torch.Tensor:
+        self._draws += 1
+        generator = torch.Generator(operand.device).manual_seed(hash((self._round or 0, self._draws)) % 2**31)
+        return torch.empty_like(operand).uniform_(generator=generator)
