@@ -1,10 +1,14 @@
-"""Which planted bugs Check, Check Shapes and Sanitize catch, beside what allclose catches. Needs a GPU."""
+"""Which planted bugs Check, Check Shapes and Sanitize catch, beside what allclose catches. Needs a GPU.
+
+It also checks right and wrong variants of small operators with bf16, int8, index and in-place outputs.
+"""
 
 import argparse
 from collections import Counter
 
 from engines import map_with_engines
 from mutants import MUTANTS, Mutant
+from typed_mutants import OPERATORS, Change, Operator
 
 from workbench import catalog
 from workbench.core.request import Request
@@ -41,11 +45,32 @@ def fair(engine: Engine, problem: str) -> bool:
     return result.check.allclose.passed
 
 
+def judge_variant(engine: Engine, variant: tuple[Operator, Change, str]) -> bool:
+    operator, (what, old, new), expected = variant
+    result = engine.run(Request("check", operator.candidate(old, new), operator.problem(), size="full"))
+    print(f"| {operator.name} | {what} | {expected} | {result.status} | {result.summary} |", flush=True)
+    return result.status == expected
+
+
+def check_typed_operators(jobs: int, only: str) -> None:
+    print("| Operator | Variant | Expected | Got | Said |\n|---|---|---|---|---|")
+    for expected in ("ok", "incorrect"):
+        variants = [
+            (operator, change, expected)
+            for operator in OPERATORS
+            for change in (operator.right if expected == "ok" else operator.wrong)
+            if only in f"{operator.name} {change[0]}"
+        ]
+        as_expected = sum(map_with_engines(judge_variant, variants, jobs))
+        print(f"| | | {expected} | {as_expected} of {len(variants)} | |")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=1, help="checks at once; each needs up to 12 GB of GPU memory")
     parser.add_argument("--only", default="", help="a part of a problem's name or a bug's description")
     args = parser.parse_args()
+    check_typed_operators(args.jobs, args.only)
     mutants = [mutant for mutant in MUTANTS if args.only in f"{mutant.problem} {mutant.bug}"]
     problems = sorted({mutant.problem for mutant in mutants})
     if blind := [
