@@ -53,7 +53,7 @@ def presets(text: str) -> tuple[str, ...]:
 def kernels(problem_name: str) -> list[Kernel]:
     """The problem's ladder, from the plainest rung to the fastest."""
     sources = map(_read, sorted((shipped_dir("kernels") / problem_name).glob("*.py")))
-    ladder = sorted(sources, key=lambda source: constants.literal(source.text, "RUNG"))
+    ladder = sorted(sources, key=_rung)
     return [_kernel(problem_name, source) for source in ladder]
 
 
@@ -61,6 +61,12 @@ def starter(problem_name: str, gpu: bool) -> Kernel:
     """Raises KeyError for a problem that is not shipped."""
     paths = {path.stem: path for path in (shipped_dir("kernels") / problem_name).glob("*.py")}
     return _kernel(problem_name, _read(paths["cuda_starter" if gpu else "cpp_starter"]))
+
+
+def _rung(source: Source) -> int:
+    """The starters come first. Each of the other kernels states its place."""
+    starters = ("cpp_starter.py", "cuda_starter.py")
+    return starters.index(source.name) if source.name in starters else int(constants.literal(source.text, "RUNG"))
 
 
 def _kernel(problem_name: str, source: Source) -> Kernel:

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.utils.cpp_extension import load_inline
 
-RUNG = 0
+# The device that this file runs on.
 REQUIRES = "cpu"
 
 CPP_SOURCE = r"""

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.utils.cpp_extension import load_inline
 
-RUNG = 1
+# The device that this file runs on.
 REQUIRES = "cuda"
 
 CUDA_SOURCE = r"""

@@ -115,7 +115,8 @@ def _counters(
 
 def _sweeping(
     over: Annotated[
-        str | None, typer.Option(metavar="NAME[=1,2,4]", help="By default the batch size, and halvings of it.")
+        str | None,
+        typer.Option(metavar="NAME[=1,2,4]", help="By default the batch size, and a half, a quarter… of it."),
     ] = None,
 ) -> Fields:
     if over is None:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from workbench import sampling
 from workbench.client.runner import Interrupted, Runner
+from workbench.core.durations import duration
 from workbench.core.events import Event, Interim, Log, OnEvent, Stage
 from workbench.core.host import host_fault
 from workbench.core.protocol import CountCores
@@ -113,7 +114,7 @@ def _tune_result(variants: list[Variant], current: Result) -> Result:
         summary = f"No variant could be timed. {current.summary}"
         return replace(result, summary=summary, suggestions=current.suggestions)
     summary = (
-        f"The best of {len(variants)} variants is {tunables.label(best.values)}, at {best.timing.median_ms:.4g} ms"
+        f"The best of {len(variants)} variants is {tunables.label(best.values)}, at {duration(best.timing.median_ms)}"
     )
     if best is own:
         summary += ", which the file already has"

@@ -201,8 +201,8 @@ class Builder:
             try:
                 return self._build_fast(context)
             except Unsplittable as reason:
-                note = f"Built the stock way, because {reason}."
-                self._emit(Log(f"Building the stock way, because {reason}.\n"))
+                note = f"The standard build was used, because {reason}."
+                self._emit(Log(f"Using the standard build, because {reason}.\n"))
                 context.tools = ToolRunner()
         built = stock.build(context, note, stream)
         return built, self._load(context, built)

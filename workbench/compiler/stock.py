@@ -71,7 +71,7 @@ def write_build_files(context: BuildContext, folder: Path) -> None:
 
 
 def build(context: BuildContext, note: str | None, on_line: Callable[[str], None]) -> BuiltLibrary:
-    context.on_event(Stage("Building the stock way"))
+    context.on_event(Stage("Running the standard build"))
     folder = context.lease.scratch()
     write_build_files(context, folder)
     printed: list[str] = []
@@ -81,7 +81,7 @@ def build(context: BuildContext, note: str | None, on_line: Callable[[str], None
         nonlocal command_follows
         is_command, command_follows = command_follows, line.startswith("FAILED: ")
         if progress := re.match(rf"{_STATUS}(\d+)/(\d+)", line):
-            context.on_event(Stage("Building the stock way", int(progress[1]) / int(progress[2])))
+            context.on_event(Stage("Running the standard build", int(progress[1]) / int(progress[2])))
         elif not (is_command or command_follows or line.startswith("ninja: build stopped")):
             printed.append(context.with_relative_paths(line.replace(f"{folder}/", "")))
             on_line(printed[-1])

@@ -80,7 +80,7 @@ JOB_KINDS: dict[Action, JobKind] = {
     "assembly": JobKind(
         "Show Assembly", "Compiling", "Compiled", needs_problem=False, runs_candidate=False, line_info=True
     ),
-    "sweep": JobKind("Sweep a Size", "Sweeping", "Swept"),
+    "sweep": JobKind("Sweep a Size", "Sweeping", "Sweep done"),
     "tune": JobKind("Tune", "Tuning", "Tuned", runs_variants=True),
     "lint": JobKind(
         "Compile as You Type",

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from workbench.core.durations import duration
 from workbench.core.record import Record
 
 
@@ -23,7 +24,10 @@ class Roofline(Record):
         return "arithmetic" if by_arithmetic else "memory"
 
     def sentence(self, time_ms: float) -> str:
-        ratio, floor = time_ms / self.floor_ms, f"the floor of {self.floor_ms:.3g} ms, bound by {self.bound_by}"
+        ratio, floor = (
+            time_ms / self.floor_ms,
+            f"the floor of {duration(self.floor_ms, time_ms)}, bound by {self.bound_by}",
+        )
         if ratio >= 1.05:
             return f"{ratio:.1f}× above {floor}"
         if ratio >= 1:

@@ -8,6 +8,7 @@ import traceback
 from pathlib import Path
 from types import TracebackType
 
+from workbench.paths import APP_NAME
 from workbench.ui.shell import display
 
 # Fusion is the one style that looks the same on every desktop, and that follows a palette.
@@ -42,7 +43,8 @@ def launch(candidate: Path | None = None, problem: str | None = None, host: str 
     previous = qInstallMessageHandler(on_qt_message)
     application = QApplication(list(QT_ARGUMENTS))
     qInstallMessageHandler(previous)
-    application.setApplicationName("kernel-workbench")
+    application.setApplicationName(APP_NAME)
+    application.setDesktopFileName(APP_NAME)  # Wayland finds the window's icon by it
 
     from workbench.ui.shell.first_paint import FirstPaint
     from workbench.ui.shell.window import Window

@@ -10,6 +10,7 @@ from PySide6.QtWidgets import (
     QFrame,
     QHBoxLayout,
     QLabel,
+    QLayout,
     QLineEdit,
     QPushButton,
     QSizePolicy,
@@ -23,6 +24,7 @@ from PySide6.QtWidgets import (
 )
 
 from workbench.ui import appearance
+from workbench.ui.model import wording
 from workbench.ui.model.state import State, Store
 from workbench.ui.model.theme import Tone
 
@@ -80,7 +82,7 @@ def row(*items: QWidget | None, margins: tuple[int, int, int, int] = (8, 4, 8, 4
     return layout
 
 
-def column(parent: QWidget, *items: QWidget | QHBoxLayout) -> QVBoxLayout:
+def column(parent: QWidget, *items: QWidget | QLayout) -> QVBoxLayout:
     layout = QVBoxLayout(parent)
     layout.setContentsMargins(0, 0, 0, 0)
     layout.setSpacing(0)
@@ -198,6 +200,7 @@ class Panel(QStackedWidget):
         super().__init__()
         self._usual_hint, self._awaited = "", False
         self.content = page()
+        self.corner: QWidget | None = None  # tools to stand beside the buttons that switch the panel's pages
         self.hint = label(muted=True, wrap=True)
         self.hint.setAlignment(Qt.AlignmentFlag.AlignCenter)
         picture = label()
@@ -231,8 +234,8 @@ class Panel(QStackedWidget):
         store.watch(lambda state: state.job and state.job.action, render)
 
     def show_hint(self, text: str) -> None:
-        self._usual_hint = text
-        self.hint.setText(_AWAITED if self._awaited else text)
+        self._usual_hint = wording.prose(text)
+        self.hint.setText(_AWAITED if self._awaited else self._usual_hint)
         self.setCurrentWidget(self._empty)
 
     def show_content(self) -> None:
@@ -260,7 +263,7 @@ class Notices(QWidget):
         self.dismiss(key)
         bar = self.bars[key] = QFrame()
         bar.setObjectName("notice")
-        picture, message = label(), label(text, wrap=True)
+        picture, message = label(), label(wording.prose(text), wrap=True)
         message.setObjectName("message")
         message.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         name = {"bad": "error", "warn": "warning"}.get(tone, "note")

@@ -11,6 +11,7 @@ from PySide6.QtWidgets import QFileDialog
 
 from workbench.core.tiles import NOT_FINITE
 from workbench.ui.model import heat
+from workbench.ui.model.heat_scale import AT_TOLERANCE, tolerance_colours
 
 BAD = (1, 700, 1234)
 
@@ -128,3 +129,34 @@ def test_outputs_that_the_worker_has_dropped_keep_their_picture_and_say_so(live)
     assert settle(live).coarse is not None
     live.pick(live.window.panels.heatmap.quantity, "relative")
     assert settle(live).coarse is None and "Run Correctness again" in live.window.panels.heatmap.readout.text()
+
+
+def lightness(colours):
+    return np.asarray(colours, float) @ (0.2126, 0.7152, 0.0722)
+
+
+@pytest.mark.parametrize("theme", ["dark", "light"])
+def test_a_colour_means_the_same_in_every_picture_and_leaps_at_the_tolerance(theme):
+    passing, failing = [0, 1e-9, 0.01, 0.999, 1], [1.0001, 2, 1e9, np.inf]
+    greys = lightness(AT_TOLERANCE.paint(np.array(passing + failing), None, tolerance_colours(theme)))
+
+    assert np.abs(greys[: len(passing), None] - greys[None, len(passing) :]).min() > 35
+
+
+def test_only_failing_cells_are_striped_and_ringed_and_the_axes_have_the_problems_names(live):
+    live.open_relu("y[1, 2, 30] += 5")
+    live.run("check", "incorrect")
+    heatmap = live.window.panels.heatmap
+    figure = heatmap.figure
+
+    assert np.argwhere(figure.hatchings[0].cells).tolist() == [[2, 30]] and figure.hatchings[0].isVisible()
+    assert [list(along) for along in figure.rings.getData()] == [[30], [2]]
+    assert (heatmap.rows.currentText(), heatmap.columns.currentText()) == ("↕ ROWS (6)", "↔ COLUMNS (40)")
+    levels = figure.bar.levels()
+
+    live.edit("+= 5", "+= 0")
+    live.command("show_sizes")
+    live.run("check", "ok")
+
+    assert heatmap.isVisible() and figure.bar.levels() == levels
+    assert not figure.hatchings[0].isVisible() and not len(figure.rings.data)

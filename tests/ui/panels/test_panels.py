@@ -6,7 +6,7 @@ from workbench.core.environment import Environment, Gpu
 from workbench.core.events import Stage
 from workbench.core.performance import Counter, Counters, Span, Timeline
 from workbench.core.request import Request
-from workbench.core.result import Build, Finding, Result
+from workbench.core.result import Build, Finding, KernelResources, Result, Speedup, Timing
 from workbench.ui.model.state import RunResult
 
 H100 = Environment((Gpu("cuda:0", "NVIDIA H100 80GB HBM3", "sm_90", 80 << 30),), ())
@@ -61,7 +61,7 @@ def test_sanitize_is_offered_after_an_illegal_address_only(app):
 def test_the_reason_for_a_stock_build_shows_and_markup_in_it_stays_text(app):
     show(app, Result("ok", "<h1>Done</h1>", "compile", builds=(Build("stock", 57.0, "ext", "it uses <b>x</b>"),)))
 
-    assert "stock build in 57.0 s (it uses <b>x</b>)" in app.window.banner.detail.text()
+    assert "standard build in 57.0 s (it uses <b>x</b>)" in app.window.banner.detail.text()
     assert "<h1>Done</h1>" in app.window.panels.verdict.view.toPlainText()
 
 
@@ -92,3 +92,44 @@ def test_a_gpu_kernels_launch_shows_a_click_goes_to_it_and_counters_or_their_ref
     counters = Counters("k", (Counter("Speed of Light", "Memory Throughput", "81.5", "%"),), "k.ncu-rep")
     show(app, Result("ok", "", "profile", timelines=timelines, counters=counters), counters_for="k")
     assert panel.counter_table.rows()[0].text(1) == "81.5 %" and panel.report.text() == "k.ncu-rep"
+
+
+def test_typing_in_the_reference_is_answered_and_the_users_own_problem_opens_in_a_tab(app):
+    reference = app.window.panels.reference
+    app.keys("Alt+1")
+    app.type("x")
+    assert "read-only" in reference.notices.text("read-only")
+
+    app.open_relu()
+    assert not reference.notices.bars
+    app.keys("Alt+1")
+    app.keys("Del")
+    app.answer(reference.notices, "Edit in a Tab")
+    assert app.buffer.name == "relu.py"
+
+
+def test_a_size_field_shows_its_whole_value(app):
+    problem = "out_features_of_the_layer = 1024\nshape = (1024, 4096)\nclass Model: pass\ndef get_inputs(): pass\n"
+    assert app.window.files.open_problem(str(app.write("wide.py", problem)))
+    app.keys("Alt+2")
+
+    for field in app.window.panels.sizes.fields.values():
+        wanted = field.fontMetrics().horizontalAdvance(field.placeholderText()) + 12
+        app.until(lambda field=field, wanted=wanted: field.visibleRegion().boundingRect().width() > wanted, 10)
+
+
+def test_a_compiles_banner_names_the_architecture_and_shows_no_backticks(app):
+    kernels = (KernelResources("k", app.buffer.name, 4, "sm_90", 40, 0, 0, 0),)
+    show(app, Result("ok", "Try `pip install x`.", "compile", kernels=kernels, device="cpu", device_name="A CPU"))
+
+    banner = app.window.banner
+    assert "for sm_90" in banner.detail.text() and "CPU" not in banner.detail.text()
+    assert banner.summary.text() == "Try “pip install x”."
+
+
+def test_the_speed_up_stands_on_the_candidates_bar_and_all_bars_share_a_unit(app):
+    eager = Timing("eager", 2.0, 1.9, 2.1, speedup=Speedup(4.0, 3.7, 4.3))
+    show(app, Result("ok", "", "bench", timings=(Timing("candidate", 0.5, 0.49, 0.51), eager)))
+
+    labels = [label.toPlainText() for label in app.window.panels.timings.figure.labels]
+    assert labels == ["500 µs · speed-up 4× (3.7 to 4.3)", "2,000 µs"]

@@ -98,6 +98,7 @@ def test_a_run_from_the_command_line_appears_and_is_restored_with_its_local_file
     app.click(panel.restore)
     app.until(lambda: app.buffer.name == "a_run1.py")
     assert app.state.candidate.stored_files == (header,)
+    assert app.window.banner.headline.text() == "Incorrect" and app.window.banner.stale.isHidden()
 
 
 def test_a_run_on_another_problem_is_pointed_out_and_restored_with_its_conditions_on_request(app):

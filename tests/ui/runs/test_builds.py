@@ -130,9 +130,9 @@ def test_the_stock_build_switch_reaches_the_build(live):
 
     result = live.run("check", "ok")
 
-    assert [build.kind for build in result.builds] == ["stock"] and "stock build" in live.window.banner.detail.text()
+    assert [build.kind for build in result.builds] == ["stock"] and "standard build" in live.window.banner.detail.text()
     assert live.state.results.latest.request.stock_build
-    assert "Stock build" in live.window.status.modes.text()
+    assert "Standard build" in live.window.status.modes.text()
 
 
 def test_a_new_candidate_passes_as_it_comes(live):

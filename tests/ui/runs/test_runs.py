@@ -171,7 +171,7 @@ def test_a_wrong_kernels_time_is_marked_wherever_it_shows(live):
     assert "Wrong result" in timings.caption.text()
     assert "wrong result" in timings.figure.labels[0].toPlainText()
     assert timings.figure.bars.opts["brushes"][0].style() == Qt.BrushStyle.BDiagPattern
-    assert live.window.banner.speed.text().startswith("Wrong, and")
+    assert not live.window.banner.speed.text() and "wrong kernel" in live.window.banner.summary.text()
 
 
 def test_check_shapes_fills_its_table_with_the_failures_first(live):

@@ -68,7 +68,9 @@ class EnvironmentDialog(QDialog):
         for component in environment.components:
             word, tone = _STATES[component.state]
             remedy = (
-                f"<br><span style='color:{theme.accent}'>{escape(component.remedy)}</span>" if component.remedy else ""
+                f"<br><span style='color:{theme.accent}'>{escape(wording.prose(component.remedy))}</span>"
+                if component.remedy
+                else ""
             )
             rows.append(
                 f"<tr><td><nobr><b>{escape(component.name)}</b></nobr></td>"

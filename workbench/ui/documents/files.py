@@ -4,10 +4,12 @@ import contextlib
 import re
 from pathlib import Path
 
+from msgspec import structs
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
 from PySide6.QtWidgets import QFileDialog, QMessageBox
 
 from workbench import catalog
+from workbench.core.actions import JOB_KINDS
 from workbench.core.request import Source
 from workbench.formats import fit, kernelbench, pairing, problems
 from workbench.formats.problems import OpenedProblem
@@ -17,8 +19,9 @@ from workbench.source.documents import Document, DocumentError
 from workbench.ui.documents.buffer import Buffer, is_cuda_name
 from workbench.ui.documents.run_inputs import RunInputs
 from workbench.ui.documents.tabs import Tabs
+from workbench.ui.model import marks
 from workbench.ui.model.skeleton import SkeletonError, skeleton
-from workbench.ui.model.state import State, Store
+from workbench.ui.model.state import CandidateResults, RunResult, State, Store
 from workbench.ui.runs.restore_options import offer_restore_options
 
 _DISK_POLL_MS = 700  # polling also sees files that are replaced by a rename, and files on a network
@@ -106,7 +109,18 @@ class Files(QObject):
         buffer = self.open_copy(Source(name, request.candidate.text), problem)
         buffer.stored_files = request.local_files
         self._tabs.publish()
+        self._restore_result(buffer, run)
         offer_restore_options(self._store, run, buffer.notices)
+
+    def _restore_result(self, buffer: Buffer, run: Run) -> None:
+        """Give a restored version the result that it had, unless its tab was already open and has a newer one."""
+        known, request = self._store.state.results_by_candidate, run.request
+        if known[buffer.key].latest or run.entry.action not in JOB_KINDS:
+            return
+        if buffer.problem and request.problem and buffer.problem.source.text == request.problem.text:
+            request = structs.replace(request, problem=buffer.problem.source)  # which may have another name
+        results = CandidateResults(marks=marks.marks_of(request, run.result)).after(RunResult(request, run.result))
+        self._store.update(results_by_candidate={**known, buffer.key: results})
 
     def paste_as_new(self, text: str) -> None:
         code = wrappers.unwrap(text)[0].replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff")

@@ -201,7 +201,9 @@ class CodeEditor(TextView):
             rows = [
                 f" {row} "
                 for paragraph in paragraphs
-                for row in textwrap.wrap(paragraph, width, subsequent_indent="  ", max_lines=_MESSAGE_ROWS)
+                for row in textwrap.wrap(
+                    wording.prose(paragraph), width, subsequent_indent="  ", max_lines=_MESSAGE_ROWS
+                )
             ]
             messages[line] = (some[0].severity, "\n".join(rows))
         self.set_messages(messages)

@@ -53,6 +53,7 @@ class TextView(QWidget):
     file_dropped = Signal(str)
     menu_requested = Signal(QPoint)
     scrolled = Signal()
+    edit_refused = Signal()  # because the text is read-only
     zoomed = Signal(int)  # steps, from the wheel
 
     def __init__(self, cuda_file: bool = False) -> None:
@@ -78,6 +79,7 @@ class TextView(QWidget):
         sci.updateUi.connect(self._updated)
         sci.charAdded.connect(self._char_added)
         sci.savePointChanged.connect(self.modified_changed)
+        sci.modifyAttemptReadOnly.connect(self.edit_refused)
         sci.resized.connect(self.resized)
         sci.dwellStart.connect(self._dwell_started)
         sci.dwellEnd.connect(self._dwell_ended)

@@ -11,13 +11,13 @@ Quantity = Literal["over_bound", "absolute", "relative", "values"]
 Span = tuple[int, int]
 
 QUANTITIES: dict[Quantity, str] = {
-    "over_bound": "Error ÷ bound",
+    "over_bound": "Error ÷ tolerance",
     "absolute": "Absolute error",
     "relative": "Relative error",
-    "values": "Reference and candidate",
+    "values": "Both outputs",
 }
-# Neither colour occurs in the colour map, so flagged cells stand out.
-FLAG_COLOURS = {NOT_FINITE: "#ff3da6", UNWRITTEN: "#ff8c2e"}
+# Neither colour occurs in a colour map, so flagged cells stand out.
+FLAG_COLOURS = {NOT_FINITE: "#ff3da6", UNWRITTEN: "#a583ff"}
 
 
 @dataclass(frozen=True)

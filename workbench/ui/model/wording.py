@@ -1,15 +1,19 @@
 """Results in the words and units that the window shows."""
 
 import math
+import re
 from dataclasses import dataclass
 from pathlib import PurePath
 
 from workbench import sampling
+from workbench.core.durations import duration as duration
 from workbench.core.report import CheckReport, Element, OutputReport
 from workbench.core.request import Request
 from workbench.core.result import Build, KernelResources, Result, Timing
 from workbench.ui.model.theme import Tone
 
+OVER_TOLERANCE = "Error ÷ tolerance"
+_CODE_SPAN = re.compile(r"(?<!`)`([^`\n]+)`(?!`)")
 _FAILURES = {
     "compile_error": "Compile error",
     "incorrect": "Incorrect",
@@ -22,7 +26,7 @@ _BUILDS = {
     "device": "device code rebuilt",
     "host": "host code rebuilt",
     "full": "full build",
-    "stock": "stock build",
+    "stock": "standard build",
 }
 
 
@@ -47,6 +51,11 @@ def headline(result: Result) -> Headline:
     return Headline(_FAILURES[result.status], "error", "bad")
 
 
+def prose(message: str) -> str:
+    """Messages mark code with backticks, as suits a terminal or an agent. The window shows quotation marks."""
+    return _CODE_SPAN.sub(r"“\1”", message)
+
+
 def number(value: float | None, digits: int = 3) -> str:
     """A figure to a few significant digits. JSON carries one that is not finite as None."""
     return "NaN" if value is None or math.isnan(value) else f"{value:.{digits}g}"
@@ -67,16 +76,6 @@ def _decimals(value: float) -> int:
     if value >= 100:
         return 0
     return 1 if value >= 10 else 2
-
-
-def duration(milliseconds: float) -> str:
-    if milliseconds >= 1000:
-        value, unit = milliseconds / 1000, "s"
-    elif milliseconds >= 1:
-        value, unit = milliseconds, "ms"
-    else:
-        value, unit = milliseconds / 0.001, "µs"
-    return f"{value:.{_decimals(value)}f} {unit}"
 
 
 def size(count: int) -> str:
@@ -143,8 +142,9 @@ def change(result: Result) -> str:
     if result.change is None:
         return ""
     verdict = result.change.verdict
+    own_ms = next((timing.median_ms for timing in result.timings if timing.name == "candidate"), None)
     joint = "from" if verdict == "no clear difference" else "than"
-    return f"{verdict} {joint} run {result.change.previous_run} ({duration(result.change.previous_ms)})"
+    return f"{verdict} {joint} run {result.change.previous_run} ({duration(result.change.previous_ms, own_ms)})"
 
 
 def floor(result: Result) -> str:

@@ -84,7 +84,7 @@ class Banner(QFrame):
             self._clock.start()
         elif run and result:
             headline = wording.headline(result)
-            self.summary.setText(result.summary)
+            self.summary.setText(wording.prose(result.summary))
             self.detail.setText(_detail(run.request, result))
         else:
             headline = Headline("Ready", "chip", "muted")
@@ -126,8 +126,18 @@ def _has_illegal_address(result: Result) -> bool:
 def _speed_text(run: RunResult | None, busy: bool) -> str:
     if run is None or (busy and not run.interim):
         return ""
+    if run.result.status == "incorrect":  # its time does not count, and the room goes to what is wrong
+        return ""
     speed = wording.speed_against(run.result) or ""
-    return f"Wrong, and {speed}" if speed and run.result.status == "incorrect" else speed
+    return speed[:1].upper() + speed[1:]
+
+
+def _target(result: Result) -> str:
+    """Where it ran; or for device code that was only compiled, what for."""
+    architectures = sorted({kernel.arch for kernel in result.kernels})
+    if architectures and not result.kind.runs_candidate:
+        return f"for {', '.join(architectures)}"
+    return result.device_name or result.device
 
 
 def _detail(request: Request, result: Result) -> str:
@@ -136,7 +146,7 @@ def _detail(request: Request, result: Result) -> str:
         f"{result.kind.title}: {wording.files_run(request)}",
         f"{wording.counted(warnings, 'warning')} in Verdict" if warnings else "",
         wording.change(result),
-        result.device_name or result.device,
+        _target(result),
         wording.size_run(request, result),
         f"{result.elapsed_s:.1f} s",
         *(wording.build(build) + (f" ({build.note})" if build.note else "") for build in result.builds),

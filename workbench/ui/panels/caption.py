@@ -3,6 +3,7 @@
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QLabel
 
+from workbench.ui.model import wording
 from workbench.ui.model.state import RunResult, State
 from workbench.ui.model.theme import Tone
 
@@ -15,6 +16,6 @@ class Caption(QLabel):
     def show_text(self, state: State, run: RunResult, text: str, tone: Tone = "muted") -> None:
         if state.out_of_date(run):
             text, tone = f"Out of date. {text}", "warn"
-        self.setText(text)
+        self.setText(wording.prose(text))
         if (sheet := f"color: {state.theme.colour(tone)}") != self.styleSheet():
             self.setStyleSheet(sheet)

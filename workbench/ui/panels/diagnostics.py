@@ -6,6 +6,7 @@ from PySide6.QtWidgets import QHeaderView, QStyledItemDelegate, QStyleOptionView
 
 from workbench.core.result import Diagnostic
 from workbench.ui import appearance, widgets
+from workbench.ui.model import wording
 from workbench.ui.model.state import CANDIDATE, State
 from workbench.ui.model.theme import SEVERITY_TONES
 from workbench.ui.panels.context import PanelContext
@@ -79,7 +80,7 @@ class DiagnosticsPanel(widgets.Panel):
             return
         for number, one in enumerate(diagnostics[:_SHOWN]):
             file = "line " if one.file == CANDIDATE else one.file.rpartition("/")[2] + ":"
-            item = self.table.add(one.message, f"{file}{one.line}:{one.column}", one.tool, data=number)
+            item = self.table.add(wording.prose(one.message), f"{file}{one.line}:{one.column}", one.tool, data=number)
             item.setIcon(0, appearance.icon(one.severity, state.theme, SEVERITY_TONES[one.severity]))
             for column in (1, 2):
                 item.setForeground(column, QColor(state.theme.muted))
@@ -93,7 +94,7 @@ class DiagnosticsPanel(widgets.Panel):
                 link.setUnderline(True)
                 fix.setFont(0, link)
             if one.hint:
-                hint = self.table.add(one.hint, data=number)
+                hint = self.table.add(wording.prose(one.hint), data=number)
                 hint.setFirstColumnSpanned(True)
                 hint.setIcon(0, appearance.icon("note", state.theme))
                 hint.setForeground(0, QColor(state.theme.muted))

@@ -27,7 +27,7 @@ class ErrorsPanel(widgets.Panel):
         self.caption = Caption()
         self.outputs = widgets.combo("Output")
         self.outputs.activated.connect(lambda index: store.update(output=index))
-        self.table = widgets.Table("Index", "Reference", "Candidate", "Error", "Of the bound")
+        self.table = widgets.Table("Index", "Reference", "Candidate", "Error", wording.OVER_TOLERANCE)
         self.table.itemClicked.connect(self._choose)
         self.table.itemActivated.connect(self._choose)
         top = widgets.row(self.caption, self.outputs, margins=(0, 2, 8, 0))

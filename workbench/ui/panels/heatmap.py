@@ -12,7 +12,9 @@ from PySide6.QtWidgets import QCheckBox, QSpinBox, QWidget
 from workbench.core.report import CheckReport
 from workbench.core.tiles import NOT_FINITE, UNWRITTEN, Tile, TileQuery
 from workbench.ui import appearance, widgets
+from workbench.ui.flow_layout import FlowLayout
 from workbench.ui.model import heat, wording
+from workbench.ui.model.axis_names import axis_names
 from workbench.ui.model.state import ChosenElement, State
 from workbench.ui.panels.caption import Caption
 from workbench.ui.panels.context import PanelContext
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 _SETTLE_MS = 15
 _KEPT = 8
 _HELP = "Point at a cell for its values. Scroll to zoom, drag to pan."
-_GONE = "The worker no longer holds these outputs. Run Correctness again to look closer."
+_GONE = "These outputs are no longer held. Run Correctness again to map them."
 
 
 class HeatmapPanel(widgets.Panel):
@@ -35,6 +37,7 @@ class HeatmapPanel(widgets.Panel):
         self._store, self._tasks, self._fetch = store, context.tasks, context.machine.tile
         self._report: CheckReport | None = None
         self._output = 0
+        self._axis_names: tuple[str | None, ...] = ()
         self.view: heat.View | None = None
         self.coarse: tuple[TileQuery, Tile] | None = None
         self.fine: tuple[TileQuery, Tile] | None = None
@@ -48,26 +51,25 @@ class HeatmapPanel(widgets.Panel):
         self.caption = Caption()
         self.outputs = widgets.combo("Output")
         self.quantity = widgets.combo("What to show", [(title, key) for key, title in heat.QUANTITIES.items()])
-        self.log = QCheckBox("Log")
+        self.log = QCheckBox("Log scale")
         self.worst = widgets.tool_button("Worst", "Jump to the worst element", "target")
         self.whole = widgets.tool_button("All", "Show the whole output again", "fit")
         self.rows, self.columns = widgets.combo("Axis on the rows"), widgets.combo("Axis on the columns")
         self.slicers: dict[int, QSpinBox] = {}
-        self._slicer_row = widgets.row(margins=(0, 0, 0, 0), spacing=4)
         self.readout = widgets.ElidedLabel(muted=True)
         self.legend = widgets.label()
         self.legend.setTextFormat(Qt.TextFormat.RichText)
-        self.scalars = widgets.Table("Output", "Reference", "Candidate", "Error", "Of the bound")
+        self.scalars = widgets.Table("Output", "Reference", "Candidate", "Error", wording.OVER_TOLERANCE)
         self._picture = QWidget()
-        axes = widgets.row(self.rows, self.columns, margins=(8, 2, 8, 0), spacing=4)
-        axes.addLayout(self._slicer_row)
-        axes.addStretch()
         footer = widgets.row(self.readout, self.legend, margins=(10, 0, 8, 4))
         footer.setStretch(0, 1)
-        self._picture_layout = widgets.column(self._picture, axes, footer)
-        self._controls = (self.quantity, self.log, self.worst, self.whole)
-        top = widgets.row(self.outputs, self.quantity, self.log, None, self.worst, self.whole, margins=(8, 4, 8, 1))
-        layout = widgets.column(self.content, self.caption, top, self._picture, self.scalars)
+        self._picture_layout = widgets.column(self._picture, footer)
+        self.corner = QWidget()
+        self.corner.setLayout(widgets.row(self.worst, self.whole, margins=(0, 0, 0, 0), spacing=0))
+        self._controls = FlowLayout(margins=(8, 4, 8, 1), spacing=4)
+        for control in (self.outputs, self.quantity, self.log, self.rows, self.columns):
+            self._controls.addWidget(control)
+        layout = widgets.column(self.content, self.caption, self._controls, self._picture, self.scalars)
         layout.setStretch(2, 1)
         layout.setStretch(3, 1)
 
@@ -91,7 +93,7 @@ class HeatmapPanel(widgets.Panel):
         figure = HeatFigure()
         figure.moved.connect(self._schedule)
         figure.pointed.connect(self._describe)
-        self._picture_layout.insertWidget(1, figure, 1)
+        self._picture_layout.insertWidget(0, figure, 1)
         return figure
 
     @property
@@ -110,8 +112,10 @@ class HeatmapPanel(widgets.Panel):
     def _render(self, state: State) -> None:
         run = state.results.check
         report = run.result.check if run else None
-        if report is None or not report.outputs:
+        if run is None or report is None or not report.outputs:
             self._report = self.view = self.coarse = self.fine = None
+            self.worst.hide()
+            self.whole.hide()
             self.show_hint("Run Correctness (F5) maps where the candidate differs from the reference.")
             return
         number = min(state.output, len(report.outputs) - 1)
@@ -127,17 +131,21 @@ class HeatmapPanel(widgets.Panel):
         widgets.fill(self.outputs, names, number)
         pictured = math.prod(output.shape) > 1
         self.outputs.setVisible(len(names) > 1 and any(math.prod(one.shape) > 1 for one in report.outputs))
-        for widget in (self._picture, *self._controls):
+        for widget in (self._picture, self.quantity, self.worst, self.whole):
             widget.setVisible(pictured)
         self.scalars.setVisible(not pictured)
         self.show_content()
         if not pictured:
             self.view = None
+            for widget in (self.log, self.rows, self.columns, *self.slicers.values()):
+                widget.hide()
             self._list_scalars(state, report)
             return
         keys = ((output.not_finite, NOT_FINITE, "NaN or infinite"), (output.unwritten, UNWRITTEN, "unwritten"))
         swatches = (f"<span style='color:{heat.FLAG_COLOURS[flag]}'>■</span> {name}" for n, flag, name in keys if n)
         self.legend.setText("&nbsp; ".join(swatches))
+        inputs = tuple(tensor.shape for tensor in run.result.tensors if tensor.role == "input")
+        self._axis_names = axis_names(run.request.problem.text if run.request.problem else "", inputs, output.shape)
         self.figure.set_theme(state.theme)
         if view is None or view.shape != output.shape:
             view = heat.View.default(output.shape)
@@ -150,7 +158,7 @@ class HeatmapPanel(widgets.Panel):
             if output.wrong:
                 text = f"Wrong: {wording.wrong_elements(output)}. {output.pattern or ''}"
             else:
-                text = f"All within the bound; the worst error is {wording.number(output.over_bound, 2)}× of it."
+                text = f"All within tolerance; the worst is at {wording.number(output.over_bound, 2)}×."
             text = f"{text.rstrip()} {wording.shown_trial(self._report)}"
             self.caption.show_text(state, run, text, "bad" if output.wrong else "muted")
 
@@ -168,7 +176,9 @@ class HeatmapPanel(widgets.Panel):
         if view is None:
             return
         self.view, self._refused = view, None
-        axes = [(f"axis {axis} ({length:,})", axis) for axis, length in enumerate(view.shape)]
+        names = [name or f"axis {axis}" for axis, name in enumerate(self._axis_names)]
+        axes = [(f"{names[axis]} ({length:,})", axis) for axis, length in enumerate(view.shape)]
+        self.log.setVisible(self.quantity.currentData() != "over_bound")
         widgets.fill(self.rows, [(f"↕ {text}", axis) for text, axis in axes], view.row_axis)
         widgets.fill(self.columns, [(f"↔ {text}", axis) for text, axis in axes], view.column_axis)
         self.rows.setVisible(view.row_axis is not None)
@@ -176,18 +186,19 @@ class HeatmapPanel(widgets.Panel):
         for axis in range(len(self.slicers), len(view.shape)):
             box = self.slicers[axis] = QSpinBox(minimum=-1)
             box.setKeyboardTracking(False)
-            box.setPrefix(f"axis {axis}: ")
-            box.setSpecialValueText(f"axis {axis}: max")
             box.setToolTip(f"One slice of axis {axis}, or the worst element along it")
             box.valueChanged.connect(lambda index, axis=axis: self._slice(axis, index))
-            self._slicer_row.addWidget(box)
+            self._controls.addWidget(box)
         for axis, box in self.slicers.items():
             box.setVisible(axis in view.hidden_axes)
             with QSignalBlocker(box):
+                if axis in view.hidden_axes:
+                    box.setPrefix(f"{names[axis]}: ")
+                    box.setSpecialValueText(f"{names[axis]}: max")
                 box.setMaximum(view.shape[axis] - 1 if axis in view.hidden_axes else 0)
                 box.setValue(view.slices.get(axis, -1))
         self.readout.setText(_HELP)
-        self.figure.set_view(view, self.quantity.currentData(), keep_zoom)
+        self.figure.set_view(view, self.quantity.currentData(), keep_zoom, self._axis_names)
         self._schedule()
 
     def _slice(self, axis: int, index: int) -> None:

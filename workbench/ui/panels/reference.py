@@ -12,6 +12,10 @@ from workbench.ui.model.state import State
 from workbench.ui.panels.context import PanelContext
 
 _NO_PROBLEM = "Choose a problem from the Problem menu, or open one from a file."
+_ROOMY_VALUE = "00000000"
+_FIELD_PADDING_PIXELS = 22
+_FORM_PADDING_PIXELS = 40  # its margins and its scroll bar
+_WIDEST_PIXELS = 190
 
 
 class ReferencePanel(widgets.Panel):
@@ -23,12 +27,24 @@ class ReferencePanel(widgets.Panel):
         self.view = CodeEditor()
         self.view.setAccessibleName("Reference")
         self.flow = widgets.ElidedLabel(muted=True)
-        widgets.column(self.content, self.view, widgets.row(self.flow, margins=(10, 3, 8, 4))).setStretch(0, 1)
+        self.notices = widgets.Notices(store)
+        footer = widgets.row(self.flow, margins=(10, 3, 8, 4))
+        widgets.column(self.content, self.notices, self.view, footer).setStretch(1, 1)
+        self.view.edit_refused.connect(lambda: self._explain_read_only(context))
         self.content.setFocusProxy(self.view)
         store.watch(lambda state: state.settings, self._restyle)
         store.watch(lambda state: state.problem, self._render)
         store.watch(lambda state: (state.problem, state.results.marks.diagnostics), self._mark)
         store.watch(lambda state: state.tensors.get(state.sizes_key), self._render_flow)
+
+    def _explain_read_only(self, context: PanelContext) -> None:
+        if (problem := context.store.state.problem) is None or "read-only" in self.notices.bars:
+            return
+        if (path := problem.path) and path.is_file():
+            edit = ("Edit in a Tab", lambda: context.files.open(path))
+            self.notices.post("read-only", "The Reference is read-only here.", edit, tone="accent")
+        else:
+            self.notices.post("read-only", "This problem is read-only. Workloads changes its sizes.", tone="accent")
 
     def _restyle(self, state: State) -> None:
         self.view.set_look(state.theme, state.settings.font_size - 1, state.settings.word_wrap)
@@ -38,6 +54,7 @@ class ReferencePanel(widgets.Panel):
             self.show_hint(_NO_PROBLEM)
             return
         text = state.problem.source.text
+        self.notices.dismiss("read-only")
         self.view.load(text, read_only=True)
         self.view.scroll_to(text.count("\n", 0, max(text.find("    def forward"), 0)))
         self.show_content()
@@ -75,7 +92,7 @@ class SizesPanel(widgets.Panel):
         splitter = QSplitter(handleWidth=1, childrenCollapsible=False)
         splitter.addWidget(left)
         splitter.addWidget(self.shapes)
-        splitter.setSizes([160, 420])
+        splitter.setStretchFactor(1, 1)
         widgets.column(self.content, splitter, self.error_label).setStretch(0, 1)
         store.watch(lambda state: state.problem, self._build_form)
         store.watch(lambda state: (state.sizes_key, state.tensors.get(state.sizes_key), state.theme), self._render)
@@ -91,6 +108,7 @@ class SizesPanel(widgets.Panel):
             form.addRow(widgets.label(name), field)
         if not self.fields:
             form.addRow(widgets.label("This problem sets no sizes at module level.", muted=True, wrap=True))
+        form.setRowWrapPolicy(QFormLayout.RowWrapPolicy.WrapLongRows)
         self._form_area.setWidget(page)
 
     def _render(self, state: State) -> None:
@@ -106,6 +124,7 @@ class SizesPanel(widgets.Panel):
             field.setPlaceholderText(f"up to {defaults[name]}" if derived else defaults[name])
             field.setText(state.problem_overrides.get(name, ""))
             widgets.set_invalid(field, False)
+        self._fit_fields()
         self.error_label.hide()
         self.reset.setEnabled(bool(state.problem_overrides))
         self.table.clear()
@@ -121,6 +140,16 @@ class SizesPanel(widgets.Panel):
         else:
             self.shapes.show_hint("The shapes appear once the problem has run at this size.")
         self.show_content()
+
+    def _fit_fields(self) -> None:
+        """Make the form as wide as its names and values need. A field cuts a longer text without any sign."""
+        advance = self.fontMetrics().horizontalAdvance
+        texts = [text for field in self.fields.values() for text in (field.text(), field.placeholderText())]
+        width = min(max(map(advance, (_ROOMY_VALUE, *texts))) + _FIELD_PADDING_PIXELS, _WIDEST_PIXELS)
+        for field in self.fields.values():
+            field.setMinimumWidth(width)
+        names = min(max(map(advance, self.fields), default=0), _WIDEST_PIXELS)
+        self._form_area.setMinimumWidth(names + width + _FORM_PADDING_PIXELS)
 
     def _edited(self, name: str) -> None:
         field, overrides = self.fields.get(name), dict(self._store.state.problem_overrides)

@@ -22,7 +22,7 @@ class SweepPanel(QWidget):
         super().__init__()
         store = context.store
         self.constant = widgets.combo("The size to sweep")
-        self.values = widgets.field("Values", "values, such as 8, 32, 128; by default, halvings")
+        self.values = widgets.field("Values", "8, 32, 128; or empty for ½, ¼… of the size")
         self.start = QPushButton("Sweep")
         self.error_label = widgets.label("The values must be whole numbers from 1 up, such as 8, 32, 128.", wrap=True)
         self.error_label.setContentsMargins(10, 0, 8, 4)

@@ -1,5 +1,6 @@
 """The benchmark: candidate against reference, and the samples behind the medians."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -15,13 +16,22 @@ if TYPE_CHECKING:
     from workbench.ui.plots.timing_bars import TimingBars
 
 
-def _note(timing: Timing) -> str:
-    gain = timing.speedup
+def _note(timing: Timing, peers: Sequence[Timing]) -> str:
+    """The candidate's bar has its speed-up over eager. The others' bars speak only of themselves."""
+    gain = next((peer.speedup for peer in peers if peer.name == "eager" and timing.name == "candidate"), None)
     parts = (
-        f"candidate's speed-up {gain.ratio:.3g}× ({gain.low:.3g} to {gain.high:.3g})" if gain else "",
+        f"speed-up {gain.ratio:.3g}× ({gain.low:.3g} to {gain.high:.3g})" if gain else "",
         f"{wording.size(timing.peak_memory_bytes)} peak" if timing.peak_memory_bytes else "",
     )
     return " · ".join(filter(None, parts))
+
+
+def _speed_ups(timings: Sequence[Timing]) -> str:
+    return "\n".join(
+        f"Speed-up over {wording.timing_name(timing)}: {gain.ratio:.3g}× ({gain.low:.3g} to {gain.high:.3g})"
+        for timing in timings
+        if (gain := timing.speedup)
+    )
 
 
 class TimingsPanel(widgets.Panel):
@@ -68,11 +78,12 @@ class TimingsPanel(widgets.Panel):
                 wording.timing_name(t) + suffix,
                 t,
                 "other" if t.name != "candidate" else "wrong" if wrong else "ours",
-                _note(t),
+                _note(t, timings),
             )
             for suffix, timings in (("", result.timings), (", as a graph", result.graph_timings))
             for t in timings
         ]
+        self.figure.setToolTip(widgets.tooltip(_speed_ups(result.timings)))
         self.figure.draw(bars, result.roofline.floor_ms if result.roofline else None, state.theme)
         self.show_content()
 

@@ -51,19 +51,21 @@ class _Page:
     def write(self, result: Result, stale: bool) -> str:
         if stale:
             self._paragraph(self._toned("Out of date: the file or the problem has changed since this run.", "warn"))
-        self._paragraph(self._toned(result.summary, wording.headline(result).tone))
+        self._paragraph(self._toned(wording.prose(result.summary), wording.headline(result).tone))
         for finding in result.findings:
             if finding.message != result.summary:
                 kind = self._toned(finding.severity.capitalize() + ":", SEVERITY_TONES[finding.severity])
-                self._paragraph(f"{kind} {escape(finding.message)}")
+                self._paragraph(f"{kind} {escape(wording.prose(finding.message))}")
         if result.check:
             self._check(result.check, result.status != "incorrect")
         if result.builds:
             rows = ([escape(b.name), escape(wording.build(b)), escape(b.note or "")] for b in result.builds)
-            self._table(("Extension", "Build", "Why stock" if any(b.note for b in result.builds) else ""), rows)
+            self._table(
+                ("Extension", "Build", "Why not the fast build" if any(b.note for b in result.builds) else ""), rows
+            )
         if result.kernels:
             rows = ([escape(k.name), escape(k.arch), escape(wording.resources([k]))] for k in result.kernels)
-            self._table(("Kernel", "For", "Takes"), rows)
+            self._table(("Kernel", "Architecture", "Resources"), rows)
         return "".join(self._parts)
 
     def _check(self, report: CheckReport, passed: bool) -> None:
@@ -71,7 +73,7 @@ class _Page:
             if output.pattern and output.pattern not in "".join(self._parts):
                 named = f" in {output.name}" if len(report.outputs) > 1 else ""
                 self._paragraph(f"{self._toned(f'Pattern{named}:', 'accent')} {escape(output.pattern)}")
-        method = f"{report.bound_name} bound, against {report.truth}"
+        method = f"{report.bound_name} tolerance, against {report.truth}"
         if report.random == "statistical":
             method += "; means and spreads only"
         verdicts = [["Workbench", self._mark(passed), escape(method)]]
@@ -85,7 +87,7 @@ class _Page:
         if not report.dtype:
             self._paragraph(f"{self._toned('Tightest precision met:', 'muted')} {report.tightest or unknown}")
         self._table(
-            ("Output", "Worst error", "Reference's own", "Of the bound", "Wrong"),
+            ("Output", "Worst error", "Reference's own", wording.OVER_TOLERANCE, "Wrong"),
             (
                 [
                     escape(output.name),
@@ -98,7 +100,7 @@ class _Page:
             ),
         )
         self._table(
-            ("Trial", "Verdict", "Of the bound", "Seed", ""),
+            ("Trial", "Verdict", wording.OVER_TOLERANCE, "Seed", ""),
             (
                 [
                     escape(trial.name),

@@ -17,10 +17,12 @@ class ErrorHistogram(Canvas):
     def __init__(self) -> None:
         super().__init__()
         self._plot = self.add_plot()
-        self.name_axis(self._plot, "bottom", "error ÷ bound")
+        self.name_axis(self._plot, "bottom", "error ÷ tolerance")
         self.name_axis(self._plot, "left", "elements")
         self.bars = pg.BarGraphItem(x0=[0], x1=[1], y0=_FLOOR, y1=[_FLOOR])
-        self._bound = pg.InfiniteLine(0, label="bound", labelOpts={"position": 0.88, "anchors": [(0, 0.5), (0, 0.5)]})
+        self._bound = pg.InfiniteLine(
+            0, label="tolerance", labelOpts={"position": 0.88, "anchors": [(0, 0.5), (0, 0.5)]}
+        )
         self._plot.addItem(self.bars)
         self._plot.addItem(self._bound)
 

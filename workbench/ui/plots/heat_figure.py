@@ -1,6 +1,8 @@
 """The heatmap's picture: a coarse tile of everything, under a finer one of what is in view."""
 
+import html
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,11 +13,14 @@ from PySide6.QtWidgets import QGraphicsRectItem
 
 from workbench.core.tiles import Tile
 from workbench.ui.model.heat import QUANTITIES, Quantity, Span, View
-from workbench.ui.model.heat_scale import Scale
+from workbench.ui.model.heat_scale import AT_TOLERANCE, STEPS, Scale, failing_cells, tolerance_colours
+from workbench.ui.model.theme import DARK
 from workbench.ui.plots.canvas import Canvas
+from workbench.ui.plots.hatching import Hatching
 
 _CELL_PIXELS = 3  # one bad cell must be big enough to see
 _CLOSE_UP = 12  # elements on each side of one that is jumped to
+_RINGED = 24  # up to this many failing cells each get a ring, since a few pixels are easy to miss
 _PANS = {Qt.Key.Key_Left: (-1, 0), Qt.Key.Key_Right: (1, 0), Qt.Key.Key_Up: (0, -1), Qt.Key.Key_Down: (0, 1)}
 _ZOOMS = {Qt.Key.Key_Plus: 0.5, Qt.Key.Key_Equal: 0.5, Qt.Key.Key_Minus: 2.0}
 
@@ -27,6 +32,11 @@ def _index_ticks(low: float, high: float, pixels: float) -> list[tuple[float, li
     return [(step, [float(i) for i in range(math.ceil(low / step) * step, math.floor(high) + 1, step)])]
 
 
+def _area_of(tile: Tile) -> QRectF:
+    size = tile.width * tile.column_step, tile.height * tile.row_step
+    return QRectF(tile.column_start - 0.5, tile.row_start - 0.5, *size)
+
+
 class HeatFigure(Canvas):
     """Draws the error, or reference and candidate side by side. It emits `moved` when other tiles are needed."""
 
@@ -36,7 +46,7 @@ class HeatFigure(Canvas):
     def __init__(self) -> None:
         super().__init__()
         colour_map = pg.colormap.get("viridis")
-        self._colours = colour_map.getLookupTable(nPts=256, alpha=False)
+        self._viridis = self._colours = colour_map.getLookupTable(nPts=STEPS, alpha=False)
         self.plots = [self.add_plot(column, movable=True) for column in (0, 1)]
         self.images: list[list[Any]] = []  # for each plot, the coarse and the fine one
         self._outlines = []
@@ -44,13 +54,21 @@ class HeatFigure(Canvas):
             plot.invertY(True)
             self.images.append([pg.ImageItem(axisOrder="row-major") for _ in range(2)])
             self._outlines.append(QGraphicsRectItem())
-            self._outlines[-1].setPen(pg.mkPen("#ff4040", width=2))
+            self._outlines[-1].setZValue(5)
             for item in (*self.images[-1], self._outlines[-1]):
                 plot.addItem(item)
             for side in ("left", "bottom"):
                 plot.getAxis(side).tickValues = _index_ticks
                 plot.getAxis(side).tickStrings = lambda values, *_: [f"{value:.0f}" for value in values]
             plot.vb.sigRangeChanged.connect(self._follow)
+        self.hatchings = [Hatching(), Hatching()]  # over the coarse and the fine picture of the error
+        for layer, (image, hatching) in enumerate(zip(self.images[0], self.hatchings, strict=True)):
+            image.setZValue(2 * layer)
+            hatching.setZValue(2 * layer + 1)
+            self.plots[0].addItem(hatching)
+        self.rings = pg.ScatterPlotItem(size=20, brush=None)
+        self.rings.setZValue(4)
+        self.plots[0].addItem(self.rings)
         self.bar = pg.ColorBarItem(width=12, colorMap=colour_map, interactive=False, colorMapMenu=False)
         self.bar.axis.enableAutoSIPrefix(False)
         self.bar.axis.setWidth(None)
@@ -65,7 +83,10 @@ class HeatFigure(Canvas):
         self._paired = True
         self._following = False
 
-    def set_view(self, view: View, quantity: Quantity, keep_zoom: bool) -> None:
+    def set_view(self, view: View, quantity: Quantity, keep_zoom: bool, axis_names: Sequence[str | None]) -> None:
+        def title(axis: int) -> str:
+            return f"{html.escape(name)} (axis {axis})" if (name := axis_names[axis]) else f"axis {axis}"
+
         if self._paired != (paired := quantity == "values"):
             self._paired = paired
             if paired:
@@ -74,13 +95,13 @@ class HeatFigure(Canvas):
                 self.view.ci.layout.removeItem(self.plots[1])
             self.plots[1].setVisible(paired)
         self._extent = (view.height, view.width)
-        columns = f"axis {view.column_axis} (index)"
+        columns = title(view.column_axis)
         for plot, name in zip(self.plots, ("reference", "candidate"), strict=True):
-            self.name_axis(plot, "bottom", f"<b>{name}</b>, axis {view.column_axis}" if paired else columns)
+            self.name_axis(plot, "bottom", f"<b>{name}</b>, {columns}" if paired else columns)
             plot.setLimits(
                 xMin=-0.5, xMax=view.width - 0.5, yMin=-0.5, yMax=view.height - 0.5, minXRange=1, minYRange=1
             )
-            self.name_axis(plot, "left", "" if view.row_axis is None else f"axis {view.row_axis} (index)")
+            self.name_axis(plot, "left", "" if view.row_axis is None else title(view.row_axis))
             plot.showAxis("left", view.row_axis is not None)
         self.bar.axis.setLabel("value" if paired else QUANTITIES[quantity].lower())
         if not keep_zoom:
@@ -117,19 +138,43 @@ class HeatFigure(Canvas):
         return max(int(box.height()) // _CELL_PIXELS, 16), max(int(box.width()) // _CELL_PIXELS, 16)
 
     def draw(self, coarse: Tile | None, fine: Tile | None, quantity: Quantity, log: bool) -> None:
-        scale = Scale.fitting(coarse, quantity, log) if coarse else Scale(0, 1, False)
+        theme = self._theme or DARK
+        without_tile = AT_TOLERANCE if quantity == "over_bound" else Scale(0, 1, False)
+        scale = Scale.fitting(coarse, quantity, log) if coarse else without_tile
+        colours = tolerance_colours(theme.name) if scale.anchored else self._viridis
+        if not np.array_equal(colours, self._colours):
+            self._colours = colours
+            self.bar.setColorMap(pg.ColorMap(None, colours))
         self.bar.setLevels((scale.low, scale.high))
         self.bar.axis.setTicks([_bar_ticks(scale), []])
+        for outline in self._outlines:
+            outline.setPen(pg.mkPen(theme.accent if scale.anchored else "#ff4040", width=3))
         planes = ("reference", "candidate") if quantity == "values" else ("error",)
         for plane, images in zip(planes, self.images, strict=False):
             for tile, image in zip((coarse, fine), images, strict=True):
                 image.setVisible(tile is not None)
                 if tile:
                     flags = None if plane == "reference" else tile.marks()
-                    picture = scale.paint(tile.values(plane), flags, self._colours)  # type: ignore[arg-type]
+                    picture = scale.paint(tile.values(plane), flags, colours)  # type: ignore[arg-type]
                     image.setImage(picture, levels=None, autoLevels=False)
-                    size = tile.width * tile.column_step, tile.height * tile.row_step
-                    image.setRect(QRectF(tile.column_start - 0.5, tile.row_start - 0.5, *size))
+                    image.setRect(_area_of(tile))
+        for tile, hatching in zip((coarse, fine), self.hatchings, strict=True):
+            if tile and scale.anchored:
+                hatching.cover(failing_cells(tile), _area_of(tile), theme.base)
+            else:
+                hatching.hide()
+        self._ring_failures((fine or coarse) if scale.anchored else None, theme.bad)
+
+    def _ring_failures(self, tile: Tile | None, colour: str) -> None:
+        self.rings.clear()
+        # Where a cell is as large as its ring, the stripes show it well enough.
+        if tile and max(tile.height, tile.width) > 2 * _CLOSE_UP + 3 and failing_cells(tile).sum() <= _RINGED:
+            rows, columns = np.nonzero(failing_cells(tile))
+            self.rings.setData(
+                x=tile.column_start + (columns + 0.5) * tile.column_step - 0.5,
+                y=tile.row_start + (rows + 0.5) * tile.row_step - 0.5,
+                pen=pg.mkPen(colour, width=2),
+            )
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
         if event.type() == QEvent.Type.Leave:
@@ -164,6 +209,8 @@ class HeatFigure(Canvas):
 
 
 def _bar_ticks(scale: Scale) -> list[tuple[float, str]]:
+    if scale.anchored:
+        return [(-2, "0.01×"), (-1, "0.1×"), (0, "1× limit"), (1, "10×"), (2, "100×")]
     if scale.log:
         return [(power, f"{10.0**power:.0e}") for power in range(math.ceil(scale.low), math.floor(scale.high) + 1)]
     rough = max(scale.high / 5 - scale.low / 5, 1e-300)

@@ -9,9 +9,11 @@ import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import Signal
 
+from workbench.core.durations import unit_for
 from workbench.core.performance import Roofline
 from workbench.core.result import SweepPoint, Timing
 from workbench.history import Entry
+from workbench.ui import widgets
 from workbench.ui.model import wording
 from workbench.ui.model.theme import Theme
 from workbench.ui.plots.canvas import Canvas, log_ticks, series_look
@@ -83,12 +85,13 @@ class SampleSpread(_Lines):
 class SweepCurves(_Lines):
     def draw(self, points: Sequence[SweepPoint], theme: Theme) -> None:
         self._begin(theme)
+        scale, unit = unit_for(min(timing.median_ms for point in points for timing in point.timings))
         curves: dict[tuple[str, str, bool], list[tuple[int, float]]] = {}
         for point in sorted(points, key=lambda point: point.value):
             for timing in point.timings:
                 wrong = timing.name == "candidate" and point.status != "ok"
                 curves.setdefault((_named(timing, wrong), timing.name, wrong), []).append(
-                    (point.value, timing.median_ms)
+                    (point.value, scale * timing.median_ms)
                 )
         for (title, name, wrong), curve in curves.items():
             look = (theme.bad, "x", None) if wrong else series_look(name, theme)
@@ -98,7 +101,7 @@ class SweepCurves(_Lines):
         self.plot.getAxis("bottom").setTicks([[(math.log10(max(p.value, 1e-9)), str(p.value)) for p in points], []])
         self._log_axis("left", times, lambda value: f"{value:g}")
         self.name_axis(self.plot, "bottom", f"{html.escape(points[0].constant)} (log scale)")
-        self.name_axis(self.plot, "left", "median time (ms)")
+        self.name_axis(self.plot, "left", f"median time ({unit})")
 
 
 class RooflineChart(_Lines):
@@ -132,12 +135,13 @@ class VersionCurve(_Lines):
     def draw(self, entries: Sequence[Entry], theme: Theme) -> None:
         """`entries` are timed runs under the same conditions, oldest first."""
         self._begin(theme)
-        self._places = [(x, math.log10(e.median_ms or 1e-9), e.id) for x, e in enumerate(entries)]
+        scale, unit = unit_for(entries[-1].median_ms or 1.0)
+        self._places = [(x, math.log10(scale * (e.median_ms or 1e-9)), e.id) for x, e in enumerate(entries)]
         pairs = list(zip(self._places, entries, strict=True))
         groups = (
             (
                 "eager",
-                [(p[0], math.log10(e.eager_ms)) for p, e in pairs if e.eager_ms],
+                [(p[0], math.log10(scale * e.eager_ms)) for p, e in pairs if e.eager_ms],
                 (theme.muted, None, series_look("eager", theme)[2]),
             ),
             ("correct", [p[:2] for p, e in pairs if e.status == "ok"], series_look("candidate", theme)),
@@ -150,10 +154,9 @@ class VersionCurve(_Lines):
         self.plot.setXRange(-0.5, len(entries) - 0.5, padding=0.01)
         step = math.ceil(len(entries) / 8)
         self.plot.getAxis("bottom").setTicks([[(x, str(number)) for x, _, number in self._places[::step]], []])
-        self.name_axis(
-            self.plot, "bottom", html.escape(f"run, at size {entries[-1].size} on {entries[-1].device_name}")
-        )
-        self.name_axis(self.plot, "left", "time (ms)")
+        self.name_axis(self.plot, "bottom", html.escape(f"run, {entries[-1].size} size"))
+        self.setToolTip(widgets.tooltip(f"The runs at this size on {entries[-1].device_name}. A click chooses one."))
+        self.name_axis(self.plot, "left", f"time ({unit})")
 
     def _clicked(self, event: Any) -> None:
         if self._places and self.plot.vb.sceneBoundingRect().contains(event.scenePos()):

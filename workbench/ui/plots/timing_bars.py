@@ -8,8 +8,8 @@ import pyqtgraph as pg
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QBrush, QColor
 
+from workbench.core.durations import duration, unit_for
 from workbench.core.result import Timing
-from workbench.ui.model import wording
 from workbench.ui.model.theme import Theme
 from workbench.ui.plots.canvas import Canvas
 
@@ -39,7 +39,7 @@ class TimingBars(Canvas):
     def draw(self, bars: Sequence[Bar], floor_ms: float | None, theme: Theme) -> None:
         self.set_theme(theme)
         timings = [bar.timing for bar in bars]
-        scale, unit = (1000.0, "µs") if max(t.median_ms for t in timings) < 1 else (1.0, "ms")
+        scale, unit = unit_for(timings[0].median_ms)
         medians, lows, highs = scale * np.array([(t.median_ms, t.low_ms, t.high_ms) for t in timings]).T
         rows = np.arange(len(bars))
         fills = {
@@ -61,13 +61,14 @@ class TimingBars(Canvas):
         for label in self.labels:
             label.setText("")
         for row, (bar, label) in enumerate(zip(bars, self.labels, strict=False)):
-            parts = (wording.duration(bar.timing.median_ms), "wrong result" if bar.kind == "wrong" else bar.note)
+            time = duration(bar.timing.median_ms, timings[0].median_ms)
+            parts = (time, "wrong result" if bar.kind == "wrong" else bar.note)
             label.setText(" · ".join(filter(None, parts)), color=theme.bad if bar.kind == "wrong" else theme.text)
             label.setPos(highs[row], row)
         self._plot.getAxis("left").setTicks([[(row, bar.name) for row, bar in enumerate(bars)], []])
         self._plot.getAxis("left").setWidth(max(self.fontMetrics().horizontalAdvance(bar.name) for bar in bars) + 16)
         floor = f"; <span style='color:{theme.warn}'>dotted: the hardware's floor</span>" if floor_ms else ""
-        self.name_axis(self._plot, "bottom", f"median time of one pass ({unit}) with its 95% interval{floor}")
+        self.name_axis(self._plot, "bottom", f"median time ({unit}), 95% interval{floor}")
         self._plot.setYRange(-0.55, len(bars) - 0.45, padding=0)
         self._longest = float(highs.max()) or 1.0
         self._make_room_for_labels()

@@ -60,10 +60,14 @@ class PageStack(QWidget):
 
     def hold(self, key: str, page: QWidget) -> None:
         self._slots[key].hold(page)
+        if self.buttons and isinstance(page, widgets.Panel) and (corner := page.corner):
+            self._strip.addWidget(corner)
+            corner.setVisible(key == self.current)
+            self.buttons[key].toggled.connect(corner.setVisible)
 
     def _switches(self, pages: Sequence[PageSpec[Any]], direction: QBoxLayout.Direction) -> QWidget:
         strip, group = widgets.page(), QButtonGroup(self)
-        layout = QBoxLayout(direction, strip)
+        self._strip = layout = QBoxLayout(direction, strip)
         layout.setContentsMargins(6, 5, 6, 1)
         layout.setSpacing(2)
         for number, page in enumerate(pages):

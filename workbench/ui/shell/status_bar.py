@@ -34,7 +34,7 @@ class StatusBar(QStatusBar):
         options = state.options
         modes = (
             f"{state.host.login}: {state.connection or 'connected'}" if state.host else None,
-            "Stock build" if options.stock_build else None,
+            "Standard build" if options.stock_build else None,
             "Statistical check" if options.check.random != "same" else None,
             options.arch,
         )

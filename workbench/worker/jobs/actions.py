@@ -7,6 +7,7 @@ import torch
 from msgspec.structs import replace
 
 from workbench.core.actions import Action
+from workbench.core.durations import duration
 from workbench.core.events import Event, Interim, OnEvent, Stage
 from workbench.core.result import Finding, Result, SweepPoint
 from workbench.worker.check.checker import Check, Verdict
@@ -129,7 +130,9 @@ class Actions:
         result = replace(result, timelines=bench.timelines())
         if result.status == "ok" and result.roofline:
             time_ms = result.timings[0].median_ms
-            return replace(result, summary=f"Correct, and takes {time_ms:.4g} ms: {result.roofline.sentence(time_ms)}.")
+            return replace(
+                result, summary=f"Correct, and takes {duration(time_ms)}: {result.roofline.sentence(time_ms)}."
+            )
         return result
 
     def _sweep(self) -> Result:

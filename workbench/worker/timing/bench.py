@@ -11,6 +11,7 @@ import torch
 from msgspec.structs import replace
 
 from workbench import sampling
+from workbench.core.durations import duration
 from workbench.core.events import Interim, OnEvent, Stage
 from workbench.core.performance import Timeline
 from workbench.core.result import Finding, Result, Timing
@@ -76,7 +77,7 @@ class Bench:
         """The check's result with all that has been measured."""
         measured = self._measured
         candidate, *baselines = measured.timings
-        taken = f"{candidate.median_ms:.4g} ms"
+        taken = duration(candidate.median_ms)
         if checked.status == "ok":
             summary = f"Correct, and takes {taken}: {', '.join(sampling.against(candidate, b) for b in baselines)}."
         else:
