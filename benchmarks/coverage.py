@@ -22,7 +22,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from workbench.compiler import stock
-from workbench.compiler.base import cache, flags, toolchain
+from workbench.compiler.base import architectures, cache, toolchain
 from workbench.compiler.base.context import BuildContext
 from workbench.compiler.base.errors import Rejected, Unsplittable
 from workbench.compiler.base.recipe import read_call
@@ -105,13 +105,10 @@ def judge(path: Path, arch: str, with_stock: bool) -> Row:
             recipes = [read_call(call.function, (), call.kwargs, Path(root)) for call in calls]
         except (TypeError, ValueError, AttributeError):
             return row
-        architectures = flags.arch_list_in([source.text], arch)
+        target = architectures.for_build(arch, False, architectures.list_in([source.text]))
 
         def contexts() -> list[BuildContext]:
-            return [
-                BuildContext(lease, lambda event: None, ToolRunner(), recipe, architectures, False)
-                for recipe in recipes
-            ]
+            return [BuildContext(lease, lambda event: None, ToolRunner(), recipe, target, False) for recipe in recipes]
 
         if not any(recipe.cuda for recipe in recipes):
             return row

@@ -80,10 +80,10 @@ class Engine:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def warm(self) -> None:
-        """Keep a worker and a spare ready. Returns at once."""
+    def warm(self, device: str = "auto") -> None:
+        """Keep a worker and a spare ready for jobs on `device`. Returns at once."""
         self._is_warm = True
-        self._jobs.warm()
+        self._jobs.warm(device)
 
     def run(self, request: Request, on_event: OnEvent = _ignore, cancel: threading.Event | None = None) -> Result:
         """Block until the job ends. Whatever the user's files do comes back as a result.
@@ -213,7 +213,8 @@ def _with_saved_report(result: Result) -> Result:
         return result
     counters = replace(result.counters, report=b"")
     name = re.sub(r"\W", "_", counters.kernel[:80])  # another machine may have written it
-    path = data_dir() / "reports" / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}.ncu-rep"
+    suffix = "ncu-repz" if counters.compressed else "ncu-rep"
+    path = data_dir() / "reports" / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}.{suffix}"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(result.counters.report)

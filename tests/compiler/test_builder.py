@@ -53,7 +53,7 @@ def test_a_build_is_still_cached_in_another_process(build, tmp_path, fresh):
     script = f"""
 from pathlib import Path
 from workbench.compiler.builder import Builder
-builder = Builder(Path.cwd(), Path("c.py"), "sm_90", False, print, print)
+builder = Builder(Path.cwd(), Path("c.py"), "sm_90", False, print, lambda *loaded: None)
 builder.build_unreached("load_inline", ["one", {source!r}], {BARE!r}, 1)
 print(builder.attempts[0].build.kind)"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True, cwd=tmp_path) == "cached\n"

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -45,6 +46,13 @@ def test_builds_for_the_architecture_that_the_candidate_sets(tmp_path, monkeypat
     assert lint_source(tmp_path, hopper_only).failed
     (tmp_path / "candidate.py").write_text('import os\nos.environ["TORCH_CUDA_ARCH_LIST"] = "9.0a"\n')
     assert not lint_source(tmp_path, hopper_only).failed
+
+
+def test_a_chosen_architecture_wins_over_the_candidates_list(tmp_path):
+    (tmp_path / "candidate.py").write_text('import os\nos.environ["TORCH_CUDA_ARCH_LIST"] = "Ada;8.0"\n')
+    call = "load_inline", ("m", "", KERNEL), {}, 3, tmp_path, "sm_86"
+    assert re.findall(r"for '(sm_\d+)'", lint(*call, arch_chosen=True).log) == ["sm_86"]
+    assert re.findall(r"for '(sm_\d+)'", lint(*call).log) == ["sm_80"]
 
 
 def test_does_not_import_torch():

@@ -20,6 +20,22 @@ def test_occupancy_follows_the_tightest_limit(blocks, threads, registers, shared
     assert H100.occupancy(blocks, threads, registers, shared_bytes) == warps / 64
 
 
+def test_shared_memory_is_given_out_in_units_of_128_bytes():
+    # With the reserved 1024, 13 blocks of 17,959 bytes would fit 228 KiB. Rounded up to 18,048, only 12 do.
+    assert H100.occupancy(10**6, 32, 16, 16_935) == 12 / 64
+
+
+@pytest.mark.parametrize("capability", [(11, 0), (12, 0), (12, 1)])
+def test_the_smaller_blackwells_hold_24_blocks(capability):
+    assert trace.Multiprocessor(capability, 1536, 65536, 102400, 20).occupancy(10**6, 32, 16, 0) == 24 / 48
+
+
+def test_the_counters_permission_is_set_in_windows_under_wsl():
+    log = "==ERROR== ERR_NVGPUCTRPERM - no permission"
+    assert "Control Panel" in ncu_output.explain_failure(log, "k", under_wsl=True)
+    assert "modprobe" in ncu_output.explain_failure(log, "k")
+
+
 def test_gpu_spans_are_in_order_from_the_first():
     launch = {"grid": [2, 1, 1], "block": [64, 1, 1], "registers per thread": 20, "shared memory": 0, "stream": 7}
     events = [

@@ -20,6 +20,20 @@ def test_a_race_names_both_accesses_once():
     assert report.message == "A race on shared memory between a read and a write."
 
 
+def test_a_severity_in_capitals_is_read():
+    (report,) = sanitizer_log.parse(RACE.replace("Error: Race", "WARNING: Race"))
+    assert (report.severity, len(report.accesses)) == ("warning", 2)
+
+
+def test_a_deadlock_is_a_fault_on_its_line():
+    (report,) = sanitizer_log.parse(
+        "========= Deadlock detected in Cuda::barrier wait called by threads starting at (64,0,0) in block (3,0,0), "
+        "(active mask: 0xffff), barrier address: 0x10 at stage(float *)+0x2a0 in cuda.cu:31\n"
+    )
+    assert (report.severity, report.accesses) == ("error", ((("cuda.cu", 31),),))
+    assert "(64,0,0) in block (3,0,0)" in report.message
+
+
 def test_only_a_summary_of_no_errors_is_a_pass():
     assert (sanitizer_log.parse(CLEAN), sanitizer_log.completed(CLEAN)) == ([], True)
     assert not sanitizer_log.completed(RACE)

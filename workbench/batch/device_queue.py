@@ -95,7 +95,7 @@ class DeviceQueue:
             gpu = self._find_gpu()
             size = "full" if gpu and request.size == "auto" else request.size
             return builder.run(
-                replace(request, action="compile", size=size, arch=gpu.arch if gpu else None), cancel=cancel
+                replace(request, action="compile", size=size, gpu_arch=gpu.arch if gpu else None), cancel=cancel
             )
 
     @contextmanager

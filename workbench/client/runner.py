@@ -13,7 +13,17 @@ from workbench.client.ssh.link import Link
 from workbench.core.events import Log
 from workbench.core.host import Host, HostFault
 from workbench.core.packets import PacketKind
-from workbench.core.protocol import LOG_LIMIT_BYTES, TAIL_BYTES, Done, Job, Reply, decode_reply, frame, take_frame
+from workbench.core.protocol import (
+    LOG_LIMIT_BYTES,
+    TAIL_BYTES,
+    WARM_DEVICE_VARIABLE,
+    Done,
+    Job,
+    Reply,
+    decode_reply,
+    frame,
+    take_frame,
+)
 
 POLL_S = 0.02
 
@@ -66,6 +76,7 @@ class Worker:
     def __init__(self, preload: bool, host: Host | None = None, variables: Mapping[str, str] | None = None) -> None:
         self._line = Link(host, preload, variables or {}) if host else Pipes(preload, variables or {})
         self.retired = False
+        self.warmed_on = (variables or {}).get(WARM_DEVICE_VARIABLE, "cpu")
 
     @property
     def alive(self) -> bool:
@@ -151,9 +162,10 @@ class Runner:
         """Another runner with the same kind of worker, whose job stops when this one closes."""
         return Runner(self, self.host, self._variables)
 
-    def warm(self) -> None:
+    def warm(self, device: str = "auto") -> None:
         """From now on keep a worker and a spare with torch loaded, so that neither a job nor a crash waits for it."""
         self._keep_warm = True
+        self._variables[WARM_DEVICE_VARIABLE] = "cuda:0" if device in ("auto", "cuda") else device
         if self._busy.acquire(blocking=False):
             try:
                 self._start_spares()
@@ -232,7 +244,17 @@ class Runner:
         """Called between jobs, so that a starting spare does not take the processor from the job."""
         if self._closed or not self._keep_warm:
             return
+        if self._spare and self._holds_another_gpu(self._spare):
+            self._spare.end()
+            self._spare = None
+        if self._worker and self._holds_another_gpu(self._worker):
+            self._worker.retired = True  # it still serves its heatmap, until the next job
         if self._worker is None or not self._worker.alive:
             self._usable_worker()
         if self._spare is None:
             self._spare = Worker(True, self.host, self._variables)
+
+    def _holds_another_gpu(self, worker: Worker) -> bool:
+        """A CUDA context takes hundreds of megabytes, and only the end of its process frees them."""
+        wanted = self._variables.get(WARM_DEVICE_VARIABLE, "cpu")
+        return "cpu" not in (wanted, worker.warmed_on) and wanted != worker.warmed_on

@@ -17,7 +17,7 @@ from unittest import mock
 from torch.utils import cpp_extension
 
 from workbench.compiler import loader, stock
-from workbench.compiler.base import cache, flags, toolchain
+from workbench.compiler.base import architectures, cache, flags, toolchain
 from workbench.compiler.base.context import BuildContext, BuiltLibrary
 from workbench.compiler.base.errors import SPLITTER_FAULTS, BuildFailed, DiskFull, Rejected, ToolMissing, Unsplittable
 from workbench.compiler.base.recipe import Recipe, read_call
@@ -67,9 +67,11 @@ class Builder:
         arch: str,
         stock: bool,
         on_event: OnEvent,
-        on_load: Callable[[ModuleType, bool], None],
+        on_load: Callable[[Extension, bool], None],
         line_info: bool = False,
+        arch_chosen: bool = False,
     ) -> None:
+        """`arch_chosen`: the user named `arch`, so it wins over the candidate's own TORCH_CUDA_ARCH_LIST."""
         self.attempts: list[Attempt] = []
         self.libraries: list[LoadedLibrary] = []
         self.missing_tool: str | None = None
@@ -78,6 +80,8 @@ class Builder:
         self._root = root
         self._candidate = candidate
         self._arch = arch
+        self._arch_chosen = arch_chosen
+        self._inherited_arch_list = os.environ.get(architectures.VARIABLE, "")
         self._stock = stock
         self._on_event = on_event
         self._on_load = on_load
@@ -130,7 +134,7 @@ class Builder:
 
     def _extension_for(self, recipe: Recipe, call_line: int | None) -> Extension:
         """Build once for each recipe. A repeated call gets the same extension, or the same error."""
-        key = (recipe, os.environ.get(flags.ARCH_VARIABLE))
+        key = (recipe, os.environ.get(architectures.VARIABLE))
         with self._build_lock:
             if key not in self._extensions:
                 try:
@@ -161,7 +165,7 @@ class Builder:
         try:
             with cache.Lease() as lease:
                 context = BuildContext(
-                    lease, self._emit, ToolRunner(), recipe, flags.arch_list(self._arch), self._line_info
+                    lease, self._emit, ToolRunner(), recipe, self._architectures(recipe), self._line_info
                 )
                 built, extension = self._build_and_load(context, stream)
         except Rejected as rejection:
@@ -173,9 +177,13 @@ class Builder:
             raise ToolMissing(f"The build could not use its cache: {error}. Point XDG_CACHE_HOME elsewhere.") from error
         record(built.log, Build(built.kind, time.perf_counter() - started, recipe.name, built.note))
         self.libraries.append(LoadedLibrary(extension, recipe, context.architectures))
-        if isinstance(extension, ModuleType):
-            self._on_load(extension, recipe.cuda)
+        self._on_load(extension, recipe.cuda)
         return extension
+
+    def _architectures(self, recipe: Recipe) -> str:
+        listed = os.environ.get(architectures.VARIABLE, "")
+        is_candidates_own = recipe.cuda and listed != self._inherited_arch_list
+        return architectures.for_build(self._arch, self._arch_chosen, listed if is_candidates_own else "")
 
     def _emit(self, event: Event) -> None:
         """Compilers run side by side, and several may announce the same stage."""
@@ -196,6 +204,7 @@ class Builder:
         return built, extension
 
     def _build_uncached(self, context: BuildContext, stream: Callable[[str], None]) -> tuple[BuiltLibrary, Extension]:
+        flags.require_toolchain(context.recipe, context.architectures)
         note = None
         if not self._stock:
             try:

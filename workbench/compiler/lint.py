@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from workbench.compiler.base import cache, flags, toolchain
+from workbench.compiler.base import architectures, cache, flags, toolchain
 from workbench.compiler.base.context import BuildContext
 from workbench.compiler.base.errors import SPLITTER_FAULTS, Rejected, ToolMissing, Unsplittable
 from workbench.compiler.base.recipe import File, Recipe, read_call
@@ -32,27 +32,34 @@ class _Half(NamedTuple):
 
 
 def lint(
-    function: str, args: Sequence[Any], kwargs: Mapping[str, Any], call_line: int | None, root: Path, arch: str
+    function: str,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    call_line: int | None,
+    root: Path,
+    arch: str,
+    arch_chosen: bool = False,
 ) -> Transcript | None:
     """None when only a whole build can judge the sources. Host code is left out until its header is precompiled."""
     try:
         recipe = read_call(function, args, kwargs, root)
-        architectures = flags.arch_list_in(
-            (path.read_text(errors="replace") for path in sorted(root.glob("*.py"))), arch
-        )
-    except (TypeError, ValueError, AttributeError, OSError):
+        own_list = architectures.list_in(path.read_text(errors="replace") for path in sorted(root.glob("*.py")))
+        target = architectures.for_build(arch, arch_chosen, own_list)
+        flags.require_toolchain(recipe, target)
+    except (ToolMissing, TypeError, ValueError, AttributeError, OSError):
         return None
-    judged = [half for half in _compile_halves(recipe, architectures) if half]
+    judged = [half for half in _compile_halves(recipe, target) if half]
     return _transcript(recipe, call_line, judged) if judged else None
 
 
 def compile_only(function: str, kwargs: Mapping[str, Any], root: Path, arch: str) -> Transcript:
-    """Like `lint`, but it takes the time to judge everything. Raises ToolMissing, or ValueError for a bad `arch`."""
-    recipe, architectures = read_call(function, (), kwargs, root), flags.arch_list(arch)
-    halves = _compile_halves(recipe, architectures)
+    """Like `lint`, but it takes the time to judge everything. Raises ToolMissing, also for a bad `arch`."""
+    recipe, target = read_call(function, (), kwargs, root), architectures.for_build(arch, True, "")
+    flags.require_toolchain(recipe, target)
+    halves = _compile_halves(recipe, target)
     judged = [half for half in halves if half]
     if len(judged) < len(halves) and not any(half.failed for half in judged):
-        judged = [_compile_whole(recipe, source, architectures) for source in recipe.sources]
+        judged = [_compile_whole(recipe, source, target) for source in recipe.sources]
     return _transcript(recipe, None, judged)
 
 
@@ -60,7 +67,7 @@ def _transcript(recipe: Recipe, call_line: int | None, halves: Sequence[_Half]) 
     return recipe.transcript(call_line, "".join(half.log for half in halves), any(half.failed for half in halves))
 
 
-def _compile_halves(recipe: Recipe, architectures: str) -> list[_Half | None]:
+def _compile_halves(recipe: Recipe, target: str) -> list[_Half | None]:
     """Each half of each source, with None for those that cannot be judged quickly."""
     try:
         with (
@@ -68,7 +75,7 @@ def _compile_halves(recipe: Recipe, architectures: str) -> list[_Half | None]:
             ThreadPoolExecutor(_MOST_HOST_COMPILERS) as pool,
             contextlib.closing(ToolRunner()) as tools,
         ):
-            context = BuildContext(lease, lambda event: None, tools, recipe, architectures, False, quick_only=True)
+            context = BuildContext(lease, lambda event: None, tools, recipe, target, False, quick_only=True)
             started = []
             for number, source in enumerate(recipe.sources):
                 with contextlib.suppress(*_CANNOT_JUDGE):
@@ -110,12 +117,12 @@ def _device_half(unit: TranslationUnit, compiler: HostCompiler, host: Future[_Ha
         return None
 
 
-def _compile_whole(recipe: Recipe, source: File, architectures: str) -> _Half:
+def _compile_whole(recipe: Recipe, source: File, target: str) -> _Half:
     """One compiler for the whole source, with all of torch's headers, as in the stock build."""
     command: list[str | Path]
     if source.is_cuda:
         command = [toolchain.cuda_home() / "bin" / "nvcc", *flags.default_device(), "-Xptxas", "-v"]
-        command += [*(flags.gencode(architectures) or ()), *flags.nvcc_spare_includes()]
+        command += [*architectures.gencode(target), *flags.nvcc_spare_includes()]
     else:
         command = [toolchain.cxx(), *flags.default_host().variant]
     command += ["-DTORCH_EXTENSION_NAME=extension", *flags.user_includes(recipe), *flags.system_flags(recipe.cuda)]

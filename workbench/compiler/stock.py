@@ -29,15 +29,17 @@ def _arguments(context: BuildContext, folder: Path) -> dict[str, Any]:
     cflags = [flags.NO_UNIQUE_SYMBOLS]
     if recipe.cuda:
         cflags += flags.spare_includes()
+        if toolchain.cuda_include() != toolchain.cuda_home() / "include":  # the only place where torch looks
+            cflags += ["-isystem", str(toolchain.cuda_include())]
     if recipe.build_directory and recipe.units:
         cflags += ["-iquote", str(recipe.build_directory)]
     # nvcc hands these to a shell of its own.
     cuda_cflags = ["-Xptxas", "-v", *(f"-Xcompiler={shlex.quote(flag)}" for flag in cflags)]
     if context.line_info:
         cuda_cflags.append("-lineinfo")
-    if recipe.cuda and not flags.names_own_arch(recipe):
-        # Given outright, because torch leaves them out when any flag, even a path, holds the word "arch".
-        cuda_cflags += cpp_extension._get_cuda_arch_flags()
+    if recipe.cuda:
+        # Given outright: torch leaves them out when any flag, even a path, holds the word "arch", and knows no sm_120f.
+        cuda_cflags += flags.gencode(recipe, context.architectures)
     ldflags = [*recipe.rooted(recipe.ldflags), *libraries.link_flags(recipe, folder, context.tools)]
     if recipe.function == "load":
         given["sources"] = [str(source.path) for source in recipe.sources]
@@ -58,15 +60,19 @@ def write_build_files(context: BuildContext, folder: Path) -> None:
     """Have torch write its sources and build.ninja, without building or loading them."""
     environment = {
         "PATH": os.pathsep.join([os.environ.get("PATH", os.defpath), str(toolchain.ninja().parent)]),
-        flags.ARCH_VARIABLE: context.architectures,
+        "CXX": str(toolchain.cxx()),
+        "CC": str(toolchain.nvcc_host_compiler() or "") if context.recipe.cuda else "",
     }
     replaced: dict[str, Any] = {
         "CUDA_HOME": str(toolchain.cuda_home()) if context.recipe.cuda else None,
         "JIT_EXTENSION_VERSIONER": type(cpp_extension.JIT_EXTENSION_VERSIONER)(),
+        "_get_cuda_arch_flags": lambda *args, **kwargs: [],
         "_run_ninja_build": lambda *args, **kwargs: None,
         "_import_module_from_library": lambda *args, **kwargs: None,
     }
     with _patching, mock.patch.dict(os.environ, environment), mock.patch.multiple(cpp_extension, **replaced):
+        if not os.environ["CC"]:
+            del os.environ["CC"]  # torch would hand even an empty name to nvcc
         ORIGINALS[context.recipe.function](**_arguments(context, folder))
 
 

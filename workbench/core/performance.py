@@ -71,6 +71,7 @@ class Counters(Record):
     counters: tuple[Counter, ...]
     report_path: str | None = None  # the saved .ncu-rep file
     report: bytes = b""  # its content, on the way from the worker; the engine saves it and leaves this empty
+    compressed: bool = False  # the report is an .ncu-repz, as newer versions write it
 
 
 class AssemblyLine(Record):

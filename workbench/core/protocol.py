@@ -15,6 +15,8 @@ from workbench.core.tiles import Tile, TileQuery
 CANDIDATE_FILE = "workbench_candidate.py"
 PROBLEM_FILE = "workbench_problem.py"
 
+WARM_DEVICE_VARIABLE = "KERNEL_WORKBENCH_WARM_DEVICE"  # where a preloading worker warms up, as in `Request.device`
+
 LOG_LIMIT_BYTES = 256 * 1024  # of one job's own output; a flood must not drown the window
 TAIL_BYTES = 32 * 1024  # of its end, which is kept for a post-mortem
 

@@ -58,7 +58,7 @@ class Request(Record):
     # Sources and headers that the candidate uses, named relative to its folder.
     local_files: tuple[Source, ...] = ()
     device: str = "auto"  # "auto", "cpu" or "cuda:N"
-    size: str = "auto"  # "full", a preset such as "small", or "auto": full on a GPU, the small preset on a CPU
+    size: str = "auto"  # "full", a preset such as "small", or "auto": full on a GPU, small on a CPU
     overrides: dict[str, str] = {}  # noqa: RUF012 - the problem's constants, as Python literals; msgspec copies it
     arch: str | None = None  # "sm_90"; by default the device's
     timeout_s: float = DEFAULT_TIMEOUT_S
@@ -80,6 +80,8 @@ class Request(Record):
     time_if_wrong: bool = True
     # explain: the element to follow back.
     element: ElementChoice = ElementChoice()
+    # For a job that does not see the GPU that it builds for: that GPU's architecture. Unlike `arch`, it is no choice.
+    gpu_arch: str | None = None
 
     @property
     def kind(self) -> JobKind:

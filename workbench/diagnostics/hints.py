@@ -68,6 +68,16 @@ MID_LINE_DIRECTIVE = re.compile(r""""#" not expected here|stray '#' in program|'
 OPEN_QUOTE = re.compile(r"missing closing quote|missing terminating . character")
 OLD_STANDARD = re.compile(r"C\+\+\d\d or later|requires? C\+\+\d\d|You need C\+\+\d\d")
 
+_NOT_ON_TARGET = re.compile(r"(?:not supported on \.target|cannot be compiled for architecture) 'sm_(\d+)")
+# Instructions that only a target with the suffix "a" has: the architectures that have them, and their cards.
+_SPECIFIC_INSTRUCTIONS = (
+    (r"wgmma", (90,), "Hopper"),
+    (r"setmaxnreg", (90, 100, 103, 110, 120, 121), "Hopper and Blackwell"),
+    (r"tcgen05", (100, 103, 110), "data-centre Blackwell, such as a B200"),
+    (r"'mma .*(?:FP4|block scale)", (120, 121), "GeForce and RTX PRO Blackwell, such as an RTX 5090"),
+    (r"kind::|block_scale|scale_vec|e2m1|e2m3|e3m2|ue8m0", (100, 103, 110, 120, 121), "Blackwell"),
+)
+
 _BY_MESSAGE = (
     (
         r"""'(?:__global__|__device__|__shared__|threadIdx|blockIdx|blockDim)' (?:does not name|was not declared)""",
@@ -98,10 +108,6 @@ _BY_MESSAGE = (
         r"uses too much shared data",
         "Static shared memory is limited to 48 KB a block. Use a smaller tile, or extern __shared__ with "
         "cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes).",
-    ),
-    (
-        r"(?:wgmma|setmaxnreg).*not supported on \.target",
-        'This instruction is for Hopper only: add "-gencode=arch=compute_90a,code=sm_90a" to extra_cuda_cflags.',
     ),
     (r"not supported on \.target|requires \.target", "The instruction does not exist on this architecture."),
     (r"Unsupported gpu architecture", "This nvcc cannot build for it. Without the flag, the build targets your GPU."),
@@ -170,7 +176,22 @@ def _did_you_mean(written: str, name: str) -> Recognised:
 
 
 def for_message(message: str) -> str | None:
-    return next((hint for pattern, hint in _BY_MESSAGE if re.search(pattern, message)), None)
+    general = (hint for pattern, hint in _BY_MESSAGE if re.search(pattern, message))
+    return _for_specific_instruction(message) or next(general, None)
+
+
+def _for_specific_instruction(message: str) -> str | None:
+    """The cure depends on the target: its own "a" variant may have the instruction, or only another card may."""
+    if (target := _NOT_ON_TARGET.search(message)) is None:
+        return None
+    for pattern, numbers, cards in _SPECIFIC_INSTRUCTIONS:
+        if re.search(pattern, message):
+            number = int(target[1])
+            if number not in numbers:
+                return f"This instruction is only for {cards} (sm_{numbers[0]}a). sm_{number} does not have it."
+            flag = f"-gencode=arch=compute_{number}a,code=sm_{number}a"
+            return f'This instruction needs the target sm_{number}a: add "{flag}" to extra_cuda_cflags.'
+    return None
 
 
 def library_of(symbol: str) -> str | None:

@@ -54,6 +54,11 @@ _RUNTIME_HINTS = (
         "The kernel was built for another GPU. Remove -arch and -gencode from extra_cuda_cflags, and any setting of "
         "TORCH_CUDA_ARCH_LIST.",
     ),
+    (
+        r"launch timed out|LaunchTimeout",
+        "This GPU also drives a display, and its watchdog ends a kernel that runs for more than a few seconds. Look "
+        "for an endless loop, or use a smaller size.",
+    ),
     (r"device-side assert", "An assert in a kernel failed, often on an index out of range. The log has its text."),
     (
         r"illegal instruction|unspecified launch failure",

@@ -70,5 +70,5 @@ class CallQueue:
         result = self._engine.run(request, call.hear, call.cancel)
         # Not before the first job: a client starts its servers whether or not it will use them.
         if not call.cancel.is_set():
-            self._engine.warm()
+            self._engine.warm(request.device)
         return result

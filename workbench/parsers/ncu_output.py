@@ -16,7 +16,12 @@ def parse(table: str) -> tuple[Counter, ...]:
     )
 
 
-def explain_failure(log: str, kernel: str) -> str:
+def explain_failure(log: str, kernel: str, under_wsl: bool = False) -> str:
+    if "ERR_NVGPUCTRPERM" in log and under_wsl:
+        return (
+            "You may not read this GPU's counters. In Windows, open the NVIDIA Control Panel, turn on Desktop > Enable "
+            "Developer Settings, and under Manage GPU Performance Counters allow access to all users."
+        )
     if "ERR_NVGPUCTRPERM" in log:
         return (
             "You may not read this GPU's counters. Run as root, or put `options nvidia "

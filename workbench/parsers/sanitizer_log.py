@@ -18,10 +18,12 @@ HINTS: dict[SanitizerTool, str] = {
 _PREFIX = "========="
 _SUMMARY = re.compile(r"(ERROR|RACECHECK) SUMMARY: ")
 _PLACE = re.compile(r" in (?!.* in )(.+):(\d+)(?: \[\d+ hazards?\])?$")
-_RACE = re.compile(r"(Error|Warning): Race reported between (\w+) access")
+_RACE = re.compile(r"((?i:error|warning)): Race reported between (\w+) access")
+_DEADLOCK = re.compile(r"(?:(?i:error|warning): )?Deadlock detected in (.+?) called by (.+?), \(active mask")
+_SEVERITY = re.compile(r"^(?i:error|warning): (?=Potential )")
 _FAULT = re.compile(
     r"Invalid |Uninitialized |Barrier error|Out-of-range |Misaligned |Illegal |Malloc/Free |Stack overflow"
-    r"|Trace/breakpoint|Host API memory access error|Warpgroup MMA|Cluster target|Potential |Warp "
+    r"|Trace/breakpoint|Host API memory access error|Warpgroup MMA|Cluster target|Potential |Warp |Tensor Memory "
 )
 
 
@@ -58,7 +60,7 @@ def failure_reason(log: str) -> str:
     """The line that best says why the tool did not finish: its first error, or else its last line."""
     lines = [text for line in log.splitlines() if (text := line.removeprefix(_PREFIX).strip())]
     said = [line for line in lines if not _SUMMARY.match(line) and line != "COMPUTE-SANITIZER"]
-    complaints = [line for line in said if line.startswith("Error: ") and "Target application" not in line]
+    complaints = [line for line in said if line.lower().startswith("error: ") and "Target application" not in line]
     if complaints:
         return complaints[0]
     return said[-1] if said else "it printed nothing."
@@ -73,7 +75,11 @@ def _fault(block: list[str]) -> Fault | None:
     if race := _RACE.match(head):
         others = {match[1].lower() for line in details if (match := re.match(r"and (\w+) access", line))}
         message = f"A race on shared memory between a {race[2].lower()} and a {' or '.join(sorted(others))}."
-        return Fault("error" if race[1] == "Error" else "warning", message, tuple((f,) for f in _frames(block)))
+        return Fault("error" if race[1].lower() == "error" else "warning", message, tuple((f,) for f in _frames(block)))
+    if deadlock := _DEADLOCK.match(head):
+        message = f"A deadlock: the {deadlock[2]} never leave their {deadlock[1]}."
+        return Fault("error", message, (tuple(_frames(block)),))
+    head = _SEVERITY.sub("", head).removesuffix(" :")
     if not _FAULT.match(head):
         return None
     causes = [

@@ -10,7 +10,17 @@ from workbench.core.performance import Span
 WARP = 32
 REGISTER_GRAIN = 256  # registers go to a warp in multiples of this
 SCHEDULERS = 4  # each has a quarter of the register file
-_MAX_RESIDENT_BLOCKS = {(7, 5): 16, (8, 6): 16, (8, 7): 16, (8, 9): 24, (12, 0): 24}
+_MAX_RESIDENT_BLOCKS = {
+    (7, 5): 16,
+    (8, 6): 16,
+    (8, 7): 16,
+    (8, 8): 16,
+    (8, 9): 24,
+    (10, 1): 24,
+    (11, 0): 24,
+    (12, 0): 24,
+    (12, 1): 24,
+}
 
 
 @dataclass(frozen=True)
@@ -28,11 +38,13 @@ class Multiprocessor:
         warps = math.ceil(threads / WARP)
         registers_per_warp = math.ceil(max(1, registers) * WARP / REGISTER_GRAIN) * REGISTER_GRAIN
         reserved_bytes = 1024 if self.capability >= (8, 0) else 0
+        shared_grain = 128 if self.capability >= (8, 0) else 256
+        shared_per_block = math.ceil((shared_bytes + reserved_bytes) / shared_grain) * shared_grain
         resident = min(
             _MAX_RESIDENT_BLOCKS.get(self.capability, 32),
             self.threads // WARP // warps,
             self.registers // SCHEDULERS // registers_per_warp * SCHEDULERS // warps,
-            self.shared_bytes // max(1, shared_bytes + reserved_bytes),
+            self.shared_bytes // max(1, shared_per_block),
             math.ceil(blocks / self.count),
         )
         return resident * warps * WARP / self.threads

@@ -79,6 +79,22 @@ def test_the_cap_drops_the_least_recently_used_but_nothing_in_use(monkeypatch):
     assert cache.usage().size_bytes == 900_000
 
 
+def test_what_another_machine_may_be_using_stays_until_it_is_old(monkeypatch):
+    """On NFS, the other machine's locks cannot be seen. Here they are let go, which looks the same."""
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setattr(cache, "_machine", lambda: "other")
+        with cache.Lease() as lease:
+            scratch = lease.scratch()
+    scratch.mkdir()
+    store("used lately")
+    os.utime(store("old"), (0, 0))
+    cache.clear()
+    assert (scratch.exists(), has("used lately"), has("old")) == (True, True, False)
+    os.utime(scratch, (0, 0))
+    cache.clear()
+    assert (scratch.exists(), has("used lately")) == (False, False)
+
+
 def test_usage_counts_and_clear_empties():
     assert cache.usage().entries == 0
     store("a"), store("b")
@@ -95,7 +111,7 @@ import pathlib, resource
 from workbench.compiler.builder import Builder
 for limit in (20_000, 10, resource.RLIM_INFINITY):
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
-    builder = Builder(pathlib.Path.cwd(), pathlib.Path("c.py"), "sm_90", False, lambda event: None, print)
+    builder = Builder(pathlib.Path.cwd(), pathlib.Path("c.py"), "sm_90", False, lambda event: None, lambda *_: None)
     call = {"no_implicit_headers": True, "is_python_module": False}
     builder.build_unreached("load_inline", ["m", "char big[100000] = {1};"], call, 1)
     print(builder.missing_tool, [attempt.build.kind for attempt in builder.attempts])""") as process:

@@ -8,7 +8,7 @@ import pytest
 from torch.utils import cpp_extension
 
 from workbench.compiler import stock
-from workbench.compiler.base import cache, flags, recipe, toolchain
+from workbench.compiler.base import cache, flags, recipe
 from workbench.compiler.base.context import BuildContext
 from workbench.compiler.base.tools import ToolRunner
 
@@ -63,24 +63,3 @@ def test_the_host_half_gets_what_nvcc_would_pass_on(tmp_path):
 )
 def test_the_name_is_compiled_in_only_where_it_can_matter(tmp_path, name, source, compiled_as):
     assert recipe.read_call("load_inline", [name, source], {}, tmp_path).module_name([]) == compiled_as
-
-
-def test_the_toolkit_behind_a_wrapper_script_is_found(tmp_path, monkeypatch):
-    wrapper = tmp_path / "bin" / "nvcc"
-    wrapper.parent.mkdir()
-    wrapper.write_text(f'#!/bin/sh\nexec "{toolchain.cuda_home()}/bin/nvcc" "$@"\n')
-    wrapper.chmod(0o755)
-    expected = toolchain.cuda_home()
-    for variable in ("CUDA_HOME", "CUDA_PATH"):
-        monkeypatch.delenv(variable, raising=False)
-    monkeypatch.setenv("PATH", str(wrapper.parent))
-    monkeypatch.setattr(toolchain, "wheel_home", lambda: None)
-    assert toolchain._find_cuda_home.__wrapped__() == expected
-
-
-def test_a_missing_tool_comes_with_a_remedy(monkeypatch):
-    monkeypatch.setenv("CXX", "no-such-compiler")
-    components = {component.name: component for component in toolchain.components()}
-    assert components["nvcc"].state == "ok"
-    assert components["g++"].state == "missing"
-    assert "apt install g++" in components["g++"].remedy

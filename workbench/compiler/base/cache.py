@@ -2,15 +2,21 @@
 
 An entry is filled in a scratch folder and appears by one rename, so it is whole or absent. Whoever uses a folder
 holds a shared flock on it, and whoever deletes one needs the exclusive lock. The kernel drops both with the process.
+
+A lock on a folder holds within one machine only, even on NFS. So a scratch folder is named for the machine that made
+it, and what another machine may be using is judged by its age.
 """
 
 import contextlib
 import fcntl
+import functools
 import hashlib
 import os
+import re
 import shutil
 import tempfile
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -24,6 +30,8 @@ from workbench.core.environment import CacheUsage
 LIMIT_VARIABLE = "KERNEL_WORKBENCH_CACHE_MB"
 _DEFAULT_LIMIT_MB = 8000
 _SIZES = "sizes.json"
+_LONGEST_BUILD_S = 3600
+_LONGEST_JOB_S = 24 * 3600
 
 
 def key(*parts: object) -> str:
@@ -40,6 +48,31 @@ def _children(name: str) -> list[Path]:
         return list(_folder(name).iterdir())
     except OSError:
         return []
+
+
+@functools.cache
+def _machine() -> str:
+    """Names the running kernel, which is what keeps the locks. Containers on one host share it."""
+    try:
+        return key(Path("/proc/sys/kernel/random/boot_id").read_text())[:8]
+    except OSError:
+        return key(os.uname().nodename)[:8]
+
+
+def _changed_within(folder: Path, seconds: float) -> bool:
+    try:
+        return time.time() - folder.stat().st_mtime < seconds
+    except OSError:
+        return False
+
+
+def _is_another_machines(scratch: Path) -> bool:
+    owner = re.match(r"on-(\w+)-", scratch.name)
+    return owner is not None and owner[1] != _machine()
+
+
+def _another_machine_builds() -> bool:
+    return any(_is_another_machines(one) and _changed_within(one, _LONGEST_BUILD_S) for one in _children("scratch"))
 
 
 def _lock(folder: Path, mode: int) -> int | None:
@@ -114,7 +147,7 @@ class Lease:
         """A new empty folder, which is deleted when the lease closes."""
         _folder("scratch").mkdir(parents=True, exist_ok=True)
         while True:
-            folder = Path(tempfile.mkdtemp(dir=_folder("scratch")))
+            folder = Path(tempfile.mkdtemp(prefix=f"on-{_machine()}-", dir=_folder("scratch")))
             # Another process may sweep the folder away before it is locked.
             if (descriptor := _lock(folder, fcntl.LOCK_SH)) is not None:
                 self._descriptors.append(descriptor)
@@ -211,14 +244,21 @@ def _trim_when_grown(added_bytes: int) -> None:
 def sweep() -> None:
     """Delete the scratch folders of builds that were killed."""
     for folder in _children("scratch"):
-        _remove_unless_used(folder)
+        if not (_is_another_machines(folder) and _changed_within(folder, _LONGEST_JOB_S)):
+            _remove_unless_used(folder)
+
+
+def _remove_entry(entry: Path, shared: bool) -> bool:
+    """While another machine builds (`shared`), an entry that was used lately may be in use there."""
+    return not (shared and _changed_within(entry, _LONGEST_BUILD_S)) and _remove_unless_used(entry)
 
 
 def _trim(size_bytes: int) -> None:
     entries = _entries_oldest_first()
     excess = sum(size for _, size, _ in entries) - size_bytes
+    shared = _another_machine_builds()
     for _, size, entry in entries:
-        if excess > 0 and _remove_unless_used(entry):
+        if excess > 0 and _remove_entry(entry, shared):
             excess -= size
 
 
@@ -230,5 +270,6 @@ def usage() -> CacheUsage:
 def clear() -> None:
     """Delete everything that no running build is using."""
     sweep()
+    shared = _another_machine_builds()
     for entry in _children("entries"):
-        _remove_unless_used(entry)
+        _remove_entry(entry, shared)

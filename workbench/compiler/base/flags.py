@@ -4,15 +4,15 @@ import functools
 import os
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from workbench.compiler.base import toolchain
+from workbench.compiler.base import architectures as targets
+from workbench.compiler.base import host_compilers, toolchain
 from workbench.compiler.base.errors import ToolMissing, Unsplittable
 from workbench.compiler.base.recipe import Recipe
 
-ARCH_VARIABLE = "TORCH_CUDA_ARCH_LIST"
 # Without it the loader shares the statics of inline functions and templates between all builds in a process.
 NO_UNIQUE_SYMBOLS = "-fno-gnu-unique"
 
@@ -61,42 +61,33 @@ def _torch_defaults() -> tuple[str, tuple[str, ...]]:
     standard = re.search(r"""['"]-fPIC['"], *['"](-std=c\+\+\d+)""", source)
     common = re.search(r"^COMMON_NVCC_FLAGS = \[(.*?)\]", source, re.MULTILINE | re.DOTALL)
     if standard is None or common is None:
-        raise ToolMissing("This version of torch is not supported. Install torch 2.11 to 2.14.")
+        raise ToolMissing("This version of torch is not supported. Install torch 2.8 or later.")
     return standard[1], tuple(re.findall(r"""['"](-[^'"]+)""", common[1]))
-
-
-def arch_list(arch: str) -> str:
-    """The architectures to build for, in torch's notation: the environment's, or else "9.0+PTX" for "sm_90"."""
-    chosen = os.environ.get(ARCH_VARIABLE, "")
-    if chosen and chosen != "native":
-        return chosen
-    found = re.fullmatch(r"sm_(\d+)(\d[af]?)", arch)
-    if found is None:
-        raise ValueError(f"{arch!r} is not a GPU architecture. Write it like sm_90.")
-    return f"{found[1]}.{found[2]}+PTX"
-
-
-def arch_list_in(python_texts: Iterable[str], arch: str) -> str:
-    """Like `arch_list` for a candidate that is not executed: its text may set the environment variable."""
-    statement = re.compile(rf"""^[^#\n]*{ARCH_VARIABLE}["']\s*(?:\]\s*=|,)\s*["']([^"']+)""", re.MULTILINE)
-    return next((found[1] for text in python_texts if (found := statement.search(text))), arch_list(arch))
-
-
-def gencode(architectures: str) -> tuple[str, ...] | None:
-    """nvcc's flags for an architecture list; None if it is not all numbers, such as "Hopper"."""
-    made = set()
-    for entry in architectures.replace(" ", ";").split(";"):
-        found = re.fullmatch(r"(\d+)\.(\da?)(\+PTX)?", entry)
-        if found is None:
-            return None
-        number = found[1] + found[2]
-        kinds = ("sm", "compute") if found[3] else ("sm",)
-        made |= {f"-gencode=arch=compute_{number},code={kind}_{number}" for kind in kinds}
-    return tuple(sorted(made))
 
 
 def names_own_arch(recipe: Recipe) -> bool:
     return any("arch" in flag for flag in recipe.cuda_cflags)
+
+
+def gencode(recipe: Recipe, architectures: str) -> tuple[str, ...]:
+    """The flags that name the target, unless the recipe has its own."""
+    return () if names_own_arch(recipe) else targets.gencode(architectures)
+
+
+def require_toolchain(recipe: Recipe, architectures: str) -> None:
+    """Raises ToolMissing where nvcc would fail whatever the source says, so that the source is not blamed."""
+    if not (recipe.cuda and any(source.is_cuda for source in recipe.sources)) or "PYTORCH_NVCC" in os.environ:
+        return
+    if not names_own_arch(recipe):
+        targets.require_known(architectures, toolchain.toolkit())
+    own = list(recipe.cuda_cflags)
+    if not (host_compilers.names_host_compiler(own) or any("allow-unsupported-compiler" in flag for flag in own)):
+        host_compilers.require_accepted(toolchain.toolkit())
+
+
+def _host_compiler() -> list[str]:
+    compiler = toolchain.nvcc_host_compiler()
+    return ["-ccbin", str(compiler)] if compiler else []
 
 
 def user_includes(recipe: Recipe) -> list[str]:
@@ -110,8 +101,8 @@ def spare_includes() -> list[str]:
 def system_flags(cuda: bool) -> list[str]:
     include = toolchain.torch_dir() / "include"
     folders = [include, include / "torch" / "csrc" / "api" / "include"]
-    if cuda and toolchain.cuda_home() != Path("/usr"):
-        folders.append(toolchain.cuda_home() / "include")
+    if cuda and toolchain.cuda_include() != Path("/usr/include"):
+        folders.append(toolchain.cuda_include())
     if cuda:
         if (named := os.environ.get("CUDA_INC_PATH")) and named != "/usr/include":
             folders.append(Path(named))
@@ -147,7 +138,7 @@ def _for_gxx(flags: Sequence[str]) -> HostFlags:
 
 
 def _own_cuda_flags(recipe: Recipe) -> list[str]:
-    before, after = (shlex.split(os.environ.get(f"NVCC_{end}_FLAGS", "")) for end in ("PREPEND", "APPEND"))
+    before, after = host_compilers.nvcc_environment_flags()
     return [*before, *_torch_defaults()[1], *recipe.cuda_cflags, *after]
 
 
@@ -177,19 +168,16 @@ def host(recipe: Recipe, cuda_source: bool) -> HostFlags:
 def device(recipe: Recipe, architectures: str) -> list[str]:
     """For nvcc, after the include paths. `Recipe.rooted` is still to be applied."""
     _refuse_unsupported(_own_cuda_flags(recipe))
-    targets = () if names_own_arch(recipe) else gencode(architectures)
-    if targets is None:
-        raise Unsplittable(f"{ARCH_VARIABLE} is not a list of numbers")
     if "PYTORCH_NVCC" in os.environ:
         raise Unsplittable("PYTORCH_NVCC names another compiler")
     has_standard = any(flag.startswith("-std=") for flag in recipe.cuda_cflags)
-    compiler = ["-ccbin", os.environ["CC"]] if "CC" in os.environ else []
-    own = [*_torch_defaults()[1], *targets, "--compiler-options", "-fPIC", *recipe.cuda_cflags]
+    compiler = [] if host_compilers.names_host_compiler(list(recipe.cuda_cflags)) else _host_compiler()
+    own = [*_torch_defaults()[1], *gencode(recipe, architectures), "--compiler-options", "-fPIC", *recipe.cuda_cflags]
     return [*compiler, *own, *([] if has_standard else [_torch_defaults()[0]])]
 
 
 def default_device() -> list[str]:
-    return [*_torch_defaults()[1], _torch_defaults()[0]]
+    return [*_host_compiler(), *_torch_defaults()[1], _torch_defaults()[0]]
 
 
 def nvcc_spare_includes() -> list[str]:

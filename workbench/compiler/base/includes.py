@@ -23,7 +23,8 @@ def option_values(flags: Sequence[str], options: Sequence[str]) -> Iterator[str]
 
 
 def _is_toolchain(folder: Path) -> bool:
-    own = (toolchain.torch_dir(), toolchain.find_cuda_home(), toolchain.wheel_home())
+    toolkit = toolchain.find_toolkit()
+    own = (toolchain.torch_dir(), toolkit.include.parent if toolkit else None, *toolchain.library_wheels())
     return folder == Path("/usr/include") or any(home and folder.is_relative_to(home.resolve()) for home in own)
 
 

@@ -28,7 +28,7 @@ def wants_driver(recipe: Recipe) -> bool:
 
 def _write_driver_stub(folder: Path, tools: ToolRunner) -> None:
     """A static libcuda whose functions all report that there is no driver, so the extension still loads."""
-    header = (toolchain.cuda_home() / "include" / "cuda.h").read_text(errors="replace")
+    header = (toolchain.cuda_include() / "cuda.h").read_text(errors="replace")
     names = sorted(set(re.findall(r"\bcu[A-Z]\w+", header)))
     aliases = [f'extern "C" int {name}() __attribute__((alias("no_driver")));' for name in names]
     body = f'extern "C" int no_driver() {{ return {_CUDA_ERROR_STUB_LIBRARY}; }}'

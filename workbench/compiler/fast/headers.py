@@ -48,7 +48,7 @@ def precompiled(tier: Tier, variant: Sequence[str], context: ToolContext) -> Pat
         # g++ reads the plain file when it cannot use the precompiled one, and should then stop at once.
         return {f"{PRELUDE}.gch": folder / "out", PRELUDE: f"#include <{UNUSABLE}>\n".encode()}
 
-    key = cache.key("precompiled", tier, variant, toolchain.identity(False), plugin.read_bytes())
+    key = cache.key("precompiled", tier, variant, toolchain.header_identity(), plugin.read_bytes())
     if context.quick_only and context.lease.find(key) is None:
         raise Unsplittable(f"{_HEADERS[tier]} is not precompiled yet")
     return context.lease.obtain(key, make, context.tools.stopped)
@@ -72,7 +72,7 @@ def compile_with(
         if UNUSABLE not in result.log:
             return result
         setting = re.search(r"differing settings of '(-m[\w-]+)'", result.log)
-        macro = re.search(r"not used because `(\w+)'", result.log)
+        macro = re.search(r"not used because [`'](\w+)'", result.log)
         defining = [flag for flag in own.others if macro and flag[2:].partition("=")[0] == macro[1]]
         exact = ["-O0", *own.variant, *(flag for flag in own.others if flag.startswith(("-O", "-f")))]
         if setting and setting[1] not in agreed and "-funroll-loops" not in own.others:
@@ -103,7 +103,7 @@ def bindings(context: ToolContext) -> Path:
             )
         return {"bindings.o": folder / "out.o"}
 
-    key = cache.key("bindings", toolchain.identity(False), native_version("*bindings.*"))
+    key = cache.key("bindings", toolchain.header_identity(), native_version("*bindings.*"))
     return context.lease.obtain(key, make, context.tools.stopped) / "bindings.o"
 
 

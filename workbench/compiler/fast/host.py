@@ -158,7 +158,7 @@ class HostCompiler:
         rest += [*flags.user_includes(context.recipe), *flags.system_flags(context.recipe.cuda), _SOURCE]
         rest += flags.spare_includes() if context.recipe.cuda else []
         if unit.split:
-            rest += ["-isystem", str(toolchain.cuda_home() / "include" / "cccl"), "-S", "-o", "host.s"]
+            rest += ["-isystem", str(toolchain.cuda_include() / "cccl"), "-S", "-o", "host.s"]
             rest += ["-Wno-unknown-pragmas", "-Wno-unused", "-Wno-attributes", "-Wno-psabi"]
         else:
             rest += ["-c", "-o", "host.o"]

@@ -40,7 +40,7 @@ def support_files(context: ToolContext) -> Path:
         return {file: folder / file for file in (*files, "registration.o")}
 
     return context.lease.obtain(
-        cache.key("kit", toolchain.identity(False), native_version()), make, context.tools.stopped
+        cache.key("kit", toolchain.header_identity(), native_version()), make, context.tools.stopped
     )
 
 

@@ -99,7 +99,7 @@ def index(view: View, context: ToolContext) -> Names:
     key = cache.key(
         "names",
         view,
-        toolchain.identity(view == "cuda"),
+        toolchain.identity(True) if view == "cuda" else toolchain.header_identity(),
         view == "light" and (native_version("extension.h"), native_version("*bindings.h")),
     )
     if key not in _loaded:

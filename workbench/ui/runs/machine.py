@@ -32,19 +32,19 @@ class Machine(QObject):
         if (settings := store.state.settings).host:
             store.set_options(device=settings.host_device)
         store.watch(lambda state: state.settings.host, self._switch_host)
-        store.watch(lambda state: state.options.device, self._remember_device)
+        store.watch(lambda state: state.options.device, self._switch_device)
 
     def start(self) -> None:
         """Start the workers and ask what their machine has. After a failure, this tries again."""
-        self._started, engine = True, self.engine
+        self._started, engine, device = True, self.engine, self._store.state.options.device
         if engine.host is None:
-            self._tasks.call(engine.warm, lambda _: None)
+            self._tasks.call(lambda: engine.warm(device), lambda _: None)
             self._tasks.call(engine.environment, self._while_current(self._on_environment))
             return
 
         def connect() -> Environment:
             environment = engine.environment()
-            engine.warm()  # only now, so that a login that fails is tried once
+            engine.warm(device)  # only now, so that a login that fails is tried once
             return environment
 
         self._store.update(connecting=True, host_error=None)
@@ -86,9 +86,12 @@ class Machine(QObject):
         if self._started:
             self.start()
 
-    def _remember_device(self, state: State) -> None:
+    def _switch_device(self, state: State) -> None:
         if state.settings.host:
             self._store.set_settings(host_device=state.options.device)
+        if self._started and state.environment and not state.host_error:
+            engine = self.engine
+            self._tasks.call(lambda: engine.warm(state.options.device), lambda _: None)
 
     def _while_current(self, act: Callable[[T], None]) -> Callable[[T], None]:
         """Wrap a callback so that it does nothing if another machine has been chosen by the time it is called."""

@@ -9,6 +9,7 @@ from workbench.parsers import mangled_names, ncu_output
 from workbench.worker.jobs.under_tool import run_under
 from workbench.worker.models.candidate import Candidate
 from workbench.worker.models.problem import Problem
+from workbench.worker.runtime import gpus
 
 SECTIONS = (
     "SpeedOfLight",
@@ -33,10 +34,13 @@ def read_counters(kernel: str, problem: Problem, candidate: Candidate) -> Counte
     options = ["--clock-control", "none", "--launch-count", "1", f"--kernel-name={name}", f"--export={report}"]
     log = run_under([program, *options, *(f"--section={section}" for section in SECTIONS)], problem, candidate)
     print(log, end="")
+    report = next(report.parent.glob("counters*.ncu-rep*"), report)  # newer versions compress it, as .ncu-repz
     if not report.exists():
-        return _unavailable(ncu_output.explain_failure(log, name))
+        return _unavailable(ncu_output.explain_failure(log, name, gpus.is_wsl()))
     table = subprocess.run([program, "--import", report, "--csv"], capture_output=True, text=True, errors="replace")
-    return Counters(name, ncu_output.parse(table.stdout), report=report.read_bytes())
+    return Counters(
+        name, ncu_output.parse(table.stdout), report=report.read_bytes(), compressed=report.suffix == ".ncu-repz"
+    )
 
 
 def _unavailable(message: str) -> Finding:

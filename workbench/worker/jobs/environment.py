@@ -1,12 +1,17 @@
 """What this machine has, and how to mend what it lacks."""
 
 import platform
+import re
 
-from workbench.compiler.base import toolchain
+from workbench.compiler import health
+from workbench.compiler.base import architectures, toolchain
 from workbench.core.environment import Component, Environment, Gpu
-from workbench.worker.runtime.gpus import driver
+from workbench.worker.runtime import gpus as nvml
 
-INSTALL_TORCH = "Install a CUDA build of torch: pip install --force-reinstall 'torch>=2.11,<2.15'"
+OLDEST_TORCH = (2, 8)
+# The default builds of torch 2.8 to 2.10 are for CUDA 12.8 and for sm_70 and later. Those of 2.11 on are for CUDA 13.
+_TORCH_FOR_CUDA_12 = "torch>=2.8,<2.11"
+_OLDER_THAN_VOLTA = "Install a CUDA 12.6 build of torch, 2.14 at the newest, from PyTorch's own index."
 
 
 def inspect_environment() -> Environment:
@@ -14,35 +19,77 @@ def inspect_environment() -> Environment:
     try:
         import torch
     except (ImportError, OSError) as error:
-        return Environment((), (python, Component("torch", "missing", f"cannot be imported: {error}", INSTALL_TORCH)))
+        broken = Component("torch", "missing", f"cannot be imported: {error}", _install_torch())
+        return Environment((), (python, broken))
 
     cards = map(torch.cuda.get_device_properties, range(torch.cuda.device_count() if torch.cuda.is_available() else 0))
     gpus = tuple(
         Gpu(f"cuda:{index}", card.name, f"sm_{card.major}{card.minor}", card.total_memory)
         for index, card in enumerate(cards)
     )
-    if torch.version.cuda:
-        library = Component("torch", "ok", f"{torch.__version__}, for CUDA {torch.version.cuda}")
-    else:
-        library = Component("torch", "missing", f"{torch.__version__} has no CUDA support", INSTALL_TORCH)
-    return Environment(gpus, (*_gpus(gpus), _driver(torch.version.cuda), python, library, *toolchain.components()))
+    cuda = torch.version.cuda
+    tools = health.components(sorted({gpu.arch for gpu in gpus}) or [architectures.WITHOUT_GPU])
+    machine = *_gpus(gpus), _driver(cuda), python, _torch(torch.__version__, cuda)
+    return Environment(gpus, (*machine, *map(_within_driver, tools)))
+
+
+def _install_torch() -> str:
+    """The command that gives this driver a torch."""
+    driver = nvml.driver()
+    return health.pip_install("--force-reinstall", _TORCH_FOR_CUDA_12 if driver and driver[1] < 13 else "torch>=2.11")
+
+
+def _torch(version: str, cuda: str | None) -> Component:
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_TORCH:
+        return Component("torch", "missing", "{} is older than {}.{}".format(version, *OLDEST_TORCH), _install_torch())
+    if cuda is None:
+        return Component("torch", "missing", f"{version} has no CUDA support", _install_torch())
+    return Component("torch", "ok", f"{version}, for CUDA {cuda}")
 
 
 def _gpus(gpus: tuple[Gpu, ...]) -> list[Component]:
-    found = [
-        Component("GPU", "ok", f"{gpu.device}: {gpu.name}, {gpu.arch}, {gpu.memory_bytes / 2**30:.0f} GiB")
-        for gpu in gpus
-    ]
+    from workbench.worker.runtime import device as devices
+
+    found = []
+    for index, gpu in enumerate(gpus):
+        detail = f"{gpu.device}: {gpu.name}, {gpu.arch}, {gpu.memory_bytes / 2**30:.0f} GiB"
+        if reason := devices.why_unserved(index):
+            found.append(Component("GPU", "missing", f"{detail}; {reason}", _torch_for(gpu.arch)))
+        else:
+            found.append(Component("GPU", "ok", detail))
+    if not found and (reason := devices.why_no_gpu()):
+        remedy = "Mend torch or the driver as shown below. If both are in order, restart the machine."
+        return [Component("GPU", "missing", f"this machine has one, but {reason}", remedy)]
     remedy = "CUDA kernels compile here, and C++ ones run. Running CUDA needs an NVIDIA GPU and its driver."
     return found or [Component("GPU", "optional", "none that torch can use", remedy)]
 
 
+def _torch_for(arch: str) -> str:
+    capability = architectures.Architecture.named(arch).capability
+    if capability < (7, 0):
+        return _OLDER_THAN_VOLTA
+    return health.pip_install(_TORCH_FOR_CUDA_12) if capability < (7, 5) else health.pip_install("--upgrade", "torch")
+
+
 def _driver(cuda: str | None) -> Component:
-    if (found := driver()) is None:
+    if (found := nvml.driver()) is None:
         remedy = "If the machine has an NVIDIA GPU, install your distribution's NVIDIA driver and restart."
+        if nvml.is_wsl():
+            remedy = "If the machine has an NVIDIA GPU, install NVIDIA's driver in Windows, and none in Linux."
         return Component("Driver", "optional", "not found", remedy)
     version, newest = found
     if cuda and newest < int(cuda.partition(".")[0]):
-        remedy = f"Update the NVIDIA driver, or install a torch that is built for CUDA {newest}."
+        remedy = "Update the NVIDIA driver" + (f", or run: {_install_torch()}" if newest >= 12 else " to 525 or later.")
         return Component("Driver", "missing", f"{version} runs CUDA {newest}, but torch needs {cuda}", remedy)
-    return Component("Driver", "ok", version)
+    return Component("Driver", "ok", f"{version}, through WSL2" if nvml.is_wsl() else version)
+
+
+def _within_driver(tool: Component) -> Component:
+    """The sanitizer's wheel is installed whatever the driver, and needs one for CUDA 13."""
+    if tool.name != "compute-sanitizer" or tool.state != "ok":
+        return tool
+    driver, program = nvml.driver(), toolchain.find_tool(tool.name)
+    if driver and driver[1] < 13 and program and program.parents[2].name == "nvidia":
+        detail = f"{tool.detail} is for CUDA 13, and the driver runs CUDA {driver[1]}"
+        return Component(tool.name, "optional", detail, health.remedy_for(tool.name))
+    return tool

@@ -212,6 +212,8 @@ class _Job:
 
     def _needs_gpu(self) -> Result:
         why = "the chosen device is the CPU" if torch.cuda.is_available() else "this machine has no GPU"
+        if reason := devices.why_no_gpu():
+            why = f"this machine cannot use its own: {reason}"
         built = "compiles, but " if self._candidate and self._candidate.built_cuda else ""
         return Result("not_checked", f"The candidate {built}needs an NVIDIA GPU to run, and {why}.")
 

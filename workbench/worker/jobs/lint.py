@@ -4,13 +4,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from workbench.compiler.base import architectures
 from workbench.compiler.lint import lint as lint_call
 from workbench.core.request import Request
 from workbench.core.result import Result
 from workbench.diagnostics.undefined_names import undefined_names
 from workbench.source.embedded.static_calls import find_calls
 from workbench.worker.jobs.build_report import report_builds
-from workbench.worker.runtime.gpus import default_arch
+from workbench.worker.runtime import gpus
 from workbench.worker.runtime.workspace import workspace
 
 
@@ -20,10 +21,12 @@ def lint(request: Request, scratch: Path) -> Result:
 
 
 def _compile_from_text(request: Request, scratch: Path) -> Result:
-    arch = request.arch or default_arch(request.device)
+    arch = architectures.target(request, gpus.arch_of(request.device))
     calls = [call for call in find_calls(request.candidate, request.local_files, arch) if not call.unresolved]
     with workspace(request, scratch) as space:
-        found = [lint_call(call.function, (), call.kwargs, call.line, space.root, arch) for call in calls]
+        found = [
+            lint_call(call.function, (), call.kwargs, call.line, space.root, arch, bool(request.arch)) for call in calls
+        ]
     transcripts = [transcript for transcript in found if transcript]
     if not transcripts:
         return Result("not_checked", "No source can be compiled from the text alone.")

@@ -8,12 +8,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from workbench.compiler import lint
+from workbench.compiler.base import architectures
 from workbench.compiler.base.errors import ToolMissing
 from workbench.core.request import Request, Source
 from workbench.core.result import Result
 from workbench.source.cxx import lexer
 from workbench.worker.jobs.build_report import report_builds
-from workbench.worker.runtime.gpus import default_arch
+from workbench.worker.runtime import gpus
 from workbench.worker.runtime.workspace import workspace
 
 _TORCH_INCLUDE = re.compile(r'#\s*include\s*["<](?:torch|ATen)/')
@@ -24,7 +25,7 @@ def compile_alone(request: Request, scratch: Path) -> Result:
     # The file becomes a local file of an empty candidate, whose name takes the messages that have no place.
     wrapped = replace(request, candidate=Source(source.name, ""), local_files=(source, *request.local_files))
     function, arguments = _build_call(source, request.local_files)
-    arch = request.arch or default_arch(request.device)
+    arch = architectures.target(request, gpus.arch_of(request.device))
     try:
         with workspace(wrapped, scratch) as space:
             if request.kind.text_only:

@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from workbench.compiler import health
 from workbench.compiler.base.toolchain import find_tool
 from workbench.core.events import Log, OnEvent, Stage
 from workbench.core.request import SanitizerTool
@@ -14,10 +15,6 @@ from workbench.worker.models.candidate import Candidate
 from workbench.worker.models.problem import Problem
 from workbench.worker.runtime.faults import Fault
 
-MISSING = (
-    "compute-sanitizer is not installed. Get it with `pip install 'cuda-toolkit[sanitizer]'`, or put that of "
-    "NVIDIA's CUDA Toolkit on PATH."
-)
 PADDING_BYTES = 16 * 1024
 PRINT_LIMIT = 200
 LOG_LIMIT = 8000
@@ -27,7 +24,8 @@ def sanitize(problem: Problem, candidate: Candidate, on_event: OnEvent) -> Resul
     if candidate.device.type != "cuda":
         raise Fault("not_checked", "Sanitize watches CUDA kernels as they run, so it needs an NVIDIA GPU.")
     if (program := find_tool("compute-sanitizer")) is None:
-        raise Fault("not_checked", MISSING)
+        remedy = health.remedy_for("compute-sanitizer")
+        raise Fault("not_checked", f"compute-sanitizer is not installed. Get it with: {remedy}")
     # Build here, so that the tools find everything in the cache and their lines can be mapped.
     compiling.reach_lazy_builds(candidate, problem)
     compiling.build_unreached(candidate)

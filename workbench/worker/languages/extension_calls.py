@@ -31,8 +31,11 @@ class ExtensionCalls:
     def seen(self) -> bool:
         return self._count > 0
 
-    def watch(self, module: ModuleType, cuda: bool) -> None:
-        """Wrap the functions of an extension that has just been loaded."""
+    def watch(self, module: ModuleType | str, cuda: bool) -> None:
+        """Wrap the functions of an extension that has just been loaded. One that is no Python module is its path."""
+        if isinstance(module, str):
+            self.cuda_libraries += [Path(module)] if cuda else []
+            return
         if cuda and module.__file__:
             self.cuda_libraries.append(Path(module.__file__))
         for name, function in list(vars(module).items()):

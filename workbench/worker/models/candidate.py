@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from workbench.compiler.base import architectures
 from workbench.compiler.builder import Builder
 from workbench.core.events import OnEvent
 from workbench.core.request import Request
@@ -44,10 +45,17 @@ class Candidate:
         self.triton = TritonLaunches()
         self.isolation = Isolation()
         self._model_class: Callable[..., torch.nn.Module] | None = None
-        self._arch = arch = request.arch or devices.arch_of(device)
+        self._arch = arch = architectures.target(request, devices.arch_of(device))
         line_info = request.kind.line_info or request.counters_for is not None
         self.builder = Builder(
-            space.root, self.path, arch, request.stock_build, on_event, self.extensions.watch, line_info
+            space.root,
+            self.path,
+            arch,
+            request.stock_build,
+            on_event,
+            self.extensions.watch,
+            line_info,
+            bool(request.arch),
         )
 
     def load(self, problem: Problem | None) -> None:

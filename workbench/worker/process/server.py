@@ -79,7 +79,7 @@ class Server:
         yield
         from workbench.worker.runtime.device import warm_up
 
-        yield from warm_up()
+        yield from warm_up(os.environ.get(protocol.WARM_DEVICE_VARIABLE, "auto"))
 
     def answer(self, job: Job) -> Done:
         match job:
@@ -124,6 +124,9 @@ def serve(scratch: Path, preload: bool) -> NoReturn:
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_dir() / "inductor"))
     # torch's idle threads otherwise spin for long enough to starve a compiler, or each other, on a busy machine.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    # NVIDIA's containers force TF32 with the first. The bounds and the baselines choose their own arithmetic.
+    for name in ("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "NVIDIA_TF32_OVERRIDE"):
+        os.environ.pop(name, None)
     sys.argv = sys.argv[:1]
     streams = sys.stdout, sys.stderr
     server = Server(channel, scratch)

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 import pickle
 import random
 import re
@@ -19,8 +20,8 @@ import torch
 from workbench.core.request import Request
 from workbench.core.result import Suggestion
 from workbench.source import constants
+from workbench.worker.runtime import gpus
 from workbench.worker.runtime.faults import Fault, LaunchError
-from workbench.worker.runtime.gpus import FALLBACK_ARCH
 
 Stream = Literal["constructor arguments", "weights", "inputs", "forward"]
 
@@ -41,10 +42,52 @@ def choose(request: Request) -> torch.device:
         raise Fault("not_checked", f"{name} is not a device. Use cpu, or cuda:0 for the first GPU.")
     index = int(match[1] or 0)
     if index >= count:
-        have = f"its GPUs end at cuda:{count - 1}" if count else "it has no GPU that torch can use"
+        have = f"its GPUs end at cuda:{count - 1}" if count else why_no_gpu() or "it has no GPU that torch can use"
         raise Fault("not_checked", f"This machine has no {name}: {have}.", suggestions=(Suggestion("environment"),))
+    if request.kind.runs_candidate and (reason := why_unserved(index)):
+        raise Fault(
+            "not_checked", f"Nothing can run on cuda:{index}: {reason}.", suggestions=(Suggestion("environment"),)
+        )
     torch.cuda.set_device(index)
+    if gpus.is_wsl():
+        _keep_to_gpu_memory(index)
     return torch.device("cuda", index)
+
+
+def why_no_gpu() -> str | None:
+    """Why torch sees no GPU although the driver has one. None if there is none, or the user has hidden them all."""
+    driver = gpus.driver()
+    if driver is None or not gpus.count() or torch.cuda.is_available():
+        return None
+    version, newest = driver
+    if torch.version.cuda is None:
+        return "its torch was built without CUDA"
+    if newest < int(torch.version.cuda.partition(".")[0]):
+        return f"its driver, {version}, runs CUDA {newest}, and torch needs CUDA {torch.version.cuda}"
+    return None if "CUDA_VISIBLE_DEVICES" in os.environ else "its driver has a GPU, but CUDA does not start"
+
+
+def why_unserved(index: int) -> str | None:
+    """Why torch's own kernels cannot run on this GPU, or None if they can."""
+    capability, built_for = torch.cuda.get_device_capability(index), torch.cuda.get_arch_list()
+    if has_code_for(capability, built_for):
+        return None
+    binaries = ", ".join(name for name in built_for if name.startswith("sm_"))
+    return "it is sm_{}{}, and this torch has code for {}".format(*capability, binaries)
+
+
+def has_code_for(capability: tuple[int, int], built_for: list[str]) -> bool:
+    """Machine code runs on later GPUs of its own major version, and PTX on all later ones."""
+    for kind, major, minor in re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(built_for)):
+        if (int(major), int(minor)) <= capability and (kind == "compute" or int(major) == capability[0]):
+            return True
+    return not built_for
+
+
+def _keep_to_gpu_memory(index: int) -> None:
+    """Windows lends host memory to a full GPU, and the job then crawls. With a limit it fails, which is reported."""
+    free, total = torch.cuda.mem_get_info(index)
+    torch.cuda.set_per_process_memory_fraction(min(1.0, (free + torch.cuda.memory_reserved(index)) / total), index)
 
 
 @contextmanager
@@ -76,9 +119,10 @@ def name_of(device: torch.device) -> str:
     return model[1] if model else "CPU"
 
 
-def arch_of(device: torch.device) -> str:
+def arch_of(device: torch.device) -> str | None:
+    """That of the first GPU if the device is the CPU, and None without any."""
     if not torch.cuda.is_available():
-        return FALLBACK_ARCH
+        return None
     return "sm_{}{}".format(*torch.cuda.get_device_capability(device.index or 0))
 
 
@@ -127,9 +171,12 @@ def lasting_error() -> int:
     return code
 
 
-def warm_up() -> Iterator[None]:
+def warm_up(name: str) -> Iterator[None]:
     """Pay for the context and the libraries before the first job does. Each yield is a chance to stop."""
-    device = torch.device("cuda") if torch.cuda.is_available() else CPU
+    device = CPU
+    if name != "cpu" and torch.cuda.is_available():
+        device = torch.device("cuda", int(name.partition(":")[2] or 0))
+        torch.cuda.set_device(device)  # or else a query would make a context on the first GPU too
     for dtype in (torch.float32, torch.float64):
         image = torch.rand(2, 8, 8, 8, device=device, dtype=dtype)
         yield

@@ -29,16 +29,19 @@ def _set_deterministic(mode: bool) -> None:
     torch._C._set_deterministic_algorithms(mode)  # the public setter imports the whole compiler
 
 
+# The newer interface to TF32, which came with torch 2.9.
+_PRECISION_KEYS = [
+    ("generic", "all"),
+    *((backend, kind) for backend in ("cuda", "mkldnn") for kind in ("all", "matmul", "conv", "rnn")),
+]
 # In the order in which they are set: torch has two interfaces to TF32, and the older one writes the newer one too.
 _SETTINGS: list[tuple[Callable[[], Any], Callable[[Any], Any]]] = [
     (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
     _attribute(torch.backends.cudnn, "allow_tf32"),
     *(
         (partial(torch._C._get_fp32_precision_getter, *key), partial(torch._C._set_fp32_precision_setter, *key))
-        for key in [
-            ("generic", "all"),
-            *((b, op) for b in ("cuda", "mkldnn") for op in ("all", "matmul", "conv", "rnn")),
-        ]
+        for key in _PRECISION_KEYS
+        if hasattr(torch._C, "_get_fp32_precision_getter")
     ),
     *(_attribute(torch.backends.cudnn, name) for name in ("enabled", "benchmark", "deterministic")),
     (torch.get_default_dtype, torch.set_default_dtype),

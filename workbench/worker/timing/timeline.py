@@ -10,11 +10,13 @@ from msgspec.structs import replace
 from torch.profiler import ProfilerActivity
 
 from workbench.core.performance import Span
+from workbench.core.result import Finding
 from workbench.diagnostics.diagnose import kernel_resources
 from workbench.parsers import trace
 from workbench.parsers.mangled_names import identifier
 from workbench.worker.models.candidate import Candidate
 from workbench.worker.runtime import device as devices
+from workbench.worker.runtime import gpus
 
 REGISTERS = 64 * 1024  # in a multiprocessor, on every architecture that CUDA 12 and 13 support
 
@@ -36,6 +38,14 @@ def record(forward: Callable[[], object], device: torch.device) -> list[Span]:
     card = torch.cuda.get_device_properties(device)
     limits = card.max_threads_per_multi_processor, REGISTERS, card.shared_memory_per_multiprocessor
     return trace.gpu_spans(events, trace.Multiprocessor((card.major, card.minor), *limits, card.multi_processor_count))
+
+
+def why_empty(model: str) -> Finding:
+    """The profiler records nothing, and raises nothing, where it may not trace the GPU."""
+    cause = "another profiler is attached, or the driver does not allow tracing"
+    if gpus.is_wsl():
+        cause = "Windows does not allow tracing: allow access to GPU performance counters in the NVIDIA Control Panel"
+    return Finding("timeline_empty", f"The profiler saw no GPU work by {model}. Either it launches none, or {cause}.")
 
 
 def placed(spans: list[Span], candidate: Candidate, call_lines: Mapping[str, int]) -> list[Span]:

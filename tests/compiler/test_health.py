@@ -1,0 +1,39 @@
+import pytest
+
+from workbench.compiler import health
+
+pytestmark = pytest.mark.slow
+
+
+def inspected(archs=("sm_90",)):
+    return {component.name: component for component in health.components(archs)}
+
+
+def test_this_machine_builds():
+    assert [name for name, component in inspected().items() if component.state == "missing"] == []
+
+
+def test_a_missing_compiler_comes_with_a_remedy(monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    components = inspected()
+    assert (components["nvcc"].state, components["g++"].state) == ("ok", "missing")
+    assert "no-such-compiler" in components["g++"].detail
+    assert "apt install g++" in components["g++"].remedy
+
+
+def test_tools_that_are_all_there_but_cannot_build_are_not_well(monkeypatch):
+    monkeypatch.setenv("NVCC_APPEND_FLAGS", "--no-such-option")
+    trial = inspected()["Trial build"]
+    assert trial.state == "missing"
+    assert "--no-such-option" in trial.detail
+
+
+def test_a_cache_that_cannot_be_written_is_not_well(tmp_path, monkeypatch):
+    (tmp_path / "a file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "a file"))
+    assert "XDG_CACHE_HOME" in inspected()["Trial build"].remedy
+
+
+def test_a_gpu_that_nvcc_does_not_serve_is_not_well():
+    nvcc = inspected(["sm_35"])["nvcc"]
+    assert (nvcc.state, "cannot build for sm_35" in nvcc.remedy) == ("missing", True)
