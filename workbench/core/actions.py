@@ -30,7 +30,7 @@ class JobKind:
     needs_problem: bool = True
     reads_problem: bool = True  # a syntax error in the problem stops it
     reads_candidate: bool = True  # a syntax error in the candidate stops it
-    # The size that "auto" means. "by device" is the small preset on a CPU, if the problem has one, and otherwise full.
+    # The size that "auto" means. "by device" is small on a CPU, and full on a GPU.
     default_size: Literal["small", "by device"] = "by device"
 
     # It calls the candidate's model to judge it, which needs the memory that the last job's heatmap holds.

@@ -59,9 +59,43 @@ def overridden(text: str, values: Mapping[str, Any]) -> ast.Module:
     return tree
 
 
+def following(text: str, changes: Mapping[str, tuple[Any, Any]]) -> ast.Module:
+    """The module in which each name goes from its old value to its new one wherever the file sets it to the old."""
+    tree = ast.parse(text)
+    body: list[ast.stmt] = []
+    for statement in tree.body:
+        body.append(statement)
+        for name in filter(changes.__contains__, _bound_names(statement)):
+            old, new = changes[name]
+            # Texts are compared, since the name may hold anything, such as a tensor, and 1 == 1.0 == True.
+            change = ast.parse(f"if f'{{{name}!r}}' == {repr(old)!r}: {name} = {new!r}").body[0]
+            body.append(ast.increment_lineno(change, statement.lineno - 1))
+    tree.body = body
+    return tree
+
+
+def assigned_names(text: str) -> set[str]:
+    """The names that `overridden` and `following` can set."""
+    return {name for statement in ast.parse(text).body for name in _bound_names(statement)}
+
+
+def read_on_import(text: str) -> set[str]:
+    """The names that are read as the file is executed: everywhere but in the bodies of its functions."""
+    names = set()
+    pending: list[ast.AST] = [ast.parse(text)]
+    for node in pending:
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+            names.add(node.id)
+        elif isinstance(node, ast.FunctionDef):
+            pending += [node.args, *node.decorator_list]
+        else:
+            pending += ast.iter_child_nodes(node)
+    return names
+
+
 def has_constant(text: str, name: str) -> bool:
     """Whether `overridden` can set it."""
-    return any(name in _bound_names(statement) for statement in ast.parse(text).body)
+    return name in assigned_names(text)
 
 
 def _targets(statement: ast.stmt) -> list[ast.expr]:

@@ -342,7 +342,7 @@ def test_a_failing_reference_is_not_the_candidates_fault(judge):
 
 
 def test_running_out_of_memory_names_a_size_to_try(judge):
-    result = judge("x + 1", constants="B, L = 2**40, 2**10")
+    result = judge("x + 1", constants="B, L = 2**40, 2**10", fields={"size": "full"})
     assert result.status == "not_checked"
     assert f"Try B={2**38}, or the small size." in result.summary
     assert result.suggestions == (Suggestion("overrides", f"B={2**38}"), Suggestion("size", "small"))

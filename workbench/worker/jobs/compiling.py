@@ -3,11 +3,12 @@
 from contextlib import suppress
 
 from workbench.core.result import Diagnostic, Result
+from workbench.source import constants
 from workbench.source.embedded.static_calls import StaticCall
 from workbench.worker.models import inputs as input_sets
 from workbench.worker.models.candidate import Candidate
-from workbench.worker.models.dimensions import small_problem
 from workbench.worker.models.problem import Problem
+from workbench.worker.models.small_size import with_small_inputs
 from workbench.worker.runtime.faults import Fault, NeedsGpu
 
 
@@ -35,7 +36,9 @@ def reach_lazy_builds(candidate: Candidate, problem: Problem) -> None:
     try:
         forward = candidate.forward(problem, 0)
         if any(call.unresolved for call in candidate.unreached_calls()):
-            forward.run(input_sets.draw(small_problem(problem), candidate.device, 0))
+            preset = constants.presets(problem.source.text).get("small")
+            small = problem.resized(preset) if preset else with_small_inputs(problem)
+            forward.run(input_sets.draw(small, candidate.device, 0))
     except Fault as fault:
         # An error at run time is the check's to report; the builds made before it still count.
         if fault.status != "runtime_error":

@@ -17,6 +17,7 @@ from workbench.core.protocol import Checkpoint, Done, Reply
 from workbench.core.request import Request
 from workbench.core.result import Finding, Result, Suggestion
 from workbench.core.tiles import Tile, TileQuery
+from workbench.source import constants
 from workbench.worker.check import heatmap
 from workbench.worker.check.comparison import Comparison
 from workbench.worker.jobs import compiling
@@ -24,10 +25,11 @@ from workbench.worker.jobs.actions import BUILD_ACTIONS, Actions
 from workbench.worker.jobs.build_report import report_builds
 from workbench.worker.models import inputs as input_sets
 from workbench.worker.models.candidate import Candidate
-from workbench.worker.models.dimensions import load_problem, smaller_sizes
+from workbench.worker.models.dimensions import smaller_sizes
 from workbench.worker.models.outputs import flatten
 from workbench.worker.models.problem import Problem
 from workbench.worker.models.reference import Reference
+from workbench.worker.models.sizes import load_problem
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime.faults import Fault, NeedsGpu, OutOfMemory, is_out_of_memory
 from workbench.worker.runtime.isolation import kept_settings
@@ -146,7 +148,19 @@ class _Job:
             if not is_out_of_memory(error):
                 raise
             result = self._out_of_memory(str(error) if isinstance(error, OutOfMemory) else "the check")
-        return self._with_build_info(result)
+        return self._with_build_info(self._noting_size(result))
+
+    def _noting_size(self, result: Result) -> Result:
+        """A kernel that is written for fixed sizes fails at a size that the user neither chose nor wrote."""
+        request, problem = self._request, self._problem
+        if problem is None or request.size != "auto" or result.status not in ("incorrect", "runtime_error", "crashed"):
+            return result
+        moved = [f"{name}={value}" for name, value in problem.overrides.items() if name not in request.overrides]
+        if self._size != "small" or not moved or "small" in constants.presets(problem.source.text):
+            return result
+        message = f"This is the small size, with {', '.join(moved)}. A kernel that fixes these needs the full size."
+        findings = *result.findings, Finding("small_size", message, "note")
+        return replace(result, findings=findings, suggestions=(*result.suggestions, Suggestion("size", "full")))
 
     def _act(self, device: torch.device) -> Result:
         request = self._request

@@ -20,6 +20,7 @@ from workbench.diagnostics.python_errors import runtime_hint
 from workbench.source.embedded.static_calls import StaticCall, find_calls
 from workbench.worker.languages.extension_calls import ExtensionCalls
 from workbench.worker.languages.triton_launches import TritonLaunches
+from workbench.worker.models.copied_constants import CopiedConstants
 from workbench.worker.models.forward import Forward
 from workbench.worker.models.large_draws import LargeDraws
 from workbench.worker.models.problem import Problem, execute
@@ -45,6 +46,8 @@ class Candidate:
         self.triton = TritonLaunches()
         self.isolation = Isolation()
         self._model_class: Callable[..., torch.nn.Module] | None = None
+        self._names: dict[str, Any] = {}
+        self._copies = CopiedConstants(request.candidate.text, None, {})
         self._arch = arch = architectures.target(request, devices.arch_of(device))
         line_info = request.kind.line_info or request.counters_for is not None
         self.builder = Builder(
@@ -64,8 +67,10 @@ class Candidate:
         if lent:
             message = f"The candidate uses {', '.join(lent)} from the problem. Define it there to run the file alone."
             self.findings.append(Finding("borrowed_constants", message))
+        self._copies = CopiedConstants(source.text, problem, lent)
+        tree = self._copies.tree()
         with self.running():
-            names = vars(execute(ast.parse(source.text), self.path, lent))
+            self._names = names = vars(execute(tree, self.path, lent))
         self._model_class = names.get("ModelNew", names.get("Model"))
         classes = [name for name, value in names.items() if isinstance(value, type)]
         # If ModelNew is misspelt beside a pasted copy of Model, the reference would be checked against itself.
@@ -79,6 +84,7 @@ class Candidate:
 
     def model(self, problem: Problem, seed: int) -> torch.nn.Module:
         assert self._model_class
+        self._copies.follow(self._names, problem)
         arguments = problem.init_inputs(seed)
         devices.seed(self.device, seed, "weights")
         with self.running():

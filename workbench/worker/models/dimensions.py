@@ -9,16 +9,10 @@ import torch
 from workbench.core.request import Request
 from workbench.core.result import Suggestion
 from workbench.source import constants
-from workbench.worker.models import inputs as input_sets
 from workbench.worker.models.problem import Problem
-from workbench.worker.models.reference import Reference
-from workbench.worker.runtime import device as devices
 from workbench.worker.runtime.faults import Fault, OutOfMemory, ReferenceFailed
 from workbench.worker.runtime.tensors import map_tensors, tensors_in
-from workbench.worker.runtime.workspace import Workspace
 
-SMALL_BATCH = 2
-SMALL_EXTENT = 32
 SWEEP_POINTS = 6
 
 
@@ -92,45 +86,6 @@ def _arguments_and_shapes(problem: Problem) -> tuple[str, list[torch.Size]]:
     arguments = repr(map_tensors(lambda tensor: tensor.shape, problem.init_inputs(0)))
     with problem.running(), torch.device("meta"):
         return arguments, [tensor.shape for tensor in tensors_in(problem.names["get_inputs"]()).values()]
-
-
-def small_problem(problem: Problem) -> Problem:
-    """At its small preset, or without one at the smallest of a few sizes at which the reference still runs."""
-    if preset := constants.presets(problem.source.text).get("small"):
-        return problem.resized(preset)
-    free = free_dimensions(problem)
-    for growth in (1, 4):
-        limits = {each: SMALL_BATCH if each.is_batch else SMALL_EXTENT * growth for each in free}
-        small = resized(problem, {each: min(limit, each.value(problem)) for each, limit in limits.items()})
-        try:
-            Reference(small, devices.CPU, 0).run(input_sets.draw(small, devices.CPU, 0), 0, "default")
-        except ReferenceFailed as failure:
-            cause = failure
-        else:
-            return small
-    message = f"The problem has no small preset, and did not run when it was shrunk on the CPU. {cause.summary}"
-    raise Fault("not_checked", message, cause.diagnostics)
-
-
-def load_problem(request: Request, space: Workspace, device: torch.device) -> tuple[Problem, str]:
-    """The problem at the requested size, and that size's name."""
-    assert request.problem
-    presets = constants.presets(request.problem.text)
-    size = request.size
-    if size == "auto":
-        quick = request.kind.default_size == "small"
-        size = "small" if quick or (device.type == "cpu" and "small" in presets) else "full"
-    known: dict[str, dict[str, Any]] = {"full": {}, "small": {}, **presets}
-    if size not in known:
-        raise Fault("not_checked", f"The problem has no size {size}. Its sizes: {', '.join(known)}.")
-    try:
-        overrides = constants.parse_overrides(request.overrides)
-    except constants.SizeError as error:
-        raise Fault("not_checked", str(error)) from None
-    problem = Problem(request.problem, space.problem, known[size] | overrides)
-    if size == "small" and size not in presets:
-        problem = small_problem(problem).resized(overrides)
-    return problem, size
 
 
 def smaller_sizes(problem: Problem) -> tuple[Suggestion, ...]:

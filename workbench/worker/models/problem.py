@@ -53,6 +53,17 @@ class Problem:
     def resized(self, overrides: Mapping[str, Any]) -> "Problem":
         return Problem(self.source, self.path, self.overrides | dict(overrides))
 
+    def as_written(self) -> "Problem":
+        """At the sizes in its file."""
+        if not self.overrides:
+            return self
+        try:
+            return Problem(self.source, self.path, {})
+        except (Fault, faults.OutOfMemory):
+            return self  # it loads only with its overrides
+        finally:
+            sys.modules[self.path.stem] = self._module
+
     @contextmanager
     def running(self) -> Iterator[None]:
         """Whatever is raised inside is the reference's fault."""
