@@ -1,10 +1,10 @@
-"""Compile: reaches every build in the candidate, and says so when one is out of reach."""
+"""Compile: has each language build all of its kernels, and says so when one is out of reach."""
 
 from contextlib import suppress
 
-from workbench.core.result import Diagnostic, Result
+from workbench.core.result import Result
 from workbench.source import constants
-from workbench.source.embedded.static_calls import StaticCall
+from workbench.worker.languages.base import Compiled
 from workbench.worker.models import inputs as input_sets
 from workbench.worker.models.candidate import Candidate
 from workbench.worker.models.problem import Problem
@@ -12,49 +12,59 @@ from workbench.worker.models.small_size import with_small_inputs
 from workbench.worker.runtime.faults import Fault, NeedsGpu
 
 
+class ModelRehearsal:
+    """Runs the model for the builds that it makes. An error at run time is the check's to report."""
+
+    def __init__(self, candidate: Candidate, problem: Problem) -> None:
+        self._candidate = candidate
+        self._problem = problem
+
+    def construct(self) -> str | None:
+        return self._run(None)
+
+    def call(self, small: bool) -> str | None:
+        return self._run(small)
+
+    def _small_problem(self) -> Problem:
+        preset = constants.presets(self._problem.source.text).get("small")
+        return self._problem.resized(preset) if preset else with_small_inputs(self._problem)
+
+    def _run(self, small: bool | None) -> str | None:
+        try:
+            forward = self._candidate.forward(self._problem, 0)
+            if small is not None:
+                sized = self._small_problem() if small else self._problem
+                forward.run(input_sets.draw(sized, self._candidate.device, 0))
+        except NeedsGpu:
+            return "The model needs a GPU to go further."
+        except Fault as fault:
+            if fault.status != "runtime_error":
+                raise
+            return fault.summary
+        return None
+
+
 def compile_all(candidate: Candidate, problem: Problem | None) -> Result:
-    """Running the file gives the exact arguments; what it does not reach is built from the text."""
     with suppress(NeedsGpu):
         candidate.load(problem)
-        if problem and candidate.unreached_calls():
-            reach_lazy_builds(candidate, problem)
-    unresolved = build_unreached(candidate)
-    if unresolved:
-        advice = "" if problem else " Give the problem, so that the model can be built and run."
-        message = "This build was not reached, and its arguments cannot be worked out from the text"
-        name = candidate.request.candidate.name
-        marks = tuple(Diagnostic("warning", name, c.line, 1, f"{message}: {c.unresolved}") for c in unresolved)
-        summary = f"The build at line {unresolved[0].line} was not compiled: the file never reached it.{advice}"
-        return Result("not_checked", summary, diagnostics=marks)
-    count = len(candidate.builder.attempts)
-    if not count:
-        return Result("ok", "The file loads. It builds no extension.")
-    return Result("ok", "Compiled." if count == 1 else f"Compiled {count} extensions.")
+    outcomes = build_the_rest(candidate, problem)
+    marks = tuple(mark for outcome in outcomes for mark in outcome.marks)
+    if missed := [outcome.missed for outcome in outcomes if outcome.missed]:
+        advice = [] if problem else ["Give the problem, so that the model can be built and run."]
+        return Result("not_checked", " ".join(missed + advice), diagnostics=marks)
+    built = " and ".join(outcome.built for outcome in outcomes if outcome.built)
+    if not built:
+        return Result("ok", "The file loads. It builds no extension.", diagnostics=marks)
+    return Result("ok", "Compiled." if built == "1 extension" else f"Compiled {built}.", diagnostics=marks)
 
 
-def reach_lazy_builds(candidate: Candidate, problem: Problem) -> None:
-    try:
-        forward = candidate.forward(problem, 0)
-        if any(call.unresolved for call in candidate.unreached_calls()):
-            preset = constants.presets(problem.source.text).get("small")
-            small = problem.resized(preset) if preset else with_small_inputs(problem)
-            forward.run(input_sets.draw(small, candidate.device, 0))
-    except Fault as fault:
-        # An error at run time is the check's to report; the builds made before it still count.
-        if fault.status != "runtime_error":
-            raise
-
-
-def build_unreached(candidate: Candidate) -> list[StaticCall]:
-    """Returns the calls that could not be built."""
-    calls = candidate.unreached_calls()
-    for call in calls:
-        if not call.unresolved:
-            candidate.builder.build_unreached(call.function, (), call.kwargs, call.line)
-    return [call for call in calls if call.unresolved]
+def build_the_rest(candidate: Candidate, problem: Problem | None) -> list[Compiled]:
+    """Build what loading the candidate did not."""
+    rehearsal = ModelRehearsal(candidate, problem) if problem and candidate.loaded else None
+    return [language.compile(rehearsal) for language in candidate.languages]
 
 
 def has_cuda(candidate: Candidate) -> bool:
     files = candidate.request.candidate, *candidate.request.local_files
-    unbuilt = bool(candidate.unreached_calls()) and any("__global__" in file.text for file in files)
+    unbuilt = bool(candidate.cuda.unreached_calls()) and any("__global__" in file.text for file in files)
     return candidate.built_cuda or unbuilt

@@ -22,7 +22,6 @@ from workbench.worker.check import heatmap
 from workbench.worker.check.comparison import Comparison
 from workbench.worker.jobs import compiling
 from workbench.worker.jobs.actions import BUILD_ACTIONS, Actions
-from workbench.worker.jobs.build_report import report_builds
 from workbench.worker.models import inputs as input_sets
 from workbench.worker.models.candidate import Candidate
 from workbench.worker.models.dimensions import smaller_sizes
@@ -174,7 +173,7 @@ class _Job:
 
         self._send(Stage("Loading the candidate"))
         self._candidate = candidate = Candidate(request, self._space, device, self._send)
-        with candidate.builder.installed():
+        with candidate.installed():
             if not request.kind.runs_candidate:
                 return BUILD_ACTIONS[request.action](candidate, self._problem)
             assert self._problem
@@ -190,11 +189,11 @@ class _Job:
             result = actions.run()
             self.comparisons = actions.comparisons
         except NeedsGpu:
-            compiling.build_unreached(candidate)
+            candidate.cuda.build_unreached()
             raise
         # A candidate that keeps its CUDA behind `if x.is_cuda` has only run its fallback.
         if device.type == "cpu" and not candidate.extensions.seen and compiling.has_cuda(candidate):
-            compiling.build_unreached(candidate)
+            candidate.cuda.build_unreached()
             raise NeedsGpu
         return result
 
@@ -238,13 +237,10 @@ class _Job:
             result = replace(result, device=str(self._device), device_name=name, size=self._size)
         if not (candidate := self._candidate):
             return result
-        attempts = candidate.builder.attempts
-        builds = tuple(attempt.build for attempt in attempts if attempt.build)
         findings: tuple[Finding, ...] = (*result.findings, *candidate.findings)
-        result = replace(result, builds=builds, findings=findings, loaded=candidate.loaded)
+        result = replace(result, findings=findings, loaded=candidate.loaded)
         if self._request.kind.reports_allclose:
             result = replace(result, allclose_passed=self._allclose_passed)
-        if missing := candidate.builder.missing_tool:
-            result = replace(result, suggestions=(Suggestion("cache"),) if candidate.builder.disk_full else ())
-            return replace(result, status="not_checked", summary=missing, diagnostics=(), check=None, timings=())
-        return report_builds(result, self._request, [attempt.transcript for attempt in attempts])
+        for language in candidate.languages:
+            result = language.report(result)
+        return result

@@ -10,7 +10,7 @@ from workbench.core.request import Request
 from workbench.core.result import Result
 from workbench.diagnostics.undefined_names import undefined_names
 from workbench.source.embedded.static_calls import find_calls
-from workbench.worker.jobs.build_report import report_builds
+from workbench.worker.languages.build_report import report_builds
 from workbench.worker.runtime import gpus
 from workbench.worker.runtime.workspace import workspace
 

@@ -13,7 +13,7 @@ from workbench.compiler.base.errors import ToolMissing
 from workbench.core.request import Request, Source
 from workbench.core.result import Result
 from workbench.source.cxx import lexer
-from workbench.worker.jobs.build_report import report_builds
+from workbench.worker.languages.build_report import report_builds
 from workbench.worker.runtime import gpus
 from workbench.worker.runtime.workspace import workspace
 

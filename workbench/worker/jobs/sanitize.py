@@ -27,8 +27,8 @@ def sanitize(problem: Problem, candidate: Candidate, on_event: OnEvent) -> Resul
         remedy = health.remedy_for("compute-sanitizer")
         raise Fault("not_checked", f"compute-sanitizer is not installed. Get it with: {remedy}")
     # Build here, so that the tools find everything in the cache and their lines can be mapped.
-    compiling.reach_lazy_builds(candidate, problem)
-    compiling.build_unreached(candidate)
+    compiling.ModelRehearsal(candidate, problem).construct()
+    compiling.build_the_rest(candidate, problem)
 
     tools = candidate.request.sanitizer_tools
     on_event(Stage(f"Running {', '.join(tools)}"))

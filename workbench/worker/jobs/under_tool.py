@@ -49,7 +49,7 @@ def main() -> None:
         device = devices.choose(request)
         problem = Problem(request.problem, space.problem, constants.parse_overrides(request.overrides))
         candidate = Candidate(request, space, device, lambda event: None)
-        with candidate.builder.installed():
+        with candidate.installed():
             candidate.load(problem)
             outputs = candidate.forward(problem, seed).run(input_sets.draw(problem, device, seed))
         if request.kind.under_sanitizer:

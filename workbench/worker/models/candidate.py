@@ -4,21 +4,19 @@ import ast
 import re
 import symtable
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
 
 from workbench.compiler.base import architectures
-from workbench.compiler.builder import Builder
 from workbench.core.events import OnEvent
 from workbench.core.request import Request
 from workbench.core.result import Finding
-from workbench.diagnostics import diagnose
 from workbench.diagnostics.crash import on_line
 from workbench.diagnostics.python_errors import runtime_hint
-from workbench.source.embedded.static_calls import StaticCall, find_calls
-from workbench.worker.languages.extension_calls import ExtensionCalls
+from workbench.worker.languages.base import Language, Setting
+from workbench.worker.languages.cuda import Cuda
 from workbench.worker.languages.triton_launches import TritonLaunches
 from workbench.worker.models.copied_constants import CopiedConstants
 from workbench.worker.models.forward import Forward
@@ -42,24 +40,23 @@ class Candidate:
         self.path = space.candidate
         self.findings: list[Finding] = []
         self.loaded = False
-        self.extensions = ExtensionCalls(device)
         self.triton = TritonLaunches()
         self.isolation = Isolation()
         self._model_class: Callable[..., torch.nn.Module] | None = None
         self._names: dict[str, Any] = {}
         self._copies = CopiedConstants(request.candidate.text, None, {})
-        self._arch = arch = architectures.target(request, devices.arch_of(device))
-        line_info = request.kind.line_info or request.counters_for is not None
-        self.builder = Builder(
-            space.root,
-            self.path,
-            arch,
-            request.stock_build,
-            on_event,
-            self.extensions.watch,
-            line_info,
-            bool(request.arch),
-        )
+        setting = Setting(request, space, device, architectures.target(request, devices.arch_of(device)), on_event)
+        self.cuda = Cuda(setting)
+        self.languages: tuple[Language, ...] = (self.cuda,)
+        self.builder, self.extensions = self.cuda.builder, self.cuda.calls
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        """Every language watches its compiler. A job does all of its work on the candidate inside this."""
+        with ExitStack() as stack:
+            for language in self.languages:
+                stack.enter_context(language.installed())
+            yield
 
     def load(self, problem: Problem | None) -> None:
         source = self.request.candidate
@@ -108,21 +105,17 @@ class Candidate:
 
     def place(self, file: str, line: int) -> tuple[str, int, int] | None:
         """The user's file, line and column for a line of a compiled file."""
-        transcripts = [attempt.transcript for attempt in self.builder.attempts]
-        return diagnose.place(self.request.candidate, self.request.local_files, transcripts, file, line)
-
-    def unreached_calls(self) -> list[StaticCall]:
-        """Calls of load_inline and load that the text shows and that have not been made."""
-        made = [attempt.transcript.call_line or 0 for attempt in self.builder.attempts]
-        calls = find_calls(self.request.candidate, self.request.local_files, self._arch)
-        return [call for call in calls if not any(call.line <= line <= call.end_line for line in made)]
+        return next(filter(None, (language.place(file, line) for language in self.languages)), None)
 
     @contextmanager
     def running(self) -> Iterator[None]:
         """Whatever goes wrong inside, or in the GPU work that it leaves behind, is the candidate's fault."""
         try:
-            with self.extensions.raising_launch_errors(), self.isolation.candidate(), self.triton.watching():
-                yield
+            with ExitStack() as stack:
+                for language in self.languages:
+                    stack.enter_context(language.running())
+                with self.isolation.candidate(), self.triton.watching():
+                    yield
             if self.device.type == "cuda":
                 devices.raise_pending_error()
                 devices.synchronize(self.device)
@@ -130,13 +123,12 @@ class Candidate:
             raise
         except BaseException as error:
             raise self._blame(error) from None
-        if any(attempt.transcript.failed for attempt in self.builder.attempts):
-            raise Fault("compile_error", "A build failed.")
 
     def _blame(self, error: BaseException) -> Exception:
         source = self.request.candidate
-        if any(attempt.transcript.failed for attempt in self.builder.attempts):
-            return Fault("compile_error", "A build failed.")
+        for language in self.languages:
+            if ending := language.blame(error):
+                return ending
         if faults.is_out_of_memory(error):
             return faults.OutOfMemory("the candidate")
         if self.device.type == "cpu" and any(words in str(error) for words in _NO_CUDA):

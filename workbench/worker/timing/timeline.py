@@ -11,7 +11,6 @@ from torch.profiler import ProfilerActivity
 
 from workbench.core.performance import Span
 from workbench.core.result import Finding
-from workbench.diagnostics.diagnose import kernel_resources
 from workbench.parsers import trace
 from workbench.parsers.mangled_names import identifier
 from workbench.worker.models.candidate import Candidate
@@ -53,10 +52,7 @@ def placed(spans: list[Span], candidate: Candidate, call_lines: Mapping[str, int
     request = candidate.request
     places = {name: (request.candidate.name, line) for name, line in call_lines.items()}
     if candidate.device.type == "cuda":
-        places = {
-            identifier(kernel.name): (kernel.file, kernel.line)
-            for attempt in candidate.builder.attempts
-            for kernel in kernel_resources(request.candidate, request.local_files, attempt.transcript)
-        }
+        kernels = (kernel for language in candidate.languages for kernel in language.kernels())
+        places = {identifier(kernel.name): (kernel.file, kernel.line) for kernel in kernels}
     found = (None if "at::native" in span.name else places.get(identifier(span.name)) for span in spans)
     return [replace(span, file=at[0], line=at[1]) if at else span for span, at in zip(spans, found, strict=True)]
