@@ -1,3 +1,5 @@
+import tracemalloc
+
 import pytest
 
 from workbench.core.request import Source
@@ -106,3 +108,27 @@ def test_the_target_answers_for_the_gpu():
     text = IMPORT + "import torch\na, b = torch.cuda.get_device_capability()\nload_inline('e', f'{a}.{b}')"
     assert calls(text, arch="sm_100a")[0].kwargs["cpp_sources"] == "10.0"
     assert calls(text)[0].unresolved
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "[S] * 4000",
+        "[[S[:1000]] * 4000] * 4000",
+        "S.replace('x', 'y')",
+        "textwrap.dedent(' a\\n' * 200_000)",
+        "textwrap.indent('a\\r' * 100_000, S)",
+        "pathlib.Path('a/' * 100_000).parents",
+        "[p(verbose=i) for p in [functools.partial(load_inline, 'e', S)] for i in range(4000)]",
+    ],
+)
+def test_a_short_text_cannot_take_much_memory(expression):
+    tracemalloc.start()
+    try:
+        found = calls(
+            f"{IMPORT}import functools, pathlib, textwrap\nS = 'x' * 1_000_000\nload_inline('e', {expression})"
+        )
+        peak_bytes = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak_bytes < 100e6 and any(call.unresolved for call in found)

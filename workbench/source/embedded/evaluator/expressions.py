@@ -10,6 +10,7 @@ from workbench.source.embedded import literals
 from workbench.source.embedded.evaluator import library, traced
 from workbench.source.embedded.evaluator.traced import NOWHERE, Traced
 from workbench.source.embedded.evaluator.values import (
+    MOST_ITEMS,
     UNKNOWN,
     Closure,
     Imported,
@@ -20,6 +21,7 @@ from workbench.source.embedded.evaluator.values import (
     Partial,
     Scope,
     either,
+    extent,
     is_known,
     truth,
 )
@@ -29,6 +31,8 @@ from workbench.source.python_text import Lines
 DATA_ERRORS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, StopIteration, RuntimeError)
 
 _CHARACTERS_PER_STEP = 500
+_ITEMS_PER_STEP = 10
+_LONGEST_PATH = 4096  # the list of its parents grows with the square
 
 
 def text_of(lines: Lines, node: ast.Constant | ast.JoinedStr, fields: list[str] | None = None) -> Traced:
@@ -75,11 +79,16 @@ class Expressions(ABC):
             result = self._value(node, scope)
         except DATA_ERRORS:
             result = UNKNOWN
-        if isinstance(result, str | PurePosixPath):
-            self.spend(len(str(result)) // _CHARACTERS_PER_STEP)
-        elif isinstance(result, list | tuple):
-            self.spend(len(result) // 10)
-        return result
+        return self.charged(result)
+
+    def charged(self, value: Any) -> Any:
+        """Pay for all that a value holds, since whatever uses it may copy that. One that is too large is unknown."""
+        items, characters = extent(value)
+        self.spend(
+            min(items, MOST_ITEMS) // _ITEMS_PER_STEP + min(characters, traced.MAX_LENGTH) // _CHARACTERS_PER_STEP
+        )
+        is_long_path = isinstance(value, PurePosixPath) and characters > _LONGEST_PATH
+        return UNKNOWN if items > MOST_ITEMS or characters > traced.MAX_LENGTH or is_long_path else value
 
     def function(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda, scope: Scope) -> Closure:
         spec = node.args

@@ -125,9 +125,9 @@ class _Program(Expressions):
                 return instance
             case Imported(name) if name in _BUILDERS and node is not None:
                 given = dict(zip(PARAMETERS[_BUILDERS[name]], args, strict=False)) | kwargs
-                copied = {
-                    key: value.copy() if isinstance(value, list | dict) else value for key, value in given.items()
-                }
+                # Charged again, because a partial repeats its arguments without evaluating them.
+                paid = {key: self.charged(value) for key, value in given.items()}
+                copied = {key: value.copy() if isinstance(value, list | dict) else value for key, value in paid.items()}
                 self.calls.append(Call(_BUILDERS[name], node, copied, self._live))
             case Imported():
                 return self.library.call(function, args, kwargs)

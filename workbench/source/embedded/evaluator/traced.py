@@ -11,6 +11,7 @@ from typing import Any
 HOLE = "\ufdd0"
 NOWHERE = -1
 MAX_LENGTH = 8_000_000
+MAX_PIECES = 100_000  # that a string is made from; each takes hundreds of bytes, however short
 
 _FORMAT_FIELD = re.compile(r"\{\{|\}\}|\{(?:[^{}]|\{[^{}]*\})*\}")
 _PERCENT_FIELD = re.compile(r"%(?:\((?P<key>[^)]*)\))?(?P<spec>[-#0 +]*\d{0,3}(?:\.\d{1,3})?[hlL]?(?P<kind>.))?", re.S)
@@ -42,7 +43,7 @@ def concatenate(parts: Iterable[str]) -> Traced:
     for part in parts:
         kept.append(part)
         origins.extend(at(part, NOWHERE).origins)
-        if len(origins) > MAX_LENGTH:
+        if len(origins) > MAX_LENGTH or len(kept) > MAX_PIECES:
             raise OverflowError("the string is too long")
     return traced("".join(kept), origins)
 
@@ -76,6 +77,8 @@ def replace(text: str, old: str, new: str, count: int = -1) -> Traced:
 
 def pieces(text: str, parts: Sequence[str], gap: int = 0) -> list[Traced]:
     """Trace substrings that occur in order, at least `gap` apart: what strip, split and their kin return."""
+    if len(parts) > MAX_PIECES:
+        raise OverflowError("the string has too many pieces")
     source, result, position = at(text, NOWHERE), [], 0
     for part in parts:
         position = text.index(part, position)
@@ -99,7 +102,7 @@ def dedent(text: str) -> Traced:
 
 
 def indent(text: str, prefix: str) -> Traced:
-    if len(prefix) * text.count("\n") > MAX_LENGTH:
+    if len(prefix) * len(text.splitlines()) > MAX_LENGTH:
         raise OverflowError("the string is too long")
     return reindented(text, textwrap.indent(text, prefix))
 
@@ -128,7 +131,8 @@ def format_fields(text: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
             return HOLE
         return render(args[int(name)] if name.isdigit() else kwargs[name], conversion, spec or "")
 
-    list(string.Formatter().parse(text))  # raises for a lone brace, as str.format does
+    for _ in string.Formatter().parse(text):  # raises for a lone brace, as str.format does
+        pass
     return substitute(text, _FORMAT_FIELD, value)
 
 

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 from typing import Any
 
 from workbench.source.embedded.evaluator.traced import HOLE
@@ -14,6 +15,7 @@ class Unknown:
 
 
 UNKNOWN = Unknown()
+MOST_ITEMS = 20_000  # in one value, at all depths
 _UNBOUND = object()
 
 
@@ -84,7 +86,7 @@ class Method:
     name: str
 
 
-def is_known(value: Any, budget: int = 20_000) -> bool:
+def is_known(value: Any, budget: int = MOST_ITEMS) -> bool:
     """True for plain data with nothing unknown inside. What is huge or holds itself counts as unknown."""
     pending = [value]
     while pending:
@@ -97,6 +99,20 @@ def is_known(value: Any, budget: int = 20_000) -> bool:
         if isinstance(item, str) and HOLE in item:
             return False
     return True
+
+
+def extent(value: Any) -> tuple[int, int]:
+    """The items and characters in a value. A part counts as often as it occurs. Counting stops past `MOST_ITEMS`."""
+    items, characters, pending = 0, 0, [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, str | PurePosixPath):
+            characters += len(item if isinstance(item, str) else str(item))
+        elif isinstance(item, list | tuple | dict):
+            if (items := items + len(item)) > MOST_ITEMS:
+                break
+            pending.extend([*item, *item.values()] if isinstance(item, dict) else item)
+    return items, characters
 
 
 def truth(value: Any) -> bool | None:
