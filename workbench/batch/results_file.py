@@ -2,16 +2,16 @@
 
 import fcntl
 import os
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Self
+from typing import BinaryIO, Self
 
 import msgspec
 
 from workbench.batch.jobs import BatchError, Settings
 from workbench.batch.rows import FORMAT, Row
+from workbench.source.replacing import replace_file, write_through
 
 _ROW_START = b'{"id":"'
 ELSEWHERE = "It was left as it is. Name another file with --out."
@@ -50,7 +50,7 @@ class ResultsFile:
     def add(self, row: Row) -> None:
         line = msgspec.json.encode(row) + b"\n"
         with self._reporting():
-            _write(self._file, line)
+            write_through(self._file, line)
         self.rows[row.id], self._lines[row.id] = row, line
 
     def drop(self, unwanted: Callable[[Row], bool]) -> None:
@@ -58,16 +58,9 @@ class ResultsFile:
         kept = {name: row for name, row in self.rows.items() if not unwanted(row)}
         if len(kept) == len(self.rows):
             return
-        scratch = self._target.with_name(f".{uuid.uuid4().hex}.saving")
-        try:
-            with self._reporting():
-                file = self._locked(scratch)
-                os.fchmod(file.fileno(), os.fstat(self._file.fileno()).st_mode)
-                _write(file, b"".join(self._lines[name] for name in kept))
-                scratch.replace(self._target)
-        finally:
-            with suppress(OSError):
-                scratch.unlink()
+        with self._reporting():
+            content = b"".join(self._lines[name] for name in kept)
+            file = replace_file(self._target, content, os.fstat(self._file.fileno()))
         self._file.close()
         self._file, self.rows = file, kept
 
@@ -83,14 +76,14 @@ class ResultsFile:
         if torn:
             self._file.truncate(len(data) - len(last))
         elif last:
-            _write(self._file, b"\n")
+            write_through(self._file, b"\n")
 
     def _decoded(self, number: int, line: bytes, settings: Settings) -> Row:
         try:
             if msgspec.json.decode(line, type=_Version).format > FORMAT:
                 raise BatchError(f"{self.path} is from a newer Kernel Workbench. {ELSEWHERE}")
             row = msgspec.json.decode(line, type=Row)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise BatchError(f"Line {number} of {self.path} is not a batch's result ({error}). {ELSEWHERE}") from None
         # Rows from before the precision could follow the problem have "tf32" for the default.
         earlier_default = msgspec.structs.replace(
@@ -102,7 +95,7 @@ class ResultsFile:
             raise BatchError(f"{self.path} holds results of other settings: {changes}. {ELSEWHERE}")
         return row
 
-    def _locked(self, path: Path) -> IO[bytes]:
+    def _locked(self, path: Path) -> BinaryIO:
         file = path.open("a+b", buffering=0)
         with suppress(BlockingIOError):
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -119,15 +112,8 @@ class ResultsFile:
             raise BatchError(f"Cannot write {self.path}: {error.strerror}. The results in it are kept.") from None
 
 
-def _write(file: IO[bytes], data: bytes) -> None:
-    unwritten = memoryview(data)
-    while unwritten:
-        unwritten = unwritten[file.write(unwritten) :]
-    os.fsync(file.fileno())
-
-
 def _is_json(line: bytes) -> bool:
-    with suppress(msgspec.DecodeError, UnicodeDecodeError):
+    with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         msgspec.json.decode(line)
         return True
     return False

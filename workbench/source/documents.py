@@ -4,13 +4,13 @@ import contextlib
 import os
 import re
 import stat
-import uuid
 from pathlib import Path
 
 from workbench.core.record import Record
 from workbench.core.request import Source
 from workbench.source.encoding import MIXED, DecodedFile, EncodingError, decode, encode
 from workbench.source.local_files import SUFFIXES, used_by
+from workbench.source.replacing import replace_file
 from workbench.source.wrappers import broken_tool_call, unwrap
 
 MAX_BYTES = 5_000_000
@@ -78,7 +78,6 @@ def write(path: Path, text: str, encoding: str = "utf-8", newline: str = "\n", r
     except EncodingError as error:
         raise DocumentError(str(error)) from error
     target = Path(os.path.realpath(path))
-    scratch = target.with_name(f".{uuid.uuid4().hex}.saving")
     try:
         before = target.stat() if target.exists() else None
         if before and not stat.S_ISREG(before.st_mode):
@@ -86,18 +85,8 @@ def write(path: Path, text: str, encoding: str = "utf-8", newline: str = "\n", r
         # Renaming needs no right to the file itself, so it would get past a read-only mode.
         if before and not (before.st_mode & 0o222 and os.access(target, os.W_OK)):
             raise DocumentError(f"Cannot save {path}: it is read-only. Save under another name.")
-        with scratch.open("xb") as file:
-            if before:
-                with contextlib.suppress(OSError):
-                    os.fchown(file.fileno(), before.st_uid, before.st_gid)
-                os.fchmod(file.fileno(), stat.S_IMODE(before.st_mode))
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        scratch.replace(target)
+        replace_file(target, data, before).close()
     except OSError as error:
-        with contextlib.suppress(OSError):
-            scratch.unlink()
         raise DocumentError(f"Cannot save {path}: {error.strerror}. Try again, or save somewhere else.") from error
 
 
