@@ -191,3 +191,10 @@ def test_an_ill_typed_request_that_was_stored_opens_and_exports(history, monkeyp
     (note,) = run.result.findings
     assert f"`{field}`" in note.message and f"`{field}`" in exports.to_html(run)
     assert "crashed" in exports.to_csv(history.entries()) and "crashed" in exports.to_json(history.entries())
+
+
+def test_numbers_beyond_sqlites_are_numbers_like_any_other(history):
+    for number in (10**20, -(10**20)):
+        with pytest.raises(HistoryError, match=f"no run {number}"):
+            history.run(number)
+    assert history.entries(after=10**20, limit=10**20) == []

@@ -118,8 +118,9 @@ class History:
     def entries(self, problem: str | None = None, after: int = 0, limit: int | None = None) -> list[Entry]:
         """Newest first. `after` gives only the runs that are newer than that one."""
         query = f"SELECT {_COLUMNS} FROM runs WHERE id > ? AND (? IS NULL OR problem = ?) ORDER BY id DESC LIMIT ?"
+        parameters = _within_sqlite(after), problem, problem, _within_sqlite(limit or -1)
         with self._transaction() as database:
-            return [Entry(*row) for row in database.execute(query, (after, problem, problem, limit or -1))]
+            return [Entry(*row) for row in database.execute(query, parameters)]
 
     def counts_since(self, moment: float) -> dict[str, int]:
         """How many runs each problem has had since a time, in seconds since 1970."""
@@ -130,7 +131,7 @@ class History:
     def run(self, number: int) -> Run:
         query = f"SELECT request, result, {_COLUMNS} FROM runs JOIN details ON run = id WHERE id = ?"
         with self._transaction() as database:
-            if (row := database.execute(query, (number,)).fetchone()) is None:
+            if (row := database.execute(query, (_within_sqlite(number),)).fetchone()) is None:
                 raise HistoryError(f"The history has no run {number}.")
 
             def fetched(source: Source) -> Source:
@@ -201,6 +202,11 @@ def _stored_request(stored: dict[str, Any], entry: Entry) -> tuple[Request, list
         except RequestError as error:
             notes.append(Finding("invalid_request", f"{error} It was {json.dumps(stored[name])}.", "note"))
     return Request(**fields), notes
+
+
+def _within_sqlite(number: int) -> int:
+    """The nearest integer that SQLite can hold. No run has either end's number."""
+    return max(-(2**63), min(number, 2**63 - 1))
 
 
 def _stored_result(stored: dict[str, Any], notes: list[Finding]) -> Result:

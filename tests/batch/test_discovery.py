@@ -112,6 +112,8 @@ def test_a_manifest_names_files_or_holds_code(write, encoding):
     [
         ('{"candidate": "a.py",', "line 2"),
         ('["a.py"]', "line 2: Expected `object`"),
+        pytest.param('{"log": ' + "[" * 100_000 + "]" * 100_000 + "}", "line 2: .*nested too deeply", id="deep"),
+        ('{"candidate": "a.py", "id": "\\ud800"}', "line 2.*surrogates"),
         ('{"candidate": 3}', "line 2.*candidate"),
         ('{"path": "a.py"}', 'line 2: give either "candidate"'),
         ('{"candidate": "a.py", "id": "one"}', "line 2: the id 'one' is used twice"),
@@ -120,6 +122,11 @@ def test_a_manifest_names_files_or_holds_code(write, encoding):
 def test_a_bad_line_is_named(write, line, words):
     with pytest.raises(BatchError, match=words):
         read_jobs(write("all.jsonl", f'{{"id": "one", "kernel_code": "x"}}\n{line}\n'), "cvae_loss")
+
+
+def test_an_ignored_key_may_hold_what_pythons_json_writes(write):
+    line = json.dumps({"kernel_code": ANSWER, "speedup": float("nan"), "errors": [float("inf"), 10**30]})
+    assert paired(read_jobs(write("all.jsonl", line), "cvae_loss")).popitem()[1] == "cvae_loss.py"
 
 
 NAMES = st.sampled_from(["a.py", "a.py (2)", "", ".", "\0", "x" * 300, "cvae_loss"]) | st.text("ab .-é", max_size=5)

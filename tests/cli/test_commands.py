@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -121,3 +122,13 @@ def test_runs_are_listed_and_exported(candidate, tmp_path, monkeypatch):
     assert run("history", "--csv").stdout.splitlines()[1].startswith(f"{number},")
     assert "x = &lt;b&gt;" in run("history", number, "--html").stdout
     assert run_json("history", number + 1)[0] == 2
+
+
+@pytest.mark.parametrize("arguments", [("history", "--csv"), ("problems", "--json"), ("problems",)])
+def test_output_to_a_full_disk_says_so(arguments):
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run([*COMMAND, *arguments], stdout=full, stderr=subprocess.PIPE, text=True, check=False)
+    assert (done.returncode, done.stderr) == (
+        2,
+        "Cannot write the output: No space left on device. It is incomplete.\n",
+    )

@@ -1,5 +1,6 @@
 """Turns a folder or a JSONL manifest into jobs. A file that cannot be judged costs only its own job."""
 
+import json
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -100,8 +101,12 @@ def _lines(path: Path) -> list[tuple[int, _Line]]:
         if not content.strip():
             continue
         try:
-            line = msgspec.json.decode(content, type=_Line)
-        except msgspec.DecodeError as error:
+            # Python's own reader takes the NaN and Infinity that Python's logs are full of.
+            line = msgspec.convert(json.loads(content), _Line)
+            msgspec.json.encode(line)  # it also takes half a character, which no result could hold
+        except RecursionError:
+            raise BatchError(f"{path}, line {number}: its brackets are nested too deeply.") from None
+        except (ValueError, msgspec.ValidationError) as error:
             example = '{"candidate": "mine.py", "problem": "cvae_loss"}'
             raise BatchError(f"{path}, line {number}: {error}. A line is one object, such as {example}.") from None
         if (line.candidate is None) == (line.kernel_code is None):

@@ -1,5 +1,7 @@
 """The command line: a thin front end on the engine."""
 
+import errno
+import os
 import sys
 from pathlib import Path
 
@@ -13,7 +15,17 @@ def main() -> None:
 
     from workbench.cli.commands import app, with_command
 
-    app(args=with_command(arguments), prog_name="kernel-workbench")
+    try:
+        try:
+            app(args=with_command(arguments), prog_name="kernel-workbench")
+        finally:
+            sys.stdout.flush()
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits
+        print(f"Cannot write {error.filename or 'the output'}: {error.strerror}. It is incomplete.", file=sys.stderr)
+        sys.exit(2)
 
 
 def _plain_window(arguments: list[str]) -> tuple[Path | None, str | None] | None:

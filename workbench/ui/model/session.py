@@ -86,7 +86,7 @@ class SessionFile:
                 self._adopted.append((path, lock))
             except (Timeout, FileNotFoundError):
                 lock.release()
-            except (OSError, ValueError, msgspec.DecodeError) as error:
+            except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
                 lock.release()
                 errors.append(f"The open files in {path} cannot be restored ({error}). That file is left as it is.")
         return [session for _, session in sorted(found, key=lambda pair: pair[0])], errors

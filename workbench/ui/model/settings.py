@@ -48,7 +48,7 @@ def load_settings() -> tuple[Settings, str | None]:
         settings = msgspec.json.decode(path.read_bytes(), type=Settings)
     except FileNotFoundError:
         return Settings(), None
-    except (OSError, ValueError, msgspec.DecodeError) as error:
+    except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
         cause = str(error)
     else:
         if settings.version <= VERSION:
