@@ -2,7 +2,6 @@
 
 import ast
 import re
-import symtable
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
@@ -18,6 +17,7 @@ from workbench.diagnostics.python_errors import runtime_hint
 from workbench.worker.languages.base import Language, Setting
 from workbench.worker.languages.cuda import Cuda
 from workbench.worker.languages.triton_launches import TritonLaunches
+from workbench.worker.models.borrowing import Loan, is_only_the_reference
 from workbench.worker.models.copied_constants import CopiedConstants
 from workbench.worker.models.forward import Forward
 from workbench.worker.models.large_draws import LargeDraws
@@ -43,6 +43,7 @@ class Candidate:
         self.triton = TritonLaunches()
         self.isolation = Isolation()
         self._model_class: Callable[..., torch.nn.Module] | None = None
+        self._loan: Loan | None = None
         self._names: dict[str, Any] = {}
         self._copies = CopiedConstants(request.candidate.text, None, {})
         setting = Setting(request, space, device, architectures.target(request, devices.arch_of(device)), on_event)
@@ -60,11 +61,13 @@ class Candidate:
 
     def load(self, problem: Problem | None) -> None:
         source = self.request.candidate
-        lent = self._borrowed(problem) if problem else {}
+        self._loan = Loan(problem, source.text) if problem else None
+        lent = self._loan.values if self._loan else {}
         if lent:
-            message = f"The candidate uses {', '.join(lent)} from the problem. Define it there to run the file alone."
+            message = f"The candidate uses {', '.join(lent)} from the problem, so its file does not run alone."
             self.findings.append(Finding("borrowed_constants", message))
-        self._copies = CopiedConstants(source.text, problem, lent)
+        lent_constants = {name: lent[name] for name in problem.constants() if name in lent} if problem else {}
+        self._copies = CopiedConstants(source.text, problem, lent_constants)
         tree = self._copies.tree()
         with self.running():
             self._names = names = vars(execute(tree, self.path, lent))
@@ -77,10 +80,16 @@ class Candidate:
             message = f"The candidate defines no class ModelNew{f', only {misspelt[0]}' if misspelt else ''}."
             hint = "Add `class ModelNew(nn.Module)`, with the same constructor and forward as the problem's Model."
             raise Fault("compile_error", message, (on_line(source, 1, message, hint),))
+        if problem and is_only_the_reference(self._model_class, problem, self.path):
+            message = "The candidate has no model of its own: the problem's Model would be checked against itself."
+            hint = "Add `class ModelNew`. It may extend Model, and then overrides `forward` or `__init__`."
+            raise Fault("compile_error", message, (on_line(source, self._class_line(), message, hint),))
         self.loaded = True
 
     def model(self, problem: Problem, seed: int) -> torch.nn.Module:
         assert self._model_class
+        if self._loan:
+            self._loan.follow(problem)
         self._copies.follow(self._names, problem)
         arguments = problem.init_inputs(seed)
         devices.seed(self.device, seed, "weights")
@@ -155,13 +164,3 @@ class Candidate:
         classes = [node for node in ast.parse(self.request.candidate.text).body if isinstance(node, ast.ClassDef)]
         lines = {node.name: node.lineno for node in classes}
         return lines.get("ModelNew", lines.get("Model", 1))
-
-    def _borrowed(self, problem: Problem) -> dict[str, Any]:
-        """The problem's constants that the candidate reads and never defines."""
-        top = symtable.symtable(self.request.candidate.text, str(self.path), "exec")
-        scopes, read = [top], set()
-        for scope in scopes:
-            scopes.extend(scope.get_children())
-            read |= {name.get_name() for name in scope.get_symbols() if name.is_global() and name.is_referenced()}
-        read -= {name.get_name() for name in top.get_symbols() if name.is_assigned() or name.is_imported()}
-        return {name: value for name, value in problem.constants().items() if name in read}
