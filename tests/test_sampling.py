@@ -1,3 +1,4 @@
+import math
 import random
 
 from workbench import sampling
@@ -23,3 +24,12 @@ def test_a_difference_is_claimed_only_when_the_intervals_are_apart():
     assert sampling.against(sampling.summarize("candidate", [1.0] * 3), eager) == "2.00× faster than eager"
     assert sampling.against(sampling.summarize("candidate", [4.0] * 3), eager) == "2.00× slower than eager"
     assert sampling.against(sampling.summarize("candidate", [1.95] * 3), eager) == "no clear difference from eager"
+
+
+def test_no_count_of_samples_that_ends_a_benchmark_covers_less_than_95_in_100():
+    for count in range(1, 300):
+        samples = list(range(count))
+        if sampling.enough(samples, sampling.TIME_CAP_S):
+            below = sampling.median_interval(samples)[0]
+            misses = 2 * sum(math.comb(count, fewer) for fewer in range(below + 1)) / 2**count
+            assert misses <= 0.05, count

@@ -11,7 +11,8 @@ from workbench.core.result import Speedup, Timing
 
 TARGET_WIDTH = 0.005
 LEAST_SAMPLES = 20
-LEAST_SLOW_SAMPLES = 3
+# The range of n samples misses the median with a chance of 2 in 2^n, which is under 5% from here on.
+LEAST_SLOW_SAMPLES = 6
 MOST_SAMPLES = 2000
 TIME_CAP_S = 1.5
 DRIFT = 0.01
@@ -20,7 +21,10 @@ _Z_95 = 1.96
 
 
 def median_interval(samples: Sequence[float]) -> tuple[float, float]:
-    """The 95% interval of the median, from order statistics, so it assumes nothing about the distribution."""
+    """The 95% interval of the median, from order statistics, so it assumes nothing about the distribution.
+
+    It needs `LEAST_SLOW_SAMPLES`.
+    """
     ordered = sorted(samples)
     rank = max(0, math.floor((len(ordered) - _Z_95 * math.sqrt(len(ordered))) / 2) - 1)
     return ordered[rank], ordered[-1 - rank]

@@ -77,3 +77,15 @@ def test_cancelling_a_baselines_compile_keeps_the_first_figures(judge):
 
     result = judge("x + 1", action="bench", fields={"compile_modes": ("default",)}, on_event=hear, cancel=cancel)
     assert (result.status, [timing.name for timing in result.timings]) == ("cancelled", ["candidate", "eager"])
+
+
+def test_a_cache_that_cannot_be_written_costs_only_the_lock(tmp_path, monkeypatch):
+    import torch
+
+    from workbench.worker.timing.stopwatch import exclusive
+
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
+    findings = []
+    with exclusive(torch.device("cpu"), print, findings.append):
+        assert [finding.code for finding in findings] == ["not_exclusive"]

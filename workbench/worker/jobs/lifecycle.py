@@ -30,6 +30,7 @@ from workbench.worker.models.problem import Problem
 from workbench.worker.models.reference import Reference
 from workbench.worker.models.sizes import load_problem
 from workbench.worker.runtime import device as devices
+from workbench.worker.runtime import persisting_l2
 from workbench.worker.runtime.faults import Fault, NeedsGpu, OutOfMemory, is_out_of_memory
 from workbench.worker.runtime.isolation import kept_settings
 from workbench.worker.runtime.workspace import Workspace, workspace
@@ -131,7 +132,7 @@ class _Job:
     def run(self) -> Result:
         try:
             self._device = devices.choose(self._request)
-            with devices.memory_limit(self._device):
+            with devices.memory_limit(self._device), persisting_l2.kept_settings(self._device):
                 result = self._act(self._device)
         except Fault as fault:
             result = Result(

@@ -149,7 +149,7 @@ def generator_state(device: torch.device) -> bytes:
 
 
 @functools.cache
-def _runtime() -> ctypes.CDLL:
+def cuda_runtime() -> ctypes.CDLL:
     """The copy of the runtime that torch has loaded, which extensions share: each copy has its own last error."""
     library = ctypes.CDLL(f"libcudart.so.{str(torch.version.cuda).partition('.')[0]}")
     library.cudaGetErrorString.restype = ctypes.c_char_p
@@ -158,16 +158,16 @@ def _runtime() -> ctypes.CDLL:
 
 def raise_pending_error() -> None:
     """A refused launch does nothing and says nothing, unless somebody asks."""
-    if code := _runtime().cudaGetLastError():
-        raise LaunchError(f"CUDA error: {_runtime().cudaGetErrorString(code).decode()}")
+    if code := cuda_runtime().cudaGetLastError():
+        raise LaunchError(f"CUDA error: {cuda_runtime().cudaGetErrorString(code).decode()}")
 
 
 def lasting_error() -> int:
     """The CUDA error that has ruined this process's context for good, or 0."""
     if not torch.cuda.is_initialized():
         return 0
-    code: int = _runtime().cudaDeviceSynchronize()
-    _runtime().cudaGetLastError()
+    code: int = cuda_runtime().cudaDeviceSynchronize()
+    cuda_runtime().cudaGetLastError()
     return code
 
 

@@ -94,7 +94,7 @@ class Bench:
     def run(self, compile_modes: Sequence[str]) -> None:
         """The first figures go out at once. After each baseline has compiled, all are timed afresh, together."""
         self._measure(self._models, self._show)
-        with exclusive(self._device, self._on_event), suppress(OutOfMemory, torch.OutOfMemoryError):
+        with exclusive(self._device, self._on_event, self._warn), suppress(OutOfMemory, torch.OutOfMemoryError):
             floor = roofline(self._reference, self._checked.tensors, self._allow_tf32)
             self._measured = replace(self._measured, roofline=floor)
         for mode in compile_modes:
@@ -127,7 +127,7 @@ class Bench:
     def timelines(self) -> tuple[Timeline, ...]:
         self._on_event(Stage("Recording timelines"))
         found = []
-        with exclusive(self._device, self._on_event), self._candidate.extensions.tracing() as call_lines:
+        with exclusive(self._device, self._on_event, self._warn), self._candidate.extensions.tracing() as call_lines:
             for timed in self._models[:2]:
                 inputs = self._draw()
                 with timed.forward.conditions():
@@ -166,7 +166,7 @@ class Bench:
         return True
 
     def _measure(self, models: list[_TimedModel], show: Callable[[tuple[Timing, ...]], None]) -> tuple[Timing, ...]:
-        with exclusive(self._device, self._on_event):
+        with exclusive(self._device, self._on_event, self._warn):
             self._on_event(Stage("Timing"))
             calls_a_turn = [self._warm_up(timed) for timed in models]
             shown_at = time.monotonic()
@@ -178,7 +178,8 @@ class Bench:
                         timed.samples_ms += self._turn(timed, calls)
                         timed.spent_s += time.monotonic() - started
                 done = all(timed.settled for timed in models)
-                if done or time.monotonic() - shown_at > REPORT_EVERY_S:
+                have_intervals = all(len(timed.samples_ms) >= sampling.LEAST_SLOW_SAMPLES for timed in models)
+                if done or (have_intervals and time.monotonic() - shown_at > REPORT_EVERY_S):
                     if self._device.type == "cuda":
                         self._warn(*gpus.disturbances(str(torch.cuda.get_device_properties(self._device).uuid)))
                     timings = [sampling.summarize(e.name, e.samples_ms, e.peak_memory_bytes) for e in models]

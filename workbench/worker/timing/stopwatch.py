@@ -9,7 +9,9 @@ import filelock
 import torch
 
 from workbench.core.events import OnEvent, Stage
+from workbench.core.result import Finding
 from workbench.paths import cache_dir
+from workbench.worker.runtime import persisting_l2
 
 # Whatever it takes to produce the next call happens outside its time.
 Calls = Iterable[Callable[[], object]]
@@ -35,6 +37,7 @@ class _GpuStopwatch:
     """Each call starts with a cold L2 cache, and is over only when the work of every stream is."""
 
     def __init__(self, device: torch.device) -> None:
+        self._device = device
         self._flush = torch.empty(FLUSH_BYTES // 4, dtype=torch.int32, device=device)
         self._driver = ctypes.CDLL("libcuda.so.1")
         self._context = ctypes.c_void_p()
@@ -48,6 +51,7 @@ class _GpuStopwatch:
         for call in calls:
             start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
             spans.append((start, end))
+            persisting_l2.release_lines(self._device)
             self._flush.zero_()
             start.record(stream)
             self._on_every_stream("cuCtxWaitEvent", start)
@@ -66,7 +70,7 @@ class _GpuStopwatch:
 
 
 @contextmanager
-def exclusive(device: torch.device, on_event: OnEvent) -> Iterator[None]:
+def exclusive(device: torch.device, on_event: OnEvent, warn: Callable[[Finding], None]) -> Iterator[None]:
     """Our processes never time on one device at once. The lock ends with the process that holds it."""
     name = str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else "cpu"
     lock = filelock.FileLock(cache_dir() / "devices" / f"{name}.lock")
@@ -75,6 +79,10 @@ def exclusive(device: torch.device, on_event: OnEvent) -> Iterator[None]:
     except filelock.Timeout:
         on_event(Stage(f"Waiting for another benchmark on {device}", waiting=True))
         lock.acquire()
+    except OSError as error:
+        cause = f"{cache_dir()} cannot be written ({error.strerror})"
+        advice = "Point XDG_CACHE_HOME elsewhere."
+        warn(Finding("not_exclusive", f"Another benchmark may have run at the same time: {cause}. {advice}"))
     try:
         yield
     finally:
