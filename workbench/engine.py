@@ -28,7 +28,7 @@ from workbench.core.protocol import (
     Run,
 )
 from workbench.core.request import Request
-from workbench.core.result import Change, Finding, Result
+from workbench.core.result import Change, Finding, Result, failed_by_findings
 from workbench.core.tiles import Tile, TileQuery
 from workbench.core.validation import RequestError, validated
 from workbench.diagnostics import crash
@@ -104,7 +104,7 @@ class Engine:
             return replace(result, action=request.action, source_hash=request.candidate.digest, elapsed_s=elapsed_s)
 
         def relay(event: Event) -> None:
-            on_event(Interim(stamped(event.result)) if isinstance(event, Interim) else event)
+            on_event(Interim(stamped(failed_by_findings(event.result))) if isinstance(event, Interim) else event)
 
         # Parsing holds the interpreter's lock, and with it a window's keyboard. The worker makes the same check.
         is_long = len(request.candidate.text) > PARSED_HERE_CHARACTERS
@@ -192,7 +192,9 @@ def _run_on(runner: Runner, request: Request, on_event: OnEvent, cancel: threadi
         if end.reason == "died":
             return crash.crashed(known, request, stage, end.exit_code, end.output)
         return replace(known, status="cancelled", summary="Cancelled.")
-    return done.result or Result("not_checked", f"The workbench failed, not your kernel: {done.failure}")
+    if done.result is None:
+        return Result("not_checked", f"The workbench failed, not your kernel: {done.failure}")
+    return failed_by_findings(done.result)
 
 
 def _stored(history: History, request: Request, result: Result) -> Result:

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from msgspec.structs import replace
+
 from workbench.core.actions import JOB_KINDS, Action, JobKind
 from workbench.core.explanation import Explanation
 from workbench.core.performance import Counters, Listing, Roofline, Timeline
@@ -178,7 +180,7 @@ class Result(Record):
     elapsed_s: float = 0.0
     run_id: int | None = None  # its number in the history, if it was stored
     loaded: bool = False  # the candidate's file ran to its end, and defines its model
-    # KernelBench's verdict, which one trial gives. It stands even if the candidate fails outright in a later one.
+    # Whether allclose passes the first trial. It stands even if the candidate fails outright in a later one.
     allclose_passed: bool | None = None
     suggestions: tuple[Suggestion, ...] = ()
     explanation: Explanation | None = None
@@ -190,3 +192,11 @@ class Result(Record):
     @property
     def exit_code(self) -> int:
         return {"ok": 0, "not_checked": 2}.get(self.status, 1)
+
+
+def failed_by_findings(result: Result) -> Result:
+    """A finding of severity "error" fails the job, whichever kind it is and whoever made the finding."""
+    error = next((finding for finding in result.findings if finding.severity == "error"), None)
+    if error is None or result.status != "ok":
+        return result
+    return replace(result, status="incorrect" if result.check else "runtime_error", summary=error.message)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from workbench.core.actions import Action
 from workbench.core.durations import duration
 from workbench.core.events import Event, Interim, OnEvent, Stage
-from workbench.core.result import Finding, Result, SweepPoint
+from workbench.core.result import Finding, Result, SweepPoint, failed_by_findings
 from workbench.worker.check.checker import Check, Verdict
 from workbench.worker.check.comparison import Comparison
 from workbench.worker.check.verdict import to_result
@@ -20,7 +20,7 @@ from workbench.worker.jobs.counters import read_counters
 from workbench.worker.jobs.sanitize import sanitize
 from workbench.worker.jobs.shapes import ShapeCheck
 from workbench.worker.models.candidate import Candidate
-from workbench.worker.models.conduct import conduct
+from workbench.worker.models.conduct import Conduct
 from workbench.worker.models.dimensions import resized, swept_values
 from workbench.worker.models.problem import Problem
 from workbench.worker.runtime.faults import Fault, ReferenceFailed, Refusal, is_out_of_memory
@@ -42,6 +42,7 @@ class Actions:
         self._on_allclose = on_allclose
         self._problem = problem
         self._candidate = candidate
+        self._conduct = Conduct(candidate)
         self._request = candidate.request
         self._on_gpu = candidate.device.type == "cuda"
         self._on_event = on_event
@@ -63,7 +64,9 @@ class Actions:
     def _reported(self, verdict: Verdict) -> Result:
         self.comparisons = verdict.shown.comparisons
         result = to_result(verdict, self._request.check)
-        return replace(result, findings=(*result.findings, *conduct(self._candidate)))
+        notes = self._conduct.findings(verdict.reference.problem, verdict.candidate_model.forward)
+        # Here too, since timing and a sweep go by this status before the engine sees it.
+        return failed_by_findings(replace(result, findings=(*result.findings, *notes)))
 
     def _check(self, problem: Problem, on_event: OnEvent | None = None) -> tuple[Check, Verdict, Result]:
         self.comparisons = []
