@@ -20,7 +20,7 @@ class Row(Record):
     summary: str
     compiled: bool
     correct: bool
-    kernelbench_correct: bool
+    kernelbench_correct: bool  # by one trial of allclose, which is not KernelBench's own verdict
     kernel_ran: bool | None  # None if the candidate gave no answer
     candidate_ms: float | None
     eager_ms: float | None
@@ -47,7 +47,7 @@ class Summary(Record):
     compiled: int
     correct: int
     kernelbench_correct: int
-    only_kernelbench_correct: int  # passed by KernelBench's check and failed by ours
+    only_kernelbench_correct: int  # passed by allclose and failed by the check
     only_correct: int
     correct_without_kernel: int
     compile_rate: float

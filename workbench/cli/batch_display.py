@@ -13,6 +13,11 @@ from workbench.core.events import Event, Log, Stage
 from workbench.core.result import Status
 
 SUMMARY_WIDTH = 160
+NOT_KERNELBENCH = "These are not KernelBench's scores: its script runs five trials, with its own seeds and types."
+NOT_ITS_FAST_P = (
+    " Unlike its fast_p, this one needs a kernel of the candidate's own, and lets eager use TF32 matmuls unless the"
+    " precision is fp32."
+)
 
 
 class Bar:
@@ -106,12 +111,17 @@ def print_report(report: Report) -> None:
     add("Judged", summary.candidates, ", ".join(f"{count} {status}" for status, count in summary.statuses.items()))
     add("Compiled", summary.compiled)
     add("Correct", summary.correct, some(summary.correct_without_kernel, "ran no kernel of their own"))
-    add("By KernelBench's check", summary.kernelbench_correct, some(summary.only_kernelbench_correct, "fail ours"))
+    add(
+        "Pass one trial of allclose",
+        summary.kernelbench_correct,
+        some(summary.only_kernelbench_correct, "are not correct"),
+    )
     for speedup, share in summary.fast_p.items():
         add(f"fast_{speedup}", round(share * summary.candidates))
     console.print(table, soft_wrap=False)
     if summary.geometric_mean_speedup:
         console.print(f"Speed against eager, geometric mean of fast_0: {summary.geometric_mean_speedup:.2f}×")
+    console.print(Text(NOT_KERNELBENCH + (NOT_ITS_FAST_P if summary.fast_p else ""), "dim"))
     console.print(Text(f"Results: {report.results_path}\nSummary: {report.summary_path}", "dim"))
     status, sentence = verdict(report)
     console.print(Text.assemble(status_label(status), " ", sentence))

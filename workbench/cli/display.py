@@ -125,9 +125,8 @@ def print_result(result: Result, request: Request | None) -> None:
         if finding.message not in result.summary:
             console.print(Text.assemble((f"{finding.severity}: ", _SEVERITY_STYLES[finding.severity]), finding.message))
     if result.device and result.kind.runs_candidate:
-        console.print(
-            Text(f"{result.device} ({result.device_name}), size {result.size}, {result.elapsed_s:.1f} s", "dim")
-        )
+        size = " ".join([result.size, *(f"{name}={value}" for name, value in request.overrides.items())])
+        console.print(Text(f"{result.device} ({result.device_name}), size {size}, {result.elapsed_s:.1f} s", "dim"))
     advice = f" ({', or '.join(map(_advice, result.suggestions))})" if result.suggestions else ""
     console.print(Text.assemble(status_label(result.status), " ", result.summary, (advice, "cyan")))
 
@@ -164,7 +163,8 @@ def _print_check(console: Console, report: CheckReport) -> None:
         console.print(f"Tightest precision met: {report.tightest}")
     if close := report.allclose:
         verdict = "passes" if close.passed else "fails"
-        console.print(f"KernelBench (atol {close.atol:g}, rtol {close.rtol:g}): {verdict}. {close.disagreement or ''}")
+        tolerances = f"atol {close.atol:g}, rtol {close.rtol:g}"
+        console.print(f"One trial of allclose ({tolerances}): {verdict}. {close.disagreement or ''}")
 
 
 def _figure(value: float) -> str:

@@ -14,7 +14,9 @@ COMPILE_MODES = ("default", "max-autotune", "max-autotune-no-cudagraphs", "reduc
 DEFAULTS = CheckSettings()
 
 Candidate = Annotated[Path, typer.Argument(help="A file that defines ModelNew.")]
-Tolerance = Annotated[float, typer.Option(min=0, help="For KernelBench's verdict, which is shown beside ours.")]
+Tolerance = Annotated[
+    float, typer.Option(min=0, help="For the one trial of allclose that is shown beside the verdict.")
+]
 Device = Annotated[str, typer.Option(help="cpu, cuda:N, or auto: the first GPU if there is one.")]
 Size = Annotated[str, typer.Option(help="small, full, or auto: what suits the device and the command.")]
 Settings = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Override a constant.")]

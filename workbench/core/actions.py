@@ -45,7 +45,7 @@ class JobKind:
     retires_worker: bool = False  # on a GPU, where it would disturb the later jobs of its process
 
     stored: bool = True  # in the history
-    reports_allclose: bool = False  # its result carries KernelBench's verdict
+    reports_allclose: bool = False  # its result says whether one trial of allclose passes
     lists_kernels: bool = False  # a text report of it lists each kernel's registers and shared memory
     shows_diagnostics: bool = False  # diagnostics are its answer, so even warnings come to the front
     needs_plots: bool = False  # the window loads its plotting library at once, to draw the heatmap and timings

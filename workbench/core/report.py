@@ -45,7 +45,7 @@ class Trial(Record):
 
 
 class AllcloseVerdict(Record):
-    """KernelBench's verdict: `allclose` against the reference in its own type, on the problem's own inputs."""
+    """One trial of `allclose` against the reference in its own type, on the problem's own inputs."""
 
     passed: bool
     atol: float

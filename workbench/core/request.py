@@ -40,7 +40,7 @@ class CheckSettings(Record):
     precision: PrecisionSetting = "auto"
     random: Randomness = "same"
     seed: int = 0
-    # KernelBench's verdict, which is shown beside ours, uses these two.
+    # For the one trial of allclose that is shown beside the verdict.
     atol: float = 1e-4
     rtol: float = 1e-4
 

@@ -124,7 +124,7 @@ def _details(result: Result) -> Iterator[str]:
             yield from _wrong_elements(output, result.summary)
         if close := report.allclose:
             verdict = "passes" if close.passed else "fails"
-            yield f"KernelBench's allclose {verdict}. {close.disagreement or ''}".strip()
+            yield f"One trial of allclose {verdict}. {close.disagreement or ''}".strip()
     if result.explanation:
         yield from result.explanation.sentences
     yield from map(_timing, result.timings)

@@ -145,7 +145,7 @@ def test_the_selectors_reach_the_check_and_the_details_show(live):
     live.pick(window.toolbar.precision, "fp32")
     report = live.run("check", "incorrect").check
     details = window.panels.verdict.view.toPlainText()
-    for expected in ("KernelBench", "Tightest precision", report.allclose.disagreement, report.trials[0].name):
+    for expected in ("one trial", "Tightest precision", report.allclose.disagreement, report.trials[0].name):
         assert expected in details
 
 

@@ -54,8 +54,8 @@ class OptionsForm(QWidget):
         tolerance, positive = _bounded(float, 0), "a number from 0 up, such as 1e-4"
         self.seed = self._field("Seed", "a whole number from 0 up", lambda t: check(seed=_bounded(int, 0, 2**31)(t)))
         self._form.addRow("Random models", self.random)
-        self.atol = self._field("KernelBench's atol", positive, lambda text: check(atol=tolerance(text)))
-        self.rtol = self._field("KernelBench's rtol", positive, lambda text: check(rtol=tolerance(text)))
+        self.atol = self._field("allclose's atol", positive, lambda text: check(atol=tolerance(text)))
+        self.rtol = self._field("allclose's rtol", positive, lambda text: check(rtol=tolerance(text)))
         self._form.addRow("Benchmark against", self.baselines)
         self.graph = QCheckBox("Also time as CUDA graphs, without launch costs")
         self.graph.clicked.connect(lambda on: option(cuda_graph=on))

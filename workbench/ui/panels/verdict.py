@@ -34,7 +34,7 @@ class VerdictPanel(widgets.Panel):
             self.view.verticalScrollBar().setValue(scroll)
             self.show_content()
         else:
-            self.show_hint("Run Correctness (F5) puts the errors, the trials and KernelBench's verdict here.")
+            self.show_hint("Run Correctness (F5) puts the errors, the trials and what allclose says here.")
 
     def _repeat_with_seed(self, link: QUrl) -> None:
         self._context.store.set_check(seed=int(link.fragment()))
@@ -78,8 +78,10 @@ class _Page:
             method += "; means and spreads only"
         verdicts = [["Workbench", self._mark(passed), escape(method)]]
         if allclose := report.allclose:
-            tolerances = f"allclose, atol {allclose.atol:g}, rtol {allclose.rtol:g}"
-            verdicts.append(["KernelBench", self._mark(allclose.passed), tolerances])
+            tolerances = (
+                f"one trial, atol {allclose.atol:g}, rtol {allclose.rtol:g}; like KernelBench's test, but not it"
+            )
+            verdicts.append(["allclose", self._mark(allclose.passed), tolerances])
         self._table(("Judge", "Verdict", "Method"), verdicts)
         if allclose and allclose.disagreement:
             self._paragraph(self._toned(allclose.disagreement, "warn"))
