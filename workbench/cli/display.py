@@ -125,7 +125,8 @@ def print_result(result: Result, request: Request | None) -> None:
         if finding.message not in result.summary:
             console.print(Text.assemble((f"{finding.severity}: ", _SEVERITY_STYLES[finding.severity]), finding.message))
     if result.device and result.kind.runs_candidate:
-        size = " ".join([result.size, *(f"{name}={value}" for name, value in request.overrides.items())])
+        overrides = request.overrides if request else {}
+        size = " ".join([result.size, *(f"{name}={value}" for name, value in overrides.items())])
         console.print(Text(f"{result.device} ({result.device_name}), size {size}, {result.elapsed_s:.1f} s", "dim"))
     advice = f" ({', or '.join(map(_advice, result.suggestions))})" if result.suggestions else ""
     console.print(Text.assemble(status_label(result.status), " ", result.summary, (advice, "cyan")))

@@ -212,7 +212,7 @@ def test_memory_is_poisoned_inside_a_custom_operator(judge):
     )
     for _ in range(2):  # the second job must not meet the first one's operator
         result = judge("x + 1", "lazy(x)", prelude=prelude)
-        assert codes(result) == {"unwritten_output"}
+        assert codes(result) == {"unwritten_output", "no_custom_kernel"}
 
 
 def test_a_missing_layer_is_named(judge):
