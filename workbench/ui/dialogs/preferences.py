@@ -23,7 +23,7 @@ _SWITCHES = {
         "Wrap long lines", lambda settings: settings.word_wrap, lambda store, on: store.set_settings(word_wrap=on)
     ),
     "live_diagnostics": _Switch(
-        "Compile the device code as I type",
+        "Show errors as I type",
         lambda settings: settings.live_diagnostics,
         lambda store, on: store.set_settings(live_diagnostics=on),
     ),
@@ -31,6 +31,11 @@ _SWITCHES = {
         "Suggest names and signatures as I type",
         lambda settings: settings.suggest_while_typing,
         lambda store, on: store.set_settings(suggest_while_typing=on),
+    ),
+    "use_clangd": _Switch(
+        "Use clangd for C++, if it is installed",
+        lambda settings: settings.use_clangd,
+        lambda store, on: store.set_settings(use_clangd=on),
     ),
     "precompile_headers": _Switch(
         "Precompile headers in the background at start",

@@ -4,36 +4,52 @@ import html
 import re
 import textwrap
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from PySide6.QtCore import QObject, QPoint, Qt, QTimer
 from PySide6.QtGui import QKeyEvent
 from PySide6.QtWidgets import QToolTip
+from shiboken6 import isValid
 
-from workbench.ui.editor import cuda_api
-from workbench.ui.editor.code_editor import CodeEditor
+from workbench.ui.editor import clangd_answers, cuda_api, languages
+from workbench.ui.editor.clangd_answers import Completions
+from workbench.ui.editor.clangd_client import Answer, ClangdClient
+from workbench.ui.editor.code_editor import TYPE_MARK, CodeEditor
 from workbench.ui.editor.colouring import Style
 from workbench.ui.editor.cuda_api import SNIPPET_MARK, Signature
+from workbench.ui.editor.definitions import declaration
 from workbench.ui.editor.python_client import Kind, PythonClient
 from workbench.ui.editor.snippet import SnippetWalk
 
 _PAUSE_MS = 20  # after the key's paint, and well before the next key
 _CALL_BYTES = 2000  # how far back an open call is looked for
 _TIP_COLUMNS = 88
+_HOVER_ROWS = 14
 _SHOWN = 100
 
 
-class Assist(QObject):
-    """Gives one editor its suggestions and tips: from jedi in Python, and from `cuda_api` in CUDA."""
+@dataclass
+class _Word:
+    """The word that a server was asked to complete."""
 
-    def __init__(self, editor: CodeEditor, python: PythonClient, automatic: Callable[[], bool]) -> None:
+    around: tuple[str, str]  # the text on each side of it
+    prefix: str  # how much of it the server saw
+    found: Completions | None = None
+
+
+class Assist(QObject):
+    """Gives one editor its suggestions and tips: from jedi in Python, and in CUDA from clangd or else `cuda_api`."""
+
+    def __init__(
+        self, editor: CodeEditor, python: PythonClient, clangd: ClangdClient, automatic: Callable[[], bool]
+    ) -> None:
         super().__init__(editor)
-        self._editor, self._python, self._automatic = editor, python, automatic
+        self._editor, self._python, self._clangd, self._automatic = editor, python, clangd, automatic
         self._walk: SnippetWalk | None = None
         self._revision = 0  # an answer from an earlier revision is about text or a caret that has changed
         self._hovering = -1
-        self._around: tuple[str, str] | None = None  # the text on each side of the word that `_names` are for
-        self._names: list[str] | None = None
+        self._word: _Word | None = None
         self._timer = QTimer(self, singleShot=True, interval=_PAUSE_MS)
         self._timer.timeout.connect(self._after_pause)
         self._editor_keys, editor.key_filter = editor.key_filter, self._key
@@ -52,42 +68,80 @@ class Assist(QObject):
         caret, prefix = editor.caret(), editor.word_before_caret()
         before = editor.text_between(editor.line_span(editor.line_at(caret))[0], caret).removesuffix(prefix)
         context = editor.context_at(caret)
+        if (context.quote and not context.cuda) or re.match(r"\s*#\s*include", before):
+            return
+        found = self._completions(caret - len(prefix.encode()), prefix, before, context.cuda)
+        if found is None:
+            return
+        types = self._with_known_names(found, before, prefix) if context.cuda else found.types
+        names = [name for name in types if name.lower().startswith(prefix.lower())]
+        names.sort(key=lambda name: (name != prefix, not name.startswith(prefix)))
+        takes_snippets = not cuda_api.scope_before(before) if context.cuda else not before.strip()
+        snippets = cuda_api.snippet_items(context.cuda, prefix) if takes_snippets else []
+        items = [name + TYPE_MARK + types[name] if types[name] else name for name in names[:_SHOWN]] + snippets
+        editor.suggest(prefix, [] if names == [prefix] and not snippets else items)
 
-        def show(words: list[str] | None) -> None:
-            editor.suggest(prefix, [] if words == [prefix] else words or [])
+    def _with_known_names(self, found: Completions, before: str, prefix: str) -> dict[str, str]:
+        """clangd's names, with the usual ones first. It leaves out CUDA's intrinsics, whose names are reserved."""
+        if not found.types or cuda_api.follows_built_in_vector(before):
+            cxx = languages.separate(self._editor.text(), self._editor.cuda_file).cuda
+            return dict.fromkeys(cuda_api.completions(cxx, before, prefix), "")
+        scope = cuda_api.scope_before(before)
+        known = dict.fromkeys(cuda_api.known_names(scope), "")
+        if scope == ".":
+            return {**{name: "" for name in known if name in found.types}, **found.types}
+        if scope:
+            return {**known, **found.types}
+        return {**found.types, **{name: "" for name in known if name not in found.types}}
 
-        if context.cuda:
-            show(cuda_api.completions(editor.text(), before, prefix))
-        elif not context.quote:
-            names = self._python_names(caret - len(prefix.encode()), caret)
-            if names is not None:
-                fitting = [name for name in names if name.lower().startswith(prefix.lower())]
-                fitting.sort(key=lambda name: (name != prefix, not name.startswith(prefix)))
-                show(fitting[:_SHOWN] + ([] if before.strip() else cuda_api.snippet_items(False, prefix)))
+    def _completions(self, start: int, prefix: str, before: str, cuda: bool) -> Completions | None:
+        """What the language's server has for the word being typed, or None until it has answered.
 
-    def _python_names(self, start: int, end: int) -> list[str] | None:
-        """Every completion for the word being typed, or None until jedi has answered. jedi is asked once per word."""
-        editor = self._editor
-        around = editor.text_between(0, start), editor.text_between(end, editor.length())
-        if around == self._around and (self._names is not None or self._python.busy):
-            return self._names
-        self._around, self._names = around, None
+        It is asked once for a word, unless it had too many names to give them all.
+        """
+        editor, word = self._editor, self._word
+        around = editor.text_between(0, start), editor.text_between(editor.caret(), editor.length())
+        if word and word.around == around and prefix.startswith(word.prefix):
+            if word.found is None and (cuda or self._python.busy):
+                return None
+            if word.found and (word.found.complete or prefix == word.prefix):
+                return word.found
+        if cuda and not self._clangd.available:
+            return Completions({})
+        self._word = word = _Word(around, prefix if cuda else "")
 
-        def answered(names: list[str] | None) -> None:
-            if self._around is around:
-                self._names = names or []
+        def answered(found: Completions) -> None:
+            if isValid(editor) and self._word is word:
+                word.found = found
                 if editor.isVisible() and editor.caret() - len(editor.word_before_caret().encode()) == start:
                     self.complete()
 
-        column = len(around[0].rpartition("\n")[2])
-        self._python.ask("complete", "".join(around), editor.line_at(start) + 1, column, answered)
+        def from_clangd(answer: Answer | None) -> None:
+            if answer and answer.result:
+                answered(clangd_answers.completions(answer.result, cuda_api.scope_before(before) == "."))
+            else:
+                answered(Completions({}, complete=False))
+
+        def from_jedi(names: list[str] | None) -> None:
+            answered(Completions(dict.fromkeys(names or (), "")))
+
+        if cuda:
+            self._clangd.ask("completion", editor, editor.caret(), from_clangd)
+        else:
+            column = len(around[0].rpartition("\n")[2])
+            self._python.ask("complete", "".join(around), editor.line_at(start) + 1, column, from_jedi)
         return None
 
     def show_signature(self) -> None:
         editor, caret = self._editor, self._editor.caret()
-        if editor.context_at(caret).cuda:
+
+        def from_clangd(answer: Answer | None) -> None:
             before = editor.text_between(max(caret - _CALL_BYTES, 0), caret)
-            self._show_tip(cuda_api.signature(editor.text(), before, editor.cuda_file))
+            known = cuda_api.signature(editor.text(), before, editor.cuda_file)
+            self._show_tip(_with_notes(clangd_answers.signature(answer and answer.result), known))
+
+        if editor.context_at(caret).cuda:
+            self._clangd.ask("signatureHelp", editor, caret, self._unless_stale(from_clangd))
         else:
             self._ask("signature", caret, lambda answer: self._show_tip(answer and Signature(*answer)))
 
@@ -96,15 +150,19 @@ class Assist(QObject):
         self._walk = SnippetWalk(self._editor, body, start - len(typed.encode()), end)
 
     def _ask(self, kind: Kind, position: int, show: Callable[[Any], None]) -> None:
-        editor, revision, caret = self._editor, self._revision, self._editor.caret()
-        line = editor.line_at(position)
+        editor, line = self._editor, self._editor.line_at(position)
         column = len(editor.text_between(editor.line_span(line)[0], position))
+        self._python.ask(kind, editor.text(), line + 1, column, self._unless_stale(show))
+
+    def _unless_stale(self, show: Callable[[Any], None]) -> Callable[[Any], None]:
+        """Wrap a callback so that it does nothing once the text or the caret has changed, or the tab has gone."""
+        editor, revision, caret = self._editor, self._revision, self._editor.caret()
 
         def answered(answer: Any) -> None:
-            if revision == self._revision and editor.isVisible() and editor.caret() == caret:
+            if isValid(editor) and revision == self._revision and editor.isVisible() and editor.caret() == caret:
                 show(answer)
 
-        self._python.ask(kind, editor.text(), line + 1, column, answered)
+        return answered
 
     def _typed(self, character: str) -> None:
         if character in ");\n":
@@ -125,25 +183,29 @@ class Assist(QObject):
         before = editor.text_between(max(caret - 3, 0), caret)
         if before.rstrip(" ").endswith(("(", ",")):
             self.show_signature()
-        elif before.endswith((".", "::")) or len(editor.word_before_caret()) >= 2 or editor.suggestion() is not None:
+        elif (
+            before.endswith((".", "::", "->"))
+            or len(editor.word_before_caret()) >= 2
+            or editor.suggestion() is not None
+        ):
             self.complete()
 
     def _insert_suggestion(self, item: str) -> None:
         editor, typed = self._editor, self._editor.word_before_caret()
-        self._around = None
+        self._word = None
         if item.endswith(SNIPPET_MARK):
             bodies = cuda_api.snippets(editor.context_at(editor.caret()).cuda)
             self.insert_snippet(bodies[item.removesuffix(SNIPPET_MARK)], typed)
         else:
-            start = editor.caret() - len(typed.encode())
-            editor.replace(start, editor.caret(), item)
-            end = start + len(item.encode())
+            start, name = editor.caret() - len(typed.encode()), item.partition(TYPE_MARK)[0]
+            editor.replace(start, editor.caret(), name)
+            end = start + len(name.encode())
             editor.select([(end, end)])
 
     def _key(self, event: QKeyEvent) -> bool:
         if event.key() == Qt.Key.Key_Escape:
             self.forget()
-            self._around = None
+            self._word = None
             if self._editor.suggestion() is None:
                 self._walk = None
         tab_pressed = event.key() == Qt.Key.Key_Tab
@@ -167,21 +229,58 @@ class Assist(QObject):
             QToolTip.hideText()
             return
 
-        def show(code: str, prose: str) -> None:
-            if self._hovering == position:
-                parts = [f"<code>{html.escape(code)}</code>" if code else "", html.escape(prose)]
-                markup = "".join(f"<p style='white-space:pre-wrap; margin:2px'>{part}</p>" for part in parts if part)
-                QToolTip.showText(point, markup, editor)
+        def show(found: Signature | None) -> None:
+            if found and self._hovering == position:
+                QToolTip.showText(point, _hover_markup(found), editor)
 
         if here := [d for d in editor.diagnostics if position in range(*editor.span_of(d))]:
-            show("", "\n".join(f"{d.tool}: {d.message}" + (f"\nHint: {d.hint}" if d.hint else "") for d in here))
+            messages = (f"{d.tool}: {d.message}" + (f"\nHint: {d.hint}" if d.hint else "") for d in here)
+            show(Signature("", about="\n".join(messages)))
             return
-        start, end = editor.line_span(editor.line_at(position))
+        line = editor.line_at(position)
+        start, end = editor.line_span(line)
         before, after = editor.text_between(start, position), editor.text_between(position, end)
         head, tail = re.split(r"\W", before)[-1], re.split(r"\W", after)[0]
         if not tail or editor.style_at(position) in (Style.COMMENT, Style.STRING, Style.KEYWORD, Style.NUMBER):
             return
+        before, name = before.removesuffix(head), head + tail
+
+        def declared() -> Signature | None:
+            is_member = cuda_api.scope_before(before) and not before.endswith("self.")
+            return None if is_member else declaration(editor.text(), name, editor.cuda_file, line + 1)
+
+        def from_clangd(answer: Answer | None) -> None:
+            known = cuda_api.describe(editor.text(), before, name, editor.cuda_file)
+            # clang declares the built-in variables with types of its own, which nvcc does not have.
+            told = clangd_answers.hover(answer.result, answer.unit) if answer else None
+            if found := _with_notes(None if told and "__cuda_builtin" in told.text else told, known) or declared():
+                show(found._replace(about=f"{found.about}\n{editor.resources_at(line)}".strip()))
+
         if not editor.context_at(position).cuda:
-            self._ask("hover", position, lambda answer: show(answer[0], answer[2]) if answer else None)
-        elif found := cuda_api.describe(editor.text(), before.removesuffix(head), head + tail, editor.cuda_file):
-            show(found.text, f"{found.about}\n{editor.resources_at(editor.line_at(position))}".strip())
+            self._ask("hover", position, lambda answer: show(Signature(*answer) if answer else declared()))
+        elif editor.is_read_only():  # a library's header, for which clangd would parse other includes
+            from_clangd(None)
+        else:
+            self._clangd.ask("hover", editor, position, self._unless_stale(from_clangd))
+
+
+def _with_notes(from_clangd: Signature | None, known: Signature | None) -> Signature | None:
+    """clangd's declaration, with what the file or the shipped table says of it. Either may be missing."""
+    if from_clangd and known:
+        return from_clangd._replace(about=f"{known.about}\n{from_clangd.about}".strip())
+    return from_clangd or known
+
+
+def _hover_markup(found: Signature) -> str:
+    """The lines are broken here, since Qt would wrap a tooltip to a narrow column."""
+
+    def wrapped(text: str, indent: str) -> str:
+        lines = [
+            row
+            for line in text.split("\n")
+            for row in textwrap.wrap(line, _TIP_COLUMNS, subsequent_indent=indent, break_on_hyphens=False)
+        ]
+        return html.escape("\n".join(lines[:_HOVER_ROWS] + (["…"] if lines[_HOVER_ROWS:] else [])))
+
+    parts = [f"<code>{wrapped(found.text, '    ')}</code>" if found.text else "", wrapped(found.about, "")]
+    return "".join(f"<p style='white-space:pre; margin:2px'>{part}</p>" for part in parts if part)

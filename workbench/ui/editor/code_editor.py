@@ -1,25 +1,33 @@
 """A text view that knows its two languages: indentation, comments, brackets, and marks from the compilers."""
 
+import itertools
 import re
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QKeyEvent
 
 from workbench.core.result import Diagnostic, KernelResources
+from workbench.source.cxx import lexer
 from workbench.ui.editor.colouring import Style
 from workbench.ui.editor.scintilla import TextView, byte_length
 from workbench.ui.model import wording
 from workbench.ui.model.theme import Theme
 
+TYPE_MARK = "  : "  # between a suggested name and its type
 _PAIRS = {"(": ")", "[": "]", "{": "}"}
 _SURROUNDS = {**_PAIRS, '"': '"', "'": "'"}
 _SEVERITIES = ("error", "warning", "note")
 _MESSAGES_PER_LINE = 3
 _MESSAGE_ROWS = 6
-_NOTE_PLACES = (0, -1, 1, -2, 2, -3)  # lines from a kernel's first, in order of preference
+_NOTE_REACH = 3  # lines from a kernel's first
+_UNFINISHED_LINE_MS = 2000  # after this long without a key, a line's errors show even though it is not finished
+_LEADS_UP_TO_KERNEL = re.compile(r"""\s*(?://.*|template\s*<[^;{}]*|[^;{}]*(?:\"\"\"|''')\\?)?\s*""")
+_CONTROL = re.compile(
+    r"\s*(?:\}\s*)?(?:(?P<bare>else|do)|(?:else\s+)?(?:if(?:\s+constexpr)?|for|while)\s*\((?P<test>.*)\))\s*"
+)
 _ENDS_BLOCK = re.compile(r"\s*(return|pass|break|continue|raise)\b")
 _SHORTCUT_KEYS = Qt.KeyboardModifier.ControlModifier | Qt.KeyboardModifier.AltModifier
 
@@ -35,6 +43,15 @@ def indent_unit(text: str) -> str:
         for outer, inner in re.findall(r"^([ \t]*)(?:def|class) .*:\n(?=([ \t]+)\S)", text, re.MULTILINE)
     )
     return next((step for step, _ in steps.most_common() if step in ("\t", "  ", "    ")), "    ")
+
+
+def awaits_statement(line: str) -> bool:
+    """Whether a line of C++ is a `for`, `if` or the like whose statement is still to come, without braces."""
+    found = _CONTROL.fullmatch(lexer.code_only(line))
+    if found is None or found["bare"]:
+        return found is not None
+    depths = list(itertools.accumulate((mark == "(") - (mark == ")") for mark in f" {found['test']}"))
+    return min(depths) == 0 == depths[-1]
 
 
 def toggle_comments(lines: Sequence[str], token: str) -> list[str]:
@@ -55,7 +72,14 @@ class CodeEditor(TextView):
         self._kernels: tuple[KernelResources, ...] = ()
         self._notes: dict[int, tuple[str, bool]] = {}
         self._marks_moved = False
-        self._wrapped_at = 0
+        self._columns = range(0)  # those that were on screen when the messages were laid out
+        self._shown: list[Diagnostic] = []
+        self._unfinished_line: int | None = None
+        self._unfinished_timer = QTimer(self, singleShot=True, interval=_UNFINISHED_LINE_MS)
+        self._unfinished_timer.timeout.connect(self._typing_paused)
+        self.typed.connect(self._note_typing)
+        self.caret_moved.connect(self._note_caret)
+        self.scrolled_sideways.connect(self._rewrap)
         self.key_filter = self._key
         self.edited.connect(self._note_edit)
         self.resized.connect(self._rewrap)
@@ -125,14 +149,10 @@ class CodeEditor(TextView):
     def show_marks(self, diagnostics: Sequence[Diagnostic], kernels: Sequence[KernelResources]) -> None:
         if (tuple(diagnostics), tuple(kernels)) == (self.diagnostics, self._kernels) and not self._marks_moved:
             return
-        had_any = bool(self.diagnostics)
         self.diagnostics, self._kernels = tuple(diagnostics), tuple(kernels)
         self._marks_moved = False
-        self._wrapped_at = self.columns_on_screen()
-        if had_any or diagnostics:
-            for severity in _SEVERITIES:
-                self.set_spans(severity, [self.span_of(d) for d in diagnostics if d.severity == severity])
-            self._show_messages()
+        self._columns = self._columns_in_view()
+        self._show_diagnostics()
         self._show_notes()
 
     def resources_at(self, line: int) -> str:
@@ -165,41 +185,94 @@ class CodeEditor(TextView):
     def _note_edit(self) -> None:
         self._marks_moved = bool(self.diagnostics or self._kernels)
 
+    def _note_typing(self, character: str) -> None:
+        if character in ";\n":
+            self._finish_line()
+        else:
+            self._unfinished_line = self.line_at(self.caret())
+            self._unfinished_timer.start()
+
+    def _note_caret(self) -> None:
+        if self._unfinished_line not in (None, self.line_at(self.caret())):
+            self._finish_line()
+
+    def _typing_paused(self) -> None:
+        if self.suggestion() is None:
+            self._finish_line()
+        else:
+            self._unfinished_timer.start()
+
+    def _finish_line(self) -> None:
+        self._unfinished_line = None
+        self._unfinished_timer.stop()
+        if not self._marks_moved and len(self._shown) != len(self.diagnostics):
+            self._show_diagnostics()
+
+    def _show_diagnostics(self) -> None:
+        """New ones wait while their line is being typed, as do those on the next, where compilers often notice."""
+        had_any, seen = bool(self._shown), {one.message for one in self._shown}
+        waiting = () if self._unfinished_line is None else (self._unfinished_line + 1, self._unfinished_line + 2)
+        self._shown = [one for one in self.diagnostics if one.line not in waiting or one.message in seen]
+        if had_any or self._shown:
+            for severity in _SEVERITIES:
+                self.set_spans(severity, [self.span_of(d) for d in self._shown if d.severity == severity])
+            self._show_messages()
+
+    def _columns_in_view(self) -> range:
+        first = self.first_column_on_screen()
+        return range(first, first + self.columns_on_screen())
+
     def _rewrap(self) -> None:
         marked = self.diagnostics or self._kernels
-        if marked and not self._marks_moved and self.columns_on_screen() != self._wrapped_at:
+        if marked and not self._marks_moved and self._columns_in_view() != self._columns:
+            self._columns = self._columns_in_view()
             self._show_messages()
             self._show_notes()
 
+    def _lines_for_note(self, first: int) -> list[int]:
+        """A kernel's first line, and the lines around it that are no other code's, nearest first."""
+        above = range(first - 1, max(first - _NOTE_REACH, 0) - 1, -1)
+        lines = [first, *itertools.takewhile(lambda n: _LEADS_UP_TO_KERNEL.fullmatch(self.line_text(n)), above)]
+        code = ""
+        for line in range(first, min(first + _NOTE_REACH, self.line_count())):
+            code += lexer.code_only(self.line_text(line))
+            if 0 < code.count("}") >= code.count("{"):
+                break
+            lines.append(line)
+        return sorted(dict.fromkeys(lines), key=lambda line: abs(line - first))
+
     def _show_notes(self) -> None:
-        """Put each kernel's resources after its first line, or after a shorter line nearby if they would not fit."""
+        """Put each kernel's resources after its first line, or after a shorter one of its own if they would not fit."""
         notes: dict[int, tuple[str, bool]] = {}
-        for line in sorted({kernel.line - 1 for kernel in self._kernels}):
+        for line in sorted({kernel.line - 1 for kernel in self._kernels if 0 < kernel.line <= self.line_count()}):
             text = f" {self.resources_at(line)} "
-            near = [n for n in (line + step for step in _NOTE_PLACES) if 0 <= n < self.line_count() and n not in notes]
+            near = [n for n in self._lines_for_note(line) if n not in notes]
             widths = {n: len(self.line_text(n).expandtabs(4)) + len(text) + 1 for n in near}
             if widths:
-                place = min(near, key=lambda n: max(widths[n], self._wrapped_at))
+                place = min(near, key=lambda n: max(widths[n], len(self._columns)))
                 notes[place] = text, any(k.spill_bytes for k in self._kernels if k.line - 1 == line)
         if notes != self._notes or any(self.note_after(line) != text for line, (text, _) in notes.items()):
             self._notes = notes
             self.set_notes(notes)  # which paints the whole view again
 
     def _show_messages(self) -> None:
-        self._wrapped_at = self.columns_on_screen()
         by_line = defaultdict(list)
-        for diagnostic in sorted(self.diagnostics, key=lambda d: _SEVERITIES.index(d.severity)):
+        for diagnostic in sorted(self._shown, key=lambda d: _SEVERITIES.index(d.severity)):
             by_line[max(0, min(diagnostic.line, self.line_count()) - 1)].append(diagnostic)
         messages: dict[int, tuple[str, str]] = {}
         for line, some in by_line.items():
-            width = max(self._wrapped_at - len(leading_space(self.line_text(line)).expandtabs(4)) - 3, 30)
+            # A message starts under its line's indentation, and follows the view when that is scrolled further.
+            indent = len(leading_space(self.line_text(line)).expandtabs(4))
+            padding = " " * max(self._columns.start - indent, 0)
+            width = max(self._columns.stop - indent - len(padding) - 3, 30)
             paragraphs = []
             for one in some[:_MESSAGES_PER_LINE]:
-                paragraphs += [f"{one.severity}: {one.message}", *([f"hint: {one.hint}"] if one.hint else [])]
+                where = "" if one.column - 1 in self._columns else f" at column {one.column}"
+                paragraphs += [f"{one.severity}{where}: {one.message}", *([f"hint: {one.hint}"] if one.hint else [])]
             if len(some) > _MESSAGES_PER_LINE:
                 paragraphs.append(f"and {len(some) - _MESSAGES_PER_LINE} more in Diagnostics")
             rows = [
-                f" {row} "
+                f"{padding} {row} "
                 for paragraph in paragraphs
                 for row in textwrap.wrap(
                     wording.prose(paragraph), width, subsequent_indent="  ", max_lines=_MESSAGE_ROWS
@@ -212,7 +285,7 @@ class CodeEditor(TextView):
         if self.is_read_only() or event.modifiers() & _SHORTCUT_KEYS:
             return False
         if event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
-            if self.suggestion() not in (None, "", self.word_before_caret()):
+            if (self.suggestion() or "").partition(TYPE_MARK)[0] not in ("", self.word_before_caret()):
                 return False
             self.close_suggestions()
             self._break_lines()
@@ -228,6 +301,8 @@ class CodeEditor(TextView):
         before, after = self.text_between(start, caret), self.text_between(caret, end)
         if event.key() == Qt.Key.Key_Backspace and after and _PAIRS.get(before[-1:]) == after[0]:
             self.replace(caret - 1, caret + 1, "")
+            return True
+        if character == "{" and before.isspace() and not after and self._outdent_brace(start, caret):
             return True
         if character in _PAIRS and after[:1] in ("", " ", ";", ",", *_PAIRS.values()):
             if before and self.style_at(caret - 1) in (Style.COMMENT, Style.STRING):
@@ -258,6 +333,23 @@ class CodeEditor(TextView):
         self.select([(caret + 1, caret + 1)])
         return True
 
+    def _outdent_brace(self, line_start: int, caret: int) -> bool:
+        """A brace on the line after a `for` lines up with it, and not where a single statement would have gone."""
+        line = self.line_at(caret)
+        if not (line and self.context_at(caret).cuda and awaits_statement(self.line_text(line - 1))):
+            return False
+        indent = leading_space(self.line_text(line - 1))
+        self.replace(line_start, caret, indent + "{}")
+        inside = line_start + len(indent) + 1
+        self.select([(inside, inside)])
+        return True
+
+    def _indent_after_statement(self, line: int) -> str:
+        """That of the outermost `for` or `if` which the statement on this line completes, or else its own."""
+        while line and awaits_statement(self.line_text(line - 1)):
+            line -= 1
+        return leading_space(self.line_text(line))
+
     def _break_lines(self) -> None:
         carets, shift = [], 0
         with self.one_undo_step():
@@ -276,6 +368,10 @@ class CodeEditor(TextView):
                 if code[-1:] in _PAIRS or (python and code.endswith(":")):
                     head += self.unit
                     tail = "\n" + indent if after and after[0] == _PAIRS.get(code[-1]) else ""
+                elif context.cuda and awaits_statement(code) and not after.lstrip().startswith("{"):
+                    head += self.unit
+                elif context.cuda and code.endswith(";"):
+                    head = "\n" + self._indent_after_statement(self.line_at(start))
                 elif python and _ENDS_BLOCK.match(code) and not after.strip():
                     head = head.removesuffix(self.unit)
                 if before.isspace() and not after:

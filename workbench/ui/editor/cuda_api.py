@@ -10,7 +10,6 @@ from workbench.source.cxx import lookup
 from workbench.ui.editor import cuda_words, languages
 
 SNIPPET_MARK = "  ▸ snippet"
-_SHOWN = 60
 _VECTORS = ("threadIdx", "blockIdx", "blockDim", "gridDim")
 
 
@@ -59,21 +58,24 @@ def scope_before(text: str) -> str:
     return aliases.get(namespace[1], namespace[1]) if namespace else ""
 
 
+def follows_built_in_vector(before: str) -> bool:
+    return before.endswith(tuple(f"{vector}." for vector in _VECTORS))
+
+
 def completions(text: str, before: str, prefix: str) -> list[str]:
-    """`before` is the line up to the word being typed, which is `prefix`."""
+    """`text` is the file's C++ alone. `before` is the line up to the word being typed, which is `prefix`."""
     scope = scope_before(before)
-    if before.endswith(tuple(f"{vector}." for vector in _VECTORS)):
+    if follows_built_in_vector(before):
         return [axis for axis in "xyz" if axis.startswith(prefix)]
     own = _own_names(text, scope, prefix)
     if prefix in own:
         own.remove(prefix)  # the word that is being typed
-    names = [name for name in dict.fromkeys([*own, *_known_names(scope)]) if name.lower().startswith(prefix.lower())]
-    names.sort(key=lambda name: (name != prefix, not name.startswith(prefix)))
-    return names[:_SHOWN] + ([] if scope else snippet_items(True, prefix))
+    names = [name for name in dict.fromkeys([*own, *known_names(scope)]) if name.lower().startswith(prefix.lower())]
+    return [name for name in names if name != languages.FIELD]
 
 
 @functools.lru_cache(maxsize=16)
-def _known_names(scope: str) -> list[str]:
+def known_names(scope: str) -> list[str]:
     words = () if scope else sorted(cuda_words.BUILTINS | cuda_words.TYPES | cuda_words.KEYWORDS)
     return [*(entry.name for entry in entries() if entry.scope == scope), *words]
 

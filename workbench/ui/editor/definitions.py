@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from workbench.source.cxx import lookup
 from workbench.source.python_text import Lines
 from workbench.ui.editor import languages, outline
+from workbench.ui.editor.cuda_api import Signature
 
+_LONGEST_DECLARATION = 160
 _WORD_BEFORE = re.compile(r"\b(\w+)\s+$")
 _BEFORE_A_USE = {"return", "else", "case", "in", "is", "not", "and", "or", "if", "yield"}
 
@@ -26,6 +28,16 @@ def definition(text: str, name: str, cuda_file: bool = False, line: int | None =
     return earlier[-1] if earlier else next(iter(places), None)
 
 
+def declaration(text: str, name: str, cuda_file: bool, line: int) -> Signature | None:
+    """The line that declares a name, for a hover that no language server answers."""
+    place = definition(text, name, cuda_file, line)
+    if place is None:
+        return None
+    code = Lines(text).line(place[0])
+    start = max(code.rfind(mark, 0, place[1]) + 1 for mark in ";{}")
+    return Signature(code[start : start + _LONGEST_DECLARATION].strip(), about=f"Declared at line {place[0]}.")
+
+
 def _bound_at(python: str, name: str) -> Iterator[int]:
     """The offsets at which Python binds a name."""
     for found in re.finditer(rf"\b{re.escape(name)}\b", python):
@@ -39,7 +51,7 @@ def _binds(before: str, after: str) -> bool:
     """Whether a name with this text around it on its line is a loop's variable, an import, a parameter or a target."""
     if "#" in before:
         return False
-    if word := _WORD_BEFORE.search(before):  # `for`, `import`, `as`, or the type in a one-line C++ string
+    if word := _WORD_BEFORE.search(before):  # `for`, `import` or `as`
         return word[1] not in _BEFORE_A_USE and re.match(r"\s*(?:$|[=;,()\[{:]|\w)", after) is not None
     if re.match(r"\s*def\s", before):
         return before.rstrip().endswith(("(", ",", "*"))

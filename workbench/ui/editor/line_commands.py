@@ -31,3 +31,24 @@ def copy_lines(editor: CodeEditor, direction: int) -> None:
     editor.replace(last, last, "\n" + editor.text_between(first, last))
     shift = last - first + 1 if direction > 0 else 0
     editor.select([(start + shift, min(end + shift, editor.length()))])
+
+
+def move_lines(editor: CodeEditor, direction: int) -> None:
+    """Swap the selected lines with the line above or below. Each caret and selection stays on its own text."""
+    spans = editor.selections()
+    first, last = editor.line_at(spans[0][0]), editor.line_at(max(spans[-1][0], spans[-1][1] - 1))
+    other = last + 1 if direction > 0 else first - 1
+    if editor.is_read_only() or not 0 <= other < editor.line_count():
+        return
+    start, end = editor.line_span(first)[0], editor.line_span(last)[1]
+    other_start, other_end = editor.line_span(other)
+    text = editor.line_text(other)
+    with editor.one_undo_step():
+        if direction > 0:
+            editor.replace(end, other_end, "")
+            editor.replace(start, start, text + "\n")
+        else:
+            editor.replace(end, end, "\n" + text)
+            editor.replace(other_start, start, "")
+    shift = (other_end - other_start + 1) * direction
+    editor.select([(a + shift, min(b + shift, editor.length())) for a, b in spans])

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from PySide6.QtCore import QObject, QProcess, QTimer, Signal
 
-Kind = Literal["complete", "signature", "hover"]
+Kind = Literal["complete", "signature", "hover", "references"]
 _LIMIT_MS = 120_000
 
 

@@ -36,6 +36,11 @@ def answer(question: dict[str, Any]) -> Any:
             start = text.find(parameter, text.find("("))
             return [text, [start, start + len(parameter)], ""]
         return None
+    if question["kind"] == "references":
+        uses = [(name.line, name.column) for name in script.get_references(*place, scope="file")]
+        origins = script.goto(*place, follow_imports=True)
+        is_own = bool(origins) and all(name.module_name == "__main__" and name.type != "module" for name in origins)
+        return [uses, is_own]
     for name in script.infer(*place):
         if signatures := name.get_signatures():
             about = name.docstring(raw=True).strip().partition("\n\n")[0]

@@ -24,8 +24,6 @@ Command = Literal[
     "SelectAll",
     "LineDelete",
     "SelectionDuplicate",
-    "MoveSelectedLinesUp",
-    "MoveSelectedLinesDown",
 ]
 _TEXT_CHANGES = Sci.ModificationFlags.InsertText | Sci.ModificationFlags.DeleteText
 _BRACES = frozenset(b"()[]{}")
@@ -54,6 +52,7 @@ class TextView(QWidget):
     menu_requested = Signal(QPoint)
     scrolled = Signal()
     edit_refused = Signal()  # because the text is read-only
+    scrolled_sideways = Signal()
     zoomed = Signal(int)  # steps, from the wheel
 
     def __init__(self, cuda_file: bool = False) -> None:
@@ -62,6 +61,8 @@ class TextView(QWidget):
         self.key_filter: Callable[[QKeyEvent], bool] = lambda _: False
         self.paste_filter: Callable[[str], str] = lambda text: text
         self._own_edit = False
+        self._typing_at_several_carets = False  # an undo step is open
+        self._painted = False  # until then the view has no size to scroll by
         self._suggested: Sequence[str] = ()
         self._folding = False  # a new fold makes Scintilla ask for the styles of the lines below it
         self._sci = sci = ScintillaEdit(self)
@@ -110,6 +111,7 @@ class TextView(QWidget):
 
     def load(self, text: str, read_only: bool = False) -> None:
         """Start afresh: no undo history, and nothing to save."""
+        self._end_typing_step()
         self._sci.setReadOnly(False)
         self.replace(0, self.length(), text)
         self._sci.emptyUndoBuffer()
@@ -134,6 +136,7 @@ class TextView(QWidget):
 
     @contextlib.contextmanager
     def one_undo_step(self) -> Iterator[None]:
+        self._end_typing_step()
         self._sci.beginUndoAction()
         try:
             yield
@@ -141,7 +144,24 @@ class TextView(QWidget):
             self._sci.endUndoAction()
 
     def command(self, name: Command) -> None:
+        self._end_typing_step()
         self._sci.send(Sci.Message[name])
+
+    def _group_typing(self, event: QKeyEvent) -> None:
+        """Scintilla joins typed letters into one undo step only at a single caret. This does so at several."""
+        is_typing = event.text().isprintable() or event.key() == Qt.Key.Key_Backspace
+        if not event.text() and event.key() == Qt.Key.Key_Shift:
+            return
+        if not (event.text() and is_typing and self._sci.selections() > 1):
+            self._end_typing_step()
+        elif not self._typing_at_several_carets:
+            self._typing_at_several_carets = True
+            self._sci.beginUndoAction()
+
+    def _end_typing_step(self) -> None:
+        if self._typing_at_several_carets:
+            self._typing_at_several_carets = False
+            self._sci.endUndoAction()
 
     def is_read_only(self) -> bool:
         return self._sci.readOnly()
@@ -150,6 +170,7 @@ class TextView(QWidget):
         return self._sci.modify()
 
     def mark_saved(self) -> None:
+        self._end_typing_step()
         self._sci.setSavePoint()
 
     def set_indentation(self, tabs: bool, width: int) -> None:
@@ -195,6 +216,9 @@ class TextView(QWidget):
         margins = sum(self._sci.marginWidthN(margin) for margin in range(self._sci.margins()))
         return (self._sci.viewport().width() - margins) * 10 // max(self._sci.textWidth(0, "n" * 10), 1)
 
+    def first_column_on_screen(self) -> int:
+        return self._sci.xOffset() * 10 // max(self._sci.textWidth(0, "n" * 10), 1)
+
     # Selections
 
     def caret(self) -> int:
@@ -224,6 +248,15 @@ class TextView(QWidget):
             middle = sci.xOffset() + x - width // 2
             sci.setXOffset(middle if middle > width // 3 else 0)
 
+    def _scroll_for_first_paint(self) -> None:
+        """Start from the top, and scroll only as far as it takes to show the caret with some lines below it."""
+        if self.caret():
+            row, rows = self._sci.visibleFromDocLine(self.line_at(self.caret())), self._sci.linesOnScreen()
+            last_page = self._sci.visibleFromDocLine(self.line_count()) - rows
+            self._sci.setFirstVisibleLine(0 if row < rows - 3 else max(min(row - rows // 2, last_page + 3), 0))
+            self._sci.setXOffset(0)
+            self._sci.scrollCaret()
+
     def lines_in_view(self) -> range:
         top = self._sci.firstVisibleLine()
         first, last = (self._sci.docLineFromVisible(row) for row in (top, top + self._sci.linesOnScreen()))
@@ -233,11 +266,16 @@ class TextView(QWidget):
         self._sci.setFirstVisibleLine(self._sci.visibleFromDocLine(line))
 
     def select_occurrences(self, every: bool) -> None:
-        self._sci.targetWholeDocument()
-        self._sci.setSearchFlags(Sci.FindOption.MatchCase)
-        if every and self._sci.selectionEmpty():
-            self._sci.multipleSelectAddNext()
-        (self._sci.multipleSelectAddEach if every else self._sci.multipleSelectAddNext)()
+        """A whole word, or a bare caret in one, matches only whole words."""
+        sci = self._sci
+        if sci.selectionEmpty():
+            sci.multipleSelectAddNext()  # which selects the word
+            if not every:
+                return
+        whole_word = sci.isRangeWord(sci.selectionStart(), sci.selectionEnd())
+        sci.targetWholeDocument()
+        sci.setSearchFlags(Sci.FindOption.MatchCase | (Sci.FindOption.WholeWord if whole_word else 0))
+        (sci.multipleSelectAddEach if every else sci.multipleSelectAddNext)()
 
     # Folds
 
@@ -331,7 +369,13 @@ class TextView(QWidget):
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
         if isinstance(event, QKeyEvent) and event.type() == QEvent.Type.KeyPress:
+            self._group_typing(event)
             return self.key_filter(event)
+        if event.type() == QEvent.Type.MouseButtonPress:
+            self._end_typing_step()
+        if event.type() == QEvent.Type.Paint and not self._painted:
+            self._painted = True
+            self._scroll_for_first_paint()
         if isinstance(event, QContextMenuEvent):
             self.menu_requested.emit(event.globalPos())
             return True
@@ -390,6 +434,8 @@ class TextView(QWidget):
             self.caret_moved.emit()
         elif what & Sci.Update.VScroll:
             self.scrolled.emit()
+        if what & Sci.Update.HScroll:
+            self.scrolled_sideways.emit()
 
     def matching_brace(self, position: int) -> int | None:
         self._style(self.length())

@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QAbstractItemView, QApplication, QLineEdit, QMenu,
 from workbench.ui import widgets
 from workbench.ui.editor.assist import Assist
 from workbench.ui.editor.code_editor import CodeEditor
-from workbench.ui.editor.line_commands import copy_lines, select_lines, shift_lines
+from workbench.ui.editor.line_commands import copy_lines, move_lines, select_lines, shift_lines
 from workbench.ui.editor.scintilla import Command, TextView
 from workbench.ui.model.state import State
 from workbench.ui.shell import desktop
@@ -142,12 +142,13 @@ class Commands:
         )
         self._assisted(menu, "snippet", "&Insert Snippet…", "Ctrl+J", command_palette.snippets)
         self._add(menu, "quick_fix", "&Quick Fix…", "Ctrl+.", rewrites.offer_fixes)
+        self._add(menu, "rename", "Re&name…", "F2", self._window.symbols.rename)
         self._add(menu, "format", "F&ormat CUDA", "Ctrl+Shift+I", rewrites.format_cuda)
         self._add(menu, "repair", "Restore In&dentation…", "", rewrites.offer_repair)
         text("comment", "Toggle Co&mment", "Ctrl+/", CodeEditor.toggle_comment)
         lines = partial(self._on_text, menu.addMenu("&Lines"))
-        lines("line_up", "Move Line Up", "Alt+Up", lambda editor: editor.command("MoveSelectedLinesUp"))
-        lines("line_down", "Move Line Down", "Alt+Down", lambda editor: editor.command("MoveSelectedLinesDown"))
+        lines("line_up", "Move Line Up", "Alt+Up", lambda editor: move_lines(editor, -1))
+        lines("line_down", "Move Line Down", "Alt+Down", lambda editor: move_lines(editor, 1))
         lines("copy_up", "Copy Line Up", "Alt+Shift+Up", lambda editor: copy_lines(editor, -1))
         lines("copy_down", "Copy Line Down", "Alt+Shift+Down", lambda editor: copy_lines(editor, 1))
         lines("duplicate", "Duplicate Line", "Ctrl+Shift+D", lambda editor: editor.command("SelectionDuplicate"))
@@ -183,7 +184,8 @@ class Commands:
         self._add(menu, "go_to_file", "&File…", "Ctrl+P", lambda: window.command_palette.files(self.menus))
         self._on_text(menu, "go_to_symbol", "Kernel or Function…", "Ctrl+Shift+O", window.command_palette.symbols)
         self._on_text(menu, "go_to_line", "&Line…", "Ctrl+G", window.command_palette.line)
-        self._add(menu, "definition", "&Definition", "F12", window.navigator.go_to_definition)
+        self._add(menu, "definition", "&Definition", "F12", window.symbols.go_to_definition)
+        self._add(menu, "references", "&References…", "Shift+F12", window.symbols.find_references)
         self._add(menu, "back", "B&ack", "Alt+Left;Ctrl+Alt+-", window.navigator.go_back)
         menu.addSeparator()
         self._add(menu, "next_diagnostic", "&Next Diagnostic", "F8", lambda: window.navigator.step_diagnostic(1))

@@ -54,15 +54,20 @@ class Navigator:
         """Look in this tab, and then in the open sources and headers."""
         if (here := self._tabs.current) is None or not (name := here.editor.word_at_caret()).isidentifier():
             return
-        line, column = here.editor.caret_place()
+        line, _ = here.editor.caret_place()
         for buffer in (here, *(other for other in self._tabs.buffers if self._tabs.mark_name(other))):
             editor = buffer.editor
             if place := definition(editor.text(), name, editor.cuda_file, line if buffer is here else None):
-                self._back_stack.append((here, line, column))
+                self.remember_place()
                 self._tabs.activate(buffer)
                 editor.go_to(*place)
                 return
         QToolTip.showText(here.editor.point_of(here.editor.caret()), f"No open file defines {name}.", here.editor)
+
+    def remember_place(self) -> None:
+        """Note the caret's place, for Go Back."""
+        if here := self._tabs.current:
+            self._back_stack.append((here, *here.editor.caret_place()))
 
     def go_back(self) -> None:
         while self._back_stack:

@@ -24,6 +24,7 @@ from workbench.ui.documents.autosave import Autosave
 from workbench.ui.documents.buffer import Buffer
 from workbench.ui.documents.files import Files
 from workbench.ui.documents.rewrites import Rewrites
+from workbench.ui.documents.symbols import Symbols
 from workbench.ui.documents.tabs import Tabs
 from workbench.ui.editor.assist import Assist
 from workbench.ui.editor.code_editor import CodeEditor
@@ -50,7 +51,18 @@ from workbench.ui.tasks import Tasks
 
 TITLE = "Kernel Workbench"
 _FIRST_PROBLEM = "deconv2d_softmax"
-_TEXT_MENU = ("definition", "quick_fix", "format", "comment", "cut", "copy", "paste", "select_all")
+_TEXT_MENU = (
+    "definition",
+    "references",
+    "rename",
+    "quick_fix",
+    "format",
+    "comment",
+    "cut",
+    "copy",
+    "paste",
+    "select_all",
+)
 
 
 def _first_length(screen_pixels: int, wanted_pixels: int) -> int:
@@ -97,6 +109,7 @@ class Window(QMainWindow):
         self.plot_preload = PlotPreload(self, self.tasks, make_figures)
         self.panels: Panels = Panels(self._panel_context(history), self.docks.fill)
         self.python = PythonClient(self)
+        self.symbols = Symbols(self.tabs, self.files, self.navigator, self.picker, self.python, self.tasks)
         self.commands = Commands(self)
         self.toolbar = Toolbar(store, self.commands.actions)
         self.addToolBar(self.toolbar)
@@ -155,6 +168,10 @@ class Window(QMainWindow):
         self.tasks.failed.connect(self.report_failure)
         self.files.folder_opened.connect(lambda: self.docks.reveal(Panels.folder.key, focus=True))
         self.python.unavailable.connect(lambda text: self.tabs.notices.post("jedi", text))
+        self.store.watch(
+            lambda state: state.settings.use_clangd,
+            lambda state: self.symbols.clangd.set_enabled(state.settings.use_clangd),
+        )
         self.files.saved.connect(self._run_on_save)
         self.tabs.added.connect(self._wire_buffer)
         self.tabs.changed.connect(self._retitle)
@@ -252,7 +269,7 @@ class Window(QMainWindow):
 
     def _wire_buffer(self, buffer: Buffer) -> None:
         self._wire_editor(buffer.editor)
-        Assist(buffer.editor, self.python, lambda: self.store.state.settings.suggest_while_typing)
+        Assist(buffer.editor, self.python, self.symbols.clangd, lambda: self.store.state.settings.suggest_while_typing)
 
     def _wire_editor(self, editor: CodeEditor) -> None:
         Occurrences(editor)
@@ -331,6 +348,7 @@ class Window(QMainWindow):
         self._autosave.release()
         self.docks.manager.hideManagerAndFloatingWidgets()
         self.python.close()
+        self.symbols.clangd.close()
         self.tabs.find_bar.searcher.stop()
         self.plot_preload.stop()
         for dialog in self.findChildren(QDialog):

@@ -1,0 +1,53 @@
+"""Becomes clangd, set up for CUDA and torch's headers: `python -m workbench.compiler.clangd FOLDER`.
+
+The window starts this, since it may not import the toolchain itself. clangd gives the flags in FOLDER to the documents
+there, and keeps its temporary files there. It exits with `NOT_INSTALLED` if there is no recent clangd.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+from workbench.compiler.base import flags, toolchain
+from workbench.compiler.base.errors import ToolMissing
+
+NOT_INSTALLED = 127
+_NICENESS = 10  # the window and the builds come first
+_OPTIONS = (
+    "--log=error",
+    "--enable-config=false",
+    "--background-index=false",
+    "--clang-tidy=false",
+    "--offset-encoding=utf-32",
+    "--header-insertion=never",
+    "--all-scopes-completion=false",
+    "--completion-style=bundled",
+    "--limit-results=1000",
+    "-j=2",
+)
+
+
+def compile_flags() -> list[str]:
+    """Only the host side is parsed. It reads the bodies of kernels too, and takes half the time of both sides."""
+    cuda = toolchain.find_cuda_home()
+    language = ["-xcuda", "--cuda-host-only", f"--cuda-path={cuda}", "-nocudalib"] if cuda else ["-xc++"]
+    includes = flags.system_flags(cuda is not None)
+    if cuda:
+        includes += ["-isystem", str(cuda / "include" / "cccl"), *flags.spare_includes()]
+    return [*language, *flags.default_host().variant, "-w", "-ferror-limit=0", *includes]
+
+
+def main(folder: Path) -> int:
+    os.nice(_NICENESS)
+    clangd = toolchain.find_clangd()
+    if clangd is None:
+        return NOT_INSTALLED
+    try:
+        (folder / "compile_flags.txt").write_text("\n".join(compile_flags()) + "\n")
+    except ToolMissing:
+        return NOT_INSTALLED
+    os.execve(clangd, [clangd, *_OPTIONS], {**os.environ, "TMPDIR": str(folder)})
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])))

@@ -1,0 +1,76 @@
+"""Turns clangd's results into what the editor shows."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from workbench.source.cxx import lexer
+from workbench.source.python_text import Lines
+from workbench.ui.editor.cuda_api import Signature
+from workbench.ui.editor.cxx_unit import Place, Unit
+from workbench.ui.editor.languages import FIELD
+
+_LONGEST_TYPE = 32
+_KEYWORD = 14  # of the protocol's CompletionItemKind
+_FIELD = re.compile(rf"{FIELD} *")
+# What the declaration already says.
+_REPEATED = re.compile(r"### |→ |Parameters:|Template parameters:|- `|Passed |---|provided by |Type: `")
+
+
+class Completions(NamedTuple):
+    """The names that can follow, best first, each with its type or an empty string."""
+
+    types: dict[str, str]
+    complete: bool = True  # False if a longer prefix may bring names that are not among these
+
+
+def completions(result: Any, after_member_access: bool) -> Completions:
+    items = sorted(result["items"], key=lambda item: (item["insertText"].startswith("_"), item["sortText"]))
+    types: dict[str, str] = {}
+    for item in items:
+        name, detail = item["insertText"], item.get("detail", "")
+        if name.isidentifier() and name != FIELD and not (after_member_access and item.get("kind") == _KEYWORD):
+            types.setdefault(name, detail if len(detail) <= _LONGEST_TYPE and "[" not in detail[:1] else "")
+    return Completions(types, not result["isIncomplete"])
+
+
+def signature(result: Any) -> Signature | None:
+    if not result or not result["signatures"]:
+        return None
+    overloads, number = result["signatures"], result["activeParameter"]
+    chosen = overloads[result["activeSignature"]]
+    parameters = chosen.get("parameters", [])
+    start, end = parameters[number]["label"] if number < len(parameters) else (0, 0)
+    others = f"One of {len(overloads)} overloads." if len(overloads) > 1 else ""
+    return Signature(chosen["label"], (start, end), others)
+
+
+def hover(result: Any, unit: Unit) -> Signature | None:
+    """The declaration, and whatever clangd adds to it: a deduced type, a value, a size, the comment above it."""
+    found = result and re.fullmatch(r"(.*?)```cpp\n(.*)\n```\s*", result["contents"]["value"], re.DOTALL)
+    if not found:
+        return None
+    code = re.sub(r"^// In .*\n|^public: ", "", found[2], flags=re.MULTILINE)
+    values_are_known = unit.text.count(FIELD) == 1  # otherwise any of them may derive from the stand-in for a field
+    prose = [
+        re.sub(r"\\(.)|`", r"\1", line).strip()
+        for line in found[1].split("\n")
+        if (not _REPEATED.match(line) or (line.startswith("Type: ") and re.search(r"\bauto\b", code)))
+        and (values_are_known or not line.startswith("Value = "))
+    ]
+    return Signature(_FIELD.sub("{…}", code), about="\n".join(filter(None, prose)))
+
+
+def unresolved(result: Any, unit: Unit, name: str) -> Iterator[Place]:
+    """The uses of a name that have no semantic token: those in a macro, under a false #if, or in code with an error."""
+    resolved, line, column = set(), 0, 0
+    numbers = result["data"] if result else []
+    for lines_on, columns_on, length in zip(numbers[0::5], numbers[1::5], numbers[2::5], strict=True):
+        line, column = line + lines_on, columns_on + (0 if lines_on else column)
+        resolved.add((line, column, length))
+    lines = Lines(unit.text)
+    for token in lexer.fragment_tokens(unit.text):
+        if token.text == name:
+            line, column = (count - 1 for count in lines.position(token.start))
+            if (line, column, len(name)) not in resolved and (place := unit.place(line, column)):
+                yield place
