@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from workbench.compiler import clangd
 from workbench.compiler.base import architectures, cache, flags, host_compilers, toolchain, toolkits
 from workbench.compiler.base.errors import ToolMissing
 from workbench.compiler.base.tools import ToolRunner
@@ -38,7 +39,7 @@ def components(archs: Sequence[str]) -> tuple[Component, ...]:
     ]
     working = {component.name for component in required if component.state == "ok"}
     trial = [_trial_build(archs if "nvcc" in working else ())] if {"g++", "Python.h"} <= working else []
-    return (*required, *trial, *map(_optional, _OPTIONAL_TOOLS))
+    return (*required, *trial, *map(_optional, _OPTIONAL_TOOLS), _clangd())
 
 
 def pip_install(*arguments: str) -> str:
@@ -75,6 +76,13 @@ def _optional(name: str) -> Component:
         with contextlib.suppress(ToolMissing):
             return Component(name, "ok", _version(tool))
     return Component(name, "optional", f"not found; it {_OPTIONAL_TOOLS[name][0]}", remedy_for(name))
+
+
+def _clangd() -> Component:
+    if tool := clangd.find():
+        with contextlib.suppress(ToolMissing):
+            return Component("clangd", "ok", _version(tool))
+    return Component("clangd", "optional", "not found; it completes and renames C++ in the editor", clangd.REMEDY)
 
 
 def _nvcc(archs: Sequence[str]) -> Component:

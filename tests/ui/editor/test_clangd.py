@@ -8,7 +8,7 @@ import pytest
 from PySide6.QtCore import QPoint
 from PySide6.QtWidgets import QToolTip
 
-from workbench.compiler.base.toolchain import find_clangd
+from workbench.compiler.clangd import find as find_clangd
 from workbench.ui.editor.code_editor import TYPE_MARK
 
 pytestmark = pytest.mark.slow

@@ -155,3 +155,8 @@ def test_a_cuda_file_that_nothing_builds_is_compiled_alone_and_mended(live):
 
     assert "alone.cu" in live.run("compile", "ok").summary
     assert "registers" in live.editor.resources_at(0)
+
+
+def test_a_cuda_candidate_can_be_started_without_a_gpu(app):
+    app.command("new_cuda")
+    assert "__global__" in app.editor.text()

@@ -32,3 +32,19 @@ def get_inputs(): return [batch]
     assert 'return through_kernel((helper(inner()), "é", x))' in written and "def inner(): return x" in written
     with pytest.raises(SkeletonError, match="no class Model"):
         skeleton("p", "x = 1", cuda=False)
+
+
+@pytest.mark.parametrize(
+    ("result", "made", "element"),
+    [
+        ("x.float().exp().to(x.dtype)", "torch.randn(4, dtype=DTYPE)", "at::BFloat16"),
+        ("x.sum().float()", "torch.randn(4, dtype=DTYPE)", "float"),
+        ("x", "torch.randn(4).half()", "at::Half"),
+        ("x", "torch.randn(4)", "float"),
+    ],
+)
+def test_a_skeleton_is_optimised_and_has_the_results_element_type(result, made, element):
+    text = f"DTYPE = torch.bfloat16\nclass Model:\n def forward(self, x): return {result}\n"
+    for cuda in (True, False):
+        written = skeleton("p", f"{text}def get_inputs(): return [{made}]\n", cuda)
+        assert f"out.data_ptr<{element}>()" in written and '"-O3"' in written

@@ -212,3 +212,9 @@ def test_assembly_and_source_point_at_each_other_even_after_an_edit(live):
     store = panel.view.text().encode().index(b"st.global")
     panel.view.reveal(store, store)
     live.until(lambda: live.editor.caret_place()[0] == 7)
+
+    panel.view.setFocus()
+    live.keys("Ctrl+F")
+    live.type("st.global")
+    assert panel.view.text_between(*panel.view.selections()[0]) == "st.global"
+    assert live.window.tabs.find_bar.isHidden()

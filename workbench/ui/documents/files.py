@@ -75,12 +75,14 @@ class Files(QObject):
     def open_starter(self, problem_name: str) -> None:
         self.open_kernel(catalog.starter(problem_name, self._store.state.on_gpu)).is_starter = True
 
-    def new_candidate(self, problem: OpenedProblem | None = None) -> None:
+    def new_candidate(self, problem: OpenedProblem | None = None, cuda: bool | None = None) -> None:
+        """Unless `cuda` chooses, it is in CUDA on a GPU and in C++ without one."""
         problem = problem or self._store.state.problem
+        cuda = self._store.state.on_gpu if cuda is None else cuda
         try:
             if problem is None:
                 raise SkeletonError("A new candidate starts from a problem. Choose one first.")
-            text = skeleton(problem.name, problem.source.text, self._store.state.on_gpu)
+            text = skeleton(problem.name, problem.source.text, cuda)
         except SkeletonError as error:
             self._tabs.notices.post("open", str(error), tone="bad")
         else:

@@ -19,7 +19,7 @@ _HIGHLIGHTS = 2000
 
 
 class FindBar(QFrame):
-    """The bar under the editor that finds and replaces in whichever tab is in front."""
+    """The bar that finds and replaces in a text view: whichever tab is in front, or a panel's."""
 
     def __init__(self, editor: Callable[[], CodeEditor | None]) -> None:
         super().__init__()
@@ -66,7 +66,7 @@ class FindBar(QFrame):
             if selected and "\n" not in selected:
                 self.pattern.setText(re.escape(selected) if self.regex.isChecked() else selected)
             for widget in (self.replacement, self.replace_button, self.replace_all_button):
-                widget.setVisible(replacing)
+                widget.setVisible(replacing and not editor.is_read_only())
             self.show()
             self.pattern.setFocus()
             self.pattern.selectAll()

@@ -4,11 +4,31 @@ import ast
 import re
 from collections.abc import Iterator
 from string import Template
+from typing import NamedTuple
 
 from workbench.paths import shipped_dir
 
 _INPUT_MAKERS = ("get_inputs", "get_init_inputs")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+
+class _Dtype(NamedTuple):
+    """One element type, as each language spells it."""
+
+    dtype: str
+    cxx_dtype: str
+    element: str
+
+
+_FLOAT32 = _Dtype("float32", "kFloat32", "float")
+_FLOAT16 = _Dtype("float16", "kFloat16", "at::Half")
+_FLOAT64 = _Dtype("float64", "kFloat64", "double")
+_DTYPES = {
+    **dict.fromkeys(("float32", "float"), _FLOAT32),
+    **dict.fromkeys(("float16", "half"), _FLOAT16),
+    **dict.fromkeys(("float64", "double"), _FLOAT64),
+    "bfloat16": _Dtype("bfloat16", "kBFloat16", "at::BFloat16"),
+}
 
 
 class SkeletonError(Exception):
@@ -36,6 +56,7 @@ def skeleton(problem_name: str, text: str, cuda: bool) -> str:
     identifier = re.sub(r"\W", "_", problem_name, flags=re.ASCII)
     return Template(template).substitute(
         problem=identifier,
+        **_dtype(body, model)._asdict(),
         imports="\n".join(imports),
         model=re.sub(
             r"\n{4,}", "\n\n\n", "".join(f"\n\n{p}\n\n\n" if spaced else f"{p}\n" for p, spaced in parts)
@@ -58,6 +79,21 @@ def _rewritten(text: str, model: ast.ClassDef) -> list[str]:
     return [re.sub(r"(?<![\w.])Model(?=[(:,.)])", "ModelNew", line.decode()) for line in lines]
 
 
+def _dtype(body: list[ast.stmt], model: ast.ClassDef) -> _Dtype:
+    """The likely type of the result: what `forward` finally casts to, or else the first that the inputs name."""
+    forward = [node for node in model.body if isinstance(node, ast.FunctionDef) and node.name == "forward"]
+    casts: list[ast.AST] = []
+    for value in (value for method in forward for value in _returned(method)):
+        if isinstance(value, ast.Call) and isinstance(value.func, ast.Attribute):
+            casts += [value.func, *(value.args if value.func.attr == "to" else ())]
+    inputs = [node for node in body if isinstance(node, ast.FunctionDef) and node.name == "get_inputs"]
+    for_inputs = [*inputs, *(needed for function in inputs for needed in _needed(body, function))]
+    for node in (*casts, *(inner for statement in for_inputs for inner in ast.walk(statement))):
+        if isinstance(node, ast.Attribute) and node.attr in _DTYPES:
+            return _DTYPES[node.attr]
+    return _FLOAT32
+
+
 def _returned(node: ast.AST) -> Iterator[ast.expr]:
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.Return) and child.value:
@@ -66,8 +102,8 @@ def _returned(node: ast.AST) -> Iterator[ast.expr]:
             yield from _returned(child)
 
 
-def _needed(body: list[ast.stmt], model: ast.ClassDef) -> list[ast.stmt]:
-    """The module's statements that the model depends on, in their order."""
+def _needed(body: list[ast.stmt], definition: ast.stmt) -> list[ast.stmt]:
+    """The module's statements that a class or a function depends on, in their order."""
 
     def binds(node: ast.stmt) -> set[str]:
         if isinstance(node, _DEFINITIONS):
@@ -94,7 +130,7 @@ def _needed(body: list[ast.stmt], model: ast.ClassDef) -> list[ast.stmt]:
         defaults = {n.id for scope in scopes for n in ast.walk(scope.args) if isinstance(n, ast.Name)}
         return (read - parameters) | free | defaults
 
-    needed: list[ast.stmt] = [model]
+    needed: list[ast.stmt] = [definition]
     for node in needed:
         names = uses(node)
         needed += [other for other in body if other not in needed and binds(other) & names]

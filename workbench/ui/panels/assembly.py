@@ -4,7 +4,8 @@ from functools import cached_property
 
 from workbench.core.performance import Listing
 from workbench.ui import widgets
-from workbench.ui.editor.scintilla import TextView
+from workbench.ui.editor.code_editor import CodeEditor
+from workbench.ui.editor.find_bar import FindBar
 from workbench.ui.model import marks
 from workbench.ui.model.state import CANDIDATE, RunResult, State
 from workbench.ui.panels.caption import Caption
@@ -35,11 +36,17 @@ class AssemblyPanel(widgets.Panel):
         store.watch(lambda state: (state.shown(state.results.assembly), state.caret), self._follow_source)
 
     @cached_property
-    def view(self) -> TextView:
-        self._layout.addWidget(view := TextView(cuda_file=True), 1)
+    def view(self) -> CodeEditor:
+        self._layout.addWidget(view := CodeEditor(cuda_file=True), 1)
         view.setAccessibleName("Assembly")
         view.caret_moved.connect(self._follow_listing)
         return view
+
+    @cached_property
+    def find_bar(self) -> FindBar:
+        view = self.view
+        self._layout.addWidget(bar := FindBar(lambda: view if self.listing else None))
+        return bar
 
     def _render(self, state: State) -> None:
         self._run = run = state.results.assembly

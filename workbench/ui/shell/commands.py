@@ -11,6 +11,7 @@ from PySide6.QtWidgets import QAbstractItemView, QApplication, QLineEdit, QMenu,
 from workbench.ui import widgets
 from workbench.ui.editor.assist import Assist
 from workbench.ui.editor.code_editor import CodeEditor
+from workbench.ui.editor.find_bar import FindBar
 from workbench.ui.editor.line_commands import copy_lines, move_lines, select_lines, shift_lines
 from workbench.ui.editor.scintilla import Command, TextView
 from workbench.ui.model.state import State
@@ -81,6 +82,9 @@ class Commands:
     def _file(self, menu: QMenu) -> None:
         window, files, tabs = self._window, self._window.files, self._window.tabs
         self._add(menu, "new", "&New Candidate", "Ctrl+N", files.new_candidate)
+        languages = menu.addMenu("New Candidate &In")
+        self._add(languages, "new_cuda", "New &CUDA Candidate", "", partial(files.new_candidate, cuda=True))
+        self._add(languages, "new_cpp", "New C++ Candidate for the C&PU", "", partial(files.new_candidate, cuda=False))
         self._add(
             menu,
             "paste_as_new",
@@ -121,7 +125,7 @@ class Commands:
             self.recent.addAction("Nothing yet").setEnabled(False)
 
     def _edit(self, menu: QMenu) -> None:
-        find_bar, text = self._window.tabs.find_bar, partial(self._on_text, menu)
+        find_bar, text = self._focused_find_bar, partial(self._on_text, menu)
         text("undo", "&Undo", "Ctrl+Z", lambda editor: editor.command("Undo"))
         text("redo", "&Redo", "Ctrl+Shift+Z;Ctrl+Y", lambda editor: editor.command("Redo"))
         menu.addSeparator()
@@ -130,10 +134,10 @@ class Commands:
         self._add(menu, "paste", "&Paste", "Ctrl+V", partial(self._clipboard, "Paste"))
         self._add(menu, "select_all", "Select &All", "Ctrl+A", partial(self._clipboard, "SelectAll"))
         menu.addSeparator()
-        self._add(menu, "find", "&Find", "Ctrl+F", lambda: find_bar.present(False))
-        self._add(menu, "replace", "R&eplace", "Ctrl+H", lambda: find_bar.present(True))
-        self._add(menu, "find_next", "Find Next", "F3", lambda: find_bar.step(1))
-        self._add(menu, "find_previous", "Find Previous", "Shift+F3", lambda: find_bar.step(-1))
+        self._add(menu, "find", "&Find", "Ctrl+F", lambda: find_bar().present(False))
+        self._add(menu, "replace", "R&eplace", "Ctrl+H", lambda: find_bar().present(True))
+        self._add(menu, "find_next", "Find Next", "F3", lambda: find_bar().step(1))
+        self._add(menu, "find_previous", "Find Previous", "Shift+F3", lambda: find_bar().step(-1))
         menu.addSeparator()
         rewrites, command_palette = self._window.rewrites, self._window.command_palette
         self._assisted(menu, "complete", "Su&ggest", "Ctrl+Space", lambda _, assist: assist.complete())
@@ -161,6 +165,15 @@ class Commands:
         select("occurrences", "Select All Occurrences", "Ctrl+Shift+L", lambda editor: editor.select_occurrences(True))
         select("caret_up", "Add Cursor Above", "Ctrl+Alt+Up;Ctrl+Shift+Up", lambda editor: editor.add_caret(-1))
         select("caret_down", "Add Cursor Below", "Ctrl+Alt+Down;Ctrl+Shift+Down", lambda editor: editor.add_caret(1))
+
+    def _focused_find_bar(self) -> FindBar:
+        """That of the panel with the keyboard, if it has one of its own, or else the editor's."""
+        focus = QApplication.focusWidget()
+        while focus is not None:
+            if isinstance(bar := getattr(focus, "find_bar", None), FindBar):
+                return bar
+            focus = focus.parentWidget()
+        return self._window.tabs.find_bar
 
     def _clipboard(self, command: Command) -> None:
         """Cut, copy, paste or select all in the focused widget, so that a key in a panel never edits a hidden tab."""
