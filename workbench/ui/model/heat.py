@@ -80,13 +80,24 @@ class View:
         return View(self.shape, row_axis, column_axis, slices)
 
 
-def describe_cell(tile: Tile, view: View, quantity: Quantity, row: int, column: int) -> str | None:
-    """The element behind the cell at a place in the output, or None if the tile does not cover it."""
-    cell = (row - tile.row_start) // tile.row_step, (column - tile.column_start) // tile.column_step
+def _cell(tile: Tile, row: int, column: int) -> tuple[int, int]:
+    return (row - tile.row_start) // tile.row_step, (column - tile.column_start) // tile.column_step
+
+
+def element_at(tile: Tile, view: View, row: int, column: int) -> tuple[int, ...] | None:
+    """The index of the element that the cell at a place in the output stands for, if the tile covers it."""
+    cell = _cell(tile, row, column)
     if not (0 <= cell[0] < tile.height and 0 <= cell[1] < tile.width and row < view.height and column < view.width):
         return None
     flat = int(tile.indices()[cell])
-    index = tuple(flat // math.prod(view.shape[axis + 1 :]) % length for axis, length in enumerate(view.shape))
+    return tuple(flat // math.prod(view.shape[axis + 1 :]) % length for axis, length in enumerate(view.shape))
+
+
+def describe_cell(tile: Tile, view: View, quantity: Quantity, row: int, column: int) -> str | None:
+    """The element behind the cell at a place in the output, or None if the tile does not cover it."""
+    if (index := element_at(tile, view, row, column)) is None:
+        return None
+    cell = _cell(tile, row, column)
     name = QUANTITIES["over_bound" if quantity == "values" else quantity].lower()
     unwritten = tile.marks()[cell] == UNWRITTEN
     candidate = "unwritten" if unwritten else wording.number(tile.values("candidate")[cell], 6)

@@ -1,5 +1,7 @@
 """Builds the engine's request from the window's state."""
 
+from typing import Any
+
 from workbench.core.actions import JOB_KINDS
 from workbench.core.request import Action, Request, Source
 from workbench.source import documents
@@ -9,6 +11,11 @@ from workbench.ui.model.state import Candidate, State
 def device_unknown(state: State) -> bool:
     """Until a host has answered, nothing tells whether it has a GPU. Its worker then chooses the size."""
     return state.host is not None and state.environment is None
+
+
+def same_check(request: Request) -> dict[str, Any]:
+    """The fields with which another job checks the inputs that this one did, whatever the options are now."""
+    return {name: getattr(request, name) for name in ("device", "size", "overrides", "check")}
 
 
 def request_for(action: Action, state: State, candidate: Candidate) -> Request:

@@ -35,6 +35,9 @@ class Banner(QFrame):
         self.sanitize_button = QPushButton("Sanitize")
         self.sanitize_button.setToolTip("Run compute-sanitizer to find the line that made the illegal access")
         self.sanitize_button.clicked.connect(lambda: self.run_requested.emit("sanitize"))
+        self.explain_button = QPushButton("Explain")
+        self.explain_button.setToolTip("Follow the worst element to the line that made it (Ctrl+F5)")
+        self.explain_button.clicked.connect(lambda: self.run_requested.emit("explain"))
         self._progress = QProgressBar(textVisible=False)
         self._progress.setFixedHeight(2)
         lines = QVBoxLayout()
@@ -45,7 +48,7 @@ class Banner(QFrame):
         layout = widgets.row(self._picture, self.headline, margins=(12, 4, 14, 2), spacing=10)
         layout.addSpacing(6)
         layout.addLayout(lines, 1)
-        for widget in (self.stale, self.sanitize_button, self.speed):
+        for widget in (self.stale, self.sanitize_button, self.explain_button, self.speed):
             layout.addWidget(widget, 0, Qt.AlignmentFlag.AlignVCenter)
         widgets.column(self, layout, self._progress)
         self.setFixedHeight(self.fontMetrics().height() * 2 + 20)
@@ -72,6 +75,7 @@ class Banner(QFrame):
         self.sanitize_button.setVisible(
             bool(result and not result.kind.under_sanitizer and _has_illegal_address(result))
         )
+        self.explain_button.setVisible(bool(result and _can_be_explained(result)))
         self.speed.setText(_speed_text(state.results.latest, bool(state.job)))
         self._progress.setRange(0, 0 if state.job and state.job.stage.fraction is None else 100)
         self._progress.setValue(round(100 * (state.job.stage.fraction or 0)) if state.job else 0)
@@ -121,6 +125,12 @@ class Banner(QFrame):
 
 def _has_illegal_address(result: Result) -> bool:
     return any(finding.code == "illegal_address" for finding in result.findings)
+
+
+def _can_be_explained(result: Result) -> bool:
+    """Wrong values at the size that Explain would check again."""
+    has_wrong_values = result.check is not None and any(output.wrong for output in result.check.outputs)
+    return has_wrong_values and result.kind.reports_allclose and result.explanation is None
 
 
 def _speed_text(run: RunResult | None, busy: bool) -> str:

@@ -9,22 +9,25 @@ from msgspec import structs
 from PySide6.QtCore import QSignalBlocker, Qt, QTimer
 from PySide6.QtWidgets import QCheckBox, QSpinBox, QWidget
 
+from workbench.core.explanation import ElementChoice
 from workbench.core.report import CheckReport
 from workbench.core.tiles import NOT_FINITE, UNWRITTEN, Tile, TileQuery
 from workbench.ui import appearance, widgets
 from workbench.ui.flow_layout import FlowLayout
 from workbench.ui.model import heat, wording
 from workbench.ui.model.axis_names import axis_names
+from workbench.ui.model.requests import same_check
 from workbench.ui.model.state import ChosenElement, State
 from workbench.ui.panels.caption import Caption
 from workbench.ui.panels.context import PanelContext
+from workbench.ui.panels.explanation import ExplanationStrip
 
 if TYPE_CHECKING:
     from workbench.ui.plots.heat_figure import HeatFigure
 
 _SETTLE_MS = 15
 _KEPT = 8
-_HELP = "Point at a cell for its values. Scroll to zoom, drag to pan."
+_HELP = "Click a cell to see who wrote it. Scroll to zoom, drag to pan."
 _GONE = "These outputs are no longer held. Run Correctness again to map them."
 
 
@@ -35,6 +38,7 @@ class HeatmapPanel(widgets.Panel):
         super().__init__("heatmap")
         store = context.store
         self._store, self._tasks, self._fetch = store, context.tasks, context.machine.tile
+        self._run = context.run
         self._report: CheckReport | None = None
         self._output = 0
         self._axis_names: tuple[str | None, ...] = ()
@@ -60,6 +64,7 @@ class HeatmapPanel(widgets.Panel):
         self.legend = widgets.label()
         self.legend.setTextFormat(Qt.TextFormat.RichText)
         self.scalars = widgets.Table("Output", "Reference", "Candidate", "Error", wording.OVER_TOLERANCE)
+        self.explanation = ExplanationStrip(context)
         self._picture = QWidget()
         footer = widgets.row(self.readout, self.legend, margins=(10, 0, 8, 4))
         footer.setStretch(0, 1)
@@ -69,7 +74,9 @@ class HeatmapPanel(widgets.Panel):
         self._controls = FlowLayout(margins=(8, 4, 8, 1), spacing=4)
         for control in (self.outputs, self.quantity, self.log, self.rows, self.columns):
             self._controls.addWidget(control)
-        layout = widgets.column(self.content, self.caption, self._controls, self._picture, self.scalars)
+        layout = widgets.column(
+            self.content, self.caption, self._controls, self._picture, self.scalars, self.explanation
+        )
         layout.setStretch(2, 1)
         layout.setStretch(3, 1)
 
@@ -82,7 +89,7 @@ class HeatmapPanel(widgets.Panel):
         self.columns.activated.connect(lambda i: self._show_view(self.view and self.view.with_columns(i)))
         store.watch(lambda s: (s.results.check, s.output, s.theme), self._render)
         store.watch(lambda s: (s.shown(s.results.check), s.output), self._caption)
-        self.filled_by(store, "check", "bench")
+        self.filled_by(store, "check", "bench", "explain")
         store.watch(lambda state: state.chosen_element, self._jump)
         store.watch(lambda state: state.job is None, self._retry)
 
@@ -93,6 +100,7 @@ class HeatmapPanel(widgets.Panel):
         figure = HeatFigure()
         figure.moved.connect(self._schedule)
         figure.pointed.connect(self._describe)
+        figure.clicked.connect(self._explain)
         self._picture_layout.insertWidget(0, figure, 1)
         return figure
 
@@ -150,6 +158,8 @@ class HeatmapPanel(widgets.Panel):
         if view is None or view.shape != output.shape:
             view = heat.View.default(output.shape)
         self._show_view(view, keep_zoom=view == self.view)
+        if (explained := run.result.explanation) and explained.output == output.name:
+            self.figure.outline(view.cell_of(explained.index))
         self._draw()
 
     def _caption(self, state: State) -> None:
@@ -267,6 +277,20 @@ class HeatmapPanel(widgets.Panel):
         if self.view:
             coarse, fine = (held[1] if held else None for held in (self.coarse, self.fine))
             self.figure.draw(coarse, fine, self.quantity.currentData(), self.log.isChecked())
+
+    def _explain(self, row: int, column: int) -> None:
+        state = self._store.state
+        run = state.results.check
+        if run is None or self.view is None or state.job:
+            return
+        indices = (heat.element_at(held[1], self.view, row, column) for held in (self.fine, self.coarse) if held)
+        if (index := next(filter(None, indices), None)) is None:
+            return
+        if not run.result.kind.reports_allclose:  # the map is of a size that the job chose by itself
+            self.readout.setText("Run Correctness first, then click a cell to see who wrote it.")
+            return
+        self.figure.outline(self.view.cell_of(index))
+        self._run("explain", element=ElementChoice(self._output, index), **same_check(run.request))
 
     def _describe(self, row: int, column: int) -> None:
         if self.view and self.coarse:

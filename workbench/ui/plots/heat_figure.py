@@ -42,6 +42,7 @@ class HeatFigure(Canvas):
 
     moved = Signal()
     pointed = Signal(int, int)  # row and column; -1 when the pointer is off the picture
+    clicked = Signal(int, int)  # row and column
 
     def __init__(self) -> None:
         super().__init__()
@@ -76,6 +77,7 @@ class HeatFigure(Canvas):
         self.view.addItem(self.bar, row=0, col=2)
         self.axes.append(self.bar.axis)
         self.view.scene().sigMouseMoved.connect(self._point)
+        self.view.scene().sigMouseClicked.connect(self._click)
         self.view.installEventFilter(self)
         self.view.setAccessibleName("Heatmap. Arrows pan, plus and minus zoom")
         self.plots[0].vb.sigResized.connect(self.moved)
@@ -200,12 +202,18 @@ class HeatFigure(Canvas):
             self.moved.emit()
 
     def _point(self, position: QPointF) -> None:
+        self.pointed.emit(*(self._cell_at(position) or (-1, -1)))
+
+    def _click(self, event: Any) -> None:
+        if event.button() == Qt.MouseButton.LeftButton and (cell := self._cell_at(event.scenePos())):
+            self.clicked.emit(*cell)
+
+    def _cell_at(self, position: QPointF) -> tuple[int, int] | None:
         for plot in self.plots:
             if plot.isVisible() and plot.vb.sceneBoundingRect().contains(position):
                 place = plot.vb.mapSceneToView(position)
-                self.pointed.emit(math.floor(place.y() + 0.5), math.floor(place.x() + 0.5))
-                return
-        self.pointed.emit(-1, -1)
+                return math.floor(place.y() + 0.5), math.floor(place.x() + 0.5)
+        return None
 
 
 def _bar_ticks(scale: Scale) -> list[tuple[float, str]]:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 _RUNS = (
     ("compile", "&Compile", "F7", "Build the candidate and show what the compilers say"),
     ("check", "&Run Correctness", "F5;Ctrl+Return", "Check the candidate against the reference"),
+    ("explain", "&Explain", "Ctrl+F5", "Check, then follow the worst element to the line that made it"),
     ("bench", "&Benchmark", "F6", "Check the candidate, then time it against the reference"),
     ("shapes", "Check S&hapes", "F9", "Check odd and tiny sizes, and strided and misaligned inputs"),
     ("sanitize", "&Sanitize", "F10", "Look for bad accesses and races with compute-sanitizer"),

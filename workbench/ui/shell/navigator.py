@@ -11,7 +11,7 @@ from workbench.ui.documents.files import Files
 from workbench.ui.documents.tabs import Tabs
 from workbench.ui.editor.definitions import definition
 from workbench.ui.model import marks
-from workbench.ui.model.state import CANDIDATE, Store
+from workbench.ui.model.state import CANDIDATE, RunResult, Store
 
 
 class Navigator:
@@ -44,6 +44,12 @@ class Navigator:
         judged = marks.texts_of(request).get(file, "")
         if candidate and (now := marks.line_map(judged, candidate.texts.get(file, judged))(line)):
             self.show(Diagnostic("note", file, now, 1, ""), take_focus=False)
+
+    def show_writer(self, run: RunResult) -> None:
+        """Go to the line that wrote the run's explained element, if it has one."""
+        origin = run.result.explanation and run.result.explanation.origin
+        if origin and origin.file and origin.line:
+            self.show_line_of_run(run.request, origin.file, origin.line)
 
     def go_to(self, line: int, column: int) -> None:
         if buffer := self._tabs.current:

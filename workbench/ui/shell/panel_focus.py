@@ -36,8 +36,9 @@ class PanelFocus:
             if spec.opened_by == result.action and spec.shown_run(state.results) is run:
                 docks.reveal(spec.key)
                 return
+        self._navigator.show_writer(run)
         if result.check and result.check.outputs:
-            if self._verdict_covers_heatmap:
+            if self._verdict_covers_heatmap or result.explanation:
                 docks.reveal(Panels.heatmap.key)
             docks.reveal_panel(CORRECTNESS)
             self._verdict_covers_heatmap = False

@@ -1,0 +1,44 @@
+"""What Explain found about one element, under the heatmap that shows it."""
+
+from html import escape
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QLabel, QWidget
+
+from workbench.ui import widgets
+from workbench.ui.model import wording
+from workbench.ui.model.state import State
+from workbench.ui.panels.context import PanelContext
+
+
+class ExplanationStrip(QWidget):
+    """It takes no room until there is an explanation."""
+
+    def __init__(self, context: PanelContext) -> None:
+        super().__init__()
+        self._context = context
+        self.text = QLabel(wordWrap=True, textFormat=Qt.TextFormat.RichText)
+        self.text.setTextInteractionFlags(Qt.TextInteractionFlag.TextBrowserInteraction)
+        self.text.setAccessibleName("Explanation")
+        self.text.linkActivated.connect(self._go_to_writer)
+        layout = widgets.row(self.text, margins=(10, 2, 8, 6))
+        layout.setStretch(0, 1)
+        self.setLayout(layout)
+        context.store.watch(lambda state: state.shown(state.results.check), self._render)
+
+    def _render(self, state: State) -> None:
+        run = state.results.check
+        explanation = run.result.explanation if run else None
+        self.setVisible(explanation is not None)
+        if explanation is None:
+            return
+        values, *findings = (escape(wording.prose(sentence)) for sentence in explanation.sentences)
+        text = " ".join(findings)
+        if explanation.origin and explanation.origin.line:
+            text += f" <a href='#writer' style='color:{state.theme.accent}'>Go to line {explanation.origin.line}</a>"
+        tone = state.theme.muted if state.out_of_date(run) else state.theme.text
+        self.text.setText(f"<span style='color:{tone}'><b>{values}</b> {text}</span>")
+
+    def _go_to_writer(self) -> None:
+        if run := self._context.store.state.results.check:
+            self._context.navigator.show_writer(run)
