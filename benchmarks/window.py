@@ -100,7 +100,9 @@ def main() -> None:
     parser.add_argument("--kernel", help="for the picture; by default the top rung that suits the device")
     parser.add_argument("--theme", choices=("dark", "light"), default="dark")
     arguments = parser.parse_args()
-    with real_window((1920, 1080), theme=arguments.theme) as window:
+    measuring = arguments.edits > 0  # a picture alone need not wait for what only speeds up editing
+    background = {"precompile_headers": measuring, "suggest_while_typing": measuring}
+    with real_window((1920, 1080), theme=arguments.theme, **background) as window:
         print(machine(window), flush=True)
         until(lambda: not window.tasks.running)  # headers are precompiled once, and are no part of an edit
         for problem in (arguments.problem or names) if arguments.edits else ():

@@ -23,7 +23,7 @@ def test_an_installed_wheel_has_its_files_and_runs_a_check(tmp_path):
     run(*pip, "wheel", "--no-deps", "--no-index", "--no-build-isolation", "--wheel-dir", tmp_path, CHECKOUT)
     run(*pip, "install", "--no-deps", "--no-index", "--no-compile", "--target", site, *tmp_path.glob("*.whl"))
 
-    for folder in ("problems", "kernels", "resources"):
+    for folder in ("problems", "kernels", "resources", "docs"):
         shipped = {path.name for path in (CHECKOUT / folder).rglob("*.*") if "__pycache__" not in path.parts}
         assert shipped
         assert shipped <= {path.name for path in (site / "workbench" / "data" / folder).rglob("*.*")}

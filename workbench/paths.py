@@ -8,7 +8,7 @@ APP_NAME = "kernel-workbench"
 
 
 def shipped_dir(name: str) -> Path:
-    """Return problems/, kernels/ or resources/: inside the package in a wheel, beside it in a checkout."""
+    """Return problems/, kernels/, resources/ or docs/: inside the package in a wheel, beside it in a checkout."""
     package = Path(__file__).resolve().parent
     packed = package / "data" / name
     return packed if packed.is_dir() else package.parent / name

@@ -15,6 +15,7 @@ from workbench.ui.model.theme import Theme, Tone
 _RESOURCES = shipped_dir("resources")
 _STROKE = "#858d9b"  # what the icon files are drawn in: a grey that shows on both themes
 _CODE_FONTS = ("JetBrains Mono", "Cascadia Mono", "Fira Code", "Source Code Pro", "DejaVu Sans Mono")
+_chosen_family = ""
 
 
 def apply_theme(theme: Theme) -> None:
@@ -70,8 +71,22 @@ def app_icon() -> QIcon:
     return QIcon(str(_RESOURCES / "kernel-workbench.svg"))
 
 
-@functools.cache
+def choose_code_family(family: str) -> None:
+    """Set the application's font for code. For an empty name, or one that is not installed, the best one is taken."""
+    global _chosen_family
+    _chosen_family = family if family and QFontDatabase.hasFamily(family) else ""
+
+
 def code_family() -> str:
+    return _chosen_family or default_code_family()
+
+
+def monospaced_families() -> list[str]:
+    return [family for family in QFontDatabase.families() if QFontDatabase.isFixedPitch(family)]
+
+
+@functools.cache
+def default_code_family() -> str:
     installed = set(QFontDatabase.families())
     fallback = QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont).family()
     return next((family for family in _CODE_FONTS if family in installed), fallback)

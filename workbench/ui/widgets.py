@@ -1,6 +1,7 @@
 """Small widgets that several panels share. A label here never reads a user's text as markup."""
 
 import html
+import re
 from collections.abc import Callable, Sequence
 
 from PySide6.QtCore import QSize, Qt
@@ -67,6 +68,11 @@ def tooltip(text: str) -> str:
 
 def menu_text(text: str) -> str:
     return text.replace("&", "&&").replace("\t", " ")
+
+
+def plain_title(menu_title: str) -> str:
+    """A menu entry's title without its mnemonic, its keys and its ellipsis."""
+    return re.sub(r"&(.)", r"\1", menu_title.partition("\t")[0]).removesuffix("…")
 
 
 def row(*items: QWidget | None, margins: tuple[int, int, int, int] = (8, 4, 8, 4), spacing: int = 6) -> QHBoxLayout:

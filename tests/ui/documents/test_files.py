@@ -147,7 +147,7 @@ def test_closing_a_tab_asks_about_unsaved_changes(app):
 
     app.command("reopen")
     assert app.buffer.path == path
-    bar = app.window.tabs.tab_widget.tabBar()
+    bar = app.window.tabs.groups.left.tabBar()
     QTest.mouseClick(bar, Qt.MouseButton.MiddleButton, pos=bar.tabRect(0).center())
     assert app.buffer is None
 

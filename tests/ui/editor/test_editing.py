@@ -321,7 +321,8 @@ def test_no_two_commands_share_a_key_and_every_panel_has_one(app):
     actions = app.window.commands.actions
     keys = [key.toString() for action in actions.values() for key in action.shortcuts()]
     assert len(keys) == len(set(keys)) and all(keys)
-    assert all(not action.shortcut().isEmpty() for name, action in actions.items() if name.startswith("show_"))
+    keyless = [name for name, action in actions.items() if name.startswith("show_") and action.shortcut().isEmpty()]
+    assert keyless == ["show_search"]  # which Find in Files shows
 
     app.keys(actions["show_options"].shortcut())
     assert QApplication.focusWidget() is app.window.options.seed

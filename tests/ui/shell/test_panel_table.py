@@ -28,7 +28,7 @@ def test_every_pages_key_shows_it_in_its_panel_and_the_reference_stays_in_sight(
     window = app.window
     assert {key for key, dock in window.docks.docks.items() if dock.isClosed()} == {"files", "profile", "assembly"}
     for spec in Panels.specs:
-        app.keys(window.commands.actions[f"show_{spec.key}"].shortcut())
+        app.keys(window.commands.actions["find_in_files" if spec.key == "search" else f"show_{spec.key}"].shortcut())
 
         page = window.panels.get(spec)
         assert page.isVisible() and window.docks.docks[spec.panel.key].isAncestorOf(page)

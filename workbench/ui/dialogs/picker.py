@@ -11,6 +11,7 @@ from shiboken6 import isValid
 from workbench.ui import widgets
 
 _ROWS = 12
+_MOST_ITEMS = 300
 _LIST_KEYS = (Qt.Key.Key_Up, Qt.Key.Key_Down, Qt.Key.Key_PageUp, Qt.Key.Key_PageDown)
 
 
@@ -92,7 +93,7 @@ class Picker(QFrame):
         return True
 
     def _list(self) -> None:
-        self._items = self._source(self.field.text())
+        self._items = self._source(self.field.text())[:_MOST_ITEMS]
         self.table.clear()
         muted = QColor(self.palette().placeholderText().color())
         for item in self._items:

@@ -7,7 +7,7 @@ from PySide6.QtCore import QSignalBlocker
 from PySide6.QtWidgets import QCheckBox, QDialog, QDialogButtonBox, QFormLayout, QSpinBox, QWidget
 
 from workbench.core.actions import JOB_KINDS
-from workbench.ui import widgets
+from workbench.ui import appearance, widgets
 from workbench.ui.model.settings import FONT_SIZES, Settings
 from workbench.ui.model.state import State, Store
 
@@ -52,6 +52,11 @@ class PreferencesDialog(QDialog):
         self.theme = widgets.combo("Theme", [("Dark", "dark"), ("Light", "light")])
         runs = [(JOB_KINDS[action].title, action) for action in ("compile", "check", "bench")]
         self.run_on_save = widgets.combo("Run on Save", [("Nothing", "off"), *runs])
+        automatic = (f"Automatic ({appearance.default_code_family()})", "")
+        self.font_family = widgets.combo(
+            "Font", [automatic, *((name, name) for name in appearance.monospaced_families())]
+        )
+        self.font_family.activated.connect(lambda: store.set_settings(font_family=self.font_family.currentData()))
         self.font_size = QSpinBox(minimum=FONT_SIZES[0], maximum=FONT_SIZES[-1], suffix=" pt")
         self.switches = {name: QCheckBox(switch.title) for name, switch in _SWITCHES.items()}
         buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Close)
@@ -59,6 +64,7 @@ class PreferencesDialog(QDialog):
         form.setContentsMargins(16, 16, 16, 12)
         form.setSpacing(9)
         form.addRow("&Theme", self.theme)
+        form.addRow("Code &font", self.font_family)
         form.addRow("Code &size", self.font_size)
         form.addRow("&Run on Save", self.run_on_save)
         for name, switch in self.switches.items():
@@ -75,6 +81,7 @@ class PreferencesDialog(QDialog):
         settings = state.settings
         self.theme.setCurrentIndex(self.theme.findData(settings.theme))
         self.run_on_save.setCurrentIndex(self.run_on_save.findData(settings.run_on_save))
+        self.font_family.setCurrentIndex(max(self.font_family.findData(settings.font_family), 0))
         with QSignalBlocker(self.font_size):
             self.font_size.setValue(settings.font_size)
         for name, switch in self.switches.items():

@@ -11,6 +11,8 @@ from workbench.formats import problems
 from workbench.source import documents
 from workbench.source.documents import Document, DocumentError
 from workbench.ui.documents.buffer import Buffer
+from workbench.ui.documents.editor_groups import EditorGroups
+from workbench.ui.documents.tab_group import buffer_of
 from workbench.ui.documents.tabs import Tabs
 from workbench.ui.model.session import Arrangement, Session, SessionFile, Tab
 from workbench.ui.model.settings import save_settings
@@ -46,7 +48,7 @@ class Autosave(QObject):
     def restore(self) -> Session | None:
         """Open the tabs of every window that has ended, and return the last one's session."""
         sessions, errors = self._file.adopt()
-        shown = None
+        shown, reopened = None, []
         for session in sessions:
             for index, tab in enumerate(session.tabs):
                 try:
@@ -55,11 +57,28 @@ class Autosave(QObject):
                     errors.append(f"{tab.name} was not reopened. {error}")
                 else:
                     shown = buffer if buffer and index == session.current else shown
+                    reopened += [(tab, buffer)] if buffer else []
+        self._regroup(reopened)
         if shown:
             self._tabs.activate(shown)
         if errors:
             self._tabs.notices.post("session", "\n".join(errors))
         return sessions[-1] if sessions else None
+
+    def _regroup(self, reopened: list[tuple[Tab, Buffer]]) -> None:
+        """Split the editor as it was. The tabs have all been opened in the left group."""
+        groups = self._tabs.groups
+        for tab, buffer in reopened:
+            if tab.split:
+                groups.split(buffer)
+        for tab, buffer in reopened:
+            if tab.on_right and not tab.split:
+                groups.move_page(buffer, groups.right)
+        # A file with two tabs goes first, so that it stays in front only where no other file was.
+        for tab, buffer in sorted(reopened, key=lambda pair: not pair[0].split):
+            for group in groups.groups:
+                if tab.in_sight and (page := group.page_of(buffer)):
+                    groups.show_page(page)
 
     def save_now(self) -> bool:
         """Write the session and wait for it. False if that failed, in which case closing would lose unsaved text."""
@@ -77,11 +96,11 @@ class Autosave(QObject):
         self._file.release()
 
     def _snapshot(self) -> Session:
-        state = self._store.state
+        state, buffers = self._store.state, self._tabs.buffers
         arrangement = self._arrangement()
         return Session(
-            tabs=tuple(map(_tab_of, self._tabs.buffers)),
-            current=self._tabs.tab_widget.currentIndex(),
+            tabs=tuple(_tab_of(buffer, self._tabs.groups) for buffer in buffers),
+            current=buffers.index(self._tabs.current) if self._tabs.current else -1,
             folder=str(state.folder) if state.folder else None,
             geometry=arrangement.geometry,
             layout=arrangement.layout,
@@ -147,7 +166,7 @@ class Autosave(QObject):
                 self._tabs.notices.post("settings", f"The settings were not saved. {error}")
 
 
-def _tab_of(buffer: Buffer) -> Tab:
+def _tab_of(buffer: Buffer, groups: EditorGroups) -> Tab:
     line, column = buffer.editor.caret_place()
     return Tab(
         name=buffer.name,
@@ -163,4 +182,7 @@ def _tab_of(buffer: Buffer) -> Tab:
         column=column,
         starter=buffer.is_starter,
         stored_files=buffer.stored_files,
+        on_right=groups.group_of(buffer) is groups.right,
+        split=len(buffer.editors) > 1,
+        in_sight=any(group.front and buffer_of(group.front) is buffer for group in groups.groups),
     )

@@ -57,6 +57,7 @@ class Buffer(QWidget):
         self._stamp = stamp_of(path)
         self.notices = Notices(store)
         self.editor = CodeEditor(is_cuda_name(self.name) or is_library_header(path))
+        self.editors = [self.editor]  # a split adds a second view of the text; `editor` is the one last in front
         self.editor.setAccessibleName("Editor")
         self.editor.load(document.source.text, read_only=is_library_header(path))
         column(self, self.notices, self.editor).setStretch(1, 1)

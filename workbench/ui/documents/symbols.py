@@ -239,7 +239,7 @@ class Symbols(QObject):
 
     def _project_of(self, editor: CodeEditor) -> Project:
         buffers, candidate = self._tabs.buffers, self._tabs.candidate
-        asked = next(buffer for buffer in buffers if buffer.isAncestorOf(editor))
+        asked = next(buffer for buffer in buffers if editor in buffer.editors)
         neighbours = tuple(_open_file(buffer) for buffer in buffers if buffer.editor.cuda_file)
         return Project(_open_file(asked), _open_file(candidate) if candidate and editor.cuda_file else None, neighbours)
 

@@ -5,18 +5,20 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from PySide6.QtCore import QEvent, QObject, Qt, QTimer, Signal
-from PySide6.QtGui import QMouseEvent
-from PySide6.QtWidgets import QTabWidget, QWidget
+from PySide6.QtCore import QTimer, Signal
+from PySide6.QtWidgets import QApplication, QWidget
 
 from workbench.core.request import Source
 from workbench.formats.problems import OpenedProblem
 from workbench.source import documents
 from workbench.source.documents import Document
 from workbench.ui.documents.buffer import Buffer, is_library_header
+from workbench.ui.documents.editor_groups import EditorGroups
+from workbench.ui.documents.tab_group import Page, SecondView, buffer_of, editor_of
 from workbench.ui.editor.code_editor import CodeEditor
 from workbench.ui.editor.find_bar import FindBar
 from workbench.ui.model.state import CANDIDATE, Candidate, CandidateResults, State, Store
+from workbench.ui.model.tab_titles import Named, titles
 from workbench.ui.widgets import Notices, Panel, column, menu_text, tooltip
 
 _PUBLISH_MS = 200  # longer than the gap between two keys, so that the panels' work never delays one
@@ -31,6 +33,7 @@ class Tabs(QWidget):
     """
 
     added = Signal(object)  # the Buffer
+    editor_added = Signal(object)  # the CodeEditor of a new Buffer, or of its second view
     changed = Signal()  # something that a restored session would show
     caret_moved = Signal()
     close_requested = Signal(object)
@@ -40,20 +43,16 @@ class Tabs(QWidget):
         self._store = store
         self.candidate: Buffer | None = None
         self.notices = Notices(store)
-        self.tab_widget = QTabWidget(documentMode=True, tabsClosable=True, movable=True)
-        self.tab_widget.tabBar().setElideMode(Qt.TextElideMode.ElideNone)
-        self.tab_widget.tabBar().setExpanding(False)
-        self.tab_widget.tabBar().installEventFilter(self)
+        self.groups = EditorGroups()
         self.find_bar = FindBar(lambda: self.current.editor if self.current else None)
         self.panel = Panel("compile")
-        column(self.panel.content, self.tab_widget, self.find_bar).setStretch(0, 1)
+        column(self.panel.content, self.groups, self.find_bar).setStretch(0, 1)
         column(self, self.notices, self.panel).setStretch(1, 1)
         self._publisher = QTimer(self, singleShot=True, interval=_PUBLISH_MS)
         self._publisher.timeout.connect(self.publish)
-        self.tab_widget.currentChanged.connect(self._switched)
-        self.tab_widget.tabCloseRequested.connect(
-            lambda index: self.close_requested.emit(self.tab_widget.widget(index))
-        )
+        self.groups.switched.connect(self._switched)
+        self.groups.close_clicked.connect(self.close_page)
+        self.groups.view_added.connect(self._add_view)
         self.caret_moved.connect(self._publish_caret)
         self._switched()
         store.watch(lambda state: state.settings, self._restyle)
@@ -61,16 +60,19 @@ class Tabs(QWidget):
 
     @property
     def buffers(self) -> list[Buffer]:
-        return [
-            page
-            for index in range(self.tab_widget.count())
-            if isinstance(page := self.tab_widget.widget(index), Buffer)
-        ]
+        return [page for page in self.groups.pages if isinstance(page, Buffer)]
 
     @property
     def current(self) -> Buffer | None:
-        page = self.tab_widget.currentWidget()
-        return page if isinstance(page, Buffer) else None
+        page = self.groups.active.front
+        return buffer_of(page) if page else None
+
+    def titles(self) -> dict[Buffer, str]:
+        buffers = self.buffers
+        named = [
+            Named(b.name, b.home.parent if b.home else None, b.problem.name if b.problem else None) for b in buffers
+        ]
+        return dict(zip(buffers, titles(named), strict=True))
 
     def add(self, document: Document, path: Path | None, problem: OpenedProblem | None) -> Buffer:
         buffer = Buffer(self._store, document, path, problem)
@@ -81,21 +83,40 @@ class Tabs(QWidget):
         editor.modified_changed.connect(self._publisher.start)
         editor.caret_moved.connect(self.caret_moved)
         self._store.update(results_by_candidate={**state.results_by_candidate, buffer.key: CandidateResults()})
-        self.tab_widget.addTab(buffer, menu_text(buffer.name))
+        self.groups.add(buffer)
         self.added.emit(buffer)
+        self.editor_added.emit(editor)
         self.activate(buffer)
         return buffer
 
+    def _add_view(self, view: SecondView) -> None:
+        """The first view already reports the edits that are made in either, and filters what is pasted."""
+        state, editor = self._store.state, view.editor
+        editor.set_look(state.theme, state.settings.font_size, state.settings.word_wrap)
+        editor.caret_moved.connect(self.caret_moved)
+        editor.mark_clicked.connect(view.buffer.editors[0].mark_clicked)
+        self.editor_added.emit(editor)
+        QTimer.singleShot(0, self, lambda: self._mark(self._store.state))
+
     def activate(self, buffer: Buffer) -> None:
-        self.tab_widget.setCurrentWidget(buffer)
+        self.groups.show_buffer(buffer)
         self.publish()
-        buffer.setFocus()
+        buffer.editor.setFocus()
+
+    def close_page(self, page: Page) -> None:
+        """Close one tab. The file itself closes, after asking about unsaved changes, with its last tab."""
+        if len(buffer_of(page).editors) > 1:
+            self.groups.close_one_view(page)
+        else:
+            self.close_requested.emit(buffer_of(page))
 
     def remove(self, buffer: Buffer) -> None:
         if self.candidate is buffer:
             self.candidate = None
-        self.tab_widget.removeTab(self.tab_widget.indexOf(buffer))
-        self._switched()
+        had_focus = buffer.isAncestorOf(QApplication.focusWidget() or self)
+        self.groups.remove(buffer)
+        if had_focus:
+            self.with_editor(CodeEditor.setFocus)
         self._store.update(
             results_by_candidate={
                 key: d for key, d in self._store.state.results_by_candidate.items() if key != buffer.key
@@ -124,8 +145,10 @@ class Tabs(QWidget):
         return problem
 
     def step_tab(self, direction: int) -> None:
-        if buffers := self.buffers:
-            self.activate(buffers[(self.tab_widget.currentIndex() + direction) % len(buffers)])
+        if front := self.groups.active.front:
+            pages = self.groups.pages
+            self.groups.show_page(pages[(pages.index(front) + direction) % len(pages)])
+            self.with_editor(CodeEditor.setFocus)
 
     def mark_name(self, buffer: Buffer) -> str | None:
         """The file name that the candidate's diagnostics use for a tab, or None if they cannot refer to it."""
@@ -157,17 +180,18 @@ class Tabs(QWidget):
             self._store.update(candidate=candidate, problem=self.with_unsaved_edits(chosen.problem), in_front=in_front)
         else:
             self._store.update(candidate=None, in_front=in_front)
+        if (home_folder := self._home_folder()) != self._store.state.home_folder:
+            self._store.update(home_folder=home_folder)
         self.find_bar.refresh()
         self.changed.emit()
 
-    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
-        """The middle button closes a tab."""
-        released = event.type() == QEvent.Type.MouseButtonRelease
-        if released and isinstance(event, QMouseEvent) and event.button() == Qt.MouseButton.MiddleButton:
-            if page := self.tab_widget.widget(self.tab_widget.tabBar().tabAt(event.position().toPoint())):
-                self.close_requested.emit(page)
-            return True
-        return False
+    def _home_folder(self) -> Path | None:
+        """The candidate's folder. It stays while a file inside it is in front, so that a tree does not jump about."""
+        held = self._store.state.home_folder
+        homes = [b.home for b in (self.candidate, *self.buffers) if b and b.home and not is_library_header(b.home)]
+        if held and homes and homes[0].is_relative_to(held):
+            return held
+        return homes[0].parent if homes else None
 
     def _local_name(self, buffer: Buffer) -> str | None:
         """The name under which a tab's text takes the place of a local file: a source, or an edited Python module."""
@@ -192,19 +216,13 @@ class Tabs(QWidget):
             self._store.update(caret=caret)
 
     def _retitle(self) -> None:
-        buffers = self.buffers
-        for index, buffer in enumerate(buffers):
-            self._title(index, buffer, buffers)
-
-    def _title(self, index: int, buffer: Buffer, buffers: list[Buffer]) -> None:
-        title = buffer.name
-        if sum(other.name == title for other in buffers) > 1:
-            place = buffer.home.parent.name if buffer.home else buffer.problem and buffer.problem.name
-            title += f" · {place}" if place else ""
-        title = menu_text(title) + (" ●" if buffer.unsaved else "")
-        if title != self.tab_widget.tabText(index):
-            self.tab_widget.setTabText(index, title)
-        self.tab_widget.setTabToolTip(index, tooltip(str(buffer.path or "A copy that no file holds yet")))
+        names = self.titles()
+        for group in self.groups.groups:
+            for index, buffer in enumerate(map(buffer_of, group.pages)):
+                title = menu_text(names[buffer]) + (" ●" if buffer.unsaved else "")
+                if title != group.tabText(index):
+                    group.setTabText(index, title)
+                group.setTabToolTip(index, tooltip(str(buffer.path or "A copy that no file holds yet")))
 
     def _switched(self) -> None:
         current = self.current
@@ -220,19 +238,19 @@ class Tabs(QWidget):
         self.caret_moved.emit()
 
     def _restyle(self, state: State) -> None:
-        for buffer in self.buffers:
-            buffer.editor.set_look(state.theme, state.settings.font_size, state.settings.word_wrap)
+        for editor in map(editor_of, self.groups.pages):
+            editor.set_look(state.theme, state.settings.font_size, state.settings.word_wrap)
 
     def _mark(self, state: State) -> None:
         marks = state.results.marks
-        for buffer in self.buffers:
-            name = self.mark_name(buffer)
+        for page in self.groups.pages:
+            name, editor = self.mark_name(buffer_of(page)), editor_of(page)
             if name is None:
-                if buffer.editor.cuda_file:
-                    buffer.editor.show_marks((), ())
+                if editor.cuda_file:
+                    editor.show_marks((), ())
                 continue
             diagnostics = [d for d in marks.diagnostics if d.file == name]
             kernels = [k for k in marks.kernels if k.file == name]
             # Marks placed for an older text are skipped. The controller is about to move them to this one.
-            if not (diagnostics or kernels) or marks.texts.get(name) in (None, buffer.editor.text()):
-                buffer.editor.show_marks(diagnostics, kernels)
+            if not (diagnostics or kernels) or marks.texts.get(name) in (None, editor.text()):
+                editor.show_marks(diagnostics, kernels)

@@ -89,6 +89,10 @@ class CodeEditor(TextView):
         self.unit = indent_unit(text)
         self.set_indentation(self.unit == "\t", len(self.unit.expandtabs(4)))
 
+    def share_text_of(self, other: TextView) -> None:
+        super().share_text_of(other)
+        self.unit = indent_unit(self.text())
+
     def set_text(self, text: str) -> None:
         """Replace everything, as one step that can be undone."""
         with self.one_undo_step():

@@ -55,16 +55,18 @@ class TextView(QWidget):
     scrolled_sideways = Signal()
     zoomed = Signal(int)  # steps, from the wheel
 
+    # These two belong to the class, because Scintilla tells every view of a text what one of them does.
+    _own_edit = False
+    _folding = False  # a new fold makes Scintilla ask for the styles of the lines below it
+
     def __init__(self, cuda_file: bool = False) -> None:
         super().__init__()
         self.cuda_file = cuda_file
         self.key_filter: Callable[[QKeyEvent], bool] = lambda _: False
         self.paste_filter: Callable[[str], str] = lambda text: text
-        self._own_edit = False
         self._typing_at_several_carets = False  # an undo step is open
         self._painted = False  # until then the view has no size to scroll by
         self._suggested: Sequence[str] = ()
-        self._folding = False  # a new fold makes Scintilla ask for the styles of the lines below it
         self._sci = sci = ScintillaEdit(self)
         self.setFocusProxy(sci)
         layout = QVBoxLayout(self)
@@ -121,6 +123,11 @@ class TextView(QWidget):
         self._sci.gotoPos(0)
         self.forget_width()
 
+    def share_text_of(self, other: "TextView") -> None:
+        """Become another view of the same text and undo history."""
+        self._sci.setDocPointer(other._sci.docPointer())
+        self._sci.setEndAtLastLine(other.is_read_only())
+
     def forget_width(self) -> None:
         """Scintilla scrolls as far as the longest line that it has ever drawn, unless it is told to start over."""
         self._sci.setScrollWidth(1)
@@ -128,11 +135,11 @@ class TextView(QWidget):
     def replace(self, start: int, end: int, text: str) -> None:
         data = text.encode("utf-8", "replace")
         self._sci.setTargetRange(start, end)
-        self._own_edit = True
+        TextView._own_edit = True
         try:
             self._send_bytes(Sci.Message.ReplaceTargetMinimal, len(data), data)
         finally:
-            self._own_edit = False
+            TextView._own_edit = False
 
     @contextlib.contextmanager
     def one_undo_step(self) -> Iterator[None]:
@@ -371,7 +378,7 @@ class TextView(QWidget):
         if isinstance(event, QKeyEvent) and event.type() == QEvent.Type.KeyPress:
             self._group_typing(event)
             return self.key_filter(event)
-        if event.type() == QEvent.Type.MouseButtonPress:
+        if event.type() in (QEvent.Type.MouseButtonPress, QEvent.Type.FocusOut):
             self._end_typing_step()
         if event.type() == QEvent.Type.Paint and not self._painted:
             self._painted = True
@@ -398,7 +405,7 @@ class TextView(QWidget):
 
     def _style(self, until: int) -> None:
         sci = self._sci
-        if until <= sci.endStyled() or self._folding:
+        if until <= sci.endStyled() or TextView._folding:
             return
         first = self.line_at(sci.endStyled())
         start, last = sci.positionFromLine(first), self.line_at(until - 1)
@@ -407,15 +414,15 @@ class TextView(QWidget):
         styles = b"".join(coloured.styles for _, _, coloured in lines)
         sci.startStyling(start, 0)
         self._send_bytes(Sci.Message.SetStylingEx, len(styles), styles)
-        self._folding = True
+        TextView._folding = True
         for number, (line, _, coloured) in enumerate(lines, first):
             sci.setLineState(number, coloured.after.pack())
             sci.setFoldLevel(number, look.fold_level(coloured.fold_level, coloured.opens_fold, blank=not line.strip()))
-        self._folding = False
+        TextView._folding = False
 
     def _modified(self, kind: int, _position: int, _length: int, lines_added: int, text: QByteArray, *_: int) -> None:
         if kind & Sci.ModificationFlags.InsertCheck:
-            if not self._own_edit and text.size() > 4:
+            if not TextView._own_edit and text.size() > 4:
                 arriving = _decode(text)
                 if (wanted := self.paste_filter(arriving)) != arriving:
                     data = wanted.encode("utf-8", "replace")

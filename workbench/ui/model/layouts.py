@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 VERSION = 2
-SIDE_BAR_PIXELS = 270
+SIDE_BAR_PIXELS = 290
 
 # Each panel of version 2, with the panels of version 1 that are its pages. It takes the place of the first.
 _MERGED = {

@@ -32,6 +32,9 @@ class Tab(Record):
     column: int = 1
     starter: bool = False
     stored_files: tuple[Source, ...] = ()
+    on_right: bool = False  # in the right group of a split editor
+    split: bool = False  # with a second tab in the other group
+    in_sight: bool = False  # at the front of a group
 
 
 class Session(Record):

@@ -30,6 +30,8 @@ class Settings(Record):
     hosts: tuple[str, ...] = ()  # each as `--host` takes it
     host: str | None = None  # where runs go; None is this computer
     host_device: str = "auto"
+    font_family: str = ""  # of the code; empty for the best one installed
+    keys: dict[str, tuple[str, ...]] = {}  # noqa: RUF012 - by command, in the place of its own; msgspec copies it
     use_clangd: bool = True
 
     def __post_init__(self) -> None:

@@ -154,6 +154,7 @@ class State:
     output: int = 0  # the output that the heatmap and the worst elements describe
     chosen_element: ChosenElement | None = None
     folder: Path | None = None
+    home_folder: Path | None = None  # of the files that are open
     texts_on_disk: Mapping[Path, str | None] = field(default_factory=dict)  # of the results' local files; None if gone
     form_errors: Mapping[str, str] = field(default_factory=dict)  # by form; nothing runs while a field is not valid
 
@@ -171,6 +172,11 @@ class State:
         if self.connecting:
             return "connecting…"
         return "not connected" if self.host_error else None
+
+    @property
+    def tree_root(self) -> Path | None:
+        """The folder that the file tree and Find in Files cover: the open one, or else that of the open files."""
+        return self.folder or self.home_folder
 
     @property
     def results(self) -> CandidateResults:

@@ -31,7 +31,8 @@ class AssemblyPanel(widgets.Panel):
             box.activated.connect(self._choose)
         self.filled_by(store, "assembly")
         store.watch(
-            lambda state: (state.results.assembly, state.settings.theme, state.settings.font_size), self._render
+            lambda state: (state.results.assembly, state.theme, state.settings.font_size, state.settings.font_family),
+            self._render,
         )
         store.watch(lambda state: (state.shown(state.results.assembly), state.caret), self._follow_source)
 

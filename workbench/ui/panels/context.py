@@ -8,6 +8,7 @@ from workbench.core.request import Action
 from workbench.history import History
 from workbench.ui.documents.files import Files
 from workbench.ui.documents.rewrites import Rewrites
+from workbench.ui.documents.tabs import Tabs
 from workbench.ui.model.state import Store
 from workbench.ui.runs.machine import Machine
 from workbench.ui.shell.navigator import Navigator
@@ -28,6 +29,7 @@ class PanelContext:
     tasks: Tasks
     history: History
     machine: Machine
+    tabs: Tabs
     files: Files
     rewrites: Rewrites
     navigator: Navigator

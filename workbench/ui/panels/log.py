@@ -21,7 +21,9 @@ class LogPanel(widgets.Panel):
         self.view = QPlainTextEdit(readOnly=True, undoRedoEnabled=False, maximumBlockCount=_LINES)
         self.view.setAccessibleName("Log")
         self.view.setWordWrapMode(QTextOption.WrapMode.WrapAtWordBoundaryOrAnywhere)
-        self.view.setFont(appearance.code_font())
+        context.store.watch(
+            lambda state: state.settings.font_family, lambda _: self.view.setFont(appearance.code_font())
+        )
         widgets.column(self.content, self.view)
         self.show_hint("The compilers' output, and whatever your code prints, streams in here.")
 

@@ -1,5 +1,6 @@
 """What the picker offers: every command, the files at hand, symbols, a line, snippets."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from functools import cache, partial
@@ -8,8 +9,11 @@ from pathlib import Path
 from PySide6.QtGui import QAction, QKeySequence
 from PySide6.QtWidgets import QMenu
 
+from workbench.formats import problems
 from workbench.source import documents
+from workbench.ui import widgets
 from workbench.ui.dialogs.picker import Item, Picker, matching
+from workbench.ui.documents.buffer import is_cuda_name
 from workbench.ui.documents.files import Files
 from workbench.ui.documents.tabs import Tabs
 from workbench.ui.editor import cuda_api, outline
@@ -17,9 +21,7 @@ from workbench.ui.editor.assist import Assist
 from workbench.ui.editor.code_editor import CodeEditor
 from workbench.ui.model.state import Store
 
-
-def _plain(title: str) -> str:
-    return re.sub(r"&(.)", r"\1", title.partition("\t")[0]).removesuffix("…")
+_LISTED_FILES = 3000  # of the folder; looking through more would hold up the window
 
 
 def _commands_in(menu: QMenu, path: str) -> Iterator[Item]:
@@ -27,9 +29,9 @@ def _commands_in(menu: QMenu, path: str) -> Iterator[Item]:
     submenus = {submenu.menuAction(): submenu for submenu in menu.findChildren(QMenu)}
     for action in menu.actions():
         if action in submenus:
-            yield from _commands_in(submenus[action], _plain(action.text()))
+            yield from _commands_in(submenus[action], widgets.plain_title(action.text()))
         elif action.isEnabled() and not action.isSeparator():
-            yield Item(f"{path}: {_plain(action.text())}", _note(action), action.trigger)
+            yield Item(f"{path}: {widgets.plain_title(action.text())}", _note(action), action.trigger)
 
 
 def _note(action: QAction) -> str:
@@ -67,13 +69,18 @@ class CommandPalette:
 
     def files(self, menus: dict[str, QMenu]) -> None:
         tabs, candidate = self._tabs, self._tabs.candidate
-        items = [Item(buffer.name, "open", partial(tabs.activate, buffer)) for buffer in tabs.buffers]
+        items = [Item(title, "open", partial(tabs.activate, buffer)) for buffer, title in tabs.titles().items()]
         paths = [Path(name) for name in self._store.state.settings.recent_files]
         if candidate and (home := candidate.home):
             paths[:0] = [home.parent / file.name for file in documents.local_files(home, candidate.editor.text())]
+        if root := self._store.state.tree_root:
+            nearby = itertools.islice(problems.walk(root), _LISTED_FILES)
+            paths += [path for path in nearby if path.suffix == ".py" or is_cuda_name(path.name)]
+        open_paths = {buffer.home for buffer in tabs.buffers}
         for path in dict.fromkeys(paths):
-            if not tabs.buffer_for(path):
-                items.append(Item(path.name, str(path.parent), partial(self._files.open, path)))
+            if path not in open_paths:
+                folder = path.parent.relative_to(root.parent) if root and path.is_relative_to(root) else path.parent
+                items.append(Item(path.name, str(folder), partial(self._files.open, path)))
         editor = tabs.current.editor if tabs.current else None
         others = {">": cache(lambda: _commands(menus)), "@": cache(lambda: _symbols(editor) if editor else [])}
 

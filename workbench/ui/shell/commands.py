@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from PySide6.QtGui import QAction, QKeySequence
-from PySide6.QtWidgets import QAbstractItemView, QApplication, QLineEdit, QMenu, QPlainTextEdit, QTextEdit
+from PySide6.QtWidgets import QAbstractItemView, QApplication, QDialog, QLineEdit, QMenu, QPlainTextEdit, QTextEdit
 
 from workbench.ui import widgets
+from workbench.ui.documents.tab_group import Page
+from workbench.ui.documents.tab_menu import close_pages
 from workbench.ui.editor.assist import Assist
 from workbench.ui.editor.code_editor import CodeEditor
 from workbench.ui.editor.find_bar import FindBar
@@ -37,12 +39,19 @@ _RUNS = (
 )
 
 
+def _present(dialog: QDialog) -> None:
+    dialog.show()
+    dialog.raise_()
+    dialog.activateWindow()
+
+
 class Commands:
     """Builds the menu bar. `actions` holds each command by name, for the toolbar and the editor's menu to share."""
 
     def __init__(self, window: "Window") -> None:
         self._window, self._store = window, window.store
         self.actions: dict[str, QAction] = {}
+        self.titles: dict[str, str] = {}  # by name, each with its menu's title
         self.menus = {
             title.replace("&", ""): window.menuBar().addMenu(title)
             for title in ("&File", "&Edit", "&Go", "&View", "&Problem", "&Run", "&Help")
@@ -58,6 +67,7 @@ class Commands:
 
     def _add(self, menu: QMenu, name: str, title: str, keys: str, act: Callable[[], object]) -> QAction:
         action = self.actions[name] = QAction(title, self._window)
+        self.titles[name] = f"{widgets.plain_title(menu.title())}: {widgets.plain_title(title)}"
         action.setShortcuts([QKeySequence(key) for key in keys.split(";") if key])
         action.triggered.connect(lambda: act())
         menu.addAction(action)
@@ -79,6 +89,9 @@ class Commands:
         self._on_text(
             menu, name, title, keys, lambda editor: (assist := editor.findChild(Assist)) and act(editor, assist)
         )
+
+    def _on_front_tab(self, act: Callable[[Page], object]) -> Callable[[], object]:
+        return lambda: (page := self._window.tabs.groups.active.front) and act(page)
 
     def _file(self, menu: QMenu) -> None:
         window, files, tabs = self._window, self._window.files, self._window.tabs
@@ -107,9 +120,10 @@ class Commands:
             export = partial(export_figure, window, spec)
             self._add(self.export_menu, f"export_{spec.key}", f"{spec.figure_title} as PNG…", "", export)
         self.export_menu.aboutToShow.connect(self._enable_exports)
-        self._add(menu, "settings", "Se&ttings…", "Ctrl+,", lambda: window.preferences.show())
+        self._add(menu, "settings", "Se&ttings…", "Ctrl+,", lambda: _present(window.preferences))
         menu.addSeparator()
-        self._add(menu, "close", "&Close Tab", "Ctrl+W", lambda: tabs.current and files.close(tabs.current))
+        self._add(menu, "close", "&Close Tab", "Ctrl+W", self._on_front_tab(tabs.close_page))
+        self._add(menu, "close_all", "Close All Tabs", "Ctrl+K, Ctrl+W", lambda: close_pages(tabs, tabs.groups.pages))
         self._add(menu, "reopen", "Reopen Closed Tab", "Ctrl+Shift+T", files.reopen_closed)
         self._add(menu, "quit", "&Quit", "Ctrl+Q", window.close)
 
@@ -139,6 +153,7 @@ class Commands:
         self._add(menu, "replace", "R&eplace", "Ctrl+H", lambda: find_bar().present(True))
         self._add(menu, "find_next", "Find Next", "F3", lambda: find_bar().step(1))
         self._add(menu, "find_previous", "Find Previous", "Shift+F3", lambda: find_bar().step(-1))
+        self._add(menu, "find_in_files", "Find in Fi&les", "Ctrl+Shift+F", self._window.find_in_files)
         menu.addSeparator()
         rewrites, command_palette = self._window.rewrites, self._window.command_palette
         self._assisted(menu, "complete", "Su&ggest", "Ctrl+Space", lambda _, assist: assist.complete())
@@ -212,9 +227,17 @@ class Commands:
         )
         self._on_text(menu, "bracket", "Matching &Bracket", "Ctrl+Shift+\\;Ctrl+|", CodeEditor.go_to_bracket)
         menu.addSeparator()
-        self._add(menu, "editor", "&Editor", "Ctrl+1", lambda: tabs.with_editor(CodeEditor.setFocus))
+        self._add(menu, "editor", "&Editor", "Ctrl+1", lambda: tabs.groups.focus_group(tabs.groups.left))
+        self._add(menu, "second_editor", "&Second Editor Group", "Ctrl+2", self._go_to_second_group)
         self._add(menu, "next_tab", "Next Tab", "Ctrl+Tab;Ctrl+PgDown", lambda: tabs.step_tab(1))
         self._add(menu, "previous_tab", "Previous Tab", "Ctrl+Shift+Tab;Ctrl+PgUp", lambda: tabs.step_tab(-1))
+
+    def _go_to_second_group(self) -> None:
+        groups = self._window.tabs.groups
+        if groups.right.count():
+            groups.focus_group(groups.right)
+        else:
+            self.actions["split"].trigger()
 
     def _view(self, menu: QMenu) -> None:
         window, store = self._window, self._store
@@ -232,6 +255,11 @@ class Commands:
                 reveal = partial(window.docks.reveal, page.key, focus=True)
                 self._add(panels, f"show_{page.key}", title, page.shortcut, reveal)
         self._add(menu, "side_bar", "Toggle Side &Bar", "Ctrl+B", window.docks.toggle_side_bar)
+        groups = window.tabs.groups
+        self._add(menu, "split", "&Split Editor", "Ctrl+\\", self._on_front_tab(groups.split))
+        for side, group in (("Right", groups.right), ("Left", groups.left)):
+            move = self._on_front_tab(partial(groups.move_page, target=group))
+            self._add(menu, f"move_{side.lower()}", f"Move Tab to the {side} Group", f"Ctrl+Alt+{side}", move)
         self._add(menu, "reset_layout", "&Reset Layout", "", self._reset_layout)
         menu.addSeparator()
         self._switch(
@@ -278,8 +306,8 @@ class Commands:
         window, store = self._window, self._store
         for name, title, keys, tip in _RUNS:
             action = self._add(menu, name, title, keys, partial(window.run, name))  # type: ignore[arg-type]
-            action.setToolTip(f"{tip} ({keys.partition(';')[0]})")
-        self._add(menu, "cancel", "Ca&ncel", "Shift+F5", window.controller.cancel).setToolTip("Stop the run (Shift+F5)")
+            action.setToolTip(tip)
+        self._add(menu, "cancel", "Ca&ncel", "Shift+F5", window.controller.cancel).setToolTip("Stop the run")
         menu.addSeparator()
         self._add(menu, "show_options", "&Options…", "Alt+0", window.show_options)
         self._switch(
@@ -301,8 +329,14 @@ class Commands:
         self._add(menu, "hosts", "Re&mote Hosts…", "", lambda: window.hosts.ask())
 
     def _help(self, menu: QMenu) -> None:
+        window = self._window
+        self._add(menu, "guide", "User &Guide", "", lambda: _present(window.guide))
+        self._add(menu, "shortcuts", "&Keyboard Shortcuts", "Ctrl+K, Ctrl+S", lambda: _present(window.shortcuts))
+        menu.addSeparator()
         self._add(menu, "environment", "&Environment", "", self._window.show_environment)
         self._add(menu, "desktop", "Add to the &Applications Menu", "", self._install_entry)
+        menu.addSeparator()
+        self._add(menu, "about", "A&bout", "", lambda: _present(window.about))
 
     def _install_entry(self) -> None:
         notices = self._window.tabs.notices

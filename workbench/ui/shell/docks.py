@@ -114,7 +114,8 @@ class Docks:
             self.docks[page.panel.key].activateWindow()
             widget = self._widget_of(page)
             widget.setFocus()
-            widget.focusNextChild()
+            if widget.focusProxy() is None:
+                widget.focusNextChild()
 
     def reveal_panel(self, panel: PanelSpec) -> None:
         """Show a panel at whichever page it is on."""

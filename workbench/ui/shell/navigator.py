@@ -33,7 +33,7 @@ class Navigator:
             if take_focus:
                 self._tabs.activate(buffer)
             else:
-                self._tabs.tab_widget.setCurrentWidget(buffer)
+                self._tabs.groups.show_buffer(buffer)
             buffer.editor.go_to(diagnostic.line, diagnostic.column)
 
     def show_line_of_run(self, request: Request, file: str, line: int) -> None:
@@ -54,7 +54,7 @@ class Navigator:
     def go_to(self, line: int, column: int) -> None:
         if buffer := self._tabs.current:
             buffer.editor.go_to(line, column)
-            buffer.setFocus()
+            buffer.editor.setFocus()
 
     def go_to_definition(self) -> None:
         """Look in this tab, and then in the open sources and headers."""

@@ -3,6 +3,7 @@
 from workbench.ui.panels.assembly import AssemblyPanel
 from workbench.ui.panels.diagnostics import DiagnosticsPanel
 from workbench.ui.panels.errors import ErrorsPanel
+from workbench.ui.panels.file_tree import FileTreePanel
 from workbench.ui.panels.folder import FolderPanel
 from workbench.ui.panels.heatmap import HeatmapPanel
 from workbench.ui.panels.history import HistoryPanel
@@ -10,6 +11,7 @@ from workbench.ui.panels.log import LogPanel
 from workbench.ui.panels.outline import OutlinePanel
 from workbench.ui.panels.profile import ProfilePanel
 from workbench.ui.panels.reference import ReferencePanel, SizesPanel
+from workbench.ui.panels.search import SearchPanel
 from workbench.ui.panels.shapes import ShapesPanel
 from workbench.ui.panels.sweep import SweepPanel
 from workbench.ui.panels.timings import SamplesPanel, TimingsPanel
@@ -100,5 +102,7 @@ class Panels(PanelTable):
 
     history = FigurePageSpec("History", HISTORY, HistoryPanel, "Ctrl+Shift+H", figure_title="History", preload=True)
 
+    tree = PageSpec("Tree", FILES, FileTreePanel, "Ctrl+Shift+E")
+    search = PageSpec("Search", FILES, SearchPanel, "")  # Edit → Find in Files has the key
     folder = PageSpec("Problems", FILES, FolderPanel, "Ctrl+K, B")
     outline = PageSpec("Outline", FILES, OutlinePanel, "Ctrl+Shift+U")

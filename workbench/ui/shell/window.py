@@ -16,22 +16,25 @@ from workbench.history import History
 from workbench.source.documents import DocumentError
 from workbench.ui import appearance, widgets
 from workbench.ui.dialogs.environment import EnvironmentDialog
+from workbench.ui.dialogs.help import AboutDialog, GuideDialog
 from workbench.ui.dialogs.options import OptionsForm
 from workbench.ui.dialogs.picker import Picker
 from workbench.ui.dialogs.popover import Popover
 from workbench.ui.dialogs.preferences import PreferencesDialog
+from workbench.ui.dialogs.shortcuts import ShortcutsDialog
 from workbench.ui.documents.autosave import Autosave
-from workbench.ui.documents.buffer import Buffer
 from workbench.ui.documents.files import Files
 from workbench.ui.documents.rewrites import Rewrites
 from workbench.ui.documents.symbols import Symbols
+from workbench.ui.documents.tab_group import Page
+from workbench.ui.documents.tab_menu import tab_menu
 from workbench.ui.documents.tabs import Tabs
 from workbench.ui.editor.assist import Assist
 from workbench.ui.editor.code_editor import CodeEditor
 from workbench.ui.editor.occurrences import Occurrences
 from workbench.ui.editor.python_client import PythonClient
 from workbench.ui.model.session import Arrangement
-from workbench.ui.model.settings import FONT_SIZES, Settings, load_settings
+from workbench.ui.model.settings import FONT_SIZES, Settings, load_settings, settings_path
 from workbench.ui.model.state import RunResult, State, Store
 from workbench.ui.panels.banner import Banner
 from workbench.ui.panels.context import PanelContext
@@ -40,6 +43,7 @@ from workbench.ui.runs.hosts import Hosts
 from workbench.ui.shell.command_palette import CommandPalette
 from workbench.ui.shell.commands import Commands
 from workbench.ui.shell.docks import Docks
+from workbench.ui.shell.keymap import Keymap
 from workbench.ui.shell.navigator import Navigator
 from workbench.ui.shell.panel_focus import PanelFocus
 from workbench.ui.shell.panel_spec import FigurePageSpec, HasFigure
@@ -83,6 +87,8 @@ class Window(QMainWindow):
         self.engine = engine or Engine(history)
         settings, settings_error = load_settings()
         self.store = store = Store(State(settings, expects_gpu=Path("/dev/nvidiactl").exists()))
+        # First, so that the font is chosen before any editor restyles itself.
+        store.watch(lambda s: s.settings.font_family, lambda s: appearance.choose_code_family(s.settings.font_family))
         self.tasks = Tasks(self)
         self.controller = Controller(self, store, self.engine, self.tasks)
         self.tabs = Tabs(store)
@@ -111,6 +117,9 @@ class Window(QMainWindow):
         self.python = PythonClient(self)
         self.symbols = Symbols(self.tabs, self.files, self.navigator, self.picker, self.python, self.tasks)
         self.commands = Commands(self)
+        self.keymap = Keymap(store, self.commands.actions)
+        if self.keymap.errors:
+            self.tabs.notices.post("keys", f"In the keys of {settings_path()}: {' '.join(self.keymap.errors)}")
         self.toolbar = Toolbar(store, self.commands.actions)
         self.addToolBar(self.toolbar)
         self.hosts = Hosts(self, store, self.controller.machine, self.tabs.notices)
@@ -129,6 +138,7 @@ class Window(QMainWindow):
             tasks=self.tasks,
             history=history,
             machine=self.controller.machine,
+            tabs=self.tabs,
             files=self.files,
             rewrites=self.rewrites,
             navigator=self.navigator,
@@ -145,6 +155,18 @@ class Window(QMainWindow):
     @cached_property
     def preferences(self) -> PreferencesDialog:
         return PreferencesDialog(self, self.store)
+
+    @cached_property
+    def shortcuts(self) -> ShortcutsDialog:
+        return ShortcutsDialog(self, self.store, self.keymap, self.commands.titles)
+
+    @cached_property
+    def guide(self) -> GuideDialog:
+        return GuideDialog(self, self.store)
+
+    @cached_property
+    def about(self) -> AboutDialog:
+        return AboutDialog(self)
 
     @cached_property
     def options(self) -> OptionsForm:
@@ -173,7 +195,8 @@ class Window(QMainWindow):
             lambda state: self.symbols.clangd.set_enabled(state.settings.use_clangd),
         )
         self.files.saved.connect(self._run_on_save)
-        self.tabs.added.connect(self._wire_buffer)
+        self.tabs.editor_added.connect(self._wire_tab_editor)
+        self.tabs.groups.menu_requested.connect(self._tab_menu)
         self.tabs.changed.connect(self._retitle)
         self.tabs.caret_moved.connect(self.plot_preload.postpone)
         self._wire_editor(self.panels.reference.view)
@@ -245,6 +268,12 @@ class Window(QMainWindow):
         size = self.store.state.settings.font_size + steps if steps else Settings().font_size
         self.store.set_settings(font_size=max(FONT_SIZES[0], min(size, FONT_SIZES[-1])))
 
+    def find_in_files(self) -> None:
+        editor = self.focused_editor()
+        selected = editor.text_between(*editor.selections()[0]) if editor else ""
+        self.docks.reveal(Panels.search.key, focus=True)
+        self.panels.search.look_for(selected)
+
     def show_options(self, shown: bool = True) -> None:
         if shown:
             self._options_popover.present()
@@ -267,9 +296,16 @@ class Window(QMainWindow):
         self.docks.reveal(Panels.reference.key)
         self.panels.reference.view.go_to(line, column)
 
-    def _wire_buffer(self, buffer: Buffer) -> None:
-        self._wire_editor(buffer.editor)
-        Assist(buffer.editor, self.python, self.symbols.clangd, lambda: self.store.state.settings.suggest_while_typing)
+    def _tab_menu(self, page: Page, point: QPoint) -> None:
+        tab_menu(self.tabs, page, self._show_in_tree).popup(point)
+
+    def _show_in_tree(self, path: Path) -> None:
+        self.docks.reveal(Panels.tree.key, focus=True)
+        self.panels.tree.select(path)
+
+    def _wire_tab_editor(self, editor: CodeEditor) -> None:
+        self._wire_editor(editor)
+        Assist(editor, self.python, self.symbols.clangd, lambda: self.store.state.settings.suggest_while_typing)
 
     def _wire_editor(self, editor: CodeEditor) -> None:
         Occurrences(editor)
