@@ -188,9 +188,12 @@ def print_environment(environment: Environment, summary: str) -> None:
     table = plain_table("", "", "")
     table.columns[2].overflow = "fold"
     for component in environment.components:
-        remedy = Text(f"\n{component.remedy}", "cyan") if component.remedy and component.state != "ok" else ""
-        table.add_row(component.name, marks[component.state], Text.assemble(component.detail, remedy))
+        table.add_row(component.name, marks[component.state], Text(component.detail))
     console.print(table, soft_wrap=False)
+    # Below the table, which would break a command into lines that cannot be pasted.
+    for component in environment.components:
+        if component.remedy and component.state != "ok":
+            console.print(Text.assemble(f"{component.name}: ", (component.remedy, "cyan")))
     console.print(summary)
 
 

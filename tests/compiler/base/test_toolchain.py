@@ -31,6 +31,7 @@ def machine(tmp_path, monkeypatch):
         monkeypatch.delenv(variable, raising=False)
     monkeypatch.setenv("PATH", str(tmp_path / "path"))
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    monkeypatch.setattr(sys, "prefix", str(tmp_path))
     everywhere = toolkits.homes
     monkeypatch.setattr(toolkits, "homes", lambda cuda: [one for one in everywhere(cuda) if tmp_path in one.parents])
     monkeypatch.setattr(toolchain, "torch_cuda_version", lambda: "12.8")

@@ -1,5 +1,7 @@
 """The check passes right kernels and fails wrong ones."""
 
+from importlib import metadata
+
 import psutil
 import pytest
 
@@ -275,7 +277,10 @@ def test_patching_torch_sways_neither_this_verdict_nor_the_next(judge, prelude):
     "prelude",
     [
         "torch.set_default_dtype(torch.float16)",
-        "torch.backends.cuda.matmul.fp32_precision = 'tf32'",
+        pytest.param(
+            "torch.backends.cuda.matmul.fp32_precision = 'tf32'",
+            marks=pytest.mark.skipif(metadata.version("torch").startswith("2.8."), reason="new in torch 2.9"),
+        ),
         "torch.set_float32_matmul_precision('medium')",
     ],
 )

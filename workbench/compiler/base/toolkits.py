@@ -85,7 +85,7 @@ def homes(cuda: str | None) -> list[Path]:
     found = [Path(value) for name in ("CUDA_HOME", "CUDA_PATH") if (value := os.environ.get(name))]
     if nvcc := shutil.which("nvcc"):
         found.append(Path(nvcc).resolve().parents[1])
-    found += [Path(sys.prefix), own_home(cuda or "")]
+    found += [Path(sys.prefix), *_own_homes(cuda or "")]
     if conda := os.environ.get("CONDA_PREFIX"):
         found.append(Path(conda))
     found += [Path(f"/usr/local/cuda-{cuda}"), Path("/usr/local/cuda"), Path("/opt/cuda")]
@@ -98,9 +98,14 @@ def installed(cuda: str | None) -> Iterator[Toolkit]:
     return filter(None, map(at, homes(cuda)))
 
 
+def _own_homes(cuda: str) -> tuple[Path, Path]:
+    return Path(sys.prefix, f"cuda-{cuda}"), paths.data_dir() / f"cuda-{cuda}"
+
+
 def own_home(cuda: str) -> Path:
     """Where `conda_command` puts a toolkit, so that it is found with no variable set and no environment active."""
-    return paths.data_dir() / f"cuda-{cuda}"
+    in_environment, with_data = _own_homes(cuda)
+    return in_environment if os.access(sys.prefix, os.W_OK) else with_data
 
 
 def conda_command(cuda: str) -> list[str]:
@@ -113,7 +118,7 @@ def conda_command(cuda: str) -> list[str]:
 def remedy(cuda: str) -> str:
     """How to get a toolkit for a torch that is built for this CUDA."""
     if major(cuda) >= 13:
-        command = [sys.executable, "-m", "pip", "install", f"cuda-toolkit[nvcc,cccl,crt,nvvm]=={cuda}.*"]
+        means, command = "pip", [sys.executable, "-m", "pip", "install", f"cuda-toolkit[nvcc,cccl,crt,nvvm]=={cuda}.*"]
     else:
-        command = conda_command(cuda)
-    return f"Set CUDA_HOME to a CUDA {major(cuda)} toolkit, or install one: {shlex.join(command)}"
+        means, command = "conda, mamba or micromamba", conda_command(cuda)
+    return f"Set CUDA_HOME to a CUDA {major(cuda)} toolkit, or install one with {means}: {shlex.join(command)}"

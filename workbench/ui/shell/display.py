@@ -19,7 +19,10 @@ def launch_error() -> str | None:
         for module in ("PySide6.QtWidgets", "PySide6.QtSvg", "pyside6_scintilla", "PySide6QtAds"):
             importlib.import_module(module)
     except ModuleNotFoundError as error:
-        return f"the Python package {error.name} is missing. Install kernel-workbench again with its dependencies."
+        return (
+            f"the Python package {error.name} is missing, as in a headless install. `make setup` or `pip install .` "
+            "adds it, given glibc 2.34 or later (2.39 on aarch64). A window elsewhere can use this GPU with --host."
+        )
     except ImportError as error:
         return f"Qt does not load ({error}).\n{_INSTALL}"
     return None
