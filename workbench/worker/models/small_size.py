@@ -21,7 +21,7 @@ from workbench.worker.runtime import device as devices
 from workbench.worker.runtime.faults import Fault, OutOfMemory
 from workbench.worker.runtime.tensors import tensors_in
 
-ALREADY_SMALL = 1_000_000  # elements, in the largest input
+ALREADY_SMALL = 4_000_000  # elements, in the largest input
 SMALL_INPUT = 2**18  # what the largest input of any other problem is brought down to
 SMALL_WEIGHTS = 2**23  # elements, in all
 SMALL_BATCH = 2
