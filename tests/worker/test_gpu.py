@@ -187,3 +187,15 @@ def test_one_seed_gives_both_models_the_same_large_weights(judge, own_init, forw
     reference = "torch.cat([self.a(x), self.b(x)], 1)"
     result = judge(reference, forward, init=init, own_init=own_init, constants="B, L = 4, 4096", device="cuda:0")
     assert (result.status, result.check.allclose.passed) == ("ok", True), result.summary
+
+
+def test_l2_cache_that_a_job_sets_aside_is_given_back(judge):
+    prelude = (
+        "import ctypes\nruntime = ctypes.CDLL(f'libcudart.so.{torch.version.cuda.partition(\".\")[0]}')\n"
+        "size = ctypes.c_size_t()\nruntime.cudaDeviceGetLimit(ctypes.byref(size), 6)\n"
+    )
+    reports = "raise ValueError(size.value)\nreturn x"
+    before = judge("x + 1", reports, prelude=prelude, device="cuda:0").summary
+    sets_aside = f"{prelude}runtime.cudaDeviceSetLimit(6, ctypes.c_size_t(size.value + (4 << 20)))"
+    assert judge("x + 1", prelude=sets_aside, device="cuda:0").status == "ok"
+    assert "ValueError" in before and judge("x + 1", reports, prelude=prelude, device="cuda:0").summary == before

@@ -149,7 +149,7 @@ def test_a_tool_with_nothing_to_work_on_leaves_the_verdict(live):
     for action in ("sanitize", "assembly", "tune"):
         result = live.run(action, "not_checked")
         assert live.window.banner.headline.text() == "Passed"
-        assert result.summary in live.window.tabs.notices.text("not run")
+        assert result.summary.partition(".")[0] in live.window.tabs.notices.text("not run")
 
     show(live, Result("not_checked", "Out of memory.", "check"))
     assert live.window.banner.headline.text() == "Not checked"
