@@ -97,7 +97,12 @@ class History:
             request.candidate.name,
             request.candidate.digest,
             result.device_name,
-            " ".join([result.size, *(f"{name}={value}" for name, value in sorted(request.overrides.items()))]).strip(),
+            " ".join(
+                [
+                    result.size,
+                    *(f"{name}={value}" for name, value in sorted((request.overrides | result.reduced).items())),
+                ]
+            ).strip(),
             _conditions(request, result),
             *((own.median_ms, own.low_ms, own.high_ms) if own else (None, None, None)),
             eager.median_ms if eager else None,
@@ -219,7 +224,9 @@ def _stored_result(stored: dict[str, Any], notes: list[Finding]) -> Result:
 def _conditions(request: Request, result: Result) -> str:
     problem = request.problem.digest[:16] if request.problem else ""
     allows_tf32 = request.check.precision != "fp32"
-    return json.dumps([problem, result.size, sorted(request.overrides.items()), result.device_name, allows_tf32])
+    return json.dumps(
+        [problem, result.size, sorted((request.overrides | result.reduced).items()), result.device_name, allows_tf32]
+    )
 
 
 def _with_files(request: Request, change: Callable[[Source], Source]) -> Request:

@@ -184,6 +184,8 @@ class Result(Record):
     allclose_passed: bool | None = None
     suggestions: tuple[Suggestion, ...] = ()
     explanation: Explanation | None = None
+    # With size "reduced": the constants that were lowered, as Python literals, for the problem to fit in memory.
+    reduced: dict[str, str] = {}  # noqa: RUF012 - msgspec copies it
 
     @property
     def kind(self) -> JobKind:

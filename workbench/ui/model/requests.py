@@ -18,6 +18,12 @@ def same_check(request: Request) -> dict[str, Any]:
     return {name: getattr(request, name) for name in ("device", "size", "overrides", "check")}
 
 
+def _size(action: Action, state: State) -> str:
+    """A full size that the user did not choose goes as "auto", which the worker may reduce to fit in memory."""
+    size = state.size_for(action)
+    return state.options.size if device_unknown(state) or size == "full" else size
+
+
 def request_for(action: Action, state: State, candidate: Candidate) -> Request:
     """The request for an action. An open tab's text takes the place of its file's.
 
@@ -31,7 +37,7 @@ def request_for(action: Action, state: State, candidate: Candidate) -> Request:
         state.problem.source if state.problem else None,
         tuple(Source(file.name, texts.get(file.name, file.text)) for file in on_disk),
         device=options.device,
-        size=options.size if device_unknown(state) else state.size_for(action),
+        size=_size(action, state),
         overrides=state.problem_overrides,
         arch=options.arch or None,
         gpu_arch=state.gpu.arch if JOB_KINDS[action].text_only and state.gpu else None,

@@ -109,7 +109,7 @@ def size_run(request: Request, result: Result) -> str:
     """The size that a job ran at, with the constants that the user changed."""
     if not result.size:
         return ""
-    changed = ", ".join(f"{name}={value}" for name, value in request.overrides.items())
+    changed = ", ".join(f"{name}={value}" for name, value in (request.overrides | result.reduced).items())
     return f"{result.size} size" + (f" with {changed}" if changed else "")
 
 

@@ -220,7 +220,7 @@ class Controller(QObject):
         )
 
     def _remember_tensors(self, asked_in: State, result: Result) -> None:
-        if result.tensors and not device_unknown(asked_in):
+        if result.tensors and not result.reduced and not device_unknown(asked_in):
             known = list(self._store.state.tensors.items())[-_REMEMBERED_SIZES:]
             key = asked_in.sizes_key_at(asked_in.size_for(result.action))
             self._store.update(tensors={**dict(known), key: result.tensors})

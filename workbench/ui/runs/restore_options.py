@@ -13,11 +13,14 @@ def offer_restore_options(store: Store, run: Run, notices: Notices) -> None:
     """Post a notice if the run's options differ from the window's, with a button that applies them."""
     state, request = store.state, run.request
     size, precision = run.result.size or state.size, request.check.precision
+    overrides = request.overrides | run.result.reduced
+    if run.result.reduced:
+        size = "full"
     here = state.gpu.device if state.gpu else "cpu"
     devices = ["cpu", *(gpu.device for gpu in state.environment.gpus)] if state.environment else []
     device = run.result.device if run.result.device in devices else here
     now = state.size, state.problem_overrides, state.options.check.precision, here
-    if state.problem is None or (size, request.overrides, precision, device) == now:
+    if state.problem is None or (size, overrides, precision, device) == now:
         return
     key = state.problem.key
 
@@ -26,13 +29,13 @@ def offer_restore_options(store: Store, run: Run, notices: Notices) -> None:
         check = structs.replace(options.check, precision=precision)
         store.update(
             options=replace(options, size=size, check=check, device=options.device if device == here else device),
-            overrides={**store.state.overrides, key: dict(request.overrides)},
+            overrides={**store.state.overrides, key: overrides},
         )
         notices.dismiss("restored")
 
     parts = [
         f"{size} size",
-        *(f"{name}={value}" for name, value in request.overrides.items()),
+        *(f"{name}={value}" for name, value in overrides.items()),
         f"{precision} precision",
     ]
     if device != here:

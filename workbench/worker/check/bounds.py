@@ -115,9 +115,11 @@ class ErrorBounds:
         """
         worst, truth = self.bound(name, arithmetics, pooled), self.truths[name]
         samples = [self._samples[each, name] for each in arithmetics if (each, name) in self._samples]
-        if not samples or truth.values.numel() < FEW_ELEMENTS:
+        if not samples:
             return [worst]
         relative = max(BULK_SLACK, worst.relative)
+        if worst.floor <= BULK_MARGIN * relative * truth.rms:
+            return [worst]
         typical = max(errors.quantile(BULK_QUANTILE).item() for errors in samples)
         floor = BULK_MARGIN * typical + relative * truth.rms + TINY
         if worst.floor <= BULK_MARGIN * floor:
@@ -158,7 +160,7 @@ class ErrorBounds:
         try:
             outputs = reference.run(self.inputs, self.seed, reference.truth_arithmetic, recorder, watch)
         except OutOfMemory:
-            if reference.fall_back("the problem does not fit in memory in float64"):
+            if reference.may_narrow_to_fit and reference.fall_back("the problem does not fit in memory in float64"):
                 return False
             raise
         except ReferenceFailed:
@@ -194,7 +196,7 @@ class ErrorBounds:
                 continue  # a shape that depends on the values; no allowance can be drawn from it
             if name in self._errors:
                 self._errors[name].add(arithmetic, values)
-                if self._errors[name].worst([arithmetic]):
+                if self._errors[name].worst([arithmetic]) and values.numel() >= FEW_ELEMENTS:
                     self._samples[arithmetic, name] = truth.excess_errors(values, BULK_SLACK / MARGIN)
             elif truth.distance(values):
                 self._changing_integers.add(arithmetic)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from workbench.core.result import Finding
-from workbench.worker.check.memory import GuardedInputs, Layout, Poison, PoisonedAllocations, poisoned
+from workbench.worker.check.memory import BareInputs, GuardedInputs, Layout, Poison, PoisonedAllocations, poisoned
 from workbench.worker.models.candidate import Candidate
 from workbench.worker.models.forward import Forward
 from workbench.worker.models.outputs import Outputs, flatten, only_tensors, with_inputs
@@ -38,9 +38,12 @@ class CandidateModel:
         # Only what stands for the reference's state: the rest may be a cache that the candidate fills itself.
         self._state = State(self.model, (theirs for _, theirs in self.matching.pairs))
 
-    def run(self, inputs: list[Any], seed: int, poison: Poison | None = "first") -> tuple[Outputs, list[Finding]]:
+    def run(
+        self, inputs: list[Any], seed: int, poison: Poison | None = "first", in_place: bool = False
+    ) -> tuple[Outputs, list[Finding]]:
+        """The model gets a guarded copy of the inputs, or with `in_place` the inputs themselves."""
         self._state.restore(self.reference.state.changed)
-        guarded = GuardedInputs(inputs, self.layout)
+        guarded = BareInputs(inputs) if in_place else GuardedInputs(inputs, self.layout)
         allocations = PoisonedAllocations(poison, self.candidate.extensions.note_operator_call) if poison else None
         devices.seed(self.candidate.device, seed, "forward")
         devices.synchronize(self.candidate.device)

@@ -1,7 +1,8 @@
 """The check: six trials, each of which changes one thing, and what they show together."""
 
+import gc
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -14,7 +15,9 @@ from workbench.worker.check import statistical
 from workbench.worker.check.candidate_model import CandidateModel
 from workbench.worker.check.comparison import Comparison
 from workbench.worker.check.memory import Layout
-from workbench.worker.check.trial import Trial, TrialResult
+from workbench.worker.check.sliced_trial import SlicedTrial
+from workbench.worker.check.slicing import Slicing, find_slicing
+from workbench.worker.check.trial import TrialResult, fair_trial
 from workbench.worker.models.arithmetics import LONGEST_FAIR_SUM
 from workbench.worker.models.candidate import Candidate
 from workbench.worker.models.inputs import Distribution
@@ -22,6 +25,7 @@ from workbench.worker.models.problem import Problem
 from workbench.worker.models.reference import Reference
 from workbench.worker.models.weights import slots
 from workbench.worker.runtime import device as devices
+from workbench.worker.runtime.faults import is_out_of_memory
 from workbench.worker.runtime.tensors import identical, sample
 
 # Trial i has the seed `base + i × SEED_STEP`, so any trial's seed names the whole run.
@@ -33,6 +37,7 @@ OFFSET, SIXTEEN_BIT_OFFSET = 400.0, 8.0
 TRIALS = 6
 # The worst trial's tensors are kept for the heatmap only while they take less than this share of the free memory.
 KEPT_SHARE = 1 / 8
+ALWAYS_KEPT_BYTES = 16 << 20
 
 
 def _plan(limits: tuple[float, float] | None, reference: Reference) -> list[tuple[Distribution, ...]]:
@@ -68,6 +73,7 @@ class Verdict:
     copied_weights: bool
     near_ties: bool  # whether the first trial passed only on the other side of some
     findings: list[Finding] = field(default_factory=list)
+    slicing: Slicing | None = None  # how the reference was cut up, if it did not fit whole
 
 
 class _AcrossTrials:
@@ -80,7 +86,7 @@ class _AcrossTrials:
 
     def see(self, comparisons: list[Comparison], same_weights: bool) -> bool:
         """True if the candidate gave the last trial's answer again."""
-        now = [(sample(each.truth.values), sample(each.candidate)) for each in comparisons]
+        now = [(sample(each.truth.values).to(each.candidate.device), sample(each.candidate)) for each in comparisons]
         last, self._last = self._last, now
         self._zeros_pass &= all(each.truth.finite and each.truth.largest <= each.bound.floor for each in comparisons)
         if not now or [truth.shape for truth, _ in now] != [truth.shape for truth, _ in last]:
@@ -123,6 +129,7 @@ class Check:
             self._candidate_model = self._new_candidate_model()
         self._copied_weights = False
         self._allclose = self._near_ties = False
+        self._slicing: Slicing | None = None
 
     def run(
         self,
@@ -154,6 +161,8 @@ class Check:
                 worst = (index, result) if self._has_room_for(result) else None
             tightest = result.precision if self._statistical and result.passed else result.meets
             # After a failure, go on only to learn whether a looser precision would do.
+            if failed and self._slicing:  # there is no room for that beside the failure's outputs
+                tightest = None
             if tightest is None:
                 break
         assert result
@@ -171,13 +180,13 @@ class Check:
             self._copied_weights,
             self._near_ties,
             shown.faults + warnings,
+            self._slicing,
         )
 
     def again(self, verdict: Verdict) -> Verdict:
         """One more trial of the model that was timed, run just as it was timed."""
         seed = self._seed + TRIALS * SEED_STEP
-        trial = Trial(self._reference, seed, (), self._settings)
-        result = self._judge(trial, trial.precision, poison=False)
+        result = self._judge(seed, (), verdict.shown.precision, is_last=True, poison=False)
         result.label += ", after timing"
         trials = [*verdict.trials, report.Trial(result.label, seed, result.passed, result.over_bound)]
         tightest = verdict.tightest if result.passed else None
@@ -192,40 +201,67 @@ class Check:
 
     def _has_room_for(self, result: TrialResult) -> bool:
         held_bytes = sum(each.truth.values.nbytes + each.candidate.nbytes for each in result.comparisons)
-        return held_bytes <= KEPT_SHARE * devices.free_bytes(self._candidate.device)
+        if self._slicing:
+            return False
+        return held_bytes <= ALWAYS_KEPT_BYTES or held_bytes <= KEPT_SHARE * devices.free_bytes(self._candidate.device)
 
     def _new_candidate_model(self) -> CandidateModel:
         return CandidateModel(self._candidate, self._reference, self._seed, self._layout)
 
-    def _judge(self, trial: Trial, tightest: Precision, first: bool = False, poison: bool = True) -> TrialResult:
-        if self._statistical:
-            return statistical.judge(trial, self._candidate_model, first)
-        return trial.judge(self._candidate_model, tightest, first, poison)
-
     def _trial(self, index: int, tightest: Precision, on_allclose: Callable[[bool], None]) -> TrialResult:
-        differs = index == 0 and self._candidate_model.matching.differs()
-        trial = Trial(
-            self._reference,
-            self._seed + index * SEED_STEP,
-            _plan(self._input_range, self._reference)[index],
-            self._settings,
-        )
-        result = self._judge(trial, tightest, first=index == 0)
-        if index == 0:
+        is_first = index == 0
+        differs = is_first and self._candidate_model.matching.differs()
+        seed, distributions = self._seed + index * SEED_STEP, _plan(self._input_range, self._reference)[index]
+        result = self._judge(seed, distributions, tightest, is_first, is_last=index == TRIALS - 1)
+        if is_first:
             self._allclose = bool(result.allclose)
-            self._near_ties = any(each.truth is not trial.bounds.truths[each.name] for each in result.comparisons)
             on_allclose(self._allclose)
         if differs and not result.passed:
             # The seed gave the two models different weights. A candidate may have rearranged its own in `__init__`,
             # so they were tried first; now it gets a copy of the reference's.
-            del result
+            del result, self._candidate_model
             self._copied_weights = True
             self._candidate_model = self._new_candidate_model()
             self._candidate_model.matching.copy()
             self._candidate_model.keep_state()
-            trial.bounds.run_own()  # leaves the reference's state where the candidate's will be
-            result = self._judge(trial, tightest, first=True)
+            result = self._judge(seed, distributions, tightest, is_first)
         return result
+
+    def _judge(
+        self,
+        seed: int,
+        distributions: Sequence[Distribution],
+        tightest: Precision,
+        is_first: bool = False,
+        is_last: bool = False,
+        poison: bool = True,
+    ) -> TrialResult:
+        """One trial. If it runs out of memory, it is made again in a way that needs less, as are all later ones."""
+
+        def attempt() -> TrialResult:
+            reference, model = self._reference, self._candidate_model
+            if self._slicing:
+                sliced = SlicedTrial(reference, seed, distributions, self._settings, self._slicing)
+                result = sliced.judge(model, tightest, is_first, poison, show=is_last)
+                self._near_ties |= is_first and sliced.near_ties
+                return result
+            trial = fair_trial(reference, seed, distributions, self._settings)
+            if self._statistical:
+                return statistical.judge(trial, model, is_first)
+            result = trial.judge(model, tightest, is_first, poison)
+            self._near_ties |= is_first and trial.near_ties
+            return result
+
+        while True:
+            try:
+                return attempt()
+            except Exception as error:
+                if not is_out_of_memory(error) or self._slicing or self._reference.may_narrow_to_fit:
+                    raise
+            gc.collect()  # the error's traceback held that attempt's tensors
+            if self._layout == "as given":
+                self._slicing = find_slicing(self._reference, self._seed, self._settings)
+            self._reference.may_narrow_to_fit = self._slicing is None
 
     def _perturb(self) -> bool:
         """Move both models' constant parameters, and say whether there were any.

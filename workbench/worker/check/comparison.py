@@ -49,6 +49,13 @@ class Truth:
         self.values = values
         self.survey()
 
+    @classmethod
+    def surveyed(cls, values: torch.Tensor, finite: bool, largest: float, rms: float) -> "Truth":
+        """A truth whose figures are known. Its values may be in host memory while the candidate's are on a GPU."""
+        truth = cls(values[:0])
+        truth.values, truth.finite, truth.largest, truth.rms = values, finite, largest, rms
+        return truth
+
     def survey(self) -> None:
         """Work the figures out. Call it again after changing `values`."""
         values = self.values
@@ -80,18 +87,24 @@ class Truth:
             self._masked_from = 0.9 * self.largest
             self.largest, self.rms = rest.max().item(), rest.square().mean().sqrt().item()
 
+    @property
+    def fits_float32(self) -> bool:
+        """Whether float32 has the range for its values and their errors."""
+        return 1e-20 < self.largest < 1e30 and self._masked_from == math.inf
+
     def errors(self, other: torch.Tensor, box: Box) -> torch.Tensor:
         """Absolute errors in float64. A NaN or an infinity is right only where the truth has the same."""
-        truth, piece = self.values[box].double(), other[box]
+        exact, piece = self.values[box].to(other.device), other[box]
+        truth = exact.double()
         errors = (truth - (piece if piece.is_floating_point() else piece.double())).abs_()
         if not self.finite:
             errors.masked_fill_(same_value(truth, piece), 0)
         if self.values.dtype == torch.int64:  # float64 cannot tell neighbours above 2**53 apart
-            errors = torch.maximum(errors, (self.values[box] != piece).double())
+            errors = torch.maximum(errors, (exact != piece).double())
         return errors.nan_to_num_(math.inf, math.inf)
 
-    def magnitudes(self, box: Box) -> torch.Tensor:
-        magnitudes = self.values[box].double().abs()
+    def magnitudes(self, box: Box, device: torch.device) -> torch.Tensor:
+        magnitudes = self.values[box].to(device).double().abs()
         return magnitudes if self.finite else magnitudes.nan_to_num_(0, 0)
 
     def finite_errors(self, other: torch.Tensor, box: Box, dtype: torch.dtype) -> torch.Tensor:
@@ -101,7 +114,7 @@ class Truth:
             truth = truth.to(torch.promote_types(truth.dtype, dtype))
         errors = torch.sub(truth, other[box], out=torch.empty_like(truth, dtype=dtype)).abs_().nan_to_num_(0, 0)
         if self._masked_from < math.inf:
-            errors.masked_fill_(self.magnitudes(box) >= self._masked_from, 0)
+            errors.masked_fill_(self.magnitudes(box, other.device) >= self._masked_from, 0)
         return errors
 
     def distance(self, other: torch.Tensor) -> float:
@@ -132,9 +145,13 @@ class Comparison:
     bound: Bound
     dtype: torch.dtype  # as it was returned
     unwritten: torch.Tensor | None = None  # True where it was never set, if there is such an element
+    known_over_bound: float | None = None  # where the slices of the output have been compared already
+
+    def magnitudes(self, box: Box) -> torch.Tensor:
+        return self.truth.magnitudes(box, self.candidate.device)
 
     def limits(self, box: Box) -> torch.Tensor:
-        return self.bound.limits(self.truth.magnitudes(box), box)
+        return self.bound.limits(self.magnitudes(box), box)
 
     def errors(self, box: Box) -> torch.Tensor:
         """An element that was never set is wrong, even where the poison happens to be the right value."""
@@ -152,10 +169,27 @@ class Comparison:
 
     @cached_property
     def over_bound(self) -> float:
+        if self.known_over_bound is not None:
+            return self.known_over_bound
+        if (estimate := self._worst_score_in_float32()) < 0.99:
+            return estimate
         worst = max((self.scores(box).max().item() for box in pieces(self.candidate)), default=0.0)
         if worst > 1 and self.bound.exceptions:
             wrong = sum(int((self.scores(box) > 1).sum()) for box in pieces(self.candidate))
             return wrong / self.bound.exceptions
+        return float(worst)
+
+    def _worst_score_in_float32(self) -> float:
+        """Half the memory traffic of `scores`, for the usual case. NaN or infinite if it cannot tell."""
+        truth, is_plain = self.truth, self.unwritten is None and self.candidate.is_floating_point()
+        if not is_plain or not truth.finite or not truth.fits_float32:
+            return math.inf
+        worst = self.candidate.new_zeros((), dtype=torch.float32)
+        for box in pieces(self.candidate):
+            values = truth.values[box]
+            errors = torch.sub(values, self.candidate[box], out=torch.empty_like(values, dtype=torch.float32))
+            limits = self.bound.limits(values.to(torch.float32, copy=True).abs_(), box)
+            worst = torch.maximum(worst, torch.linalg.vector_norm(errors.div_(limits), math.inf))
         return float(worst)
 
     @property

@@ -43,7 +43,8 @@ def tile(comparison: Comparison, query: TileQuery) -> Tile:
     flags = torch.where(
         comparison.is_unwritten(index), UNWRITTEN, torch.where(wrong & ~shown.isfinite(), NOT_FINITE, 0)
     )
-    planes = worst, comparison.truth.values[index].double(), shown.double(), where, flags.to(torch.uint8)
+    truth = comparison.truth.values
+    planes = worst, truth[unravel(where.to(truth.device), shape)].double(), shown.double(), where, flags.to(torch.uint8)
     error, reference, candidate, indices, marks = (plane.cpu().numpy().tobytes() for plane in planes)
     grid = height, width, rows.start, row_step, columns.start, column_step
     return Tile(*grid, error, reference, candidate, indices, marks)
@@ -71,7 +72,7 @@ def _metric(comparison: Comparison, metric: Metric, box: Box) -> torch.Tensor:
     if metric == "absolute":
         return errors
     # Against a truth smaller than its bound, any rounding would look enormous.
-    return errors.div_(torch.maximum(comparison.truth.magnitudes(box), comparison.limits(box)))
+    return errors.div_(torch.maximum(comparison.magnitudes(box), comparison.limits(box)))
 
 
 def _plane(errors: torch.Tensor, box: Box, shape: tuple[int, ...], query: TileQuery) -> tuple[torch.Tensor, ...]:

@@ -29,8 +29,7 @@ class MeasuredErrors:
     def __init__(self, truth: Truth) -> None:
         self.truth = truth
         self._groupings = groupings(truth.values.shape)
-        # float32 halves the memory traffic, and holds the errors of any tensor whose values it could hold.
-        self._dtype = torch.float32 if 1e-20 < truth.largest < 1e30 else torch.float64
+        self._dtype = torch.float32 if truth.fits_float32 else torch.float64  # for half the memory traffic
         self._worst: dict[Arithmetic, float] = {}
         self._worst_by_group: dict[Arithmetic, list[torch.Tensor]] = {}
         self._counts: dict[Groups, torch.Tensor] = {}

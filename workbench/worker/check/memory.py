@@ -11,6 +11,7 @@ from workbench.worker.models.operators import OperatorMode
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime.tensors import (
     bits,
+    checksum,
     copy_of,
     identical,
     map_tensors,
@@ -63,11 +64,11 @@ class _Guarded:
     after: torch.Tensor
 
     @classmethod
-    def like(cls, model: torch.Tensor, strides: list[int], lead_bytes: int) -> "_Guarded":
+    def like(cls, model: torch.Tensor, device: torch.device, strides: list[int], lead_bytes: int) -> "_Guarded":
         extent = 1 + sum((size - 1) * stride for size, stride in zip(model.shape, strides, strict=True))
         end = lead_bytes + extent * model.element_size()
-        raw = torch.full((end + GUARD_BYTES,), _poison_byte(model.dtype), dtype=torch.uint8, device=model.device)
-        tensor = torch.empty(0, dtype=model.dtype, device=model.device)
+        raw = torch.full((end + GUARD_BYTES,), _poison_byte(model.dtype), dtype=torch.uint8, device=device)
+        tensor = torch.empty(0, dtype=model.dtype, device=device)
         tensor.set_(raw.untyped_storage(), lead_bytes // model.element_size(), model.shape, strides)
         return cls(tensor, raw[:lead_bytes], raw[end:])
 
@@ -98,7 +99,7 @@ class GuardedInputs:
             if tensor.layout != torch.strided or not tensor.numel():
                 return copy_of(tensor)
             lead_bytes = GUARD_BYTES + (tensor.element_size() if layout == "misaligned" else 0)
-            copy = _Guarded.like(tensor, _strides(tensor, layout), lead_bytes)
+            copy = _Guarded.like(tensor, tensor.device, _strides(tensor, layout), lead_bytes)
             guarded[id(copy.tensor)] = copy
             return copy.tensor.copy_(tensor.detach()).requires_grad_(tensor.requires_grad)
 
@@ -115,9 +116,24 @@ class GuardedInputs:
         ]
         for name, copy in self._copies.items():
             if name not in writable and not identical(self._originals[name], copy):
-                message = f"The candidate changed {name}, which the reference leaves alone."
-                found.append(Finding("input_mutated", message, "error"))
+                found.append(_mutated(name))
         return found
+
+
+class BareInputs:
+    """The inputs themselves, where there is no room for a copy. A write into them shows; one beside them does not."""
+
+    def __init__(self, originals: list[Any]) -> None:
+        self.values = originals
+        self._checksums = {name: checksum(tensor) for name, tensor in tensors_in(originals).items()}
+
+    def findings(self, writable: Collection[str]) -> list[Finding]:
+        tensors = {name: tensor for name, tensor in tensors_in(self.values).items() if name not in writable}
+        return [_mutated(name) for name, tensor in tensors.items() if checksum(tensor) != self._checksums.get(name)]
+
+
+def _mutated(name: str) -> Finding:
+    return Finding("input_mutated", f"The candidate changed {name}, which the reference leaves alone.", "error")
 
 
 class PoisonedAllocations(OperatorMode):
@@ -144,14 +160,16 @@ class PoisonedAllocations(OperatorMode):
         result = operator(*args, **kwargs)
         if name not in _ALLOCATORS + _FILLERS or result.layout != torch.strided or result.is_meta or not result.numel():
             return result
-        storage = result.untyped_storage()
         if self._guarded_bytes < GUARDED_LIMIT_BYTES and not kwargs.get("pin_memory") and "out" not in kwargs:
-            guarded = _Guarded.like(result, list(result.stride()), 0)
+            self._guarded_bytes += result.untyped_storage().nbytes()
+            device, strides = result.device, list(result.stride())
+            if name in _ALLOCATORS:  # its memory is given back first, since there may be no room for two
+                result = torch.empty_like(result, device="meta")
+            guarded = _Guarded.like(result, device, strides, 0)
             self._guarded.append((guarded, result.shape))
-            self._guarded_bytes += storage.nbytes()
             result = guarded.tensor if name in _ALLOCATORS else guarded.tensor.copy_(result)
         elif name in _ALLOCATORS:
-            storage.fill_(_poison_byte(result.dtype))
+            result.untyped_storage().fill_(_poison_byte(result.dtype))
         if name in _ALLOCATORS and self._poison == "second":
             bits(result).fill_(_poison_bits(result, "second"))
         # A kernel on another stream would race with the fill.

@@ -1,10 +1,10 @@
 """One set of inputs through the reference and the candidate."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import get_args
+from typing import Any, get_args
 
 import torch
 
@@ -25,6 +25,9 @@ from workbench.worker.runtime.tensors import identical, map_tensors, pieces, ten
 
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)  # tightest first
 Marks = dict[str, torch.Tensor]  # by output, True for each marked element
+NONDETERMINISTIC = Finding(
+    "nondeterministic", "Two runs on the same inputs differ. Atomics on floats do that; so does a race."
+)
 
 
 @dataclass
@@ -55,28 +58,43 @@ class TrialResult:
         return max((comparison.over_bound for comparison in self.comparisons), default=0.0 if self.passed else math.inf)
 
 
-class Trial:
-    """The reference's side of one trial: inputs, truth and bounds, against which a candidate is judged.
+def fair_trial(
+    reference: Reference, seed: int, distributions: Sequence[Distribution], settings: CheckSettings
+) -> "Trial":
+    """A trial on the first of `distributions` that is fair, or else on the problem's own inputs."""
+    limits = reference.problem.input_range()
+    for distribution in distributions:
+        draw = partial(input_sets.draw, reference.problem, reference.device, distribution=distribution)
+        if not limits or input_sets.within(draw(seed), limits):
+            if (trial := Trial(reference, seed, distribution, settings, draw)).is_fair:
+                return trial
+            del trial  # its tensors must not stay beside the next one's
+    return Trial(reference, seed, PLAIN, settings, partial(input_sets.draw, reference.problem, reference.device))
 
-    The inputs follow the first of `distributions` on which the reference stays finite and keeps its meaning, or else
-    the problem's own.
-    """
+
+class Trial:
+    """The reference's side of one trial: inputs, truth and bounds, against which a candidate is judged."""
 
     def __init__(
-        self, reference: Reference, seed: int, distributions: Sequence[Distribution], settings: CheckSettings
+        self,
+        reference: Reference,
+        seed: int,
+        distribution: Distribution,
+        settings: CheckSettings,
+        draw: Callable[[int], list[Any]],
     ) -> None:
         self.reference = reference
         self.seed = seed
+        self.distribution = distribution
         self.settings = settings
-        for self.distribution in distributions:
-            try:
-                if self._prepare() and self._stays_finite():
-                    return
-            except ReferenceFailed:
-                if devices.lasting_error():
-                    raise
-        self.distribution = PLAIN
-        self._prepare()
+        self.near_ties = False  # whether an output has passed only on the other side of some
+        # On inputs other than the problem's own, the reference must run, stay finite and keep its meaning.
+        try:
+            self.is_fair = self._prepare(draw) and (distribution == PLAIN or self._stays_finite())
+        except ReferenceFailed:
+            if distribution == PLAIN or devices.lasting_error():
+                raise
+            self.is_fair = False
 
     @property
     def precision(self) -> Precision:
@@ -95,17 +113,18 @@ class Trial:
 
     def run_candidate(self, candidate_model: CandidateModel, poison: bool = True) -> tuple[TrialResult, Outputs | None]:
         """Run the candidate. The outputs are None if they do not even have the reference's form."""
-        inputs, own = self.bounds.inputs, self.bounds.own_outputs
-        outputs, findings = candidate_model.run(inputs, self.seed, "first" if poison else None)
-        result = TrialResult(self.distribution.label, self.seed, self.precision, self.reference.describe(inputs, own))
-        result.findings = findings
-        result.reference_errors = self.bounds.own_errors()
-        if mismatch := form_mismatch(own, outputs):
-            result.findings.insert(0, mismatch)
-            result.allclose = False
-            return result, None
-        result.distribution = self.distribution
-        return result, outputs
+        outputs, findings = candidate_model.run(self.bounds.inputs, self.seed, "first" if poison else None)
+        result = self._result_for(outputs)
+        has_form = not result.faults
+        result.findings += findings
+        return result, outputs if has_form else None
+
+    def judge_outputs(self, outputs: Outputs, unwritten: Marks, tightest: Precision) -> TrialResult:
+        """Judge outputs that were computed elsewhere."""
+        result = self._result_for(outputs)
+        if not result.faults:
+            self._compare(result, outputs, unwritten, tightest)
+        return result
 
     def judge(
         self, candidate_model: CandidateModel, tightest: Precision, first: bool = False, poison: bool = True
@@ -138,13 +157,18 @@ class Trial:
             for box in pieces(own)
         )
 
-    def _prepare(self) -> bool:
-        vars(self).pop("bounds", None)  # free the last attempt's tensors first
+    def _result_for(self, outputs: Outputs) -> TrialResult:
+        """With a fault if the outputs do not have the reference's form, and with nothing compared yet."""
+        tensors = self.reference.describe(self.bounds.inputs, self.bounds.own_outputs)
+        result = TrialResult(self.distribution.label, self.seed, self.precision, tensors)
+        result.reference_errors = self.bounds.own_errors()
+        if mismatch := form_mismatch(self.bounds.own_outputs, outputs):
+            result.findings.append(mismatch)
+            result.allclose = False
+        return result
+
+    def _prepare(self, draw: Callable[[int], list[Any]]) -> bool:
         reference, is_plain = self.reference, self.distribution == PLAIN
-        draw = partial(input_sets.draw, reference.problem, reference.device, distribution=self.distribution)
-        limits = reference.problem.input_range()
-        if not is_plain and limits and not input_sets.within(draw(self.seed), limits):
-            return False
         self.bounds = ErrorBounds(reference, self.seed, draw, self.settings.precision, may_fall_back=is_plain)
         if not is_plain and self.bounds.range_sites != reference.range_sites:
             return False
@@ -188,13 +212,13 @@ class Trial:
         if mismatch := form_mismatch(self.bounds.own_outputs, again):
             result.findings.append(mismatch)
         elif not all(identical(values, again[name]) for name, values in only_tensors(outputs).items()):
-            message = "Two runs on the same inputs differ. Atomics on floats do that; so does a race."
-            result.findings.append(Finding("nondeterministic", message))
+            result.findings.append(NONDETERMINISTIC)
             self._compare(result, again, {}, result.meets or self.precision)
 
     def _compare(self, result: TrialResult, outputs: Outputs, unwritten: Marks, tightest: Precision) -> None:
         self._excuse_overflow(outputs)
         result.comparisons = self._comparisons(outputs, unwritten, self.precision)
+        self.near_ties |= any(each.truth is not self.bounds.truths[each.name] for each in result.comparisons)
         result.meets = None
         if result.faults or unwritten:
             return

@@ -18,7 +18,7 @@ LEAST_FOR_A_PRECISION = 16
 def to_result(verdict: Verdict, settings: CheckSettings) -> Result:
     shown = verdict.shown
     outputs = tuple(inspect(each, shown.reference_errors[each.name]) for each in shown.comparisons)
-    findings = verdict.findings + _unwritten(outputs) + _fallback(verdict)
+    findings = verdict.findings + _unwritten(outputs) + _fallback(verdict) + _sliced(verdict)
 
     tightest: Precision | None = verdict.tightest
     if tightest and verdict.reference.sixteen_bit_type:
@@ -87,6 +87,15 @@ def _fallback(verdict: Verdict) -> list[Finding]:
         return []
     kind = "float32" if verdict.reference.truth_arithmetic == "float32" else "its own type"
     return [Finding("truth_fallback", f"The truth is the reference in {kind}, without TF32: {reason}.")]
+
+
+def _sliced(verdict: Verdict) -> list[Finding]:
+    if not verdict.slicing:
+        return []
+    message = "To fit in memory, the reference was run in slices of its first axis. The candidate ran at full size."
+    if not verdict.slicing.guards_inputs:
+        message += " There was no room for guard bands around its inputs."
+    return [Finding("checked_in_slices", message, "note")]
 
 
 def _pass_summary(report: CheckReport) -> str:

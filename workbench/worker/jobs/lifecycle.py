@@ -1,6 +1,7 @@
 """Runs a request that needs torch, and turns every way in which it can end into a result."""
 
 import gc
+import itertools
 import sys
 import threading
 import warnings
@@ -27,6 +28,7 @@ from workbench.worker.models.candidate import Candidate
 from workbench.worker.models.dimensions import smaller_sizes
 from workbench.worker.models.outputs import flatten
 from workbench.worker.models.problem import Problem
+from workbench.worker.models.reduced_size import reduced_sizes
 from workbench.worker.models.reference import Reference
 from workbench.worker.models.sizes import load_problem
 from workbench.worker.runtime import device as devices
@@ -105,6 +107,10 @@ def _is_in_user_code(thread: threading.Thread, space: Workspace) -> bool:
     return frame is not None
 
 
+def _listed(constants: dict[str, str]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in constants.items())
+
+
 class _Job:
     """One request, from loading its files to its result."""
 
@@ -114,6 +120,7 @@ class _Job:
         self._send = send
         self._device: torch.device | None = None
         self._size = ""
+        self._reduced: dict[str, str] = {}
         self._actions: Actions | None = None
         self._allclose_passed: bool | None = None
         self._problem: Problem | None = None
@@ -148,7 +155,7 @@ class _Job:
             if not is_out_of_memory(error):
                 raise
             result = self._out_of_memory(str(error) if isinstance(error, OutOfMemory) else "the check")
-        return self._with_build_info(self._noting_size(result))
+        return self._with_build_info(self._noting_reduction(self._noting_size(result)))
 
     def _noting_size(self, result: Result) -> Result:
         """A kernel that is written for fixed sizes fails at a size that the user neither chose nor wrote."""
@@ -186,9 +193,7 @@ class _Job:
             self._send(Checkpoint(self._with_build_info(Result("ok", ""))))
             if device.type == "cpu" and candidate.built_cuda:
                 raise NeedsGpu
-            self._actions = actions = Actions(problem, candidate, self._relay, self._keep_allclose)
-            result = actions.run()
-            self.comparisons = actions.comparisons
+            result = self._judge_within_memory(problem, candidate, device)
         except NeedsGpu:
             candidate.cuda.build_unreached()
             raise
@@ -197,6 +202,36 @@ class _Job:
             candidate.cuda.build_unreached()
             raise NeedsGpu
         return result
+
+    def _judge_within_memory(self, problem: Problem, candidate: Candidate, device: torch.device) -> Result:
+        """Unless the user chose the size, one that does not fit gives way to the largest that does."""
+        may_reduce = self._request.size == "auto" and not self._request.overrides
+        asked_size, failure = self._size, None
+        for sized in itertools.chain([problem], reduced_sizes(problem, device) if may_reduce else ()):
+            if sized is not problem:
+                changed = {name: value for name, value in sized.overrides.items() if value != problem.names[name]}
+                self._size, self._reduced = "reduced", {name: repr(value) for name, value in changed.items()}
+                self._send(Stage(f"Out of memory; trying {_listed(self._reduced)}"))
+            try:
+                self._actions = Actions(sized, candidate, self._relay, self._keep_allclose)
+                result = self._actions.run()
+                self.comparisons = self._actions.comparisons
+                return result
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
+                failure = failure or (str(error) if isinstance(error, OutOfMemory) else "the check")
+            self._actions = self._allclose_passed = None
+            gc.collect()  # the error's traceback held that attempt's tensors
+        self._size, self._reduced = asked_size, {}
+        raise OutOfMemory(failure)
+
+    def _noting_reduction(self, result: Result) -> Result:
+        if not self._reduced:
+            return result
+        message = f"The problem does not fit in the memory of {self._device}, so it ran with {_listed(self._reduced)}."
+        findings = *result.findings, Finding("size_reduced", message)
+        return replace(result, summary=f"{result.summary} {message}", findings=findings)
 
     def _keep_allclose(self, passed: bool) -> None:
         """The runner is told at once, so that it is still reported if a later trial ends this process."""
@@ -235,7 +270,7 @@ class _Job:
         """Adds what is known whatever the outcome: where it ran, and what was built."""
         if self._device:
             name = devices.name_of(self._device)
-            result = replace(result, device=str(self._device), device_name=name, size=self._size)
+            result = replace(result, device=str(self._device), device_name=name, size=self._size, reduced=self._reduced)
         if not (candidate := self._candidate):
             return result
         findings: tuple[Finding, ...] = (*result.findings, *candidate.findings)

@@ -49,6 +49,7 @@ class Reference:
         self.keep_state()
         self.truth_arithmetic: Arithmetic = "float64"
         self.fallback: str | None = None  # why the truth is not in float64
+        self.may_narrow_to_fit = False  # whether running out of memory is such a reason
         # Learnt by running it.
         self.multiplies = True
         self.longest_sum = 1
@@ -140,7 +141,11 @@ class Reference:
             return copy_of(tensor) if wide is plain else wide.requires_grad_(tensor.requires_grad)
 
         with self.problem.running():
-            model = copy.deepcopy(self.model)._apply(mode.widen)
+            # The parameters are widened straight from the originals, without a copy in between.
+            wide = {
+                id(each): torch.nn.Parameter(wide_copy(each), each.requires_grad) for each in self.model.parameters()
+            }
+            model = copy.deepcopy(self.model, wide)._apply(mode.widen)
             wide_inputs = map_tensors(wide_copy, inputs)
         returned = self._call(Forward(model, self._running, False), wide_inputs, seed, mode, interceptors)
         self.multiplies, self.longest_sum = mode.multiplies, mode.longest_sum

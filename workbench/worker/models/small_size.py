@@ -29,11 +29,11 @@ SMALL_EXTENTS = (32, 128)  # the second is for a model that pools too often for 
 SMALLEST_HALF = 8
 _LEAST_GAIN = 0.9  # a halving that saves less is not worth a change to the model
 
-_META = torch.device("meta")
+META = torch.device("meta")
 _FACTORIES = (torch.rand, torch.randn, torch.randint, torch.empty, torch.zeros, torch.ones, torch.full)
 
 
-class _Bulk(NamedTuple):
+class Bulk(NamedTuple):
     largest_input: int
     weights: int
 
@@ -64,7 +64,7 @@ def with_small_inputs(problem: Problem) -> Problem:
         limits = {each: SMALL_BATCH if each.is_batch else extent for each in free}
         lowered = {each: int(limit) for each, limit in limits.items() if limit < each.value(problem)}
         with suppress(Fault, OutOfMemory):
-            if lowered and _is_valid(small := resized(problem, lowered)):
+            if lowered and is_valid(small := resized(problem, lowered)):
                 return small
     return problem
 
@@ -96,12 +96,12 @@ def _is_small(problem: Problem) -> bool:
     """Measured on real tensors: arithmetic on the meta device imports torch's compiler, which takes seconds."""
     try:
         with _Budget(SMALL_WEIGHTS):
-            bulk = _bulk(problem, devices.CPU)
+            size = bulk(problem, devices.CPU)
     except (_TooLarge, OutOfMemory):
         return False
     except Fault:
         return True  # the job itself meets the same fault, and reports it
-    return bulk.largest_input <= ALREADY_SMALL and bulk.weights <= SMALL_WEIGHTS
+    return size.largest_input <= ALREADY_SMALL and size.weights <= SMALL_WEIGHTS
 
 
 def _model(problem: Problem, device: torch.device) -> torch.nn.Module:
@@ -109,11 +109,11 @@ def _model(problem: Problem, device: torch.device) -> torch.nn.Module:
         return problem.model(device, 0)
 
 
-def _bulk(problem: Problem, device: torch.device) -> _Bulk:
+def bulk(problem: Problem, device: torch.device) -> Bulk:
     inputs = tensors_in(input_sets.draw(problem, device, 0)).values()
     model = _model(problem, device)
     weights = sum(tensor.numel() for tensor in (*model.parameters(), *model.buffers()))
-    return _Bulk(max((tensor.numel() for tensor in inputs), default=0), weights)
+    return Bulk(max((tensor.numel() for tensor in inputs), default=0), weights)
 
 
 def _runs(problem: Problem, device: torch.device) -> bool:
@@ -124,9 +124,9 @@ def _runs(problem: Problem, device: torch.device) -> bool:
     return True
 
 
-def _is_valid(problem: Problem) -> bool:
+def is_valid(problem: Problem) -> bool:
     """Shapes alone cost nothing. A model that reads its values has to run, if it is small enough for that."""
-    if _runs(problem, _META):
+    if _runs(problem, META):
         return True
     try:
         with _Budget(8 * SMALL_WEIGHTS):
@@ -135,7 +135,7 @@ def _is_valid(problem: Problem) -> bool:
         return False
 
 
-def _halvings(problem: Problem) -> Iterator[dict[Dimension, int]]:
+def halvings(problem: Problem) -> Iterator[dict[Dimension, int]]:
     """The largest constants first. Equal ones move together before they move alone, since they may have to be equal."""
     values = {each: each.value(problem) for each in _constants(problem)}
     for value in sorted({value for value in values.values() if value >= 2 * SMALLEST_HALF}, reverse=True):
@@ -147,17 +147,17 @@ def _halvings(problem: Problem) -> Iterator[dict[Dimension, int]]:
 def _halved(problem: Problem) -> Problem:
     """Halve one size after another until the problem is within the limits, or no halving helps."""
     with suppress(Fault, OutOfMemory):
-        excess = _bulk(problem, _META).excess
+        excess = bulk(problem, META).excess
         while excess > 1 and (step := _next_halving(problem, excess)):
             problem, excess = step
     return problem
 
 
 def _next_halving(problem: Problem, excess: float) -> tuple[Problem, float] | None:
-    for values in _halvings(problem):
+    for values in halvings(problem):
         with suppress(Fault, OutOfMemory):
             smaller = resized(problem, values)
-            left = _bulk(smaller, _META).excess
-            if left <= max(1, excess * _LEAST_GAIN) and _is_valid(smaller):
+            left = bulk(smaller, META).excess
+            if left <= max(1, excess * _LEAST_GAIN) and is_valid(smaller):
                 return smaller, left
     return None

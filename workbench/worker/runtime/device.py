@@ -106,7 +106,10 @@ def memory_limit(device: torch.device) -> Iterator[None]:
 def free_bytes(device: torch.device) -> int:
     """What this process could still allocate, its allocator's unused blocks included."""
     if device.type != "cuda":
-        return int(psutil.virtual_memory().available)
+        available, limit = int(psutil.virtual_memory().available), resource.getrlimit(resource.RLIMIT_DATA)[0]
+        if limit == resource.RLIM_INFINITY:
+            return available
+        return min(available, limit - int(psutil.Process().memory_info().data))
     free, total = torch.cuda.mem_get_info(device)
     allowed = int(total * torch.cuda.get_per_process_memory_fraction(device))
     return min(free + torch.cuda.memory_reserved(device), allowed) - torch.cuda.memory_allocated(device)

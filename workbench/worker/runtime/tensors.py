@@ -70,7 +70,8 @@ def sample(tensor: torch.Tensor, count: int = 1 << 16) -> torch.Tensor:
     if tensor.numel() <= count:
         return tensor.flatten().clone()
     prime = 2_147_483_647  # so that the places do not fall in step with any axis
-    return tensor[unravel(torch.arange(count, device=tensor.device) * prime % tensor.numel(), tensor.shape)]
+    places = torch.arange(0, count * prime, prime, device=tensor.device).remainder_(tensor.numel())
+    return tensor.view(-1)[places] if tensor.is_contiguous() else tensor[unravel(places, tensor.shape)]
 
 
 def bits(tensor: torch.Tensor) -> torch.Tensor:
@@ -86,6 +87,16 @@ def identical(first: torch.Tensor, second: torch.Tensor) -> bool:
     if first.layout != torch.strided or second.layout != torch.strided:
         return identical(first.to_dense(), second.to_dense())
     return torch.equal(bits(first.detach()), bits(second.detach()))
+
+
+def checksum(tensor: torch.Tensor) -> int:
+    """Stands in for a copy where there is no room for one. It changes with any bit, and with the elements' order."""
+    values, total = bits(comparable(tensor)), 0
+    for box in pieces(values):
+        piece = values[box].reshape(-1)
+        weights = torch.arange(1, 2 * len(piece), 2, device=piece.device)
+        total = hash((total, int(weights.mul_(piece).sum())))
+    return total
 
 
 def roughly_equal(want: torch.Tensor, got: torch.Tensor) -> bool:

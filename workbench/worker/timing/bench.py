@@ -206,7 +206,9 @@ class Bench:
             timed.prepared(inputs)()
             if measures_memory:
                 timed.peak_memory_bytes = torch.cuda.max_memory_allocated() - before
-        estimate_ms = max(1e-4, min(self._turn(timed, 2)))
+        del inputs
+        fits_twice = 2 * input_bytes <= INPUT_BYTES_A_TURN
+        estimate_ms = max(1e-4, min(self._turn(timed, 2) if fits_twice else self._turn(timed, 1)))
         count = max(1, int(min(MOST_CALLS_A_TURN, TURN_MS / estimate_ms, INPUT_BYTES_A_TURN / max(1, input_bytes))))
         if estimate_ms < TURN_MS:
             self._turn(timed, count)

@@ -24,6 +24,8 @@ _INDEX_ONLY = ("argmax", "argmin", "argsort")
 _WITH_VALUES = ("topk", "sort", "max", "min", "kthvalue", "median", "cummax", "cummin")
 _POOLS = ("max_pool2d_with_indices", "max_pool3d_with_indices", "adaptive_max_pool2d", "adaptive_max_pool3d")
 _ORDERINGS = ("topk", "sort", "argsort")
+_OTHERS = ("searchsorted", "floor_divide", "div", "threshold_backward", "_to_copy", "copy")
+_DECIDING = frozenset(_COMPARISONS + _ROUNDINGS + _STEPS + _INDEX_ONLY + _WITH_VALUES + _POOLS + _OTHERS)
 
 
 @dataclass
@@ -89,7 +91,9 @@ class Decision:
 
 def find_decision(operator: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Decision | None:
     base = name.removesuffix("_")
-    if operator.namespace != "aten" or not args or any(parameter.is_out for parameter in operator._schema.arguments):
+    if base not in _DECIDING or operator.namespace != "aten":
+        return None
+    if any(parameter.is_out for parameter in operator._schema.arguments):
         return None
 
     def decision(kind: Kind, *positions: int) -> Decision | None:

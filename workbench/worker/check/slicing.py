@@ -1,0 +1,118 @@
+"""Finds out whether a problem can be worked out a few rows at a time, each slice without the others."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from workbench.core.request import CheckSettings
+from workbench.worker.check.trial import Trial
+from workbench.worker.models import inputs as input_sets
+from workbench.worker.models.inputs import PLAIN
+from workbench.worker.models.outputs import Outputs, comparable_tensors, flatten, only_tensors, with_inputs
+from workbench.worker.models.reference import Reference
+from workbench.worker.runtime import device as devices
+from workbench.worker.runtime.faults import ReferenceFailed
+from workbench.worker.runtime.tensors import is_fp8, map_tensors, tensors_in
+
+Rows = slice | list[int]
+
+PROBED_ROWS = 4
+# Another batch size may choose another order of summation, and nothing else.
+_SAME = {torch.float64: 1e-9, torch.float32: 1e-4}
+
+
+@dataclass
+class Slicing:
+    """Every output, and each of `inputs`, has one row along its first axis for each of `count` independent items."""
+
+    inputs: Collection[str]
+    count: int
+    # Learnt by running out of memory.
+    rows_at_once: int | None = None
+    guards_inputs: bool = True
+
+    def of_inputs(self, inputs: list[Any], rows: Rows) -> list[Any]:
+        sliced = {id(tensor) for name, tensor in tensors_in(inputs).items() if name in self.inputs}
+        return list(map_tensors(lambda tensor: _take(tensor, rows) if id(tensor) in sliced else tensor, inputs))
+
+    @staticmethod
+    def of_outputs(outputs: Outputs, rows: Rows) -> Outputs:
+        """Copies, so that a slice that is kept does not keep the whole."""
+        return outputs | {name: tensor[rows].clone() for name, tensor in only_tensors(outputs).items()}
+
+
+def find_slicing(reference: Reference, seed: int, settings: CheckSettings) -> Slicing | None:
+    """None unless it is shown that a few rows give what they give in the whole, whatever the other rows hold."""
+    inputs = input_sets.draw(reference.problem, reference.device, seed)
+    for slicing in _guesses(inputs):
+        rows = [0, 1, slicing.count // 2, slicing.count - 1]
+        few = slicing.of_inputs(inputs, rows)
+        try:
+            if not _rows_ignore_each_other(reference, slicing, few, seed):
+                continue
+        except ReferenceFailed:
+            if devices.lasting_error():
+                raise
+            continue
+        few = map_tensors(torch.clone, few) if reference.updated_inputs else few
+        reference.reset()
+        # There is no room for a copy of the inputs, and they are not needed again.
+        whole = with_inputs(flatten(reference.forward(False).run(inputs)), inputs, reference.updated_inputs)
+        if not _has_rows(whole, slicing.count):
+            return None
+        picked = slicing.of_outputs(whole, rows)
+        del whole, inputs
+        trial = Trial(reference, seed, PLAIN, settings, lambda seed: few)  # noqa: B023 - the loop ends here
+        return slicing if trial.judge_outputs(picked, {}, trial.precision).passed else None
+    return None
+
+
+def _guesses(inputs: list[Any]) -> list[Slicing]:
+    """The largest input's first axis, shared with every input of that length, or else with none."""
+    tensors = {name: t for name, t in tensors_in(inputs).items() if t.layout == torch.strided and t.dim()}
+    largest = max(tensors, key=lambda name: tensors[name].nbytes, default=None)
+    if largest is None or (count := len(tensors[largest])) <= PROBED_ROWS:
+        return []
+    alike = [name for name, tensor in tensors.items() if len(tensor) == count]
+    return [Slicing(alike, count), *([Slicing([largest], count)] if len(alike) > 1 else [])]
+
+
+def _rows_ignore_each_other(reference: Reference, slicing: Slicing, few: list[Any], seed: int) -> bool:
+    """Whether each half gives the same alone as beside another half that is made very different."""
+    if not _has_rows(reference.run(few, seed, "default"), PROBED_ROWS):
+        return False
+    if reference.is_random or reference.state.changed or not reference.updated_inputs <= set(slicing.inputs):
+        return False
+    first, second = slice(0, PROBED_ROWS // 2), slice(PROBED_ROWS // 2, PROBED_ROWS)
+    for kept, changed in ((first, second), (second, first)):
+        mixed = slicing.of_inputs(few, list(range(PROBED_ROWS)))
+        for name, tensor in tensors_in(mixed).items():
+            if name in slicing.inputs and tensor.is_floating_point() and not is_fp8(tensor.dtype):
+                tensor.detach()[changed] /= 4  # still positive, or still a probability, if it was
+        alone, beside = (
+            comparable_tensors(reference.run(each, seed, reference.truth_arithmetic))
+            for each in (slicing.of_inputs(few, kept), mixed)
+        )
+        if alone.keys() != beside.keys() or not all(_same(alone[name], beside[name][kept]) for name in alone):
+            return False
+    return True
+
+
+def _same(first: torch.Tensor, second: torch.Tensor) -> bool:
+    if first.shape != second.shape:
+        return False
+    if not first.is_floating_point() or not first.numel():
+        return torch.equal(first, second)
+    scale = float(first.nan_to_num(0, 0, 0).abs().max())
+    return torch.allclose(first, second, rtol=0, atol=_SAME.get(first.dtype, 0) * scale, equal_nan=True)
+
+
+def _has_rows(outputs: Outputs, count: int) -> bool:
+    tensors = only_tensors(outputs).values()
+    return bool(tensors) and all(t.layout == torch.strided and t.dim() and len(t) == count for t in tensors)
+
+
+def _take(tensor: torch.Tensor, rows: Rows) -> torch.Tensor:
+    return tensor.detach()[rows].requires_grad_(tensor.requires_grad)
