@@ -1,4 +1,4 @@
-"""Times every CUDA rung of every shipped problem beside eager PyTorch, torch.compile and the floor.
+"""Times every GPU rung of every shipped problem beside eager PyTorch, torch.compile and the floor.
 
     python benchmarks/kernels.py [PROBLEM ...] [--chart docs/images/kernels.svg]
 
@@ -27,7 +27,7 @@ def suited_rungs(problem: str, gpu: Gpu) -> list[catalog.Kernel]:
 
 
 def measure(engine: Engine, problem: str, gpu: Gpu) -> tuple[Ladder, list[str]]:
-    """The problem's ladder, and a line for everything that went wrong. The baselines race the top rung."""
+    """The problem's ladder, and a line for everything that went wrong. The baselines race the last rung."""
     rungs = suited_rungs(problem, gpu)
     bars, faults, floor_ms = [], [], None
     for rung in rungs:

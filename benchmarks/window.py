@@ -1,7 +1,7 @@
-"""Times the real window from a kernel edit to the verdict on screen, at the small size, on whatever device there is.
+"""Times the real window from a kernel edit to the verdict on screen, on whatever device there is.
 
 python benchmarks/window.py [--problem NAME] [--edits N] [--screenshot PATH [--kernel NAME] [--theme light]]
-    [--tour FOLDER]
+    [--tour FOLDER] [--triton] [--size full]
 """
 
 import argparse
@@ -14,6 +14,8 @@ from window_driver import Window, machine, pause, real_window, run, until
 from window_tour import tour
 
 from workbench import catalog
+from workbench.core.request import Source
+from workbench.source import triton_text
 
 # The opening brace of the first kernel, or in a C++ file of the first function.
 BODY = re.compile(r"__global__[^{;]*\{"), re.compile(r"^torch::Tensor \w+\([^{;]*\{", re.MULTILINE)
@@ -21,16 +23,25 @@ BODY = re.compile(r"__global__[^{;]*\{"), re.compile(r"^torch::Tensor \w+\([^{;]
 
 def edit_kernel(window: Window, original: str) -> None:
     """Add a line that changes the machine code but not the answer, with a number that no cache has seen."""
+    number = 10**9 + time.time_ns() // 1000 % 10**9
+    if kernels := triton_text.entry_points([Source("candidate.py", original)]):
+        first = max(kernels, key=lambda kernel: len(kernel.text)).node.body[0]
+        lines = original.split("\n")
+        lines.insert(first.end_lineno, f"    if tl.num_programs(2) == {number}: return")
+        window.tabs.current.editor.set_text("\n".join(lines))
+        return
     cuda = BODY[0].search(original)
     end = (cuda or BODY[1].search(original)).end()
-    number = 10**9 + time.time_ns() // 1000 % 10**9
     line = f"if (gridDim.x == {number}u) return;" if cuda else f"volatile int edit = {number}; (void)edit;"
     window.tabs.current.editor.set_text(f"{original[:end]}\n    {line}{original[end:]}")
 
 
-def time_edits(window: Window, problem: str, edits: int) -> None:
-    window.files.open_starter(problem)
-    window.store.set_options(size="small")
+def time_edits(window: Window, problem: str, edits: int, triton: bool, size: str) -> None:
+    if triton:
+        window.files.open_kernel(next(kernel for kernel in catalog.kernels(problem) if kernel.is_triton))
+    else:
+        window.files.open_starter(problem)
+    window.store.set_options(size=size)
     original = window.tabs.current.editor.text()
     run(window, "check")
     verdicts, pictures, builds = [], [], []
@@ -43,7 +54,7 @@ def time_edits(window: Window, problem: str, edits: int) -> None:
         until(lambda: window.panels.heatmap.settled)
         window.repaint()
         pictures.append(time.perf_counter() - started)
-        builds += result.builds
+        builds.append(max(result.builds, key=lambda build: build.seconds))
     window.tabs.current.editor.load(original)
     median = statistics.median
     print(
@@ -73,7 +84,8 @@ def time_zoom(window: Window) -> None:
 def screenshot(window: Window, problem: str, kernel_name: str | None, path: Path) -> None:
     gpu = window.store.state.gpu
     suited = {kernel.name: kernel for kernel in catalog.kernels(problem) if kernel.suits(gpu)}
-    editor = window.files.open_kernel(suited[kernel_name] if kernel_name else list(suited.values())[-1]).editor
+    top = [kernel for kernel in suited.values() if not kernel.is_triton][-1]
+    editor = window.files.open_kernel(suited[kernel_name] if kernel_name else top).editor
     window.store.set_options(size="full" if gpu else "small")
     run(window, "check")
     until(lambda: window.panels.heatmap.settled)
@@ -95,6 +107,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--problem", choices=names, action="append", help="all five by default; may be repeated")
     parser.add_argument("--edits", type=int, default=5, help="for each problem; 0 measures nothing")
+    parser.add_argument("--triton", action="store_true", help="edit the longest kernel of the Triton rung")
+    parser.add_argument("--size", choices=("small", "full"), default="small", help="at which the edits are checked")
     parser.add_argument("--screenshot", type=Path, help="save a picture of a check and a benchmark at full size")
     parser.add_argument("--tour", type=Path, metavar="FOLDER", help="save pictures of the other panels, filled")
     parser.add_argument("--kernel", help="for the picture; by default the top rung that suits the device")
@@ -106,7 +120,7 @@ def main() -> None:
         print(machine(window), flush=True)
         until(lambda: not window.tasks.running)  # headers are precompiled once, and are no part of an edit
         for problem in (arguments.problem or names) if arguments.edits else ():
-            time_edits(window, problem, arguments.edits)
+            time_edits(window, problem, arguments.edits, arguments.triton, arguments.size)
         for buffer in window.tabs.buffers:
             window.tabs.remove(buffer)
         if arguments.screenshot:

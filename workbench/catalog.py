@@ -23,6 +23,7 @@ class Kernel(Record):
     description: str
     requires: str  # "cpu", "cuda" (any GPU), "sm_80" (that or later) or "sm_90a" (that alone)
     source: Source
+    is_triton: bool = False  # without a GPU, it can still be checked, in Triton's interpreter
 
     def suits(self, gpu: Gpu | None) -> bool:
         """Whether it runs on this GPU, or on the CPU for None."""
@@ -51,7 +52,7 @@ def presets(text: str) -> tuple[str, ...]:
 
 
 def kernels(problem_name: str) -> list[Kernel]:
-    """The problem's ladder, from the plainest rung to the fastest."""
+    """The problem's ladder, from the plainest rung to the fastest, and then the one in Triton."""
     sources = map(_read, sorted((shipped_dir("kernels") / problem_name).glob("*.py")))
     ladder = sorted(sources, key=_rung)
     return [_kernel(problem_name, source) for source in ladder]
@@ -71,7 +72,9 @@ def _rung(source: Source) -> int:
 
 def _kernel(problem_name: str, source: Source) -> Kernel:
     requires = constants.literal(source.text, "REQUIRES")
-    return Kernel(problem_name, Path(source.name).stem, _headline(source), requires, source)
+    return Kernel(
+        problem_name, Path(source.name).stem, _headline(source), requires, source, source.name.startswith("triton")
+    )
 
 
 def _read(path: Path) -> Source:

@@ -6,7 +6,9 @@ from workbench import catalog
 from workbench.core.request import Request, Source
 
 PROBLEMS = [problem.name for problem in catalog.problems()]
-CUDA_RUNGS = [kernel for name in PROBLEMS for kernel in catalog.kernels(name) if kernel.requires != "cpu"]
+GPU_RUNGS = [kernel for name in PROBLEMS for kernel in catalog.kernels(name) if kernel.requires != "cpu"]
+CUDA_RUNGS = [kernel for kernel in GPU_RUNGS if not kernel.is_triton]
+TRITON_RUNGS = [kernel for kernel in GPU_RUNGS if kernel.is_triton]
 TUNED_RUNGS = [kernel for kernel in CUDA_RUNGS if kernel.requires.startswith("sm_")]
 ARCHITECTURES = {"cuda": ["sm_80"], "sm_80": ["sm_80", "sm_89", "sm_120"], "sm_90a": ["sm_90"]}
 ABOUT_THE_PROBLEM = {"weak_problem", "few_outputs"}  # warnings that no kernel can avoid
@@ -17,6 +19,8 @@ ODD_SIZES = {
     "deconv3d_softmax": {"N": "1", "D": "3", "H": "2", "W": "7"},
     "separable_conv1d": {"N": "3", "L": "5"},
 }
+# Fewer steps for the interpreter, and still a last block that is not full.
+NARROW = {"cvae_loss": {"INPUT": "40", "HIDDEN": "24"}, "separable_conv1d": {"N": "2", "C_IN": "20", "C_OUT": "9"}}
 # More tiles than an H100 takes at once, so that a block that stays on its multiprocessor reuses its buffers.
 MANY_TILES = {"deconv2d_softmax": {"N": "4", "H": "64", "W": "64"}, "separable_conv1d": {"N": "2", "L": "5000"}}
 
@@ -61,8 +65,17 @@ def test_a_rung_builds_the_fast_way_without_warnings(engine, kernel, arch):
     assert {resources.arch.removesuffix("a") for resources in result.kernels} == {arch}
 
 
+@pytest.mark.parametrize("kernel", TRITON_RUNGS, ids=label)
+def test_a_triton_rung_compiles_and_is_correct_in_the_interpreter(engine, kernel):
+    problem = catalog.problem(kernel.problem).source
+    overrides = ODD_SIZES[kernel.problem] | NARROW.get(kernel.problem, {})
+    result = engine.run(Request("check", kernel.source, problem, device="cpu", size="small", overrides=overrides))
+    assert result.status == "ok", result.summary
+    assert {finding.code for finding in result.findings} - ABOUT_THE_PROBLEM == {"interpreted"}
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize("kernel", CUDA_RUNGS, ids=label)
+@pytest.mark.parametrize("kernel", GPU_RUNGS, ids=label)
 def test_a_rung_is_correct_at_full_size(run_on_gpu, kernel):
     result = run_on_gpu("check", kernel, size="full")
     assert result.status == "ok", result.summary
@@ -70,7 +83,7 @@ def test_a_rung_is_correct_at_full_size(run_on_gpu, kernel):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("kernel", CUDA_RUNGS, ids=label)
+@pytest.mark.parametrize("kernel", GPU_RUNGS, ids=label)
 def test_a_rung_takes_every_size_and_layout(run_on_gpu, kernel):
     result = run_on_gpu("shapes", kernel, size="small")
     assert result.status == "ok", result.summary
@@ -80,7 +93,7 @@ def test_a_rung_takes_every_size_and_layout(run_on_gpu, kernel):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("kernel", CUDA_RUNGS, ids=label)
+@pytest.mark.parametrize("kernel", GPU_RUNGS, ids=label)
 def test_the_sanitizers_find_nothing_in_a_rung(run_on_gpu, kernel):
     result = run_on_gpu("sanitize", kernel, size="small")
     assert result.status == "ok", result.summary

@@ -39,6 +39,11 @@ def describe(result: Result, texts: Mapping[str, str]) -> Iterator[Table | Text]
         for point in result.sweep:
             table.add_row(f"{point.constant}={point.value}", point.summary)
         yield table
+    for tuning in result.autotuning:
+        table = plain_table(f"{tuning.kernel} {tuning.key}", "remembered" if tuning.remembered else "autotuned")
+        for config in tuning.configs:
+            table.add_row(config.name, "cannot run" if config.median_ms is None else f"{config.median_ms:.4g} ms")
+        yield table
     if result.variants:
         table = plain_table("variant", "")
         for variant in result.variants:

@@ -41,6 +41,7 @@ class JobKind:
     line_info: bool = False  # its builds record which source line each instruction came from
     under_sanitizer: bool = False
     expects_errors: bool = False  # the candidate may refuse some of its inputs, so tracebacks stay out of the log
+    measures_time: bool = False  # so an interpreter cannot stand in for the GPU
     times_torch_compile: bool = False  # on a GPU, unless the request names its own baselines
     retires_worker: bool = False  # on a GPU, where it would disturb the later jobs of its process
 
@@ -64,7 +65,9 @@ JOB_KINDS: dict[Action, JobKind] = {
     ),
     "check": JobKind("Run Correctness", "Checking", reports_allclose=True, needs_plots=True),
     "explain": JobKind("Explain", "Explaining", reports_allclose=True, needs_plots=True),
-    "bench": JobKind("Benchmark", "Timing", times_torch_compile=True, reports_allclose=True, needs_plots=True),
+    "bench": JobKind(
+        "Benchmark", "Timing", measures_time=True, times_torch_compile=True, reports_allclose=True, needs_plots=True
+    ),
     "shapes": JobKind("Check Shapes", "Checking shapes", "Shapes pass", default_size="small", expects_errors=True),
     "sanitize": JobKind(
         "Sanitize",
@@ -76,12 +79,12 @@ JOB_KINDS: dict[Action, JobKind] = {
         shows_diagnostics=True,
     ),
     # Once the profiler has run, it slows every later launch in its process.
-    "profile": JobKind("Profile", "Profiling", "Profiled", retires_worker=True),
+    "profile": JobKind("Profile", "Profiling", "Profiled", measures_time=True, retires_worker=True),
     "assembly": JobKind(
         "Show Assembly", "Compiling", "Compiled", needs_problem=False, runs_candidate=False, line_info=True
     ),
-    "sweep": JobKind("Sweep a Size", "Sweeping", "Sweep done"),
-    "tune": JobKind("Tune", "Tuning", "Tuned", runs_variants=True),
+    "sweep": JobKind("Sweep a Size", "Sweeping", "Sweep done", measures_time=True),
+    "tune": JobKind("Tune", "Tuning", "Tuned", measures_time=True, runs_variants=True),
     "lint": JobKind(
         "Compile as You Type",
         "Compiling",

@@ -84,6 +84,24 @@ class Listing(Record):
     """One kernel's code for one architecture."""
 
     kernel: str
-    language: Literal["ptx", "sass"]
+    language: Literal[
+        "ptx", "sass", "ttir", "ttgir"
+    ]  # the last two are Triton's IR, before and after layouts are chosen
     arch: str
     lines: tuple[AssemblyLine, ...]
+
+
+class TunedConfig(Record):
+    name: str  # "BLOCK=64, num_warps=4, num_stages=3"
+    median_ms: float | None  # None if it cannot run, as when it needs too much shared memory
+
+
+class Autotuning(Record):
+    """The configurations that `@triton.autotune` tried for one kernel, at one value of its key."""
+
+    kernel: str
+    file: str
+    line: int
+    key: str  # "M=4096, N=4096"
+    configs: tuple[TunedConfig, ...]  # fastest first, which is the one that runs
+    remembered: bool  # every time is from an earlier run of the same kernel, arguments and GPU

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from workbench.core.actions import JOB_KINDS, Action, JobKind
 from workbench.core.explanation import Explanation
-from workbench.core.performance import Counters, Listing, Roofline, Timeline
+from workbench.core.performance import Autotuning, Counters, Listing, Roofline, Timeline
 from workbench.core.record import Record
 from workbench.core.report import CheckReport
 
@@ -44,7 +44,7 @@ class Diagnostic(Record):
     column: int
     message: str
     hint: str | None = None
-    tool: str = "python"  # "nvcc", "ptxas", "g++", "linker", "python", "pyflakes", or a sanitizer tool
+    tool: str = "python"  # "nvcc", "ptxas", "g++", "linker", "python", "pyflakes", "triton", or a sanitizer tool
     end_column: int | None = None  # one past the last character to underline, on the same line
     mistake: Mistake | None = None
 
@@ -186,6 +186,7 @@ class Result(Record):
     explanation: Explanation | None = None
     # With size "reduced": the constants that were lowered, as Python literals, for the problem to fit in memory.
     reduced: dict[str, str] = {}  # noqa: RUF012 - msgspec copies it
+    autotuning: tuple[Autotuning, ...] = ()
 
     @property
     def kind(self) -> JobKind:

@@ -41,6 +41,7 @@ def reply(result: Result, request: Request | None = None, log: str = "") -> tupl
     kernels = tuple(replace(kernel, file=CODE) for kernel in result.kernels)
     diagnostics = tuple(item for item, _ in placed)
     shown = replace(result, summary=summary, diagnostics=diagnostics, kernels=kernels, check=check)
+    shown = replace(shown, autotuning=tuple(replace(tuning, file=CODE) for tuning in result.autotuning))
     shown = replace(shown, explanation=result.explanation and _in_code(result.explanation))
     omitted, printed = len(ranked) - len(placed), _end_of_log(result, log)
 

@@ -1,7 +1,8 @@
-"""Parses PTX and SASS into listings whose lines know where in the source they came from."""
+"""Parses PTX, SASS and Triton's IR into listings whose lines know where in the source they came from."""
 
 import re
 from collections.abc import Callable
+from typing import Literal
 
 from workbench.core.performance import AssemblyLine, Listing
 from workbench.parsers.mangled_names import short_name
@@ -9,9 +10,15 @@ from workbench.parsers.mangled_names import short_name
 # Maps a line of a compiled file to the user's file and line, or None if it is not the user's.
 Locate = Callable[[str, int], tuple[str, int] | None]
 
+TRITON_STAGES: tuple[Literal["ttir", "ttgir"], ...] = ("ttir", "ttgir")
+
 _PTX_FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"(.*?)"', re.MULTILINE)
 _PTX_START = re.compile(r"\s*(?:\.(?:visible|weak)\s+)?\.(?:entry|func)\s+(?:\(.*?\)\s*)?([\w$]+)")
 _PTX_PLACE = re.compile(r"(?:\.loc|inlined_at)\s+(\d+)\s+(\d+)\s+(\d+)")
+_PTX_CALLER = re.compile(r"@\[ (\S+):(\d+):\d+")  # older Tritons name the calls that led here only in a comment
+_IR_ALIAS = re.compile(r"^(#loc\d*) = loc\((.*)\)$", re.MULTILINE)
+_IR_PLACE = re.compile(r'(#loc\d*)|"([^"]*)":(\d{1,9}):\d+')
+_IR_LOCATION = re.compile(r' loc\(((?:"[^"]*"|[^()"]|\((?:"[^"]*"|[^()"])*\))*)\)')
 _SASS_START = re.compile(r"\s*\.section\s+\.text\.([^,\s]+)")
 _SASS_PLACE = re.compile(r'"(.*?)", line (\d+)')
 _SASS_INSTRUCTION = re.compile(r"\s*/\*([0-9a-f]{4,})\*/\s+(.*?)\s*;")
@@ -46,7 +53,8 @@ def _parse_ptx_module(text: str, locate: Locate) -> list[Listing]:
         if line.startswith(".loc") and (places := _PTX_PLACE.findall(line)):
             found = (locate(files.get(place[0], ""), int(place[1])) or known.get(place) for place in places[::-1])
             own = locate(files.get(places[0][0], ""), int(places[0][1]))
-            origin = known[places[0]] = own or next(filter(None, found), None)
+            callers = (locate(file, int(number)) for file, number in _PTX_CALLER.findall(line))
+            origin = known[places[0]] = own or next(filter(None, callers), None) or next(filter(None, found), None)
         elif line and not line.startswith("//"):
             flush = not depth or line.endswith(":") or (depth == 1 and line == "}")
             lines.append(AssemblyLine(("" if flush else "    ") + re.sub(r"\s+", " ", line), *(origin or ())))
@@ -77,3 +85,23 @@ def parse_sass(text: str, locate: Locate) -> list[Listing]:
         elif re.fullmatch(r"\.L_\w+:", line.strip()):
             lines.append(AssemblyLine(line.strip()))
     return [Listing(short_name(name), "sass", _arch(text), tuple(lines)) for name, lines in kernels.items()]
+
+
+def parse_triton_ir(text: str, locate: Locate) -> tuple[AssemblyLine, ...]:
+    """A module of Triton's IR, without its locations. An operation belongs to the innermost line that is the user's."""
+    origins: dict[str, tuple[str, int] | None] = {}
+
+    def origin_of(location: str) -> tuple[str, int] | None:
+        places = _IR_PLACE.findall(location)  # a callee comes before its caller
+        found = (origins.get(alias) if alias else locate(file, int(line)) for alias, file, line in places)
+        return next(filter(None, found), None)
+
+    for alias, location in _IR_ALIAS.findall(text):  # each is defined after those that it names
+        origins[alias] = origin_of(location)
+    lines = []
+    for line in text.splitlines():
+        if line.strip() and not _IR_ALIAS.match(line):
+            locations = _IR_LOCATION.findall(line)
+            origin = origin_of(locations[-1]) if locations else None
+            lines.append(AssemblyLine(_IR_LOCATION.sub("", line).rstrip(), *(origin or ())))
+    return tuple(lines)

@@ -10,7 +10,7 @@ from workbench.ui.model.skeleton import SkeletonError, skeleton
 
 @pytest.mark.parametrize("problem", catalog.problems(), ids=lambda problem: problem.name)
 def test_a_skeleton_has_the_model_and_nothing_of_the_inputs(problem):
-    tree = ast.parse(skeleton(problem.name, problem.source.text, cuda=True))
+    tree = ast.parse(skeleton(problem.name, problem.source.text, "cuda"))
     assert [node.name for node in tree.body if hasattr(node, "name")] == ["through_kernel", "ModelNew"]
 
 
@@ -27,11 +27,11 @@ class Model(nn.Module):
         return helper(inner()), "é", x
 def get_inputs(): return [batch]
 """
-    written = skeleton("7 odd$name", text, cuda=False)
+    written = skeleton("7 odd$name", text, "cpp")
     assert "WIDTH, unused" in written and "batch = 9" not in written and "super(ModelNew, self)" in written
     assert 'return through_kernel((helper(inner()), "é", x))' in written and "def inner(): return x" in written
     with pytest.raises(SkeletonError, match="no class Model"):
-        skeleton("p", "x = 1", cuda=False)
+        skeleton("p", "x = 1", "cpp")
 
 
 @pytest.mark.parametrize(
@@ -45,6 +45,6 @@ def get_inputs(): return [batch]
 )
 def test_a_skeleton_is_optimised_and_has_the_results_element_type(result, made, element):
     text = f"DTYPE = torch.bfloat16\nclass Model:\n def forward(self, x): return {result}\n"
-    for cuda in (True, False):
-        written = skeleton("p", f"{text}def get_inputs(): return [{made}]\n", cuda)
+    for language in ("cuda", "cpp"):
+        written = skeleton("p", f"{text}def get_inputs(): return [{made}]\n", language)
         assert f"out.data_ptr<{element}>()" in written and '"-O3"' in written

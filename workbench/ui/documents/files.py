@@ -20,7 +20,7 @@ from workbench.ui.documents.buffer import Buffer, is_cuda_name
 from workbench.ui.documents.run_inputs import RunInputs
 from workbench.ui.documents.tabs import Tabs
 from workbench.ui.model import marks
-from workbench.ui.model.skeleton import SkeletonError, skeleton
+from workbench.ui.model.skeleton import Language, SkeletonError, skeleton
 from workbench.ui.model.state import CandidateResults, RunResult, State, Store
 from workbench.ui.runs.restore_options import offer_restore_options
 
@@ -75,14 +75,14 @@ class Files(QObject):
     def open_starter(self, problem_name: str) -> None:
         self.open_kernel(catalog.starter(problem_name, self._store.state.on_gpu)).is_starter = True
 
-    def new_candidate(self, problem: OpenedProblem | None = None, cuda: bool | None = None) -> None:
-        """Unless `cuda` chooses, it is in CUDA on a GPU and in C++ without one."""
+    def new_candidate(self, problem: OpenedProblem | None = None, language: Language | None = None) -> None:
+        """By default in CUDA where there is a GPU, and otherwise in C++."""
         problem = problem or self._store.state.problem
-        cuda = self._store.state.on_gpu if cuda is None else cuda
+        language = language or ("cuda" if self._store.state.on_gpu else "cpp")
         try:
             if problem is None:
                 raise SkeletonError("A new candidate starts from a problem. Choose one first.")
-            text = skeleton(problem.name, problem.source.text, cuda)
+            text = skeleton(problem.name, problem.source.text, language)
         except SkeletonError as error:
             self._tabs.notices.post("open", str(error), tone="bad")
         else:

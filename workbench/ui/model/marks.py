@@ -11,7 +11,7 @@ from workbench.core.request import Request
 from workbench.core.result import Result
 from workbench.ui.model.state import CANDIDATE, Marks
 
-_LINTED_TOOLS = ("nvcc", "ptxas", "g++", "python", "pyflakes")
+_LINTED_TOOLS = ("nvcc", "ptxas", "g++", "python", "pyflakes", "triton")
 _DIFF_LIMIT_LINES = 300  # beyond this a diff would hold up typing
 
 

@@ -4,10 +4,14 @@ import ast
 import re
 from collections.abc import Iterator
 from string import Template
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from workbench.paths import shipped_dir
 
+Language = Literal["cuda", "cpp", "triton"]  # each has a template in resources/skeletons
+
+_LOAD_INLINE = ("from torch.utils.cpp_extension import load_inline",)
+_IMPORTS = {"cuda": _LOAD_INLINE, "cpp": _LOAD_INLINE, "triton": ("import triton", "import triton.language as tl")}
 _INPUT_MAKERS = ("get_inputs", "get_init_inputs")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
@@ -35,7 +39,7 @@ class SkeletonError(Exception):
     """The message is for the user."""
 
 
-def skeleton(problem_name: str, text: str, cuda: bool) -> str:
+def skeleton(problem_name: str, text: str, language: Language) -> str:
     try:
         body = ast.parse(text).body
     except (SyntaxError, ValueError) as error:
@@ -50,9 +54,9 @@ def skeleton(problem_name: str, text: str, cuda: bool) -> str:
         return "\n".join(lines[first - 1 : node.end_lineno])
 
     imports = [ast.unparse(node) for node in body if isinstance(node, ast.Import | ast.ImportFrom)]
-    imports = list(dict.fromkeys([*imports, "import torch", "from torch.utils.cpp_extension import load_inline"]))
+    imports = list(dict.fromkeys([*imports, "import torch", *_IMPORTS[language]]))
     parts = list(dict.fromkeys((source(node), isinstance(node, _DEFINITIONS)) for node in _needed(body, model)))
-    template = (shipped_dir("resources") / "skeletons" / ("cuda.txt" if cuda else "cpp.txt")).read_text("utf-8")
+    template = (shipped_dir("resources") / "skeletons" / f"{language}.txt").read_text("utf-8")
     identifier = re.sub(r"\W", "_", problem_name, flags=re.ASCII)
     return Template(template).substitute(
         problem=identifier,

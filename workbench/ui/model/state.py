@@ -96,6 +96,7 @@ class CandidateResults:
     assembly: RunResult | None = None
     sweep: RunResult | None = None
     tune: RunResult | None = None
+    autotune: RunResult | None = None
     marks: Marks = field(default_factory=Marks)
     declined: RunResult | None = None  # the newest run, if its tool could not do its work and left `latest` standing
 
@@ -120,6 +121,7 @@ class CandidateResults:
             assembly=run if result.listings else self.assembly,
             sweep=run if result.sweep else self.sweep,
             tune=run if result.variants else self.tune,
+            autotune=run if result.autotuning and not run.interim else self.autotune,
         )
 
 

@@ -159,7 +159,7 @@ def _detail(request: Request, result: Result) -> str:
         _target(result),
         wording.size_run(request, result),
         f"{result.elapsed_s:.1f} s",
-        *(wording.build(build) + (f" ({build.note})" if build.note else "") for build in result.builds),
+        *dict.fromkeys(wording.build(build) + (f" ({build.note})" if build.note else "") for build in result.builds),
     ]
     return "  ·  ".join(filter(None, parts))
 
@@ -173,5 +173,5 @@ def _device_note(state: State) -> str:
         return f"Missing: {', '.join(missing)}. Help → Environment says what to do."
     if not state.environment.gpus:
         where = f"on {state.host.label}" if state.host else "here"
-        return f"No GPU {where}: Compile still builds CUDA, and the C++ kernels run on the CPU."
+        return f"No GPU {where}: Compile still builds CUDA, and C++ and Triton kernels run on the CPU."
     return ", ".join(f"{gpu.name} ({gpu.arch})" for gpu in state.environment.gpus)

@@ -61,7 +61,7 @@ class _Page:
         if result.builds:
             rows = ([escape(b.name), escape(wording.build(b)), escape(b.note or "")] for b in result.builds)
             self._table(
-                ("Extension", "Build", "Why not the fast build" if any(b.note for b in result.builds) else ""), rows
+                ("Built", "Build", "Why not the fast build" if any(b.note for b in result.builds) else ""), rows
             )
         if result.kernels:
             rows = ([escape(k.name), escape(k.arch), escape(wording.resources([k]))] for k in result.kernels)

@@ -97,8 +97,9 @@ class Commands:
         window, files, tabs = self._window, self._window.files, self._window.tabs
         self._add(menu, "new", "&New Candidate", "Ctrl+N", files.new_candidate)
         languages = menu.addMenu("New Candidate &In")
-        self._add(languages, "new_cuda", "New &CUDA Candidate", "", partial(files.new_candidate, cuda=True))
-        self._add(languages, "new_cpp", "New C++ Candidate for the C&PU", "", partial(files.new_candidate, cuda=False))
+        self._add(languages, "new_cuda", "New &CUDA Candidate", "", partial(files.new_candidate, None, "cuda"))
+        self._add(languages, "new_triton", "New &Triton Candidate", "", partial(files.new_candidate, None, "triton"))
+        self._add(languages, "new_cpp", "New C++ Candidate for the C&PU", "", partial(files.new_candidate, None, "cpp"))
         self._add(
             menu,
             "paste_as_new",

@@ -1,6 +1,7 @@
 """The table of panels and their pages. The docks, the menus, the figure export and the focus after a run follow it."""
 
 from workbench.ui.panels.assembly import AssemblyPanel
+from workbench.ui.panels.autotune import AutotunePanel
 from workbench.ui.panels.diagnostics import DiagnosticsPanel
 from workbench.ui.panels.errors import ErrorsPanel
 from workbench.ui.panels.file_tree import FileTreePanel
@@ -99,6 +100,7 @@ class Panels(PanelTable):
         shown_run=lambda results: results.tune,
         figure_title="Tuning",
     )
+    autotune = PageSpec("Autotune", TIMINGS, AutotunePanel, "Ctrl+K, U", shown_run=lambda results: results.autotune)
 
     history = FigurePageSpec("History", HISTORY, HistoryPanel, "Ctrl+Shift+H", figure_title="History", preload=True)
 

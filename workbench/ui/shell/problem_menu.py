@@ -51,6 +51,7 @@ class ProblemMenu:
             note = ""
             if state.environment:
                 note = "suits this device" if suits else _need(kernel)
+                note = "runs in the interpreter" if kernel.is_triton and state.gpu is None else note
             idea = textwrap.shorten(kernel.description, 80, placeholder="…")
             action = ladder.addAction(f"{widgets.menu_text(f'{kernel.name}:  {idea}')}\t{note}")
             action.setToolTip(widgets.tooltip(kernel.description))

@@ -1,6 +1,6 @@
 """Compile: has each language build all of its kernels, and says so when one is out of reach."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from workbench.core.result import Result
 from workbench.source import constants
@@ -8,6 +8,7 @@ from workbench.worker.languages.base import Compiled
 from workbench.worker.models import inputs as input_sets
 from workbench.worker.models.candidate import Candidate
 from workbench.worker.models.problem import Problem
+from workbench.worker.models.shapes_only import ShapesOnly
 from workbench.worker.models.small_size import with_small_inputs
 from workbench.worker.runtime.faults import Fault, NeedsGpu
 
@@ -22,19 +23,22 @@ class ModelRehearsal:
     def construct(self) -> str | None:
         return self._run(None)
 
-    def call(self, small: bool) -> str | None:
-        return self._run(small)
-
-    def _small_problem(self) -> Problem:
+    def call(self) -> str | None:
         preset = constants.presets(self._problem.source.text).get("small")
-        return self._problem.resized(preset) if preset else with_small_inputs(self._problem)
+        return self._run(self._problem.resized(preset) if preset else with_small_inputs(self._problem))
 
-    def _run(self, small: bool | None) -> str | None:
+    def trace(self) -> str | None:
+        candidate = self._candidate
+        # An extension for the CPU would follow the null pointer of a tensor that has no values.
+        may_call_cpp = "cpp_extension" in candidate.request.candidate.text and not has_cuda(candidate)
+        with ShapesOnly() if candidate.device.type == "cpu" and not may_call_cpp else nullcontext():
+            return self._run(self._problem)
+
+    def _run(self, inputs_of: Problem | None) -> str | None:
         try:
             forward = self._candidate.forward(self._problem, 0)
-            if small is not None:
-                sized = self._small_problem() if small else self._problem
-                forward.run(input_sets.draw(sized, self._candidate.device, 0))
+            if inputs_of:
+                forward.run(input_sets.draw(inputs_of, self._candidate.device, 0))
         except NeedsGpu:
             return "The model needs a GPU to go further."
         except Fault as fault:

@@ -11,17 +11,20 @@ from workbench.core.result import Result
 from workbench.diagnostics.undefined_names import undefined_names
 from workbench.source.embedded.static_calls import find_calls
 from workbench.worker.languages.build_report import report_builds
+from workbench.worker.languages.table import lint_others
 from workbench.worker.runtime import gpus
 from workbench.worker.runtime.workspace import workspace
 
 
 def lint(request: Request, scratch: Path) -> Result:
-    result = _compile_from_text(request, scratch)
-    return replace(result, diagnostics=result.diagnostics + undefined_names(request.candidate))
-
-
-def _compile_from_text(request: Request, scratch: Path) -> Result:
     arch = architectures.target(request, gpus.arch_of(request.device))
+    result = lint_others(_compile_from_text(request, scratch, arch), request, arch)
+    placed = {(each.file, each.line, each.column) for each in result.diagnostics}
+    names = (each for each in undefined_names(request.candidate) if (each.file, each.line, each.column) not in placed)
+    return replace(result, diagnostics=(*result.diagnostics, *names))
+
+
+def _compile_from_text(request: Request, scratch: Path, arch: str) -> Result:
     calls = [call for call in find_calls(request.candidate, request.local_files, arch) if not call.unresolved]
     with workspace(request, scratch) as space:
         found = [

@@ -28,13 +28,16 @@ class Setting:
 class Rehearsal(Protocol):
     """Runs the candidate's model for Compile, since some kernels are built only when they are first used.
 
-    Both methods return None, or else a sentence that says why the model stopped early.
+    Each method returns None, or else a sentence that says why the model stopped early.
     """
 
     def construct(self) -> str | None: ...
 
-    def call(self, small: bool) -> str | None:
-        """Construct the model and call it once, at the problem's small size or else at the job's."""
+    def call(self) -> str | None:
+        """Construct the model and call it once, on small inputs."""
+
+    def trace(self) -> str | None:
+        """The same at the job's size, for a language that skips its launches. Large tensors may have no values."""
 
 
 @dataclass(frozen=True)

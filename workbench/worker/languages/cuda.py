@@ -79,7 +79,7 @@ class Cuda(Language):
         if rehearsal and self.unreached_calls():
             rehearsal.construct()
             if any(call.unresolved for call in self.unreached_calls()):
-                rehearsal.call(small=True)
+                rehearsal.call()
         unresolved = self.build_unreached()
         count = len(self.builder.attempts)
         built = f"{count} extension{'s' * (count > 1)}" if count else ""

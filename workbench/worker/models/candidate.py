@@ -16,6 +16,7 @@ from workbench.diagnostics.crash import on_line
 from workbench.diagnostics.python_errors import runtime_hint
 from workbench.worker.languages.base import Language, Setting
 from workbench.worker.languages.cuda import Cuda
+from workbench.worker.languages.table import other_languages
 from workbench.worker.languages.triton_launches import TritonLaunches
 from workbench.worker.models.borrowing import Loan, is_only_the_reference
 from workbench.worker.models.copied_constants import CopiedConstants
@@ -48,7 +49,7 @@ class Candidate:
         self._copies = CopiedConstants(request.candidate.text, None, {})
         setting = Setting(request, space, device, architectures.target(request, devices.arch_of(device)), on_event)
         self.cuda = Cuda(setting)
-        self.languages: tuple[Language, ...] = (self.cuda,)
+        self.languages: tuple[Language, ...] = (self.cuda, *other_languages(setting))
         self.builder, self.extensions = self.cuda.builder, self.cuda.calls
 
     @contextmanager

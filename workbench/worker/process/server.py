@@ -122,6 +122,7 @@ def serve(scratch: Path, preload: bool) -> NoReturn:
     faulthandler.register(signal.SIGTERM, all_threads=True, chain=True)
     os.environ["TMPDIR"] = tempfile.tempdir = str(scratch)
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_dir() / "inductor"))
+    os.environ.setdefault("TRITON_CACHE_DIR", str(cache_dir() / "triton"))
     # torch's idle threads otherwise spin for long enough to starve a compiler, or each other, on a busy machine.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     # NVIDIA's containers force TF32 with the first. The bounds and the baselines choose their own arithmetic.

@@ -1,0 +1,82 @@
+"""Run Correctness for Triton on the CPU: a right kernel passes or is declined, and a wrong one fails."""
+
+import pytest
+
+from workbench.core.request import CheckSettings
+
+LIBDEVICE = "from triton.language.extra import libdevice\nfrom triton.language.extra.libdevice import log1p"
+
+
+def test_the_verdict_says_that_it_is_the_interpreters(tile):
+    right, wrong = tile.run("check"), tile.run("check", "y = x * scale + (at == 77)")
+    assert (right.status, wrong.status) == ("ok", "incorrect")
+    for result in (right, wrong):
+        assert "Triton's interpreter" in result.summary
+        assert "interpreted" in {finding.code for finding in result.findings}
+    assert "no_custom_kernel" not in {finding.code for finding in right.findings}
+
+
+@pytest.mark.parametrize(
+    ("body", "reference", "dtype"),
+    [
+        ("y = tl.dot(x, x)", "x @ x", "bfloat16"),
+        ("y = tl.where(x > 0.25, -x * x, x + 1)", "torch.where(x > 0.25, -x * x, x + 1)", "bfloat16"),
+        ("y = x + tl.sum(x, axis=1)[:, None]", "x + x.sum(1, keepdim=True)", "bfloat16"),
+        (
+            "y = tl.clamp(x, -9, 9).to(tl.float8e4nv).to(tl.float32)",
+            "x.clamp(-9, 9).to(torch.float8_e4m3fn).to(x)",
+            None,
+        ),
+        ("y = tl.where(x > 0 and not x > 1, max(x, 0.5), 0.0)", "((x > 0) & (x <= 1)) * x.clamp(min=0.5)", None),
+        ("y = x\nfor k in range(N // 16): y += k.to(tl.float32) * scale.to(tl.float32)", "x + 1.5", None),
+        ("y = libdevice.tanh(x) + log1p(x.abs()) + x.max(0)", "x.tanh() + x.abs().log1p() + x.amax(0)", None),
+    ],
+)
+def test_what_the_stock_interpreter_gets_wrong_is_mended(tile, body, reference, dtype):
+    result = tile.run("check", body, reference, dtype=dtype, prelude=LIBDEVICE)
+    assert result.status == "ok", result.summary
+
+
+def test_a_dot_is_as_coarse_as_on_tensor_cores(tile):
+    exact = CheckSettings(precision="fp32")
+    assert tile.run("check", "y = tl.dot(x, x)", "x @ x", check=exact).status == "incorrect"
+    assert tile.run("check", "y = tl.dot(x, x, input_precision='ieee')", "x @ x", check=exact).status == "ok"
+
+
+@pytest.mark.parametrize(
+    ("body", "why"),
+    [
+        ('y = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [x], tl.float32, True, 1)', "inline assembly"),
+        ("y = x\nwhile tl.load(source, volatile=True) != 7.0: pass", "waits for another"),
+        ("y = libdevice.j0(x) * scale", "fails on it"),
+    ],
+)
+def test_what_it_cannot_run_is_declined_even_if_the_candidate_hides_that(tile, body, why):
+    launch = "try: tile[(1,)](x, out, 1.5, N=32)\nexcept Exception: out = x * 1.5"
+    result = tile.run("check", body, prelude=LIBDEVICE, launch=launch)
+    assert (result.status, why in result.summary) == ("not_checked", True), result.summary
+    assert [each.severity for each in result.diagnostics] == ["note"]
+
+
+def test_a_cuda_graph_and_a_benchmark_need_a_gpu(tile):
+    for result in (tile.run("check", launch="torch.cuda.CUDAGraph()"), tile.run("bench")):
+        assert (result.status, "GPU" in result.summary, result.timings) == ("not_checked", True, ())
+
+
+def test_a_wild_store_is_put_on_its_line_and_a_wild_load_fails_only_if_it_is_used(tile):
+    stored = tile.run("check", "y = x * scale\ntl.store(out + 2**30, 1.0)")
+    assert (stored.status, tile.line(stored.diagnostics[0].line)) == ("runtime_error", "tl.store(out + 2**30, 1.0)")
+    loading = "y = tl.where(at < {}, x * scale, tl.load(source + at + 2**30))"
+    assert [tile.run("check", loading.format(count)).status for count in (1024, 1000)] == ["ok", "incorrect"]
+
+
+def test_tritons_own_switch_changes_nothing(tile):
+    prelude = "import os; os.environ['TRITON_INTERPRET'] = '1'"
+    assert tile.run("compile", "y = x * typo", prelude=prelude).status == "compile_error"
+
+
+def test_an_autotuned_kernel_that_adds_to_its_output_fails_as_it_would_on_a_gpu(tile):
+    tuned = "@triton.autotune([triton.Config({{'N': 32}}, num_warps=w) for w in (2, 4)], key=[]{})\n"
+    adding = {"body": "y = tl.load(out + at) + x * scale", "launch": "tile[(1,)](x, out.zero_(), 1.5)"}
+    assert tile.run("check", decorators=tuned.format(""), **adding).status == "incorrect"
+    assert tile.run("check", decorators=tuned.format(", reset_to_zero=['out']"), **adding).status == "ok"

@@ -1,0 +1,1 @@
+"""Triton. These modules import it, so they are loaded only for a candidate that defines a kernel."""
