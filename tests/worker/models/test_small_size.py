@@ -23,6 +23,10 @@ def test_a_problem_that_is_small_already_keeps_its_size(judge):
     assert (result.size, shape(result)) == ("small", (5, 100_003))
 
 
+def test_thin_inputs_with_a_huge_product_are_not_small(judge):
+    assert shape(judge("x @ x.T", constants="B, L = 30_000, 8")) == (32, 32)
+
+
 def test_sizes_that_the_model_is_built_for_are_halved_only_as_far_as_needed(engine):
     text = """import torch
 B, C, H, W = 16, 64, 256, 256

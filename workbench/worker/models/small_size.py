@@ -21,12 +21,13 @@ from workbench.worker.runtime import device as devices
 from workbench.worker.runtime.faults import Fault, OutOfMemory
 from workbench.worker.runtime.tensors import tensors_in
 
-ALREADY_SMALL = 4_000_000  # elements, in the largest input
+ALREADY_SMALL = 4_000_000  # elements, in the largest input or output
 SMALL_INPUT = 2**18  # what the largest input of any other problem is brought down to
 SMALL_WEIGHTS = 2**23  # elements, in all
 SMALL_BATCH = 2
 SMALL_EXTENTS = (32, 128)  # the second is for a model that pools too often for the first
 SMALLEST_HALF = 8
+_LONG_SIDE = 4096
 _LEAST_GAIN = 0.9  # a halving that saves less is not worth a change to the model
 
 META = torch.device("meta")
@@ -101,7 +102,18 @@ def _is_small(problem: Problem) -> bool:
         return False
     except Fault:
         return True  # the job itself meets the same fault, and reports it
-    return size.largest_input <= ALREADY_SMALL and size.weights <= SMALL_WEIGHTS
+    if size.largest_input > ALREADY_SMALL or size.weights > SMALL_WEIGHTS:
+        return False
+    # Thin inputs can have a huge product. Only a long side allows that, so most problems need not be asked.
+    longest = max(each.value(problem) for each in _constants(problem))
+    return longest <= _LONG_SIDE or _largest_output(problem) <= ALREADY_SMALL
+
+
+def _largest_output(problem: Problem) -> int:
+    """0 if shapes alone do not tell."""
+    with suppress(Fault, OutOfMemory):
+        return max((tensor.numel() for tensor in tensors_in(_forward(problem, META)).values()), default=0)
+    return 0
 
 
 def _model(problem: Problem, device: torch.device) -> torch.nn.Module:
@@ -116,9 +128,13 @@ def bulk(problem: Problem, device: torch.device) -> Bulk:
     return Bulk(max((tensor.numel() for tensor in inputs), default=0), weights)
 
 
+def _forward(problem: Problem, device: torch.device) -> Any:
+    return Forward(_model(problem, device), problem.running).run(input_sets.draw(problem, device, 0))
+
+
 def _runs(problem: Problem, device: torch.device) -> bool:
     try:
-        Forward(_model(problem, device), problem.running).run(input_sets.draw(problem, device, 0))
+        _forward(problem, device)
     except (Fault, OutOfMemory):
         return False
     return True
