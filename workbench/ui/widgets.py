@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QPainter, QPaintEvent
@@ -205,6 +205,7 @@ class Panel(QStackedWidget):
     def __init__(self, icon: str) -> None:
         super().__init__()
         self._usual_hint, self._awaited = "", False
+        self._rebound: Mapping[str, str] = {}
         self.content = page()
         self.corner: QWidget | None = None  # tools to stand beside the buttons that switch the panel's pages
         self.hint = label(muted=True, wrap=True)
@@ -233,16 +234,20 @@ class Panel(QStackedWidget):
 
         def render(state: State) -> None:
             self._awaited = state.job is not None and state.job.action in actions
-            self.hint.setText(_AWAITED if self._awaited else self._usual_hint)
+            self._rebound = state.rebound
+            self._write_hint()
             for button in self._empty.findChildren(QPushButton):
                 button.setEnabled(state.job is None)
 
-        store.watch(lambda state: state.job and state.job.action, render)
+        store.watch(lambda state: (state.job and state.job.action, state.rebound), render)
 
     def show_hint(self, text: str) -> None:
         self._usual_hint = wording.prose(text)
-        self.hint.setText(_AWAITED if self._awaited else self._usual_hint)
+        self._write_hint()
         self.setCurrentWidget(self._empty)
+
+    def _write_hint(self) -> None:
+        self.hint.setText(_AWAITED if self._awaited else wording.with_keys(self._usual_hint, self._rebound))
 
     def show_content(self) -> None:
         self.setCurrentWidget(self.content)

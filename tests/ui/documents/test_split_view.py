@@ -74,6 +74,17 @@ def test_the_group_that_is_clicked_has_the_candidate_and_the_split_comes_back(op
     assert layout(again) == [["a.py", "b.py"]] and again.focus is again.editor.input_widget
 
 
+def test_closing_a_panel_that_has_the_focus_leaves_the_active_group_as_it_is(app):
+    app.open("a = 1\n", "a.py")
+    right = app.open("b = 1\n", "b.py")
+    app.keys("Ctrl+Alt+Right")
+    app.keys("Ctrl+Shift+F")
+
+    app.window.docks.docks["files"].toggleView(False)
+
+    assert app.buffer is right and app.state.candidate.source.name == "b.py"
+
+
 def test_a_files_notice_shows_in_the_view_that_is_in_sight(app):
     buffer = app.open("a = 1\n")
     app.keys("Ctrl+\\")

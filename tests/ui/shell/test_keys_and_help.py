@@ -33,6 +33,7 @@ def test_a_key_moves_to_another_command_lasts_a_restart_and_can_be_reset(open_wi
     app.keys("Ctrl+/")
     assert app.editor.text() == "# a = 1\n" and app.state.job is None
     assert app.window.commands.actions["check"].toolTip().endswith("(Ctrl+Return)")
+    assert "(Ctrl+Return)" in app.window.panels.heatmap.hint.text() and "F5" not in app.window.banner.summary.text()
 
     app.command("shortcuts")
     QTest.keyClicks(app.window.shortcuts.search, "run: run correctness")

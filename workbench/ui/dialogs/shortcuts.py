@@ -19,7 +19,7 @@ class ShortcutsDialog(QDialog):
         """`titles` has each command's title by its name."""
         super().__init__(parent)
         self.setWindowTitle("Keyboard Shortcuts")
-        self.resize(720, 600)
+        self.resize(800, 600)
         self._keymap, self._titles = keymap, titles
         self.search = widgets.field("Search", "Search commands and keys")
         self.table = widgets.Table("Command", "Keys", "")
@@ -34,7 +34,8 @@ class ShortcutsDialog(QDialog):
             layout.addWidget(widget)
         layout.addLayout(widgets.row(self.recorder, self.assign, self.remove, self.reset, margins=(0, 0, 0, 6)))
         layout.addWidget(buttons)
-        for name, title in titles.items():
+        self.table.setUniformRowHeights(False)  # that height would be taken before the style sheet applies
+        for name, title in sorted(titles.items(), key=lambda pair: pair[1].partition(":")[0]):
             self.table.add(title, "", "", data=name)
         self.search.textChanged.connect(self._filter)
         self.table.currentItemChanged.connect(self._clear_recorder)
@@ -65,7 +66,9 @@ class ShortcutsDialog(QDialog):
             row.setText(1, "  or  ".join(keys.toString(QKeySequence.SequenceFormat.NativeText) for keys in bindings))
             row.setText(2, "changed" if self._keymap.is_changed(name) else "")
             row.setForeground(2, QColor(state.theme.accent))
-        self.table.fit_columns()
+        self.table.ensurePolished()
+        for column in (0, 1):
+            self.table.resizeColumnToContents(column)
         self.reset_all.setEnabled(bool(state.settings.keys))
         self._clear_recorder()
 

@@ -165,8 +165,12 @@ class EditorGroups(QSplitter):
         if group is not self.active and index >= 0:
             self.focus_group(group)
 
-    def _focus_moved(self, _old: QWidget | None, new: QWidget | None) -> None:
-        if new and self.other.isAncestorOf(new) and self.other.count():
+    def _focus_moved(self, old: QWidget | None, new: QWidget | None) -> None:
+        if self._rearranging or not (new and self.other.isAncestorOf(new) and self.other.count()):
+            return
+        if old and not old.isVisible() and (front := self.active.front):
+            editor_of(front).setFocus()  # a panel has closed, and Qt, not the user, chose where the focus went
+        else:
             self._turn_to(self.other)
 
 

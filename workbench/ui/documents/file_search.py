@@ -5,6 +5,7 @@ regular expression that backtracks without end.
 """
 
 import itertools
+import re
 import signal
 import sys
 from collections.abc import Iterator
@@ -19,7 +20,7 @@ from workbench.ui.editor.search import Query, find
 
 MOST_MATCHES = 2000
 LIMIT_S = 10  # of processor time
-_BEFORE, _AFTER = 12, 120  # characters of a line to show around the start of a match
+_BEFORE, _AFTER = 18, 120  # characters of a line to show around the start of a match
 
 
 class OpenText(Record):
@@ -43,6 +44,7 @@ class Match(Record):
     column: int  # from 1, in characters
     length: int
     excerpt: str
+    start_in_excerpt: int
 
 
 class FileMatches(Record):
@@ -103,8 +105,9 @@ def _matches(text: str, spans: list[tuple[int, int]]) -> Iterator[Match]:
         before = data[data.rfind(b"\n", 0, start) + 1 : start].decode()
         after = data[start : start + 4 * _AFTER].partition(b"\n")[0].decode(errors="ignore")[:_AFTER]
         lead = before.lstrip()
-        excerpt = (f"…{lead[-_BEFORE:]}" if len(lead) > _BEFORE + 1 else lead) + after
-        yield Match(line, len(before) + 1, len(data[start:end].decode()), excerpt)
+        if len(lead) > _BEFORE:
+            lead = "…" + re.sub(r"^\w*\W+", "", lead[-_BEFORE:])  # from the start of a word
+        yield Match(line, len(before) + 1, len(data[start:end].decode()), (lead + after).replace("\t", " "), len(lead))
 
 
 if __name__ == "__main__":

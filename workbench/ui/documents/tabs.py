@@ -19,6 +19,7 @@ from workbench.ui.editor.code_editor import CodeEditor
 from workbench.ui.editor.find_bar import FindBar
 from workbench.ui.model.state import CANDIDATE, Candidate, CandidateResults, State, Store
 from workbench.ui.model.tab_titles import Named, titles
+from workbench.ui.model.wording import with_keys
 from workbench.ui.widgets import Notices, Panel, column, menu_text, tooltip
 
 _PUBLISH_MS = 200  # longer than the gap between two keys, so that the panels' work never delays one
@@ -233,7 +234,8 @@ class Tabs(QWidget):
         if current:
             self.panel.show_content()
         else:
-            self.panel.show_hint("Choose a problem to start from its kernel, open a file (Ctrl+O), or drop one here.")
+            hint = "Choose a problem to start from its kernel, open a file (Ctrl+O), or drop one here."
+            self.panel.show_hint(with_keys(hint, self._store.state.rebound))
         self.publish()
         self.caret_moved.emit()
 

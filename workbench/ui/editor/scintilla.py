@@ -270,6 +270,7 @@ class TextView(QWidget):
         return range(first, min(last + 1, self.line_count()))
 
     def scroll_to(self, line: int) -> None:
+        self._painted = True  # so that the first paint does not choose another line
         self._sci.setFirstVisibleLine(self._sci.visibleFromDocLine(line))
 
     def select_occurrences(self, every: bool) -> None:

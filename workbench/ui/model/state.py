@@ -156,6 +156,7 @@ class State:
     output: int = 0  # the output that the heatmap and the worst elements describe
     chosen_element: ChosenElement | None = None
     folder: Path | None = None
+    rebound: Mapping[str, str] = field(default_factory=dict)  # a command's default key, to its present one or ""
     home_folder: Path | None = None  # of the files that are open
     texts_on_disk: Mapping[Path, str | None] = field(default_factory=dict)  # of the results' local files; None if gone
     form_errors: Mapping[str, str] = field(default_factory=dict)  # by form; nothing runs while a field is not valid

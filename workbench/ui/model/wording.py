@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import PurePath
 
@@ -54,6 +55,12 @@ def headline(result: Result) -> Headline:
 def prose(message: str) -> str:
     """Messages mark code with backticks, as suits a terminal or an agent. The window shows quotation marks."""
     return _CODE_SPAN.sub(r"“\1”", message)
+
+
+def with_keys(hint: str, rebound: Mapping[str, str]) -> str:
+    """Hints name a command's default key in brackets. This puts in the key that the command has now, if any."""
+    for_default = {f" ({default})": f" ({now})" if now else "" for default, now in rebound.items()}
+    return re.sub(r" \([^()]+\)", lambda match: for_default.get(match[0], match[0]), hint)
 
 
 def number(value: float | None, digits: int = 3) -> str:

@@ -60,7 +60,7 @@ class Banner(QFrame):
                 state.job,
                 state.results.latest,
                 state.out_of_date(state.results.latest),
-                state.theme,
+                (state.theme, state.rebound),
                 (state.environment, state.host, state.connection),
                 (state.candidate is None, state.problem is None, state.in_front and state.in_front.name),
             ),
@@ -97,7 +97,7 @@ class Banner(QFrame):
             if state.candidate is None:
                 unused = f"No open candidate uses {state.in_front.name}." if state.in_front else ""
                 ready = unused or "Choose a problem, or open a candidate."
-            self.summary.setText(ready)
+            self.summary.setText(wording.with_keys(ready, state.rebound))
             self.detail.setText(_device_note(state))
         if not state.job:
             self._clock.stop()

@@ -66,6 +66,7 @@ class DiagnosticsPanel(widgets.Panel):
                 state.results.marks.diagnostics,
                 state.theme,
                 state.fixes,
+                state.rebound,
                 _empty_hint(state),
             ),
             self._render,
@@ -76,7 +77,7 @@ class DiagnosticsPanel(widgets.Panel):
         self.setWindowTitle(f"Diagnostics ({len(diagnostics)})" if diagnostics else "Diagnostics")
         self.table.clear()
         if not diagnostics or state.candidate is None:
-            self.show_hint(_empty_hint(state))
+            self.show_hint(wording.with_keys(_empty_hint(state), state.rebound))
             return
         for number, one in enumerate(diagnostics[:_SHOWN]):
             file = "line " if one.file == CANDIDATE else one.file.rpartition("/")[2] + ":"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QHideEvent, QShowEvent
-from PySide6.QtWidgets import QFileDialog, QMenu, QTableView, QToolButton
+from PySide6.QtWidgets import QFileDialog, QMenu, QSplitter, QTableView, QToolButton, QWidget
 
 from workbench import exports
 from workbench.history import Entry, Run
@@ -71,10 +71,12 @@ class HistoryPanel(widgets.Panel):
         self.export_csv = menu.addAction("List as CSV…", lambda: self._export_list("csv", exports.to_csv))
         self.export.setMenu(menu)
         self.export.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
-        top = widgets.row(self.scope, self.elsewhere, None, self.compare, self.restore, self.export)
-        self._beside = widgets.row(table, margins=(0, 0, 0, 0), spacing=0)
-        self._beside.setStretch(0, 3)
-        widgets.column(self.content, top, self.message, self._beside).setStretch(2, 1)
+        top = widgets.row(self.scope, None, self.compare, self.restore, self.export)
+        runs = QWidget()
+        widgets.column(runs, top, self.message, table, self.elsewhere).setStretch(2, 1)
+        self._beside = QSplitter(handleWidth=1)
+        self._beside.addWidget(runs)
+        widgets.column(self.content, self._beside)
         self.show_content()
         self._poller = QTimer(self, interval=_POLL_MS)
         self._poller.timeout.connect(self.refresh)
@@ -91,7 +93,8 @@ class HistoryPanel(widgets.Panel):
     def figure(self) -> "VersionCurve":
         from workbench.ui.plots.lines import VersionCurve
 
-        self._beside.addWidget(figure := VersionCurve(), 2)
+        self._beside.addWidget(figure := VersionCurve())
+        self._beside.setSizes([6200, 3800])  # as shares
         figure.hide()
         figure.chosen.connect(self.select)
         return figure

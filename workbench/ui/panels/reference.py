@@ -28,8 +28,8 @@ class ReferencePanel(widgets.Panel):
         self.view.setAccessibleName("Reference")
         self.flow = widgets.ElidedLabel(muted=True)
         self.notices = widgets.Notices(store)
-        footer = widgets.row(self.flow, margins=(10, 3, 8, 4))
-        widgets.column(self.content, self.notices, self.view, footer).setStretch(1, 1)
+        self.flow.setObjectName("footer")
+        widgets.column(self.content, self.notices, self.view, self.flow).setStretch(1, 1)
         self.view.edit_refused.connect(lambda: self._explain_read_only(context))
         self.content.setFocusProxy(self.view)
         store.watch(lambda state: state.settings, self._restyle)
@@ -56,7 +56,9 @@ class ReferencePanel(widgets.Panel):
         text = state.problem.source.text
         self.notices.dismiss("read-only")
         self.view.load(text, read_only=True)
-        self.view.scroll_to(text.count("\n", 0, max(text.find("    def forward"), 0)))
+        forward = text.count("\n", 0, max(text.find("    def forward"), 0))
+        self.view.go_to(forward + 1)  # so that a key does not scroll back to the top
+        self.view.scroll_to(forward)
         self.show_content()
 
     def _mark(self, state: State) -> None:
@@ -67,6 +69,7 @@ class ReferencePanel(widgets.Panel):
         tensors = state.tensors.get(state.sizes_key, ())
         sides = [",  ".join(wording.shape(t.shape) for t in tensors if t.role == role) for role in ("input", "output")]
         self.flow.setText("   →   ".join(sides) if tensors else "")
+        self.flow.setVisible(bool(tensors))
 
 
 class SizesPanel(widgets.Panel):
@@ -135,6 +138,7 @@ class SizesPanel(widgets.Panel):
                 item.setForeground(0, QColor(state.theme.muted))
                 item.setToolTip(0, "A parameter")
         self.table.fit_columns()
+        self.table.resizeColumnToContents(2)
         if tensors:
             self.shapes.show_content()
         else:

@@ -13,7 +13,7 @@ from workbench.ui import appearance, widgets
 from workbench.ui.model import wording
 from workbench.ui.model.theme import DARK
 
-_HEADERS = ("Run", "Outcome", "Time", "Against eager", "File", "When", "Size", "Problem")
+_HEADERS = ("Run", "Outcome", "Time", "Speed-up", "File", "When", "Size", "Problem")
 Index = QModelIndex | QPersistentModelIndex
 _ROOT = QModelIndex()
 _TEXT, _TIP, _ICON = Qt.ItemDataRole.DisplayRole, Qt.ItemDataRole.ToolTipRole, Qt.ItemDataRole.DecorationRole
@@ -66,6 +66,8 @@ class RunTable(QAbstractTableModel):
     def headerData(self, section: int, orientation: Qt.Orientation, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
         if role == _TEXT and orientation == Qt.Orientation.Horizontal:
             return _HEADERS[section]
+        if role == _TIP and orientation == Qt.Orientation.Horizontal and _HEADERS[section] == "Speed-up":
+            return "Eager PyTorch's time ÷ the candidate's"
         return None
 
     def data(self, index: Index, role: int = Qt.ItemDataRole.DisplayRole) -> Any:

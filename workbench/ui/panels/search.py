@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 
 import msgspec
-from PySide6.QtCore import QProcess, QSignalBlocker, Qt, QTimer
-from PySide6.QtGui import QColor, QHideEvent, QShowEvent
-from PySide6.QtWidgets import QTreeWidgetItem, QWidget
+from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QProcess, QSignalBlocker, Qt, QTimer
+from PySide6.QtGui import QHideEvent, QPainter, QShowEvent
+from PySide6.QtWidgets import QStyledItemDelegate, QStyleOptionViewItem, QTreeWidgetItem, QWidget
 
 from workbench.ui import widgets
 from workbench.ui.documents import file_search
@@ -16,6 +16,24 @@ from workbench.ui.model import wording
 from workbench.ui.panels.context import PanelContext
 
 _PAUSE_MS = 250
+_MATCH_ROLE = Qt.ItemDataRole.UserRole + 1
+_TEXT_INSET_PIXELS = 7  # the style's margin and the style sheet's padding
+
+
+class _MatchShading(QStyledItemDelegate):
+    """Shades the match within its line."""
+
+    def paint(
+        self, painter: QPainter, option: QStyleOptionViewItem, index: QModelIndex | QPersistentModelIndex
+    ) -> None:
+        super().paint(painter, option, index)
+        if span := index.data(_MATCH_ROLE):
+            (start, length), text, advance = span, index.data(), option.fontMetrics.horizontalAdvance
+            area = option.rect.adjusted(_TEXT_INSET_PIXELS + advance(text[:start]), 2, 0, -2)
+            area.setWidth(min(advance(text[start : start + length]), max(area.width(), 0)))
+            colour = option.palette.accent().color()
+            colour.setAlpha(70)
+            painter.fillRect(area, colour)
 
 
 class SearchPanel(QWidget):
@@ -37,7 +55,8 @@ class SearchPanel(QWidget):
         self.tree.setAccessibleName("Matches")
         self.tree.setHeaderHidden(True)
         self.tree.setRootIsDecorated(True)
-        self.tree.setIndentation(12)
+        self.tree.setIndentation(14)
+        self.tree.setItemDelegate(_MatchShading(self.tree))
         switches = (self.match_case, self.whole_word, self.regex)
         form = widgets.row(self.pattern, *switches, spacing=1)
         widgets.column(self, form, self.status, self.tree).setStretch(2, 1)
@@ -114,7 +133,7 @@ class SearchPanel(QWidget):
             row = QTreeWidgetItem(group, [match.excerpt])
             row.setData(0, Qt.ItemDataRole.UserRole, (len(self._found), number))
             row.setToolTip(0, widgets.tooltip(f"Line {match.line}: {match.excerpt}"))
-            row.setForeground(0, QColor(self._context.store.state.theme.muted))
+            row.setData(0, _MATCH_ROLE, (match.start_in_excerpt, match.length))
         self._found.append(file)
         group.setExpanded(True)
 

@@ -132,6 +132,6 @@ class _Page:
             for row in rows
         )
         self._parts.append(
-            f"<table width='100%' cellspacing='0' style='margin:10px 0 9px 0; border-collapse:collapse'>"
+            f"<table width='99%' cellspacing='0' style='margin:10px 0 9px 0; border-collapse:collapse'>"
             f"<tr>{head}</tr>{body}</table>"
         )

@@ -255,7 +255,7 @@ class Commands:
                 title = panel.title if page.title == panel.title else f"{panel.title}: {page.title}"
                 reveal = partial(window.docks.reveal, page.key, focus=True)
                 self._add(panels, f"show_{page.key}", title, page.shortcut, reveal)
-        self._add(menu, "side_bar", "Toggle Side &Bar", "Ctrl+B", window.docks.toggle_side_bar)
+        self._add(menu, "side_bar", "Toggle Side &Bar", "Ctrl+B", self._toggle_side_bar)
         groups = window.tabs.groups
         self._add(menu, "split", "&Split Editor", "Ctrl+\\", self._on_front_tab(groups.split))
         for side, group in (("Right", groups.right), ("Left", groups.left)):
@@ -292,6 +292,10 @@ class Commands:
         )
         text("fold_all", "Fold All", "Ctrl+K, Ctrl+0", lambda editor: editor.fold_all(True))
         text("unfold_all", "Unfold All", "Ctrl+K, Ctrl+J", lambda editor: editor.fold_all(False))
+
+    def _toggle_side_bar(self) -> None:
+        self._window.tabs.with_editor(CodeEditor.setFocus)
+        self._window.docks.toggle_side_bar()
 
     def _reset_layout(self) -> None:
         self._window.docks.reset()

@@ -83,3 +83,9 @@ class Keymap:
             action.setShortcuts(chosen.get(name, left))
             shown = action.shortcut().toString(QKeySequence.SequenceFormat.NativeText)
             action.setToolTip(f"{self._tips[name]} ({shown})" if shown else self._tips[name])
+        rebound = {
+            self._defaults[name][0].toString(): action.shortcut().toString()
+            for name, action in self.actions.items()
+            if self._defaults[name] and self.is_changed(name)
+        }
+        self._store.update(rebound=rebound)
