@@ -7,6 +7,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from workbench.core.durations import ratio
 from workbench.core.result import Speedup, Timing
 
 TARGET_WIDTH = 0.005
@@ -69,4 +70,4 @@ def against(candidate: Timing, baseline: Timing) -> str:
     if (verdict := compare(candidate, baseline)) == "no clear difference":
         return f"{verdict} from {baseline.name}"
     shorter, longer = sorted((candidate.median_ms, baseline.median_ms))
-    return f"{longer / max(shorter, _RESOLUTION_MS):.2f}× {verdict} than {baseline.name}"
+    return f"{ratio(longer / max(shorter, _RESOLUTION_MS))} {verdict} than {baseline.name}"

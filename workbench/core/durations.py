@@ -1,4 +1,4 @@
-"""A time in words, the same in a summary, a chart and a report."""
+"""Times and their ratios in words, the same in a summary, a chart and a report."""
 
 
 def unit_for(milliseconds: float) -> tuple[float, str]:
@@ -13,3 +13,8 @@ def duration(milliseconds: float, beside_ms: float | None = None) -> str:
     scale, unit = unit_for(milliseconds if beside_ms is None else beside_ms)
     value = milliseconds * scale
     return f"{value:,.0f} {unit}" if value >= 99.95 else f"{value:#.3g} {unit}"
+
+
+def ratio(value: float) -> str:
+    """A factor from 1 up, to three significant digits."""
+    return f"{value:,.0f}×" if value >= 99.95 else f"{value:.{1 if value >= 9.995 else 2}f}×"

@@ -207,6 +207,7 @@ class Panel(QStackedWidget):
         self._usual_hint, self._awaited = "", False
         self._rebound: Mapping[str, str] = {}
         self.content = page()
+        self.wanted_height = 0  # in pixels; a run that fills the page makes its panel this high if it is lower
         self.corner: QWidget | None = None  # tools to stand beside the buttons that switch the panel's pages
         self.hint = label(muted=True, wrap=True)
         self.hint.setAlignment(Qt.AlignmentFlag.AlignCenter)

@@ -133,3 +133,23 @@ def test_the_speed_up_stands_on_the_candidates_bar_and_all_bars_share_a_unit(app
 
     labels = [label.toPlainText() for label in app.window.panels.timings.figure.labels]
     assert labels == ["500 µs · speed-up 4× (3.7 to 4.3)", "2,000 µs"]
+
+
+def test_the_reference_opens_on_the_computation_with_a_long_docstring_folded(app):
+    docstring = '        """\n' + "        Words.\n" * 30 + '        """\n'
+    text = "\n" * 40 + f"class Model:\n    def forward(self, x):\n{docstring}        return x\n" + "\n" * 40
+    assert app.window.files.open_problem(str(app.write("wordy.py", text + "def get_inputs(): pass\n")))
+
+    view = app.window.panels.reference.view
+    assert view.lines_in_view()[0] == 41 and text.splitlines().index("        return x") in view.lines_in_view()
+
+
+def test_a_run_opens_its_closed_panel_and_makes_it_high_enough_for_its_bars(app):
+    timings = tuple(Timing(name, 1.0, 0.9, 1.1) for name in ("candidate", "eager", "compile", "compile max-autotune"))
+    app.window.docks.docks["timings"].toggleView(False)
+    show(app, Result("ok", "", "bench", timings=timings, graph_timings=timings))
+
+    app.window.controller.finished.emit(app.state.results.latest)
+
+    figure = app.window.panels.timings.figure
+    app.until(lambda: figure.isVisible() and figure.height() > 10 * figure.fontMetrics().height(), 10)

@@ -15,8 +15,8 @@ STEPS = 256  # of a colour map
 # By theme: from no error up to the tolerance, and from there on. Passing cells stay near the background's lightness and
 # failing ones leap away from it, so the two also differ in grey.
 _TOLERANCE_COLOURS = {
-    "dark": (("#16243c", "#1a4666", "#1b6670"), ("#ff6161", "#ff8366", "#ffbf99")),
-    "light": (("#f4f9fc", "#c5e2f0", "#7dbcd6"), ("#e0401f", "#a8141c", "#4d0714")),
+    "dark": (("#191d40", "#1d3f78", "#12657e", "#17705a"), ("#ff6161", "#ff8366", "#ffbf99")),
+    "light": (("#dfedf8", "#b4d8ee", "#78b8d6"), ("#e0401f", "#a8141c", "#4d0714")),
 }
 
 

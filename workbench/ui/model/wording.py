@@ -8,6 +8,7 @@ from pathlib import PurePath
 
 from workbench import sampling
 from workbench.core.durations import duration as duration
+from workbench.core.durations import ratio as ratio
 from workbench.core.report import CheckReport, Element, OutputReport
 from workbench.core.request import Request
 from workbench.core.result import Build, KernelResources, Result, Timing
@@ -72,17 +73,6 @@ def of_bound(value: float) -> str:
     if not math.isfinite(value):
         return "∞"
     return ratio(value) if 100 <= value < 1e7 else f"{number(value)}×"
-
-
-def ratio(value: float) -> str:
-    return f"{value:,.{_decimals(value)}f}×"
-
-
-def _decimals(value: float) -> int:
-    """How many decimals give three significant digits, for a value from 1 up."""
-    if value >= 100:
-        return 0
-    return 1 if value >= 10 else 2
 
 
 def size(count: int) -> str:

@@ -167,6 +167,8 @@ class HeatmapPanel(widgets.Panel):
             output = self._report.outputs[self._output]
             if output.wrong:
                 text = f"Wrong: {wording.wrong_elements(output)}. {output.pattern or ''}"
+            elif output.max_error == 0:
+                text = "No error in any element."
             else:
                 text = f"All within tolerance; the worst is at {wording.number(output.over_bound, 2)}×."
             text = f"{text.rstrip()} {wording.shown_trial(self._report)}"

@@ -1,5 +1,7 @@
 """The problem: its source, read-only, and its sizes and shapes."""
 
+import ast
+
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QFormLayout, QLineEdit, QPushButton, QScrollArea, QSplitter, QWidget
@@ -16,6 +18,18 @@ _ROOMY_VALUE = "00000000"
 _FIELD_PADDING_PIXELS = 22
 _FORM_PADDING_PIXELS = 40  # its margins and its scroll bar
 _WIDEST_PIXELS = 190
+
+
+def _long_docstring_line(text: str, function_line: int) -> int | None:
+    """Where the docstring of the function on a line starts, if it has several lines. Lines count from 1."""
+    try:
+        nodes = ast.walk(ast.parse(text))
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+    for node in nodes:
+        if isinstance(node, ast.FunctionDef) and node.lineno == function_line and ast.get_docstring(node):
+            return node.body[0].lineno if node.body[0].lineno != node.body[0].end_lineno else None
+    return None
 
 
 class ReferencePanel(widgets.Panel):
@@ -58,6 +72,8 @@ class ReferencePanel(widgets.Panel):
         self.view.load(text, read_only=True)
         forward = text.count("\n", 0, max(text.find("    def forward"), 0))
         self.view.go_to(forward + 1)  # so that a key does not scroll back to the top
+        if (docstring := _long_docstring_line(text, forward + 1)) and self.view.is_line_shown(docstring):
+            self.view.toggle_fold(docstring - 1)  # it would fill the panel, and hide the computation
         self.view.scroll_to(forward)
         self.show_content()
 

@@ -83,6 +83,7 @@ class TimingsPanel(widgets.Panel):
             for suffix, timings in (("", result.timings), (", as a graph", result.graph_timings))
             for t in timings
         ]
+        self.wanted_height = self.figure.height_for(len(bars)) + self.caption.sizeHint().height()
         self.figure.setToolTip(widgets.tooltip(_speed_ups(result.timings)))
         self.figure.draw(bars, result.roofline.floor_ms if result.roofline else None, state.theme)
         self.show_content()

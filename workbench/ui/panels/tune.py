@@ -79,7 +79,7 @@ class TunePanel(widgets.Panel):
             row.setIcon(0, appearance.icon(headline.icon, state.theme, headline.tone))
             if timing and (len(bars) < _CHARTED or variant.is_current):
                 short = textwrap.shorten(name, 36, placeholder="…") if len(name) > 36 else name
-                note = "the file's" if variant.is_current else ""
+                note = "current" if variant.is_current else ""
                 bars.append(Bar(short, timing, "other" if bars else "ours", note))
         self.table.fit_columns()
         self.table.resizeColumnToContents(2)
@@ -89,5 +89,6 @@ class TunePanel(widgets.Panel):
         self.figure.setVisible(bool(bars))
         if bars:
             self.figure.draw(bars, None, state.theme)
+        self.wanted_height = self.figure.height_for(len(bars)) + self.apply.sizeHint().height()
         self._name_button()
         self.show_content()

@@ -36,6 +36,10 @@ class TimingBars(Canvas):
         self._longest = 1.0
         self._plot.vb.sigResized.connect(self._make_room_for_labels)
 
+    def height_for(self, bar_count: int) -> int:
+        """The least height at which the bars' labels stay clear of each other. The axis takes three lines."""
+        return (bar_count + 3) * (self.fontMetrics().height() + 2)
+
     def draw(self, bars: Sequence[Bar], floor_ms: float | None, theme: Theme) -> None:
         self.set_theme(theme)
         timings = [bar.timing for bar in bars]

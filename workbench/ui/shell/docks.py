@@ -7,12 +7,20 @@ import PySide6QtAds as ads
 from PySide6.QtCore import QByteArray, Qt, QTimer
 from PySide6.QtWidgets import QApplication, QSplitter, QWidget
 
+from workbench.ui import widgets
 from workbench.ui.model import layouts
 from workbench.ui.shell.page_stack import PageStack
 from workbench.ui.shell.panel_spec import PageSpec, PanelSpec, Place
 from workbench.ui.shell.panel_table import FILES, REFERENCE, Panels
 
 _DRAG_POLL_MS = 100
+
+
+def _resize_part(splitter: QSplitter, part: QWidget, pixels: int) -> None:
+    """The other parts give or take the difference in proportion to their sizes."""
+    sizes, own = splitter.sizes(), splitter.indexOf(part)
+    share = (sum(sizes) - pixels) / max(sum(sizes) - sizes[own], 1)
+    splitter.setSizes([pixels if index == own else round(size * share) for index, size in enumerate(sizes)])
 
 
 class Docks:
@@ -133,15 +141,23 @@ class Docks:
             self.docks[FILES.key].toggleView(False)
 
     def _fit_side_bar(self) -> None:
-        """Open the side bar no wider than it needs to be, taking the room from the other columns alike."""
+        """Open the side bar no wider than it needs to be."""
         area = self.docks[FILES.key].dockAreaWidget()
         splitter = area.parentSplitter()
         if splitter is not self.manager.rootSplitter() or splitter.orientation() != Qt.Orientation.Horizontal:
             return
-        sizes, own = splitter.sizes(), splitter.indexOf(area)
-        width = max(layouts.SIDE_BAR_PIXELS, self.stacks[FILES.key].minimumSizeHint().width())
-        share = (splitter.width() - width) / max(sum(sizes) - sizes[own], 1)
-        splitter.setSizes([width if index == own else round(size * share) for index, size in enumerate(sizes)])
+        _resize_part(splitter, area, max(layouts.SIDE_BAR_PIXELS, self.stacks[FILES.key].minimumSizeHint().width()))
+
+    def fit_height(self, key: str) -> None:
+        """Make a page's panel as high as the page wants, up to half of its column."""
+        spec = self._pages[key]
+        page, area = self._widget_of(spec), self.docks[spec.panel.key].dockAreaWidget()
+        splitter = area.parentSplitter()
+        if not isinstance(page, widgets.Panel) or splitter.orientation() != Qt.Orientation.Vertical:
+            return
+        wanted = min(page.wanted_height + area.titleBar().height(), splitter.height() // 2)
+        if area.height() < wanted:
+            _resize_part(splitter, area, wanted)
 
     def bring_forward(self, key: str) -> None:
         """Like `reveal`, but a panel that the user has closed stays closed."""

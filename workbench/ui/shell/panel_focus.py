@@ -35,6 +35,7 @@ class PanelFocus:
         for spec in Panels.specs:
             if spec.opened_by == result.action and spec.shown_run(state.results) is run:
                 docks.reveal(spec.key)
+                docks.fit_height(spec.key)
                 return
         self._navigator.show_writer(run)
         if result.check and result.check.outputs:
@@ -49,4 +50,6 @@ class PanelFocus:
     def _raise_pages_of(self, action: str) -> None:
         """Of several pages that show the action's result, prefer the one that the user last chose."""
         if raised := [spec.key for spec in Panels.specs if spec.raised_by == action]:
-            self._docks.reveal(next((key for key in raised if key in self._docks.front_pages()), raised[0]))
+            key = next((key for key in raised if key in self._docks.front_pages()), raised[0])
+            self._docks.reveal(key)
+            self._docks.fit_height(key)

@@ -3,7 +3,7 @@
 import time
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from PySide6.QtCore import QByteArray, QPoint
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QShowEvent
@@ -16,12 +16,10 @@ from workbench.history import History
 from workbench.source.documents import DocumentError
 from workbench.ui import appearance, widgets
 from workbench.ui.dialogs.environment import EnvironmentDialog
-from workbench.ui.dialogs.help import AboutDialog, GuideDialog
 from workbench.ui.dialogs.options import OptionsForm
 from workbench.ui.dialogs.picker import Picker
 from workbench.ui.dialogs.popover import Popover
 from workbench.ui.dialogs.preferences import PreferencesDialog
-from workbench.ui.dialogs.shortcuts import ShortcutsDialog
 from workbench.ui.documents.autosave import Autosave
 from workbench.ui.documents.files import Files
 from workbench.ui.documents.rewrites import Rewrites
@@ -52,6 +50,10 @@ from workbench.ui.shell.plot_preload import PlotPreload
 from workbench.ui.shell.status_bar import StatusBar
 from workbench.ui.shell.toolbar import Toolbar
 from workbench.ui.tasks import Tasks
+
+if TYPE_CHECKING:  # these load when they are first opened, to keep the launch quick
+    from workbench.ui.dialogs.help import AboutDialog, GuideDialog
+    from workbench.ui.dialogs.shortcuts import ShortcutsDialog
 
 TITLE = "Kernel Workbench"
 _FIRST_PROBLEM = "deconv2d_softmax"
@@ -157,15 +159,21 @@ class Window(QMainWindow):
         return PreferencesDialog(self, self.store)
 
     @cached_property
-    def shortcuts(self) -> ShortcutsDialog:
+    def shortcuts(self) -> "ShortcutsDialog":
+        from workbench.ui.dialogs.shortcuts import ShortcutsDialog
+
         return ShortcutsDialog(self, self.store, self.keymap, self.commands.titles)
 
     @cached_property
-    def guide(self) -> GuideDialog:
+    def guide(self) -> "GuideDialog":
+        from workbench.ui.dialogs.help import GuideDialog
+
         return GuideDialog(self, self.store)
 
     @cached_property
-    def about(self) -> AboutDialog:
+    def about(self) -> "AboutDialog":
+        from workbench.ui.dialogs.help import AboutDialog
+
         return AboutDialog(self)
 
     @cached_property
