@@ -64,3 +64,6 @@ def test_the_constructors_sizes_move_too_where_only_the_batch_is_free(engine):
     result = engine.run(Request("shapes", *sources, device="cpu"))
 
     assert result.summary.startswith("The smallest case that fails is B=1, C=1, L=1.")
+    builds_later = f"{sources[0].text}def build(size):\n    torch.utils.cpp_extension.load_inline('e', str(size))\n"
+    result = engine.run(Request("shapes", Source("new.py", builds_later), sources[1], device="cpu"))
+    assert result.summary.endswith("Not checked at any other value: C=8, L=16.")

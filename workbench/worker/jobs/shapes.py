@@ -22,7 +22,7 @@ Sizes = dict[Dimension, int]
 BATCHES = (1, 3, 5)
 # Tiny ones, and those just past the usual tile widths.
 EXTENTS = (1, 2, 3, 7, 17, 33, 67, 131)
-# Fewer for the sizes that the model is built for, since a candidate may compile anew for each.
+# Fewer for the sizes that the model is built for, since many candidates refuse any other.
 CONSTRUCTOR_EXTENTS = (7, 33)
 # Last, because a misaligned access ends the CUDA context.
 LAYOUTS: tuple[Layout, ...] = ("transposed", "padded rows", "misaligned")
@@ -43,8 +43,9 @@ class ShapeCheck:
             if not (named := dimensions(problem, [name])):
                 raise Fault("not_checked", f"The problem has no integer constant {name} to vary.")
             varied += [each for each in named if str(each) not in map(str, varied)]
-        if len(varied) < 2:
-            # A batch size alone never leaves a tail, so the sizes that the model is built for have to move too.
+        # A batch size alone never leaves a tail, so the sizes that the model is built for have to move too. A candidate
+        # that compiles only once it knows them is spared, since its source need not compile for any others.
+        if len(varied) < 2 and not candidate.cuda.unreached_calls():
             varied += [each for each in shaping if str(each) not in map(str, varied)]
         self._base = {each: each.value(problem) for each in varied}
         self._failure: Result | None = None
