@@ -188,10 +188,12 @@ def _run_on(runner: Runner, request: Request, on_event: OnEvent, cancel: threadi
         if end.fault:
             return crash.host_failed(known, end.fault)
         if end.reason == "timeout":
-            return crash.timed_out(known, request, stage, end.output)
-        if end.reason == "died":
-            return crash.crashed(known, request, stage, end.exit_code, end.output)
-        return replace(known, status="cancelled", summary="Cancelled.")
+            ended = crash.timed_out(known, request, stage, end.output)
+        elif end.reason == "died":
+            ended = crash.crashed(known, request, stage, end.exit_code, end.output)
+        else:
+            ended = replace(known, status="cancelled", summary="Cancelled.")
+        return crash.with_post_mortem(ended, request, end.post_mortem)
     if done.result is None:
         return Result("not_checked", f"The workbench failed, not your kernel: {done.failure}")
     return failed_by_findings(done.result)

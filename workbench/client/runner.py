@@ -19,10 +19,12 @@ from workbench.core.protocol import (
     WARM_DEVICE_VARIABLE,
     Done,
     Job,
+    PostMortem,
     Reply,
     decode_reply,
     frame,
     take_frame,
+    take_post_mortem,
 )
 
 POLL_S = 0.02
@@ -37,12 +39,14 @@ class Interrupted(Exception):
         exit_code: int = 0,
         output: str = "",
         fault: HostFault | None = None,
+        post_mortem: PostMortem | None = None,
     ) -> None:
         super().__init__(reason)
         self.reason = reason
         self.exit_code = exit_code
         self.output = output
         self.fault = fault
+        self.post_mortem = post_mortem
 
 
 class _Output:
@@ -53,8 +57,11 @@ class _Output:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._total = 0
         self.tail = b""
+        self.post_mortem: PostMortem | None = None
 
     def add(self, data: bytes) -> None:
+        found, data = take_post_mortem(data)
+        self.post_mortem = found or self.post_mortem
         self.tail = (self.tail + data)[-TAIL_BYTES:]
         room = LOG_LIMIT_BYTES - self._total
         self._total += len(data)
@@ -94,9 +101,12 @@ class Worker:
             final_output = self.end()
             if interruption.reason == "died":
                 output.add(final_output)
+            found, final_output = take_post_mortem(final_output)
             text = (output.tail if interruption.reason == "died" else final_output).decode(errors="replace")
             fault = None if interruption.reason == "cancelled" else self.fault
-            raise Interrupted(interruption.reason, self._line.exit_code, text, fault) from None
+            raise Interrupted(
+                interruption.reason, self._line.exit_code, text, fault, found or output.post_mortem
+            ) from None
         except BaseException:
             self.end()
             raise

@@ -48,6 +48,7 @@ class LoadedLibrary:
     extension: Extension
     recipe: Recipe
     architectures: str
+    transcript: Transcript
 
     @property
     def path(self) -> Path:
@@ -74,6 +75,7 @@ class Builder:
         """`arch_chosen`: the user named `arch`, so it wins over the candidate's own TORCH_CUDA_ARCH_LIST."""
         self.attempts: list[Attempt] = []
         self.libraries: list[LoadedLibrary] = []
+        self.on_library: Callable[[LoadedLibrary], None] = lambda library: None
         self.missing_tool: str | None = None
         self.disk_full = False
         self.taints_process = False
@@ -176,7 +178,8 @@ class Builder:
                 raise DiskFull from error
             raise ToolMissing(f"The build could not use its cache: {error}. Point XDG_CACHE_HOME elsewhere.") from error
         record(built.log, Build(built.kind, time.perf_counter() - started, recipe.name, built.note))
-        self.libraries.append(LoadedLibrary(extension, recipe, context.architectures))
+        self.libraries.append(LoadedLibrary(extension, recipe, context.architectures, self.attempts[-1].transcript))
+        self.on_library(self.libraries[-1])
         self._on_load(extension, recipe.cuda)
         return extension
 

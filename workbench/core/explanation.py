@@ -27,6 +27,7 @@ class Writer(Record):
     line: int | None = None
     block: Coordinates | None = None
     thread: Coordinates | None = None
+    launch: int | None = None  # which of this kernel's launches in the forward pass, from 1
 
 
 class Origin(Record):

@@ -21,6 +21,7 @@ LOG_LIMIT_BYTES = 256 * 1024  # of one job's own output; a flood must not drown 
 TAIL_BYTES = 32 * 1024  # of its end, which is kept for a post-mortem
 
 _LENGTH = struct.Struct("<I")
+_POST_MORTEM = b"\x00post-mortem "
 
 
 class Run(Record, tag=True):
@@ -51,6 +52,13 @@ class Checkpoint(Record, tag=True):
     """What is known so far, for the runner to report if the worker dies before it is done."""
 
     result: Result
+
+
+class PostMortem(Record):
+    """Where in compiled code a job hung, faulted or crashed."""
+
+    message: str
+    marks: tuple[tuple[str, int, str], ...] = ()  # file, line and message; the likeliest cause first
 
 
 class Done(Record, tag=True):
@@ -84,6 +92,21 @@ def take_frame(buffer: bytearray) -> bytes | None:
     body = bytes(buffer[_LENGTH.size : end])
     del buffer[:end]
     return body
+
+
+def post_mortem_line(found: PostMortem) -> bytes:
+    """It travels with the output, which is all that is still read once the runner has hung up."""
+    return _POST_MORTEM + msgspec.json.encode(found) + b"\n"
+
+
+def take_post_mortem(output: bytes) -> tuple[PostMortem | None, bytes]:
+    """The post-mortem in the end of a worker's output, and the output without it."""
+    before, marker, rest = output.rpartition(_POST_MORTEM)
+    line, _, after = rest.partition(b"\n")
+    try:
+        return (msgspec.json.decode(line, type=PostMortem), before + after) if marker else (None, output)
+    except msgspec.DecodeError:
+        return None, output
 
 
 decode_job = msgspec.msgpack.Decoder(Job).decode

@@ -6,7 +6,7 @@ import signal
 from msgspec.structs import replace
 
 from workbench.core.host import HostFault
-from workbench.core.protocol import CANDIDATE_FILE, PROBLEM_FILE
+from workbench.core.protocol import CANDIDATE_FILE, PROBLEM_FILE, PostMortem
 from workbench.core.request import Request, Source
 from workbench.core.result import Diagnostic, Finding, Result, Status
 from workbench.diagnostics.hints import Hint, with_hint
@@ -41,6 +41,18 @@ def timed_out(known: Result, request: Request, stage: str, output: str) -> Resul
 def host_failed(known: Result, fault: HostFault) -> Result:
     findings = (*known.findings, Finding(fault.code, fault.message, "note"))
     return replace(known, status="not_checked", summary=fault.message, findings=findings)
+
+
+def with_post_mortem(result: Result, request: Request, found: PostMortem | None) -> Result:
+    """Puts the lines of compiled code before the Python line that called it."""
+    if found is None:
+        return result
+    sources = {source.name: source for source in (request.candidate, *request.local_files)}
+    marks = [on_line(sources[file], line, message) for file, line, message in found.marks if file in sources]
+    # After Cancel nothing is known to be wrong.
+    errors = 0 if result.status == "cancelled" else 1
+    marks[errors:] = [replace(mark, severity="note") for mark in marks[errors:]]
+    return replace(result, summary=f"{found.message} {result.summary}", diagnostics=(*marks, *result.diagnostics))
 
 
 def on_line(source: Source, line: int, message: str, hint: Hint | None = None) -> Diagnostic:

@@ -149,7 +149,7 @@ class HostCompiler:
             text += "".join(f"#define {name} {value}\n" for name, value in _NVCC_VERSION.items() if name in asked)
         return text
 
-    def _run_gxx(self, tier: Tier | None, folder: Path) -> ToolResult:
+    def _run_gxx(self, tier: Tier | None, folder: Path, listing: bool = False) -> ToolResult:
         context, unit = self._context, self._unit
         (folder / _SOURCE).write_bytes(
             (self._prologue(tier) + self._text + "\n" + unit.macro_checks(())).encode("latin-1")
@@ -161,7 +161,8 @@ class HostCompiler:
             rest += ["-isystem", str(toolchain.cuda_include() / "cccl"), "-S", "-o", "host.s"]
             rest += ["-Wno-unknown-pragmas", "-Wno-unused", "-Wno-attributes", "-Wno-psabi"]
         else:
-            rest += ["-c", "-o", "host.o"]
+            rest += ["-S", "-o", "host.s"] if listing else ["-c", "-o", "host.o"]
+        rest += ["-fverbose-asm"] if listing else []
         own = self._flags._replace(others=tuple(context.recipe.rooted(self._flags.others)))
         if tier:
             result = headers.compile_with(tier, own, rest, folder, context)
@@ -199,6 +200,15 @@ class HostCompiler:
         printed = re.findall(r"\w+", error_triage.first_error(log))
         named = {spelling for word in printed for spelling in (f"torch::{word}", *unit.spellings(word))}
         return not unit.split or "workbench_bindings" in log or bool(named & declared)
+
+    def listing(self) -> str:
+        """The assembly of what `compile` makes, with each source line as a comment before its instructions."""
+        folder = self._context.lease.scratch()
+        self._unit.flat.write_originals(folder)
+        tier = self._tier()
+        if not (self._run_gxx(tier, folder, True).ok or (tier == "light" and self._run_gxx("full", folder, True).ok)):
+            raise Unsplittable("the host code does not compile on its own")
+        return (folder / "host.s").read_text("latin-1")
 
     def compile(self) -> HostCode:
         context, unit = self._context, self._unit

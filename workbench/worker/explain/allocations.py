@@ -61,7 +61,6 @@ class Allocations(OperatorMode):
         self._numbers: dict[int, int] = {}  # by base address, which a later allocation may take over
         self._copies: dict[int, tuple[_View, _View]] = {}  # by the copy's allocation: the copy and its source
         self._held: torch.Tensor | None = None  # so that no other tensor gets the watched address
-        self.function: str | None = None  # of an extension, while it runs
 
     def begin(self, inputs: Any) -> None:
         if self._watched and self._watched.allocation is None:
@@ -82,7 +81,7 @@ class Allocations(OperatorMode):
     def call(self, operator: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
         if operator.namespace not in _TORCH_NAMESPACES and tensors_in([args, kwargs]):
             return self._call_own(operator, name, args, kwargs)
-        self._log.catch_up(self.function)
+        self._log.catch_up()
         given = {_base(tensor) for tensor in self._plain_tensors([args, kwargs])}
         result = operator(*args, **kwargs)
         wrote = self._log.changed()
@@ -98,10 +97,12 @@ class Allocations(OperatorMode):
     def _call_own(self, operator: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
         """An operator that the candidate has registered: go on watching inside it."""
         backend = torch._C.DispatchKey.CUDA if self._device.type == "cuda" else torch._C.DispatchKey.CPU
-        self._log.catch_up(self.function)
+        self._log.catch_up()
+        outer, self._log.function = self._log.function, name
         with self:
             result = operator.redispatch(torch._C.DispatchKeySet(backend), *args, **kwargs)
-        self._log.catch_up(name)
+        self._log.catch_up()
+        self._log.function = outer
         return result
 
     def _plain_tensors(self, value: Any) -> list[torch.Tensor]:

@@ -36,7 +36,7 @@ def explain(verdict: Verdict, result: Result, on_event: OnEvent) -> Result:
     inputs = input_sets.draw(reference.problem, reference.device, shown.seed, shown.distribution)
 
     on_event(Stage(f"Finding who wrote {explanation.element}"))
-    origin = find_origin(verdict.candidate_model, inputs, shown.seed, comparison.name, index, value)
+    origin = find_origin(verdict.candidate_model, inputs, shown.seed, comparison.name, index, value, on_event)
     explanation = replace(explanation, origin=origin)
     marks = _marks(candidate, explanation.element, origin)
     return replace(result, explanation=explanation, diagnostics=(*result.diagnostics, *marks))

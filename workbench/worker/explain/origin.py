@@ -2,16 +2,19 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from types import FrameType
 from typing import Any
 
 import torch
 
+from workbench.core.events import OnEvent
 from workbench.core.explanation import Origin, Writer
 from workbench.worker.check.candidate_model import CandidateModel
 from workbench.worker.explain.allocations import Allocations, Slot
+from workbench.worker.explain.store_watch import ProbedKernels, StoreWatch
+from workbench.worker.explain.substitutes import Launches
 from workbench.worker.explain.write_log import WriteLog
 from workbench.worker.runtime.faults import Fault
 from workbench.worker.runtime.tensors import identical, leaves, tensors_in
@@ -33,7 +36,16 @@ class _Pass:
 class _Tracer:
     """Runs the candidate as the check did, watching one element at a time."""
 
-    def __init__(self, model: CandidateModel, inputs: list[Any], seed: int, name: str, index: tuple[int, ...]) -> None:
+    def __init__(
+        self,
+        model: CandidateModel,
+        inputs: list[Any],
+        seed: int,
+        name: str,
+        index: tuple[int, ...],
+        kernels: ProbedKernels,
+    ) -> None:
+        self._kernels = kernels
         self._model = model
         self._candidate = model.candidate
         self._inputs = inputs
@@ -51,6 +63,9 @@ class _Tracer:
             with ExitStack() as watches:
                 if watched:
                     watches.enter_context(self._watching_functions(made))
+                if watched and self._candidate.device.type == "cuda":
+                    stores = StoreWatch(self._candidate, self._kernels, log)
+                    watches.enter_context(self._kernels.launches.watched_by(stores))
                 with made.allocations:
                     returned = forward.model(*inputs)
             log.catch_up()
@@ -77,8 +92,8 @@ class _Tracer:
 
         def profile(frame: FrameType, event: str, function: Any) -> None:
             if event in ("c_call", "c_return") and id(function) in functions:
-                made.log.catch_up(made.allocations.function)
-                made.allocations.function = function.__name__ if event == "c_call" else None
+                made.log.catch_up()
+                made.log.function = function.__name__ if event == "c_call" else None
 
         before = sys.getprofile()
         sys.setprofile(profile)
@@ -89,13 +104,18 @@ class _Tracer:
 
 
 def find_origin(
-    model: CandidateModel, inputs: list[Any], seed: int, name: str, index: tuple[int, ...], value: torch.Tensor
+    model: CandidateModel,
+    inputs: list[Any],
+    seed: int,
+    name: str,
+    index: tuple[int, ...],
+    value: torch.Tensor,
+    on_event: OnEvent,
 ) -> Origin:
     """`value` is what the check found at `index` of the output `name`."""
-    if model.candidate.device.type != "cpu":
-        return Origin("Its writer is not known, because only memory of the CPU can be watched.")
     try:
-        return _trace(_Tracer(model, inputs, seed, name, index), index, value)
+        with closing(ProbedKernels(Launches(model.candidate, on_event))) as kernels:
+            return _trace(_Tracer(model, inputs, seed, name, index, kernels), index, value)
     except Fault as fault:
         return Origin(f"Its writer is not known, because the watched run failed. {fault.summary}")
 
@@ -120,7 +140,7 @@ def _trace(tracer: _Tracer, index: tuple[int, ...], value: torch.Tensor) -> Orig
 
     log = watched.log
     sentences = [_who_wrote(log, slot), *(f"torch's {copy.kernel} then copied it{_at(copy)}." for copy in copies)]
-    sentences += dict.fromkeys(log.remarks)
+    sentences += dict.fromkeys([*_contest(log), *log.remarks, *log.unwatched])
     if watched.output is not None and not identical(watched.output[index], value):
         sentences.append(f"In the watched run it came out as {float(watched.output[index]):.7g}.")
     if not log.writers:
@@ -135,6 +155,8 @@ def _trace(tracer: _Tracer, index: tuple[int, ...], value: torch.Tensor) -> Orig
 def _who_wrote(log: WriteLog, slot: Slot) -> str:
     if not log.writers and slot.allocation is None:
         return "Nobody changed it in this call. Its memory outlives a call, so the value may be from an earlier call."
+    if not log.writers and log.unwatched:
+        return "Nothing changed it."
     if not log.writers:
         return "Nobody wrote it: it keeps what its memory held before."
     last = log.writers[-1]
@@ -144,6 +166,19 @@ def _who_wrote(log: WriteLog, slot: Slot) -> str:
     return (
         f"It was written {log.writes:,} times: first by {_described(log.writers[0])}, and last by {_described(last)}."
     )
+
+
+def _contest(log: WriteLog) -> list[str]:
+    """Plain stores by several threads of one launch have no order of their own."""
+    last = log.writers[-1] if log.writers else None
+    if last is None or last.kind != "store":
+        return []
+    rivals = [
+        each for each in log.writers if (each.kind, each.kernel, each.launch) == ("store", last.kernel, last.launch)
+    ]
+    if len({(each.block, each.thread) for each in rivals}) == 1:
+        return []
+    return ["Several threads of one launch store to it, which is a race unless they agree or wait for each other."]
 
 
 def _described(writer: Writer) -> str:

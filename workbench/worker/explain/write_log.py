@@ -5,7 +5,10 @@ import sys
 from collections.abc import Sequence
 from types import FrameType
 
+import torch
+
 from workbench.core.explanation import Writer
+from workbench.worker.explain import cuda_driver
 from workbench.worker.models.candidate import Candidate
 
 
@@ -19,7 +22,9 @@ class WriteLog:
         self.address: int | None = None  # None before the element's memory exists, and after the watch has ended
         self.writers: list[Writer] = []
         self.writes = 0
+        self.function: str | None = None  # of an extension, while it runs
         self.remarks: list[str] = []  # whole sentences for the summary
+        self.unwatched: list[str] = []  # a sentence for each kernel that ran without probes
 
     def start(self, address: int, size: int) -> None:
         self.address, self._size = address, size
@@ -30,19 +35,20 @@ class WriteLog:
 
     def changed(self) -> bool:
         """Whether the element has changed since this was last asked."""
-        if self.address is None:
+        if self.address is None or (self._candidate.device.type == "cuda" and torch.cuda.is_current_stream_capturing()):
             return False
-        before, self._bytes = self._bytes, ctypes.string_at(self.address, self._size)
+        read = cuda_driver.read if self._candidate.device.type == "cuda" else ctypes.string_at
+        before, self._bytes = self._bytes, read(self.address, self._size)
         return before != self._bytes
 
     def add(self, writers: Sequence[Writer], writes: int = 1) -> None:
         self.writers += writers
         self.writes += writes
 
-    def catch_up(self, function: str | None = None) -> None:
+    def catch_up(self) -> None:
         """Account for a change that no watched store or operator made, with the function that was running."""
         if self.changed():
-            self.add([Writer("call", function, *self.python_line()) if function else Writer("call", "")])
+            self.add([Writer("call", self.function, *self.python_line()) if self.function else Writer("call", "")])
 
     def python_line(self) -> tuple[str, int] | tuple[None, None]:
         """The innermost line of the candidate's file that is being executed."""

@@ -18,9 +18,11 @@ from workbench.core.protocol import Checkpoint, Done, Reply
 from workbench.core.request import Request
 from workbench.core.result import Finding, Result, Suggestion
 from workbench.core.tiles import Tile, TileQuery
+from workbench.diagnostics.crash import with_post_mortem
 from workbench.source import constants
 from workbench.worker.check import heatmap
 from workbench.worker.check.comparison import Comparison
+from workbench.worker.explain.witness import Witness
 from workbench.worker.jobs import compiling
 from workbench.worker.jobs.actions import BUILD_ACTIONS, Actions
 from workbench.worker.models import inputs as input_sets
@@ -61,8 +63,13 @@ class JobRunner:
             leaky = _holds_gpu_memory()
         self._count += 1
         threads = set(threading.enumerate())
-        with workspace(request, self._scratch) as space, kept_settings(), warnings.catch_warnings():
-            job = _Job(request, space, self._send)
+        with (
+            workspace(request, self._scratch) as space,
+            kept_settings(),
+            warnings.catch_warnings(),
+            Witness(request, self._scratch) as witness,
+        ):
+            job = _Job(request, space, self._send, witness)
             result = job.run()
         _end_leftover_processes()
         if result.check:
@@ -114,10 +121,11 @@ def _listed(constants: dict[str, str]) -> str:
 class _Job:
     """One request, from loading its files to its result."""
 
-    def __init__(self, request: Request, space: Workspace, send: Callable[[Reply], None]) -> None:
+    def __init__(self, request: Request, space: Workspace, send: Callable[[Reply], None], witness: Witness) -> None:
         self._request = request
         self._space = space
         self._send = send
+        self._witness = witness
         self._device: torch.device | None = None
         self._size = ""
         self._reduced: dict[str, str] = {}
@@ -155,7 +163,7 @@ class _Job:
             if not is_out_of_memory(error):
                 raise
             result = self._out_of_memory(str(error) if isinstance(error, OutOfMemory) else "the check")
-        return self._with_build_info(self._noting_reduction(self._noting_size(result)))
+        return self._with_build_info(self._noting_reduction(self._noting_size(self._with_post_mortem(result))))
 
     def _noting_size(self, result: Result) -> Result:
         """A kernel that is written for fixed sizes fails at a size that the user neither chose nor wrote."""
@@ -169,6 +177,13 @@ class _Job:
         findings = *result.findings, Finding("small_size", message, "note")
         return replace(result, findings=findings, suggestions=(*result.suggestions, Suggestion("size", "full")))
 
+    def _with_post_mortem(self, result: Result) -> Result:
+        if result.status != "runtime_error" or self._device is None or self._device.type != "cuda":
+            return result
+        if not devices.lasting_error():
+            return with_post_mortem(result, self._request, self._witness.refused_launch(self._device))
+        return result
+
     def _act(self, device: torch.device) -> Result:
         request = self._request
         if request.problem:
@@ -181,6 +196,7 @@ class _Job:
 
         self._send(Stage("Loading the candidate"))
         self._candidate = candidate = Candidate(request, self._space, device, self._send)
+        candidate.builder.on_library = self._witness.see
         with candidate.installed():
             if not request.kind.runs_candidate:
                 return BUILD_ACTIONS[request.action](candidate, self._problem)

@@ -19,6 +19,8 @@ from typing import NoReturn
 
 import psutil
 
+from workbench.worker.process import post_mortem
+
 PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
 TERM_GRACE_S = 1.0
@@ -43,7 +45,16 @@ def supervise(preload: bool) -> NoReturn:
 
     statuses: dict[int, int] = {}
     _wait_for_an_end(worker, statuses)
+    hung_up = worker not in statuses
     _end_descendants(statuses)
+    if post_mortem.has_evidence(scratch):
+        if (examiner := os.fork()) == 0:
+            post_mortem.report(scratch, hung_up)
+        if hung_up:
+            os.waitpid(examiner, 0)
+        else:
+            _wait_for_an_end(examiner, statuses)
+        _end_descendants(statuses)
     shutil.rmtree(scratch, ignore_errors=True)
     _exit_like(os.waitstatus_to_exitcode(statuses[worker]))
 

@@ -1,0 +1,53 @@
+"""Keeps the evidence while a job runs, and explains a launch that CUDA refuses."""
+
+import os
+from pathlib import Path
+from typing import Self
+
+import torch
+
+from workbench.compiler.builder import LoadedLibrary
+from workbench.core.protocol import PostMortem
+from workbench.core.request import Request
+from workbench.worker.explain import hooks
+from workbench.worker.explain.evidence import Evidence
+from workbench.worker.explain.job_notes import JobNotes, Library
+from workbench.worker.explain.refused_launch import explain_refusal
+
+
+class Witness:
+    """For one job. A job that passes pays for one small file, and another write of it for each extension."""
+
+    def __init__(self, request: Request, scratch: Path) -> None:
+        self.evidence = Evidence(scratch)
+        self.notes = JobNotes(request.candidate, request.local_files)
+        self._hooks: hooks.Hooks | None = None
+        self._stack_file: int | None = None
+
+    def __enter__(self) -> Self:
+        self.evidence.write_notes(self.notes)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._hooks and self._stack_file is not None:
+            self._hooks.record_crashes_in(-1)
+            self._hooks.take_refusal()
+            os.close(self._stack_file)
+        self.evidence.clear()
+
+    def see(self, loaded: LoadedLibrary) -> None:
+        """An extension has been loaded, and none of its functions has run yet."""
+        self._hooks = hooks.loaded()
+        address = self._hooks.hook(loaded.path) if self._hooks else 0
+        library = Library(loaded.path, address, loaded.recipe, loaded.architectures, loaded.transcript)
+        self.notes = JobNotes(self.notes.candidate, self.notes.local_files, (*self.notes.libraries, library))
+        self.evidence.write_notes(self.notes)
+        if self._hooks and self._stack_file is None:
+            self._stack_file = os.open(self.evidence.host_stack, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+            self._hooks.record_crashes_in(self._stack_file)
+
+    def refused_launch(self, device: torch.device) -> PostMortem | None:
+        if self._hooks is None or (refusal := self._hooks.take_refusal()) is None:
+            return None
+        shared_bytes = torch.cuda.get_device_properties(device).shared_memory_per_block_optin  # type: ignore[attr-defined]
+        return explain_refusal(self._hooks, *refusal, self.notes, shared_bytes)

@@ -1,0 +1,49 @@
+"""The supervisor's look at a worker that has hung or crashed. What it finds is the last line of the worker's output."""
+
+import array
+import os
+import signal
+import traceback
+from pathlib import Path
+from typing import NoReturn
+
+from workbench.core.protocol import PostMortem, post_mortem_line
+from workbench.worker.explain.evidence import Evidence
+
+# After Cancel or a time limit, somebody is waiting for the worker to go. After a crash, they wait for its line.
+LIMIT_AFTER_HANG_UP_S = 5
+LIMIT_AFTER_CRASH_S = 30
+
+
+def has_evidence(scratch: Path) -> bool:
+    evidence = Evidence(scratch)
+    return _has_content(evidence.host_stack)
+
+
+def report(scratch: Path, hung_up: bool) -> NoReturn:
+    """Call it in a process of its own, which it ends."""
+    try:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        signal.alarm(LIMIT_AFTER_HANG_UP_S if hung_up else LIMIT_AFTER_CRASH_S)
+        os.dup2(2, 1)  # descriptor 1 carries the replies
+        if found := _examine(Evidence(scratch)):
+            os.write(2, post_mortem_line(found))
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os._exit(0)
+
+
+def _examine(evidence: Evidence) -> PostMortem | None:
+    # Here, because every worker would otherwise wait for the compiler's modules as it starts.
+    from workbench.worker.explain.host_stack import explain_crash
+
+    notes = evidence.read_notes()
+    if _has_content(evidence.host_stack):
+        return explain_crash(array.array("Q", evidence.host_stack.read_bytes()), notes)
+    return None
+
+
+def _has_content(path: Path) -> bool:
+    return path.exists() and path.stat().st_size > 0
