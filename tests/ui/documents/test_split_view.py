@@ -128,3 +128,11 @@ def test_no_two_tabs_have_the_same_title():
 
     places = ["one/src", "two/src", "old", "relu", "relu (2)"]
     assert titles(tabs) == [*(f"k.py · {place}" for place in places), "other.py"]
+
+
+def test_long_names_are_shortened_on_tabs_and_stay_apart(app):
+    for middle in ("one", "two"):
+        app.open("a = 1\n", f"{'a' * 30}{middle}{'z' * 30}.py")
+
+    first, second = layout(app)[0]
+    assert "…" in first and first != second and "one" not in first

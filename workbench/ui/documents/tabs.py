@@ -18,7 +18,7 @@ from workbench.ui.documents.tab_group import Page, SecondView, buffer_of, editor
 from workbench.ui.editor.code_editor import CodeEditor
 from workbench.ui.editor.find_bar import FindBar
 from workbench.ui.model.state import CANDIDATE, Candidate, CandidateResults, State, Store
-from workbench.ui.model.tab_titles import Named, titles
+from workbench.ui.model.tab_titles import Named, shortened, titles
 from workbench.ui.model.wording import with_keys
 from workbench.ui.widgets import Notices, Panel, column, menu_text, tooltip
 
@@ -68,12 +68,16 @@ class Tabs(QWidget):
         page = self.groups.active.front
         return buffer_of(page) if page else None
 
-    def titles(self) -> dict[Buffer, str]:
-        buffers = self.buffers
-        named = [
-            Named(b.name, b.home.parent if b.home else None, b.problem.name if b.problem else None) for b in buffers
-        ]
-        return dict(zip(buffers, titles(named), strict=True))
+    def titles(self, short: bool = False) -> dict[Buffer, str]:
+        named = {
+            buffer: Named(
+                shortened(buffer.name) if short else buffer.name,
+                buffer.home.parent if buffer.home else None,
+                buffer.problem.name if buffer.problem else None,
+            )
+            for buffer in self.buffers
+        }
+        return dict(zip(named, titles(list(named.values())), strict=True))
 
     def add(self, document: Document, path: Path | None, problem: OpenedProblem | None) -> Buffer:
         buffer = Buffer(self._store, document, path, problem)
@@ -217,13 +221,13 @@ class Tabs(QWidget):
             self._store.update(caret=caret)
 
     def _retitle(self) -> None:
-        names = self.titles()
+        names = self.titles(short=True)
         for group in self.groups.groups:
             for index, buffer in enumerate(map(buffer_of, group.pages)):
                 title = menu_text(names[buffer]) + (" ●" if buffer.unsaved else "")
                 if title != group.tabText(index):
                     group.setTabText(index, title)
-                group.setTabToolTip(index, tooltip(str(buffer.path or "A copy that no file holds yet")))
+                group.setTabToolTip(index, tooltip(str(buffer.path or f"{buffer.name}, a copy that no file holds yet")))
 
     def _switched(self) -> None:
         current = self.current

@@ -5,11 +5,19 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import NamedTuple
 
+_LONGEST_NAME = 40  # characters
+
 
 class Named(NamedTuple):
     name: str
     folder: PurePath | None  # None for a copy that no file holds
     problem: str | None
+
+
+def shortened(name: str) -> str:
+    """A long file name without its middle, so that one tab does not push the others out of sight."""
+    half = _LONGEST_NAME // 2
+    return name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"
 
 
 def titles(tabs: Sequence[Named]) -> list[str]:

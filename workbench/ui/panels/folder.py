@@ -29,6 +29,8 @@ class FolderPanel(widgets.Panel):
         self.tree = widgets.Table("Problem")
         self.tree.setHeaderHidden(True)
         self.tree.setRootIsDecorated(True)
+        self.tree.setIndentation(14)
+        self.tree.setTextElideMode(Qt.TextElideMode.ElideMiddle)  # long names often differ only at their ends
         widgets.column(
             self.content, widgets.row(self.search), self.tree, self.limit_note, widgets.row(self.new, self.use, None)
         )
@@ -62,7 +64,9 @@ class FolderPanel(widgets.Panel):
         for name, paths in groups.items():
             group = self.tree.add(f"{name}  ({len(paths)})")
             for path in paths:
-                QTreeWidgetItem(group, [path.stem]).setData(0, Qt.ItemDataRole.UserRole, str(path))
+                item = QTreeWidgetItem(group, [path.stem])
+                item.setData(0, Qt.ItemDataRole.UserRole, str(path))
+                item.setToolTip(0, widgets.tooltip(path.stem))
         count = wording.counted(sum(map(len, groups.values())), "problem")
         self.search.setPlaceholderText(f"Search {count}")
         self.limit_note.setText(f"Only the first {problems.SCAN_LIMIT:,} files were looked at.")

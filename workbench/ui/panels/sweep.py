@@ -14,7 +14,10 @@ from workbench.ui.panels.context import PanelContext
 if TYPE_CHECKING:
     from workbench.ui.plots.lines import SweepCurves
 
-_HINT = "Sweep times the candidate and the reference at several values of one size."
+_HINT = (
+    "Sweep times the candidate and the reference at several values of one size. "
+    "With none given, it takes the size, its half, its quarter and so on."
+)
 
 
 class SweepPanel(QWidget):
@@ -22,7 +25,7 @@ class SweepPanel(QWidget):
         super().__init__()
         store = context.store
         self.constant = widgets.combo("The size to sweep")
-        self.values = widgets.field("Values", "8, 32, 128; or empty for ½, ¼… of the size")
+        self.values = widgets.field("Values", "such as 8, 32, 128")
         self.start = QPushButton("Sweep")
         self.error_label = widgets.label("The values must be whole numbers from 1 up, such as 8, 32, 128.", wrap=True)
         self.error_label.setContentsMargins(10, 0, 8, 4)
