@@ -18,7 +18,17 @@ def test_parameters_are_those_of_torch(function):
     def described(signature):
         return [(name, parameter.default) for name, parameter in signature.parameters.items()]
 
-    assert described(recipe.SIGNATURES[function]) == described(inspect.signature(getattr(cpp_extension, function)))
+    assert described(recipe.signature(function)) == described(inspect.signature(getattr(cpp_extension, function)))
+
+
+def test_a_parameter_of_a_newer_torch_is_accepted_and_noted(tmp_path, monkeypatch):
+    (tmp_path / "utils").mkdir()
+    (tmp_path / "utils" / "cpp_extension.py").write_text("def load_inline(name,\n    verbose=False, novel=False):\n")
+    monkeypatch.setattr(recipe.toolchain, "torch_dir", lambda: tmp_path)
+    for cached in ("_newer_parameters", "signature"):
+        monkeypatch.setattr(recipe, cached, getattr(recipe, cached).__wrapped__)
+    assert recipe.read_call("load_inline", ["m", ""], {"novel": False}, tmp_path).newer_arguments == ()
+    assert recipe.read_call("load_inline", ["m", ""], {"novel": True}, tmp_path).newer_arguments == ("novel=True",)
 
 
 @pytest.mark.parametrize(

@@ -71,6 +71,7 @@ class BuildContext(ToolContext):
             self.search_path(),
             recipe.cuda and (self.architectures, self.line_info),
             libraries.wants_driver(recipe) and libraries.driver(),
+            *recipe.newer_arguments,
         )
 
     def search_path(self) -> list[str]:

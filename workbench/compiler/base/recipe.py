@@ -1,6 +1,8 @@
 """What a call of load_inline or load asks for, with its generated files laid out as torch lays them out."""
 
+import ast
 import dataclasses
+import functools
 import inspect
 import os
 import re
@@ -9,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from workbench.compiler.base import toolchain
 from workbench.core.transcript import Segment, Transcript, Unit
 
 ROOT_MARK = "\x01"  # stands for the job's folder in flags, so that they neither split at its spaces nor depend on it
@@ -17,7 +20,7 @@ NEUTRAL_NAME = "extension"
 _FLAGS = "extra_cflags extra_cuda_cflags extra_sycl_cflags extra_ldflags extra_include_paths build_directory"
 _SHARED = {**dict.fromkeys(_FLAGS.split()), "verbose": False, "with_cuda": None, "with_sycl": None}
 _REQUIRED = inspect.Parameter.empty
-# torch's own parameters, in its order. They are repeated here because lint may not import torch.
+# The parameters that the fast build knows, in torch's order. They are repeated here because lint may not import torch.
 _PARAMETERS: dict[str, dict[str, Any]] = {
     "load_inline": {
         **{"name": _REQUIRED, "cpp_sources": _REQUIRED, "cuda_sources": None, "sycl_sources": None, "functions": None},
@@ -31,12 +34,31 @@ _PARAMETERS: dict[str, dict[str, Any]] = {
         **{"is_python_module": True, "is_standalone": False, "keep_intermediates": True},
     },
 }
-SIGNATURES = {
-    function: inspect.Signature(
-        [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=value) for name, value in own.items()]
-    )
-    for function, own in _PARAMETERS.items()
-}
+
+
+@functools.cache
+def _newer_parameters(function: str) -> dict[str, Any]:
+    """Those that the installed torch has added, such as gil_not_used, with their defaults."""
+    source = (toolchain.torch_dir() / "utils" / "cpp_extension.py").read_text()
+    found = re.search(rf"^def {function}\(.*?:$", source, re.MULTILINE | re.DOTALL)
+    definition = ast.parse(f"{found[0]} pass").body[0] if found else None
+    if not isinstance(definition, ast.FunctionDef):
+        return {}
+    own = definition.args
+    defaults = zip(own.args[len(own.args) - len(own.defaults) :], own.defaults, strict=True)
+    return {
+        parameter.arg: default.value if isinstance(default, ast.Constant) else None
+        for parameter, default in (*defaults, *zip(own.kwonlyargs, own.kw_defaults, strict=True))
+        if parameter.arg not in _PARAMETERS[function]
+    }
+
+
+@functools.cache
+def signature(function: str) -> inspect.Signature:
+    """That of load_inline or load in the installed torch."""
+    parameters = (_PARAMETERS[function] | _newer_parameters(function)).items()
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    return inspect.Signature([inspect.Parameter(name, kind, default=default) for name, default in parameters])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,6 +101,7 @@ class Recipe:
     cuda: bool
     is_python_module: bool
     arguments: Mapping[str, Any] = dataclasses.field(compare=False)
+    newer_arguments: tuple[str, ...] = ()  # "name=value" for those that only torch itself knows the meaning of
 
     @property
     def needs_torch_builder(self) -> bool:
@@ -150,7 +173,7 @@ def _inline_units(given: Mapping[str, Any]) -> tuple[Unit, ...]:
 def read_call(function: str, args: Sequence[Any], kwargs: Mapping[str, Any], root: Path) -> Recipe:
     """Raises what torch would for wrong arguments: TypeError, ValueError, or OSError for a missing file."""
     try:
-        bound = SIGNATURES[function].bind(*args, **kwargs)
+        bound = signature(function).bind(*args, **kwargs)
     except TypeError as error:
         raise TypeError(f"{function}() {error}") from None
     bound.apply_defaults()
@@ -187,4 +210,7 @@ def read_call(function: str, args: Sequence[Any], kwargs: Mapping[str, Any], roo
         cuda=has_cuda_source if given["with_cuda"] is None else bool(given["with_cuda"]),
         is_python_module=bool(given["is_python_module"]),
         arguments=given,
+        newer_arguments=tuple(
+            f"{name}={given[name]!r}" for name, default in _newer_parameters(function).items() if given[name] != default
+        ),
     )

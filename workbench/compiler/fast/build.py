@@ -71,6 +71,8 @@ class FastBuild:
     def __init__(self, context: BuildContext) -> None:
         if "clang" in toolchain.cxx().resolve().name:
             raise Unsplittable("the fast build needs g++, and the C++ compiler is clang")
+        if context.recipe.newer_arguments:
+            raise Unsplittable(f"the fast build does not know {context.recipe.newer_arguments[0]}")
         if not all(source.name.endswith((".cu", ".cpp", ".cc", ".cxx")) for source in context.recipe.sources):
             raise Unsplittable("a source is neither C++ nor CUDA")
         self._context = context
