@@ -48,7 +48,7 @@ def test_a_file_that_is_cut_anywhere_keeps_its_whole_rows_and_takes_more(path):
 @pytest.mark.parametrize(
     ("change", "settings", "words"),
     [
-        (lambda data: data, Settings(check=CheckSettings("fp32")), "precision was tf32, not fp32"),
+        (lambda data: data, Settings(check=CheckSettings("fp32")), "precision was auto, not fp32"),
         (lambda data: data.replace(b'"format":1', b'"format":2'), SETTINGS, "newer"),
         (lambda data: data[:40] + b"\n" + data, SETTINGS, "Line 1 .* not a batch's result"),
         (lambda data: b'{"id":"x","candidate":"a.py"}', SETTINGS, "not a batch's result"),

@@ -7,8 +7,7 @@ from typing import Annotated
 import typer
 
 from workbench.cli.job import PROBLEM_HELP, Fields, ProblemOption, job_command
-from workbench.core.explanation import ElementChoice
-from workbench.core.request import SANITIZER_TOOLS, CheckSettings, PrecisionSetting, Randomness
+from workbench.core.request import SANITIZER_TOOLS, CheckSettings, ElementChoice, PrecisionSetting, Randomness
 
 COMPILE_MODES = ("default", "max-autotune", "max-autotune-no-cudagraphs", "reduce-overhead")
 DEFAULTS = CheckSettings()

@@ -3,15 +3,9 @@
 from typing import Literal
 
 from workbench.core.record import Record
+from workbench.core.report import OutputReport
 
 Coordinates = tuple[int, int, int]  # x, y, z
-
-
-class ElementChoice(Record):
-    """The element to explain. What is left out is chosen by the worst error."""
-
-    output: int | None = None  # index in `CheckReport.outputs`
-    index: tuple[int, ...] | None = None
 
 
 class Writer(Record):
@@ -43,6 +37,60 @@ class Origin(Record):
     writers: tuple[Writer, ...] = ()  # in the order of their writes; of many, the first few and the last
 
 
+class Step(Record):
+    """A call that a line of the problem makes."""
+
+    line: int
+    name: str  # of torch's function
+    # The candidate's value for it, against the truth. None for the step that is the output itself.
+    report: OutputReport | None = None
+
+
+class Mistake(Record):
+    """A simple change to the reference after which it gives the candidate's output."""
+
+    line: int
+    words: str  # they follow "the reference", as in "without line 14"
+
+
+class Steps(Record):
+    """Where in the reference the candidate parts from it."""
+
+    agrees: Step | None  # the last that one of the candidate's own values equals
+    differs: Step  # the first for which the candidate has a value, and that value is wrong
+    suspect_lines: tuple[int, ...]  # those that lead to `differs` and are not shown to be right
+    mistakes: tuple[Mistake, ...] = ()
+
+    @property
+    def line(self) -> int | None:
+        """The line that is wrong, if the numbers single one out."""
+        lines = {mistake.line for mistake in self.mistakes} or set(self.suspect_lines)
+        return min(lines) if len(lines) == 1 else None
+
+    @property
+    def reports(self) -> tuple[OutputReport, ...]:
+        """In a `TileQuery` they are numbered on from the check's outputs."""
+        return tuple(step.report for step in (self.agrees, self.differs) if step and step.report)
+
+    @property
+    def summary(self) -> str:
+        sentences = []
+        if self.mistakes:
+            ways = ", or ".join(mistake.words for mistake in self.mistakes[:3])
+            sentences.append(f"Your output equals the reference {ways}.")
+        if self.agrees:
+            sentences.append(f"The last step that agrees is `{self.agrees.name}` on line {self.agrees.line}.")
+        if self.agrees or self.differs.report:
+            sentences.append(f"The first that differs is `{self.differs.name}` on line {self.differs.line}.")
+        if self.differs.report:
+            sentences.append("The rest of the reference turns your value for it into your output.")
+        if not self.mistakes and len(lines := self.suspect_lines) > 1:
+            sentences.append(
+                f"No value that you allocate tells lines {lines[0]} to {lines[-1]} of the reference apart."
+            )
+        return " ".join(sentences)
+
+
 class Explanation(Record):
     """What Explain found out about one element of the trial that the check shows."""
 
@@ -52,6 +100,7 @@ class Explanation(Record):
     candidate: float
     origin: Origin | None = None
     reference_line: int | None = None  # the first step of the problem that the candidate gets wrong
+    steps: Steps | None = None
 
     @property
     def element(self) -> str:
@@ -62,4 +111,4 @@ class Explanation(Record):
     def sentences(self) -> tuple[str, ...]:
         """All of it in words, for every front end."""
         values = f"{self.element} is {self.candidate:.7g}, and the reference gives {self.reference:.7g}."
-        return (values, *([self.origin.summary] if self.origin else []))
+        return (values, *(part.summary for part in (self.steps, self.origin) if part and part.summary))

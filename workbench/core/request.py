@@ -5,7 +5,6 @@ from typing import Literal
 
 from workbench.core.actions import JOB_KINDS, JobKind
 from workbench.core.actions import Action as Action  # programs import it from here
-from workbench.core.explanation import ElementChoice
 from workbench.core.record import Record
 
 Precision = Literal["fp32", "tf32", "half"]
@@ -43,6 +42,13 @@ class CheckSettings(Record):
     # For the one trial of allclose that is shown beside the verdict.
     atol: float = 1e-4
     rtol: float = 1e-4
+
+
+class ElementChoice(Record):
+    """The element to explain. What is left out is chosen by the worst error."""
+
+    output: int | None = None  # index in `CheckReport.outputs`
+    index: tuple[int, ...] | None = None
 
 
 class Request(Record):

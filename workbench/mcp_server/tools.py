@@ -13,9 +13,8 @@ from mcp.types import CallToolResult, TextContent, ToolAnnotations
 from msgspec.structs import replace
 from pydantic import Field
 
-from workbench.core.explanation import ElementChoice
 from workbench.core.precision import resolved, sixteen_bit_type
-from workbench.core.request import Action
+from workbench.core.request import Action, ElementChoice
 from workbench.core.result import Result
 from workbench.engine import Engine
 from workbench.mcp_server import replies

@@ -1,6 +1,6 @@
 import pytest
 
-from workbench.core.explanation import ElementChoice
+from workbench.core.request import ElementChoice
 
 FIRST_LINE = 10  # of a candidate's `forward`, without a prelude
 

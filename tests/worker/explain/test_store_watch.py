@@ -1,7 +1,7 @@
 import pytest
 
 from tests.worker.explain.kernels import LAUNCH, cuda, line_of, request, triton
-from workbench.core.explanation import ElementChoice
+from workbench.core.request import ElementChoice
 
 pytestmark = pytest.mark.gpu
 

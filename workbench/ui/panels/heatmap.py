@@ -9,8 +9,8 @@ from msgspec import structs
 from PySide6.QtCore import QSignalBlocker, Qt, QTimer
 from PySide6.QtWidgets import QCheckBox, QSpinBox, QWidget
 
-from workbench.core.explanation import ElementChoice
 from workbench.core.report import CheckReport
+from workbench.core.request import ElementChoice
 from workbench.core.tiles import NOT_FINITE, UNWRITTEN, Tile, TileQuery
 from workbench.ui import appearance, widgets
 from workbench.ui.flow_layout import FlowLayout
@@ -126,6 +126,8 @@ class HeatmapPanel(widgets.Panel):
             self.whole.hide()
             self.show_hint("Run Correctness (F5) maps where the candidate differs from the reference.")
             return
+        if (explanation := run.result.explanation) and explanation.steps:
+            report = structs.replace(report, outputs=(*report.outputs, *explanation.steps.reports))
         number = min(state.output, len(report.outputs) - 1)
         output = report.outputs[number]
         view = self.view
@@ -287,6 +289,9 @@ class HeatmapPanel(widgets.Panel):
             return
         indices = (heat.element_at(held[1], self.view, row, column) for held in (self.fine, self.coarse) if held)
         if (index := next(filter(None, indices), None)) is None:
+            return
+        if run.result.check and self._output >= len(run.result.check.outputs):
+            self.readout.setText("This is a step of the reference. Click a cell of an output to see who wrote it.")
             return
         if not run.result.kind.reports_allclose:  # the map is of a size that the job chose by itself
             self.readout.setText("Run Correctness first, then click a cell to see who wrote it.")

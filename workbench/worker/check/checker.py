@@ -98,7 +98,10 @@ class _AcrossTrials:
                     for (old, _), (new, _), each in zip(last, now, comparisons, strict=True)
                 )
             )
-        return all(identical(old, new) for (_, old), (_, new) in zip(last, now, strict=True))
+        # Zeros each time are no replay.
+        return all(identical(old, new) for (_, old), (_, new) in zip(last, now, strict=True)) and any(
+            new.any() for _, new in now
+        )
 
     def weakness(self) -> list[Finding]:
         if self._zeros_pass:

@@ -43,6 +43,7 @@ class TrialResult:
     reference_errors: dict[str, float] = field(default_factory=dict)
     meets: Precision | None = None  # the tightest precision whose bounds the outputs meet
     allclose: bool | None = None
+    arithmetics: Sequence[Arithmetic] = ("strict",)  # in which the reference's errors were measured
     distribution: Distribution = PLAIN  # with the seed, it gives the inputs again
 
     @property
@@ -162,6 +163,7 @@ class Trial:
         tensors = self.reference.describe(self.bounds.inputs, self.bounds.own_outputs)
         result = TrialResult(self.distribution.label, self.seed, self.precision, tensors)
         result.reference_errors = self.bounds.own_errors()
+        result.arithmetics = self.arithmetics(self.precision, thorough=True)
         if mismatch := form_mismatch(self.bounds.own_outputs, outputs):
             result.findings.append(mismatch)
             result.allclose = False

@@ -1,16 +1,22 @@
 """The explain job: chooses an element of a finished check, and gathers what can be shown about it."""
 
+from typing import Any
+
 from msgspec.structs import replace
 
 from workbench.core.events import OnEvent, Stage
-from workbench.core.explanation import ElementChoice, Explanation, Origin
+from workbench.core.explanation import Explanation, Origin, Steps
 from workbench.core.report import CheckReport
+from workbench.core.request import ElementChoice, Source
 from workbench.core.result import Diagnostic, Finding, Result
 from workbench.diagnostics.crash import on_line
 from workbench.worker.check.checker import Verdict
+from workbench.worker.check.comparison import Comparison
 from workbench.worker.explain.origin import find_origin
+from workbench.worker.explain.steps.search import StepSearch
 from workbench.worker.models import inputs as input_sets
 from workbench.worker.models.candidate import Candidate
+from workbench.worker.runtime.faults import Fault, is_out_of_memory
 
 
 class NoSuchElement(Exception):
@@ -39,7 +45,40 @@ def explain(verdict: Verdict, result: Result, on_event: OnEvent) -> Result:
     origin = find_origin(verdict.candidate_model, inputs, shown.seed, comparison.name, index, value, on_event)
     explanation = replace(explanation, origin=origin)
     marks = _marks(candidate, explanation.element, origin)
+    if not comparison.passed and not verdict.statistical:
+        on_event(Stage("Finding the step that differs"))
+        if steps := _find_steps(verdict, comparison, inputs):
+            explanation = replace(explanation, steps=steps, reference_line=steps.line)
+            marks += _step_marks(reference.problem.source, steps)
     return replace(result, explanation=explanation, diagnostics=(*result.diagnostics, *marks))
+
+
+def _find_steps(verdict: Verdict, failed: Comparison, inputs: list[Any]) -> Steps | None:
+    """The steps' heatmaps join the outputs'. None where the search has no room, or a model fails under it."""
+    try:
+        found = StepSearch(verdict, failed, inputs).run()
+    except Exception as error:
+        if isinstance(error, Fault) or is_out_of_memory(error):
+            return None
+        raise
+    if found:
+        verdict.shown.comparisons.extend(found.comparisons)
+    return found.steps if found else None
+
+
+def _step_marks(problem: Source, steps: Steps) -> list[Diagnostic]:
+    notes = {}
+    if steps.agrees:
+        notes[steps.agrees.line] = "note", f"Your values agree up to `{steps.agrees.name}` here."
+    if steps.agrees or steps.differs.report:
+        notes[steps.differs.line] = "warning", f"Your value for `{steps.differs.name}` differs here."
+    for mistake in steps.mistakes[:3]:
+        notes[mistake.line] = "warning", f"Your output equals the reference {mistake.words}."
+    marks = (
+        replace(on_line(problem, line, text), severity=severity, tool="explain")
+        for line, (severity, text) in notes.items()
+    )
+    return list(marks)
 
 
 def _chosen(report: CheckReport, choice: ElementChoice) -> tuple[int, tuple[int, ...]]:
