@@ -59,6 +59,10 @@ def explain(engine: Engine, mutant: Mutant) -> tuple[str, float]:
     words = STEPS[mutant.problem].get(function, ("",))
     if explanation and (line := explanation.reference_line):
         outcome = "the step" if any(each in problem.text.split("\n")[line - 1] for each in words) else "a wrong step"
+    elif explanation and explanation.steps and (kernel := explanation.steps.differs.kernel):
+        # A bug in a function that kernels share is told by the lines that the function serves.
+        is_planted = kernel == function or set(words) <= {"", *STEPS[mutant.problem].get(kernel, ())}
+        outcome = "the kernel" if is_planted else "a wrong kernel"
     elif explanation and explanation.origin and explanation.origin.kernel == function:
         outcome = "the kernel"
     else:

@@ -44,6 +44,7 @@ class Step(Record):
     name: str  # of torch's function
     # The candidate's value for it, against the truth. None for the step that is the output itself.
     report: OutputReport | None = None
+    kernel: str | None = None  # the one that left that value
 
 
 class Mistake(Record):
@@ -83,7 +84,8 @@ class Steps(Record):
         if self.agrees or self.differs.report:
             sentences.append(f"The first that differs is `{self.differs.name}` on line {self.differs.line}.")
         if self.differs.report:
-            sentences.append("The rest of the reference turns your value for it into your output.")
+            value = f"what {self.differs.kernel} leaves for it" if self.differs.kernel else "your value for it"
+            sentences.append(f"The rest of the reference turns {value} into your output.")
         if not self.mistakes and len(lines := self.suspect_lines) > 1:
             sentences.append(
                 f"No value that you allocate tells lines {lines[0]} to {lines[-1]} of the reference apart."

@@ -62,7 +62,7 @@ class StepSearch:
         steps = sorted(last.with_ancestors() - {last}, key=lambda step: step.number)
         telling = [step for step in steps if _is_telling(step)]
         sizes = {step.shape.numel() for step in telling}
-        outputs, values = candidate_values.collect(
+        outputs, values, kernels = candidate_values.collect(
             self._verdict.candidate_model, self._inputs, self._verdict.shown.seed, sizes
         )
         self._output = comparable_tensors(outputs)[self._failed.name]
@@ -80,14 +80,15 @@ class StepSearch:
 
         shown = {step: agreeing[step] for step in [step for step in upstream if step in agreeing][-1:]}
         agrees = next(iter(shown), None)
-        comparisons = self._comparisons(shown | ({} if value is None else {differing: value}))
+        shown |= {} if value is None else {differing: value}
+        comparisons = self._comparisons(shown)
 
         def described(step: Step) -> explanation.Step:
             report = inspect(comparisons[step], step.error) if step in comparisons else None
-            return explanation.Step(step.line, step.name, report)
+            return explanation.Step(step.line, step.name, report, kernels.get(id(shown.get(step))))
 
         found = explanation.Steps(
-            agrees=agrees and described(agrees),
+            agrees=described(agrees) if agrees else None,
             differs=described(differing),
             suspect_lines=tuple(sorted({step.line for step in suspects})),
             mistakes=tuple(explanation.Mistake(mistake.step.line, mistake.words) for mistake in mistakes),
