@@ -10,6 +10,7 @@ class FlowLayout(QLayout):
     def __init__(self, margins: tuple[int, int, int, int], spacing: int) -> None:
         super().__init__()
         self._items: list[QLayoutItem] = []
+        self._heights: dict[int, int] = {}  # by width; Qt asks hundreds of times in one launch
         self.setContentsMargins(*margins)
         self.setSpacing(spacing)
 
@@ -32,8 +33,14 @@ class FlowLayout(QLayout):
         return True
 
     def heightForWidth(self, width: int) -> int:
-        bottom = max((place.bottom() + 1 for _, place in self._places(QRect(0, 0, width, 0))), default=0)
-        return bottom and bottom + self.contentsMargins().bottom()
+        if width not in self._heights:
+            bottom = max((place.bottom() + 1 for _, place in self._places(QRect(0, 0, width, 0))), default=0)
+            self._heights[width] = bottom and bottom + self.contentsMargins().bottom()
+        return self._heights[width]
+
+    def invalidate(self) -> None:
+        self._heights = {}
+        super().invalidate()
 
     def sizeHint(self) -> QSize:
         size = QSize(0, 0)

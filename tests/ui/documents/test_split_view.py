@@ -1,5 +1,6 @@
 """Two groups of tabs, a file in both, and the menu on a tab."""
 
+import random
 from pathlib import PurePath
 
 from PySide6.QtCore import Qt, QTimer
@@ -7,6 +8,7 @@ from PySide6.QtGui import QContextMenuEvent
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QMessageBox
 
+from workbench.ui.documents.tab_group import buffer_of
 from workbench.ui.model.tab_titles import Named, titles
 
 
@@ -136,3 +138,21 @@ def test_long_names_are_shortened_on_tabs_and_stay_apart(app):
 
     first, second = layout(app)[0]
     assert "…" in first and first != second and "one" not in first
+
+
+def test_any_order_of_splitting_moving_and_closing_keeps_the_groups_whole(app):
+    tabs, chance = app.window.tabs, random.Random(1)
+    keys = ("Ctrl+\\", "Ctrl+1", "Ctrl+2", "Ctrl+W", "Ctrl+Alt+Right", "Ctrl+Alt+Left", "Ctrl+Tab")
+    paths = [app.write(f"{name}.py", f"{name} = 1\n") for name in "abc"]
+    for _ in range(120):
+        if tabs.current is None or chance.random() < 0.2:
+            app.window.files.open(chance.choice(paths))
+        else:
+            app.keys(chance.choice(keys))
+
+        left, right = ([buffer_of(page) for page in group.pages] for group in tabs.groups.groups)
+        assert (left or not right) and tabs.groups.right.isHidden() == (not right)
+        assert {*left, *right} == set(tabs.buffers) and len({*left}) + len({*right}) == len(left + right)
+        assert all(len(buffer.editors) == (left + right).count(buffer) for buffer in tabs.buffers)
+        if tabs.current:
+            assert app.focus is app.editor.input_widget and app.state.candidate.key == tabs.current.key

@@ -1,12 +1,13 @@
 """States that only a GPU or a cold cache brings about, put into the store and read off the panels."""
 
-from PySide6.QtWidgets import QLabel
+from PySide6.QtWidgets import QLabel, QWidget
 
 from workbench.core.environment import Environment, Gpu
 from workbench.core.events import Stage
 from workbench.core.performance import Counter, Counters, Span, Timeline
 from workbench.core.request import Request
 from workbench.core.result import Build, Finding, KernelResources, Result, Speedup, Timing
+from workbench.ui.flow_layout import FlowLayout
 from workbench.ui.model.state import RunResult
 
 H100 = Environment((Gpu("cuda:0", "NVIDIA H100 80GB HBM3", "sm_90", 80 << 30),), ())
@@ -153,3 +154,17 @@ def test_a_run_opens_its_closed_panel_and_makes_it_high_enough_for_its_bars(app)
 
     figure = app.window.panels.timings.figure
     app.until(lambda: figure.isVisible() and figure.height() > 10 * figure.fontMetrics().height(), 10)
+
+
+def test_controls_that_do_not_fit_go_on_in_a_second_line(qtbot):
+    qtbot.addWidget(holder := QWidget())
+    holder.setLayout(layout := FlowLayout((0, 0, 0, 0), spacing=4))
+    labels = [QLabel("a control") for _ in range(3)]
+    for label in labels:
+        layout.addWidget(label)
+    holder.show()
+    width, height = labels[0].sizeHint().toTuple()
+
+    assert layout.heightForWidth(2 * width + 4) == 2 * height + 4
+    labels[0].hide()
+    assert layout.heightForWidth(2 * width + 4) == height

@@ -81,6 +81,7 @@ class EditorGroups(QSplitter):
         elif there is not page:
             self.close_one_view(page)
             self.show_buffer(buffer_of(page))
+            self.focus_group(self.active)
 
     def close_one_view(self, page: Page) -> None:
         """Close one of a file's two tabs. The `Buffer` stays in either case, in the place of the tab that remains."""
@@ -159,6 +160,8 @@ class EditorGroups(QSplitter):
             buffer = buffer_of(page)
             buffer.editor = editor_of(page)
             _hold_notices(buffer if self.group_of(buffer).front is buffer else page)
+            if self.other.isAncestorOf(self.window().focusWidget() or self):
+                buffer.editor.setFocus()  # or typing would go to one file and the commands to another
         self.switched.emit()
 
     def _clicked(self, group: TabGroup, index: int) -> None:

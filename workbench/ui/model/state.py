@@ -43,7 +43,7 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Options:
-    """What the user has chosen for the next run, in the toolbar and the Options panel."""
+    """What the user has chosen for the next run, in the toolbar and its Options."""
 
     device: str = "auto"
     size: str = "auto"
@@ -86,7 +86,7 @@ class Marks:
 
 @dataclass(frozen=True)
 class CandidateResults:
-    """One candidate's newest run of each kind, so that a benchmark does not empty the Shapes panel."""
+    """One candidate's newest run of each kind, so that a benchmark does not empty the Edge Cases page."""
 
     latest: RunResult | None = None
     check: RunResult | None = None
