@@ -1,8 +1,9 @@
 """Times a keystroke to its paint on a 5,000-line file, idle and during a build, and the launch to a usable window.
 
-python benchmarks/editor.py [--launches N] [--keys N]
+python benchmarks/editor.py [--launches N] [--keys N] [--completions N]
 
-Half of the file is CUDA and half is Python. Diagnostics and suggestions as you type are on.
+Half of the file is CUDA and half is Python. Diagnostics and suggestions as you type are on. With clangd, it also times
+a key to the list of a tensor's or a vector's members, in a starter and in the long file.
 """
 
 import argparse
@@ -20,10 +21,12 @@ from window_driver import Window, machine, pause, real_window, until
 # isort: split
 from PySide6.QtCore import QEvent, QObject, Qt, QTimer
 from PySide6.QtGui import QKeyEvent
+from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
 from workbench import catalog
 from workbench.core.request import Source
+from workbench.ui.editor.code_editor import TYPE_MARK
 
 LINES = 5000
 TYPED = "const float value = fmaxf(x[index], 0.0f) * scale; "
@@ -139,6 +142,45 @@ def time_keys(window: Window, count: int, busy: bool) -> None:
     print(f"key to paint, {title:15} {figures}   ({editor.line_count():,} lines)", flush=True)
 
 
+def time_completions(window: Window, title: str, count: int) -> None:
+    """Each time the text is new, so that clangd is asked anew. Only clangd's suggestions come with a type."""
+    editor, clangd = window.tabs.current.editor, window.symbols.clangd
+    original = editor.text()
+    at = original.index("\n__global__")
+
+    def prepare(code: str) -> None:
+        opening = f"\nvoid completed(torch::Tensor tensor, float4 vector) {{ {code}"
+        editor.set_text(f"{original[:at]}{opening} }}{original[at:]}")
+        caret = len(f"{original[:at]}{opening}".encode())
+        editor.reveal(caret, caret)
+
+    prepare("")
+    started = time.perf_counter()
+    window.commands.actions["complete"].trigger()
+    until(lambda: clangd.ready or not clangd.available)
+    if not clangd.available:
+        print("completion: no clangd", flush=True)
+        editor.set_text(original)
+        return
+    print(f"clangd ready for {title} after {time.perf_counter() - started:.1f} s", flush=True)
+    for name in ("tensor", "vector"):
+        times = []
+        for number in range(count):
+            QTest.keyClick(editor.input_widget, Qt.Key.Key_Escape)
+            prepare(f"int unused = {number}; {name}")
+            pause(0.1)
+            started = time.perf_counter()
+            QTest.keyClicks(editor.input_widget, ".")
+            until(lambda: editor.suggestion(), 60)
+            times.append(1000 * (time.perf_counter() - started))
+        QTest.keyClicks(editor.input_widget, "num" if name == "tensor" else "")
+        until(lambda: TYPE_MARK in (editor.suggestion() or ""), 60)
+        figures = f"median {statistics.median(times):4.0f} ms   worst {max(times):4.0f} ms"
+        print(f"key to a {name}'s members, {title:14} {figures}", flush=True)
+    QTest.keyClick(editor.input_widget, Qt.Key.Key_Escape)
+    editor.set_text(original)
+
+
 def time_launches(count: int) -> list[float]:
     """The first launch is not counted. It compiles the bytecode, as installing does, and leaves tabs to restore."""
     times = []
@@ -158,20 +200,27 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--launches", type=int, default=5)
     parser.add_argument("--keys", type=int, default=100, help="idle, and as many again during a build")
+    parser.add_argument("--completions", type=int, default=20, help="of each kind, in each file")
     arguments = parser.parse_args()
     if arguments.launches:
         times = time_launches(arguments.launches)
         print(f"launch to first key   median {statistics.median(times):.2f} s   worst {max(times):.2f} s", flush=True)
-    if not arguments.keys:
+    if not (arguments.keys or arguments.completions):
         return
     with real_window(precompile_headers=False) as window:
         print(machine(window), flush=True)
+        until(lambda: not window.plot_preload.busy)
+        if arguments.completions:
+            window.files.open_kernel(catalog.starter("deconv2d_softmax", gpu=True))
+            time_completions(window, "a starter", arguments.completions)
         path = Path(os.environ["XDG_DATA_HOME"], "long.py")
         path.write_text(long_file())
         window.files.open(path)
-        until(lambda: not window.plot_preload.busy)
-        time_keys(window, arguments.keys, busy=False)
-        time_keys(window, arguments.keys, busy=True)
+        if arguments.completions:
+            time_completions(window, "the long file", arguments.completions)
+        if arguments.keys:
+            time_keys(window, arguments.keys, busy=False)
+            time_keys(window, arguments.keys, busy=True)
 
 
 if __name__ == "__main__":
