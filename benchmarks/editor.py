@@ -171,10 +171,8 @@ def time_completions(window: Window, title: str, count: int) -> None:
             pause(0.1)
             started = time.perf_counter()
             QTest.keyClicks(editor.input_widget, ".")
-            until(lambda: editor.suggestion(), 60)
+            until(lambda: any(TYPE_MARK in item for item in editor.suggestions()), 60)
             times.append(1000 * (time.perf_counter() - started))
-        QTest.keyClicks(editor.input_widget, "num" if name == "tensor" else "")
-        until(lambda: TYPE_MARK in (editor.suggestion() or ""), 60)
         figures = f"median {statistics.median(times):4.0f} ms   worst {max(times):4.0f} ms"
         print(f"key to a {name}'s members, {title:14} {figures}", flush=True)
     QTest.keyClick(editor.input_widget, Qt.Key.Key_Escape)

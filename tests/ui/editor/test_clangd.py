@@ -47,12 +47,10 @@ def wait_until_ready(app, clangd):
     app.until(lambda: clangd.ready)
 
 
-def completed(app, typed):
+def accept(app, typed, suggestion):
     app.type(typed)
-    app.until(lambda: app.editor.suggestion())
-    suggestion = app.editor.suggestion()
+    app.until(lambda: app.editor.suggestion() == suggestion)
     app.keys("Tab")
-    return suggestion
 
 
 def hover(app, marker):
@@ -83,9 +81,9 @@ def test_completion_signatures_hover_and_definitions_know_types_and_survive_clan
     wait_until_ready(app, clangd)
     assert psutil.Process(clangd.server.process_id).nice() > os.nice(0)
 
-    assert completed(app, " tile.we") == f"weight{TYPE_MARK}float"
-    assert completed(app, " = values->") == f"w{TYPE_MARK}float"
-    assert completed(app, " + __shfl_d") == "__shfl_down_sync"
+    accept(app, " tile.we", f"weight{TYPE_MARK}float")
+    accept(app, " = values->", f"w{TYPE_MARK}float")
+    accept(app, " + __shfl_d", "__shfl_down_sync")
     app.type("; area(")
     app.until(app.editor.is_signature_shown)
     app.keys("Esc")
@@ -98,7 +96,7 @@ def test_completion_signatures_hover_and_definitions_know_types_and_survive_clan
     app.until(lambda: app.buffer.name == "tile.cuh")
     assert app.editor.caret_place() == (3, 16)
     app.place("return tile.rows;")
-    assert completed(app, " tile.ro") == f"rows{TYPE_MARK}int"
+    accept(app, " tile.ro", f"rows{TYPE_MARK}int")
     app.keys("Alt+Left")
     app.place("scale(flo")
     app.keys("F12")
@@ -106,10 +104,12 @@ def test_completion_signatures_hover_and_definitions_know_types_and_survive_clan
     assert app.editor.is_read_only() and app.state.candidate.source.name == "candidate.py"
     app.keys("Alt+Left")
 
+    app.place("Tile{}, count);")
+    os.kill(clangd.server.process_id, signal.SIGSTOP)
+    accept(app, " WID", "WIDTH")
     os.kill(clangd.server.process_id, signal.SIGKILL)
     app.until(lambda: clangd.server is None)
-    app.place("Tile{}, count);")
-    assert completed(app, " WID") == "WIDTH"
+    accept(app, " WID", "WIDTH")
     assert not list(app.folder.glob("*.executed"))
 
 
@@ -151,7 +151,7 @@ def test_a_tensor_has_its_members_and_a_definition_in_torchs_headers(app):
     app.keys("Alt+Left")
 
     app.place("x.size(0);")
-    assert completed(app, " x.is_sparse_c") == f"is_sparse_csr{TYPE_MARK}bool"
+    accept(app, " x.is_sparse_c", f"is_sparse_csr{TYPE_MARK}bool")
 
 
 def test_without_clangd_the_text_serves_and_rename_says_what_it_needs(app, monkeypatch):
@@ -159,7 +159,7 @@ def test_without_clangd_the_text_serves_and_rename_says_what_it_needs(app, monke
     clangd = start(app)
     app.place("count * WIDTH;")
 
-    assert completed(app, " WID") == "WIDTH"
+    accept(app, " WID", "WIDTH")
     app.until(lambda: not clangd.available)
 
     assert "constexpr int WIDTH = 4 * 8" in hover(app, "<<<count, WI")

@@ -23,6 +23,7 @@ from workbench.ui.editor.python_client import Kind, PythonClient
 from workbench.ui.editor.snippet import SnippetWalk
 
 _PAUSE_MS = 20  # after the key's paint, and well before the next key
+_PATIENCE_MS = 400  # for clangd, which is slow while a build has the processor
 _CALL_BYTES = 2000  # how far back an open call is looked for
 _TIP_COLUMNS = 88
 _HOVER_ROWS = 14
@@ -36,6 +37,7 @@ class _Word:
     around: tuple[str, str]  # the text on each side of it
     prefix: str  # how much of it the server saw
     found: Completions | None = None
+    overdue: bool = False  # so the file's own names are shown meanwhile
 
 
 class Assist(QObject):
@@ -103,18 +105,26 @@ class Assist(QObject):
         around = editor.text_between(0, start), editor.text_between(editor.caret(), editor.length())
         if word and word.around == around and prefix.startswith(word.prefix):
             if word.found is None and (cuda or self._python.busy):
-                return None
+                return Completions({}) if word.overdue else None
             if word.found and (word.found.complete or prefix == word.prefix):
                 return word.found
         if cuda and not self._clangd.available:
             return Completions({})
         self._word = word = _Word(around, prefix if cuda else "")
 
+        def show_if_still_typed() -> None:
+            is_current = isValid(editor) and self._word is word and editor.isVisible()
+            if is_current and editor.caret() - len(editor.word_before_caret().encode()) == start:
+                self.complete()
+
         def answered(found: Completions) -> None:
-            if isValid(editor) and self._word is word:
-                word.found = found
-                if editor.isVisible() and editor.caret() - len(editor.word_before_caret().encode()) == start:
-                    self.complete()
+            word.found = found
+            show_if_still_typed()
+
+        def stop_waiting() -> None:
+            if word.found is None:
+                word.overdue = True
+                show_if_still_typed()
 
         def from_clangd(answer: Answer | None) -> None:
             if answer and answer.result:
@@ -127,6 +137,7 @@ class Assist(QObject):
 
         if cuda:
             self._clangd.ask("completion", editor, editor.caret(), from_clangd)
+            QTimer.singleShot(_PATIENCE_MS, self, stop_waiting)
         else:
             column = len(around[0].rpartition("\n")[2])
             self._python.ask("complete", "".join(around), editor.line_at(start) + 1, column, from_jedi)

@@ -360,6 +360,10 @@ class TextView(QWidget):
         """The selected suggestion, while the list shows."""
         return _decode(self._sci.autoCCurrentText()) if self._sci.autoCActive() else None
 
+    def suggestions(self) -> Sequence[str]:
+        """The whole list, while it shows."""
+        return self._suggested if self._sci.autoCActive() else ()
+
     def close_suggestions(self) -> None:
         self._sci.autoCCancel()
 
