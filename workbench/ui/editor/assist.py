@@ -5,6 +5,7 @@ import re
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from PySide6.QtCore import QObject, QPoint, Qt, QTimer
@@ -21,6 +22,7 @@ from workbench.ui.editor.cuda_api import SNIPPET_MARK, Signature
 from workbench.ui.editor.definitions import declaration
 from workbench.ui.editor.python_client import Kind, PythonClient
 from workbench.ui.editor.snippet import SnippetWalk
+from workbench.ui.tasks import Tasks
 
 _PAUSE_MS = 20  # after the key's paint, and well before the next key
 _PATIENCE_MS = 400  # for clangd, which is slow while a build has the processor
@@ -44,10 +46,16 @@ class Assist(QObject):
     """Gives one editor its suggestions and tips: from jedi in Python, and in CUDA from clangd or else `cuda_api`."""
 
     def __init__(
-        self, editor: CodeEditor, python: PythonClient, clangd: ClangdClient, automatic: Callable[[], bool]
+        self,
+        editor: CodeEditor,
+        python: PythonClient,
+        clangd: ClangdClient,
+        tasks: Tasks,
+        automatic: Callable[[], bool],
     ) -> None:
         super().__init__(editor)
         self._editor, self._python, self._clangd, self._automatic = editor, python, clangd, automatic
+        self._tasks = tasks
         self._walk: SnippetWalk | None = None
         self._revision = 0  # an answer from an earlier revision is about text or a caret that has changed
         self._hovering = -1
@@ -256,19 +264,21 @@ class Assist(QObject):
             return
         before, name = before.removesuffix(head), head + tail
 
-        def declared() -> Signature | None:
-            is_member = cuda_api.scope_before(before) and not before.endswith("self.")
-            return None if is_member else declaration(editor.text(), name, editor.cuda_file, line + 1)
+        def show_or_look_up(found: Signature | None) -> None:
+            if found:
+                show(found._replace(about=f"{found.about}\n{editor.resources_at(line)}".strip()))
+            elif not cuda_api.scope_before(before) or before.endswith("self."):
+                look_up = partial(declaration, editor.text(), name, editor.cuda_file, line + 1)
+                self._tasks.call(look_up, self._unless_stale(show))
 
         def from_clangd(answer: Answer | None) -> None:
             known = cuda_api.describe(editor.text(), before, name, editor.cuda_file)
             # clang declares the built-in variables with types of its own, which nvcc does not have.
             told = clangd_answers.hover(answer.result, answer.unit) if answer else None
-            if found := _with_notes(None if told and "__cuda_builtin" in told.text else told, known) or declared():
-                show(found._replace(about=f"{found.about}\n{editor.resources_at(line)}".strip()))
+            show_or_look_up(_with_notes(None if told and "__cuda_builtin" in told.text else told, known))
 
         if not editor.context_at(position).cuda:
-            self._ask("hover", position, lambda answer: show(Signature(*answer) if answer else declared()))
+            self._ask("hover", position, lambda answer: show_or_look_up(answer and Signature(*answer)))
         elif editor.is_read_only():  # a library's header, for which clangd would parse other includes
             from_clangd(None)
         else:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from workbench.source.cxx import lexer
 from workbench.source.python_text import Lines
-from workbench.ui.editor.cuda_api import Signature
+from workbench.ui.editor.cuda_api import Signature, follows_built_in_vector
 from workbench.ui.editor.cxx_unit import Place, Unit
 from workbench.ui.editor.languages import FIELD
 
@@ -70,7 +70,8 @@ def unresolved(result: Any, unit: Unit, name: str) -> Iterator[Place]:
         resolved.add((line, column, length))
     lines = Lines(unit.text)
     for token in lexer.fragment_tokens(unit.text):
-        if token.text == name:
+        # clang gives no token to the axes of threadIdx and its kin.
+        if token.text == name and not follows_built_in_vector(unit.text[max(token.start - 20, 0) : token.start]):
             line, column = (count - 1 for count in lines.position(token.start))
             if (line, column, len(name)) not in resolved and (place := unit.place(line, column)):
                 yield place

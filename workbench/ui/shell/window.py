@@ -313,7 +313,9 @@ class Window(QMainWindow):
 
     def _wire_tab_editor(self, editor: CodeEditor) -> None:
         self._wire_editor(editor)
-        Assist(editor, self.python, self.symbols.clangd, lambda: self.store.state.settings.suggest_while_typing)
+        Assist(
+            editor, self.python, self.symbols.clangd, self.tasks, lambda: self.store.state.settings.suggest_while_typing
+        )
 
     def _wire_editor(self, editor: CodeEditor) -> None:
         Occurrences(editor)
