@@ -4,8 +4,8 @@ It imports neither torch nor the candidate. What it compiles goes to the cache, 
 """
 
 import contextlib
-from collections.abc import Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,8 +39,12 @@ def lint(
     root: Path,
     arch: str,
     arch_chosen: bool = False,
+    on_device_code: Callable[[Transcript], None] = lambda transcript: None,
 ) -> Transcript | None:
-    """None when only a whole build can judge the sources. Host code is left out until its header is precompiled."""
+    """None when only a whole build can judge the sources. Host code is left out until its header is precompiled.
+
+    If the device code compiles while g++ is still at work, `on_device_code` is told so at once.
+    """
     try:
         recipe = read_call(function, args, kwargs, root)
         own_list = architectures.list_in(path.read_text(errors="replace") for path in sorted(root.glob("*.py")))
@@ -48,7 +52,8 @@ def lint(
         flags.require_toolchain(recipe, target)
     except (ToolMissing, TypeError, ValueError, AttributeError, OSError):
         return None
-    judged = [half for half in _compile_halves(recipe, target) if half]
+    halves = _compile_halves(recipe, target, lambda early: on_device_code(_transcript(recipe, call_line, early)))
+    judged = [half for half in halves if half]
     return _transcript(recipe, call_line, judged) if judged else None
 
 
@@ -56,7 +61,7 @@ def compile_only(function: str, kwargs: Mapping[str, Any], root: Path, arch: str
     """Like `lint`, but it takes the time to judge everything. Raises ToolMissing, also for a bad `arch`."""
     recipe, target = read_call(function, (), kwargs, root), architectures.for_build(arch, True, "")
     flags.require_toolchain(recipe, target)
-    halves = _compile_halves(recipe, target)
+    halves = _compile_halves(recipe, target, lambda early: None)
     judged = [half for half in halves if half]
     if len(judged) < len(halves) and not any(half.failed for half in judged):
         judged = [_compile_whole(recipe, source, target) for source in recipe.sources]
@@ -67,7 +72,7 @@ def _transcript(recipe: Recipe, call_line: int | None, halves: Sequence[_Half]) 
     return recipe.transcript(call_line, "".join(half.log for half in halves), any(half.failed for half in halves))
 
 
-def _compile_halves(recipe: Recipe, target: str) -> list[_Half | None]:
+def _compile_halves(recipe: Recipe, target: str, on_device_code: Callable[[list[_Half]], None]) -> list[_Half | None]:
     """Each half of each source, with None for those that cannot be judged quickly."""
     try:
         with (
@@ -81,10 +86,17 @@ def _compile_halves(recipe: Recipe, target: str) -> list[_Half | None]:
                 with contextlib.suppress(*_CANNOT_JUDGE):
                     unit = TranslationUnit(context, source)
                     compiler = HostCompiler(unit, number)
-                    started.append((unit, compiler, pool.submit(_host_half, compiler)))
-            devices = [_device_half(unit, compiler, host) for unit, compiler, host in started if unit.split]
+                    started.append((unit, compiler.find(), pool.submit(_host_half, compiler)))
+            devices = {unit: _device_half(unit, cached) for unit, cached, _ in started if unit.split}
+            if any(devices.values()) and not all(cached or host.done() for _, cached, host in started):
+                on_device_code([half for half in devices.values() if half])
+            hosts = {unit: host.result() for unit, _, host in started}
+            for unit, cached, _ in started:
+                half = hosts[unit]
+                if half and not cached and unit.split and unit.split.has_kernel_templates:
+                    devices[unit] = _device_half(unit, half.host)
             unread = [None] * (len(recipe.sources) - len(started))
-            return [*(host.result() for _, _, host in started), *devices, *unread]
+            return [*hosts.values(), *devices.values(), *unread]
     except Rejected as rejection:  # an error in device code is the common case, and does not wait for the host
         return [_Half(rejection.log, failed=True)]
     except _CANNOT_JUDGE:
@@ -103,16 +115,12 @@ def _host_half(compiler: HostCompiler) -> _Half | None:
     return _Half(code.log, host=code)
 
 
-def _device_half(unit: TranslationUnit, compiler: HostCompiler, host: Future[_Half | None]) -> _Half | None:
+def _device_half(unit: TranslationUnit, host: HostCode | None) -> _Half | None:
     """Raises Rejected. Only the host's object says which instances of the kernel templates there are."""
     assert unit.split
     try:
-        if not unit.split.has_kernel_templates:
-            return _Half(DeviceCompiler(unit).compile().log)
-        if compiler.find() is None:
-            DeviceCompiler(unit).check()
-        half = host.result()
-        return _Half(DeviceCompiler(unit, half.host.symbols if half and half.host else ()).compile().log)
+        symbols = host.symbols if host and unit.split.has_kernel_templates else ()
+        return _Half(DeviceCompiler(unit, symbols).compile().log)
     except _CANNOT_JUDGE:
         return None
 

@@ -13,7 +13,7 @@ from workbench.core.result import Diagnostic, Mistake
 class Recognised(NamedTuple):
     """A hint about a mistake that code acts on, as a quick fix does."""
 
-    text: str
+    text: str  # empty if the message says it all
     mistake: Mistake
 
 
@@ -136,7 +136,7 @@ _BY_MESSAGE = (
 
 def with_hint(diagnostic: Diagnostic, hint: Hint | None) -> Diagnostic:
     if isinstance(hint, Recognised):
-        return replace(diagnostic, hint=hint.text, mistake=hint.mistake)
+        return replace(diagnostic, hint=hint.text or None, mistake=hint.mistake)
     return replace(diagnostic, hint=hint)
 
 
@@ -157,10 +157,13 @@ def missing_header(message: str, rest_of_line: str) -> tuple[str, str] | None:
     return None
 
 
-def suggested_name(messages: Iterable[str], written: str) -> Recognised | None:
+def suggested_name(message: str, notes: Iterable[str], written: str) -> Recognised | None:
     """The name that a compiler proposes, in a message or its notes, in place of the one that is `written`."""
-    found = next(filter(None, map(_SUGGESTION.search, messages)), None)
-    return _did_you_mean(written, found[1]) if found and found[1] != written else None
+    found = next(filter(None, map(_SUGGESTION.search, [message, *notes])), None)
+    if found is None or found[1] == written:
+        return None
+    hint = _did_you_mean(written, found[1])
+    return hint._replace(text="") if found.string == message else hint
 
 
 def similar_name(written: str, known: Iterable[str]) -> Recognised | None:

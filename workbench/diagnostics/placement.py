@@ -178,7 +178,7 @@ def _misspelling(spot: CompiledOffset, message: Message) -> Hint | None:
     written = re.compile(r"\w+").match(spot.file.text, spot.offset)
     if written is None:
         return None
-    if suggested := hints.suggested_name([message.text, *(note.text for note in message.notes)], written[0]):
+    if suggested := hints.suggested_name(message.text, (note.text for note in message.notes), written[0]):
         return suggested
     if hints.unknown_name(message.text) != written[0] or spot.file.text.endswith("::", 0, spot.offset):
         return None

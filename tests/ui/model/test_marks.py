@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from workbench.core.request import Request, Source
-from workbench.core.result import Diagnostic, Result
+from workbench.core.result import Diagnostic, KernelResources, Result
 from workbench.ui.model import marks
 from workbench.ui.model.state import Marks
 
@@ -36,3 +36,12 @@ def test_a_mended_host_error_goes_and_an_undefined_name_outlasts_a_run():
     assert merged.diagnostics == (name,)
     ran = marks.with_run(merged, Request("compile", Source("c.py", "a;\nb")), Result("ok", "Compiled."))
     assert ran.diagnostics == (name,)
+
+
+def test_early_word_of_the_device_code_leaves_the_hosts_errors_and_the_templates_registers():
+    device, host = (Diagnostic("error", "", 1, 1, "m", tool=tool) for tool in ("nvcc", "g++"))
+    old, template, new = (KernelResources("k", "", *row, 0, 0, 0) for row in ((1, "", 8), (2, "", 8), (1, "", 9)))
+    merged = marks.with_device_code(
+        Marks({"": "a\nb"}, (device, host), (old, template)), Marks({"": "a\nb"}, (), (new,))
+    )
+    assert (merged.diagnostics, merged.kernels) == ((host,), (new, template))

@@ -2,6 +2,7 @@
 
 import pytest
 
+from workbench.core.events import Interim
 from workbench.core.request import Request, Source
 from workbench.diagnostics.fixes import fixes_for
 
@@ -43,6 +44,19 @@ def test_host_code_gets_errors_and_fixes_and_nothing_is_executed(prepared, tmp_p
     result = prepared.run(Request("lint", Source("c.py", right)))
     assert (result.status, [kernel.name for kernel in result.kernels]) == ("ok", ["fill<3>"])
     assert not (tmp_path / "executed").exists()
+
+
+def test_registers_do_not_wait_for_the_host_code(prepared):
+    # The same device code comes from the cache, while the host's error makes g++ run again.
+    text = f'load_inline("m", "", {KERNEL + "void host() { oops(); }"!r})'
+    request = Request("lint", Source("c.py", f"from torch.utils.cpp_extension import load_inline\n{text}\n"))
+    prepared.run(request)
+    events = []
+
+    assert prepared.run(request, events.append).status == "compile_error"
+
+    [early] = (event.result for event in events if isinstance(event, Interim))
+    assert [kernel.name for kernel in early.kernels] == ["fill"]
 
 
 def test_an_undefined_python_name_is_reported_without_any_build(engine):

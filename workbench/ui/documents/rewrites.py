@@ -65,7 +65,7 @@ class Rewrites(QObject):
 
     def _look_for_fixes(self) -> None:
         state = self._store.state
-        hinted = [one for one in state.results.marks.diagnostics if one.hint][:_FIXED_DIAGNOSTICS]
+        hinted = [one for one in state.results.marks.diagnostics if one.hint or one.mistake][:_FIXED_DIAGNOSTICS]
         if hinted:
             self._tasks.call(partial(_find_fixes, hinted, _texts(state), _candidate_name(state)), self._take_fixes)
         if (buffer := self._tabs.candidate) and any(one.tool == "python" for one in hinted):

@@ -25,7 +25,6 @@ from workbench.ui.editor.python_client import PythonClient
 from workbench.ui.editor.scintilla import byte_length
 from workbench.ui.shell.navigator import Navigator
 from workbench.ui.tasks import Tasks
-from workbench.ui.widgets import tooltip
 
 _WAITING = "clangd is reading the headers. The first time, that takes a few seconds."
 _LISTED_LINES = 8
@@ -233,7 +232,7 @@ class Symbols(QObject):
 
     def _tell(self, caret: _Caret, text: str) -> None:
         editor = caret.buffer.editor
-        QToolTip.showText(editor.point_of(editor.caret()), tooltip(text), editor)
+        QToolTip.showText(editor.point_of(editor.caret()), text, editor)
 
     # Files
 

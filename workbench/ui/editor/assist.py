@@ -16,7 +16,7 @@ from shiboken6 import isValid
 from workbench.ui.editor import clangd_answers, cuda_api, languages
 from workbench.ui.editor.clangd_answers import Completions
 from workbench.ui.editor.clangd_client import Answer, ClangdClient
-from workbench.ui.editor.code_editor import TYPE_MARK, CodeEditor
+from workbench.ui.editor.code_editor import TYPE_MARK, CodeEditor, suggested_name
 from workbench.ui.editor.colouring import Style
 from workbench.ui.editor.cuda_api import SNIPPET_MARK, Signature
 from workbench.ui.editor.definitions import declaration
@@ -30,6 +30,7 @@ _CALL_BYTES = 2000  # how far back an open call is looked for
 _TIP_COLUMNS = 88
 _HOVER_ROWS = 14
 _SHOWN = 100
+_NAME_COLUMNS = 20  # the types line up after names of up to this length
 
 
 @dataclass
@@ -88,7 +89,9 @@ class Assist(QObject):
         names.sort(key=lambda name: (name != prefix, not name.startswith(prefix)))
         takes_snippets = not cuda_api.scope_before(before) if context.cuda else not before.strip()
         snippets = cuda_api.snippet_items(context.cuda, prefix) if takes_snippets else []
-        items = [name + TYPE_MARK + types[name] if types[name] else name for name in names[:_SHOWN]] + snippets
+        width = min(max(map(len, names[:_SHOWN]), default=0), _NAME_COLUMNS)
+        items = [name.ljust(width) + TYPE_MARK + types[name] if types[name] else name for name in names[:_SHOWN]]
+        items += snippets
         editor.suggest(prefix, [] if names == [prefix] and not snippets else items)
 
     def _with_known_names(self, found: Completions, before: str, prefix: str) -> dict[str, str]:
@@ -216,7 +219,7 @@ class Assist(QObject):
             bodies = cuda_api.snippets(editor.context_at(editor.caret()).cuda)
             self.insert_snippet(bodies[item.removesuffix(SNIPPET_MARK)], typed)
         else:
-            start, name = editor.caret() - len(typed.encode()), item.partition(TYPE_MARK)[0]
+            start, name = editor.caret() - len(typed.encode()), suggested_name(item)
             editor.replace(start, editor.caret(), name)
             end = start + len(name.encode())
             editor.select([(end, end)])

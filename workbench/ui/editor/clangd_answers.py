@@ -11,6 +11,7 @@ from workbench.ui.editor.cxx_unit import Place, Unit
 from workbench.ui.editor.languages import FIELD
 
 _LONGEST_TYPE = 32
+_PARAGRAPHS = 3
 _KEYWORD = 14  # of the protocol's CompletionItemKind
 _FIELD = re.compile(rf"{FIELD} *")
 # What the declaration already says.
@@ -25,11 +26,12 @@ class Completions(NamedTuple):
 
 
 def completions(result: Any, after_member_access: bool) -> Completions:
-    items = sorted(result["items"], key=lambda item: (item["insertText"].startswith("_"), item["sortText"]))
+    named = [item for item in result["items"] if item.get("insertText", "").isidentifier()]
+    items = sorted(named, key=lambda item: (item["insertText"].startswith("_"), item.get("sortText", "")))
     types: dict[str, str] = {}
     for item in items:
         name, detail = item["insertText"], item.get("detail", "")
-        if name.isidentifier() and name != FIELD and not (after_member_access and item.get("kind") == _KEYWORD):
+        if name != FIELD and not (after_member_access and item.get("kind") == _KEYWORD):
             types.setdefault(name, detail if len(detail) <= _LONGEST_TYPE and "[" not in detail[:1] else "")
     return Completions(types, not result["isIncomplete"])
 
@@ -52,13 +54,14 @@ def hover(result: Any, unit: Unit) -> Signature | None:
         return None
     code = re.sub(r"^// In .*\n|^public: ", "", found[2], flags=re.MULTILINE)
     values_are_known = unit.text.count(FIELD) == 1  # otherwise any of them may derive from the stand-in for a field
-    prose = [
-        re.sub(r"\\(.)|`", r"\1", line).strip()
-        for line in found[1].split("\n")
-        if (not _REPEATED.match(line) or (line.startswith("Type: ") and re.search(r"\bauto\b", code)))
-        and (values_are_known or not line.startswith("Value = "))
-    ]
-    return Signature(_FIELD.sub("{…}", code), about="\n".join(filter(None, prose)))
+    paragraphs = []
+    for paragraph in re.split(r"\n\n|\n---\n", found[1]):
+        text = " ".join(re.sub(r"\\(.)|`", r"\1", paragraph).split())
+        is_deduced_type = text.startswith("Type: ") and re.search(r"\bauto\b", code)
+        is_new = is_deduced_type or not _REPEATED.match(paragraph.strip())
+        if text and is_new and (values_are_known or not text.startswith("Value = ")):
+            paragraphs.append(text)
+    return Signature(_FIELD.sub("{…}", code), about="\n".join(paragraphs[:_PARAGRAPHS]))
 
 
 def unresolved(result: Any, unit: Unit, name: str) -> Iterator[Place]:

@@ -32,6 +32,10 @@ _ENDS_BLOCK = re.compile(r"\s*(return|pass|break|continue|raise)\b")
 _SHORTCUT_KEYS = Qt.KeyboardModifier.ControlModifier | Qt.KeyboardModifier.AltModifier
 
 
+def suggested_name(suggestion: str) -> str:
+    return suggestion.partition(TYPE_MARK)[0].rstrip()
+
+
 def leading_space(line: str) -> str:
     return line[: len(line) - len(line.lstrip(" \t"))]
 
@@ -289,7 +293,7 @@ class CodeEditor(TextView):
         if self.is_read_only() or event.modifiers() & _SHORTCUT_KEYS:
             return False
         if event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
-            if (self.suggestion() or "").partition(TYPE_MARK)[0] not in ("", self.word_before_caret()):
+            if suggested_name(self.suggestion() or "") not in ("", self.word_before_caret()):
                 return False
             self.close_suggestions()
             self._break_lines()

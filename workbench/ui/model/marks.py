@@ -75,6 +75,17 @@ def with_lint(current: Marks, linted: Marks) -> Marks:
     return Marks(linted.texts, linted.diagnostics + kept, current.kernels if failed else linted.kernels)
 
 
+def with_device_code(current: Marks, linted: Marks) -> Marks:
+    """Replace nvcc's marks ahead of the rest of a lint. Kernel templates keep theirs, since they wait for g++."""
+    current = follow(current, linted.texts)
+    measured = {(k.file, k.line) for k in linted.kernels}
+    return Marks(
+        linted.texts,
+        linted.diagnostics + tuple(d for d in current.diagnostics if d.tool not in ("nvcc", "ptxas")),
+        linted.kernels + tuple(k for k in current.kernels if (k.file, k.line) not in measured),
+    )
+
+
 def with_run(current: Marks, request: Request, result: Result) -> Marks:
     """A run's marks replace the others, unless it ended before it could learn anything.
 

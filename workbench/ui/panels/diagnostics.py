@@ -38,7 +38,7 @@ def _empty_hint(state: State) -> str:
     latest = state.results.latest
     if latest and latest.result.status in ("ok", "incorrect") and not state.out_of_date(latest):
         return "No errors or warnings."
-    return "Nothing found so far. Compile (F7) also checks the host code."
+    return "Nothing found so far. Compile (F7) makes sure, and links."
 
 
 class DiagnosticsPanel(widgets.Panel):

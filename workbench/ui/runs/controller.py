@@ -165,10 +165,16 @@ class Controller(QObject):
         if not candidate.source.text.strip() or state.connection:
             return
         self._lint_superseded, engine = False, self.machine.engine
+        asked: list[Request] = []
 
         def work(on_event: OnEvent, cancel: threading.Event) -> RunResult:
-            request = request_for("lint", state, candidate)
-            return RunResult(request, engine.run(request, lambda _: None, cancel))
+            asked.append(request_for("lint", state, candidate))
+            return RunResult(asked[0], engine.run(asked[0], on_event, cancel))
+
+        def heard(events: list[Event]) -> None:
+            for event in events:
+                if isinstance(event, Interim) and not self._lint_superseded:
+                    self._take_lint(candidate, RunResult(asked[0], event.result, interim=True))
 
         def done(run: RunResult | None) -> None:
             self._lint = None
@@ -184,12 +190,12 @@ class Controller(QObject):
             self.logged.emit("".join(traceback.format_exception(error)))
             done(None)
 
-        self._lint = self._tasks.stream(work, done, None, failed)
+        self._lint = self._tasks.stream(work, done, heard, failed)
 
     def _take_lint(self, candidate: Candidate, run: RunResult) -> None:
         state, linted = self._store.state, marks.marks_of(run.request, run.result)
         latest = state.results.latest
-        new = marks.with_lint(state.results.marks, linted)
+        new = (marks.with_device_code if run.interim else marks.with_lint)(state.results.marks, linted)
         if latest and not state.out_of_date(latest):
             # A full run of this same text found more than lint can, so after an undo its marks return.
             new = marks.with_run(new, latest.request, latest.result)

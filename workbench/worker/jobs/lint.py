@@ -6,8 +6,10 @@ from msgspec.structs import replace
 
 from workbench.compiler.base import architectures
 from workbench.compiler.lint import lint as lint_call
+from workbench.core.events import Interim, OnEvent
 from workbench.core.request import Request
 from workbench.core.result import Result
+from workbench.core.transcript import Transcript
 from workbench.diagnostics.undefined_names import undefined_names
 from workbench.source.embedded.static_calls import find_calls
 from workbench.worker.languages.build_report import report_builds
@@ -16,19 +18,25 @@ from workbench.worker.runtime import gpus
 from workbench.worker.runtime.workspace import workspace
 
 
-def lint(request: Request, scratch: Path) -> Result:
+def lint(request: Request, scratch: Path, on_event: OnEvent) -> Result:
     arch = architectures.target(request, gpus.arch_of(request.device))
-    result = lint_others(_compile_from_text(request, scratch, arch), request, arch)
+    result = lint_others(_compile_from_text(request, scratch, arch, on_event), request, arch)
     placed = {(each.file, each.line, each.column) for each in result.diagnostics}
     names = (each for each in undefined_names(request.candidate) if (each.file, each.line, each.column) not in placed)
     return replace(result, diagnostics=(*result.diagnostics, *names))
 
 
-def _compile_from_text(request: Request, scratch: Path, arch: str) -> Result:
+def _compile_from_text(request: Request, scratch: Path, arch: str, on_event: OnEvent) -> Result:
+    def report_device_code(transcript: Transcript) -> None:
+        on_event(Interim(report_builds(Result("ok", "The device code compiles."), request, [transcript])))
+
     calls = [call for call in find_calls(request.candidate, request.local_files, arch) if not call.unresolved]
     with workspace(request, scratch) as space:
         found = [
-            lint_call(call.function, (), call.kwargs, call.line, space.root, arch, bool(request.arch)) for call in calls
+            lint_call(
+                call.function, (), call.kwargs, call.line, space.root, arch, bool(request.arch), report_device_code
+            )
+            for call in calls
         ]
     transcripts = [transcript for transcript in found if transcript]
     if not transcripts:

@@ -92,7 +92,7 @@ class Server:
             case protocol.Run(request) if request.kind.text_only:
                 from workbench.worker.jobs.lint import lint
 
-                return Done(result=lint(request, self._scratch))
+                return Done(result=lint(request, self._scratch, self._channel.send))
             case protocol.Run(request):
                 return self.jobs().run(request)
             case protocol.FetchTile(query):
