@@ -16,10 +16,10 @@ from workbench.compiler.base import flags, toolchain
 from workbench.compiler.base.errors import ToolMissing
 
 NOT_INSTALLED = 127
-OLDEST = 19
-REMEDY = f"Install clangd {OLDEST} or later (Debian and Ubuntu: sudo apt install clangd-{OLDEST}, or a newer one)"
+OLDEST = 22  # 19 misreads torch::Tensor under CUDA 13, and those between are untried
+REMEDY = f"Install clangd {OLDEST} or later (Debian and Ubuntu: sudo apt install clangd-{OLDEST}, where it is offered)"
 _NEWEST_LOOKED_FOR = 30
-_NICENESS = 10  # the window and the builds come first
+_NICENESS = 5  # the window and the builds come first
 _OPTIONS = (
     "--log=error",
     "--enable-config=false",

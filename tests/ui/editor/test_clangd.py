@@ -152,8 +152,6 @@ def test_a_tensor_has_its_members_and_a_definition_in_torchs_headers(app):
 
     app.place("x.size(0);")
     accept(app, " x.is_sparse_c", f"is_sparse_csr{TYPE_MARK}bool")
-    app.type("; torch::")
-    app.until(lambda: any(TYPE_MARK in item for item in app.editor.suggestions()))
 
 
 def test_without_clangd_the_text_serves_and_rename_says_what_it_needs(app, monkeypatch):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from PySide6.QtCore import QObject, QProcess, QTimer, Signal
 
 _HEADER = re.compile(rb"(?:.*\r\n)*?Content-Length: *(\d+)\r\n(?:.+\r\n)*?\r\n")
-_SILENCE_LIMIT_MS = 180_000
+_SILENCE_LIMIT_MS = 600_000  # generous, since builds may leave it little of the processor
 
 
 class Reply(NamedTuple):
