@@ -1,4 +1,4 @@
-"""Times every GPU rung of every shipped problem beside eager PyTorch, torch.compile and the floor.
+"""Times every CUDA rung of every shipped problem beside eager PyTorch, torch.compile and the floor.
 
     python benchmarks/kernels.py [PROBLEM ...] [--chart docs/images/kernels.svg]
 
@@ -23,11 +23,11 @@ BUILDS_AT_ONCE = 6
 
 
 def suited_rungs(problem: str, gpu: Gpu) -> list[catalog.Kernel]:
-    return [kernel for kernel in catalog.kernels(problem) if kernel.suits(gpu)]
+    return [kernel for kernel in catalog.kernels(problem) if kernel.suits(gpu) and not kernel.is_triton]
 
 
 def measure(engine: Engine, problem: str, gpu: Gpu) -> tuple[Ladder, list[str]]:
-    """The problem's ladder, and a line for everything that went wrong. The baselines race the last rung."""
+    """The problem's ladder, and a line for everything that went wrong. The baselines race the top rung."""
     rungs = suited_rungs(problem, gpu)
     bars, faults, floor_ms = [], [], None
     for rung in rungs:

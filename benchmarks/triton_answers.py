@@ -19,6 +19,7 @@ from workbench.core.request import Request, Source
 from workbench.core.result import Result
 from workbench.engine import Engine
 from workbench.source import documents
+from workbench.source.python_text import parse_or_none
 
 LEADERBOARDS = {"leaderboard.json": "sm_120", "leaderboard.h100.json": "sm_90", "leaderboard.b200.json": "sm_100"}
 
@@ -37,6 +38,11 @@ class Answer:
         return Request("assembly", candidate, problem, beside, device="cpu", size="full", arch=self.arch)
 
 
+def is_triton(text: str) -> bool:
+    """A few are published as their Python and CUDA files joined into one, which is no program."""
+    return "@triton.jit" in text and parse_or_none(text) is not None
+
+
 def recorded_as_right(checkout: Path) -> list[Answer]:
     answers, hard = [], checkout / "benchmarks" / "hard"
     for leaderboard, arch in LEADERBOARDS.items():
@@ -46,7 +52,7 @@ def recorded_as_right(checkout: Path) -> list[Answer]:
                 problem = hard / "problems-h100" / name / "reference.py"
                 if record["correct"] and candidate.exists() and problem.exists():
                     answers.append(Answer(record["run_id"], candidate, problem, arch))
-    return sorted({answer for answer in answers if "@triton.jit" in answer.candidate.read_text()})
+    return sorted({answer for answer in answers if is_triton(answer.candidate.read_text())})
 
 
 def gives_code(result: Result) -> bool:

@@ -108,9 +108,11 @@ class Server:
                 return Done()
             case protocol.InspectCache(clear):
                 from workbench.compiler.base import cache
+                from workbench.worker.languages.triton import store
 
                 if clear:
                     cache.clear()
+                    store.clear()
                 return Done(cache=cache.usage())
             case protocol.CountCores():
                 return Done(cores=len(os.sched_getaffinity(0)))
@@ -122,7 +124,6 @@ def serve(scratch: Path, preload: bool) -> NoReturn:
     faulthandler.register(signal.SIGTERM, all_threads=True, chain=True)
     os.environ["TMPDIR"] = tempfile.tempdir = str(scratch)
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_dir() / "inductor"))
-    os.environ.setdefault("TRITON_CACHE_DIR", str(cache_dir() / "triton"))
     # torch's idle threads otherwise spin for long enough to starve a compiler, or each other, on a busy machine.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     # NVIDIA's containers force TF32 with the first. The bounds and the baselines choose their own arithmetic.

@@ -1,1 +1,1 @@
-"""Triton. These modules import it, so they are loaded only for a candidate that defines a kernel."""
+"""Triton. All of these modules but `store` import it, so they are loaded only for a candidate with a kernel."""

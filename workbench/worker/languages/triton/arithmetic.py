@@ -17,6 +17,7 @@ from triton.runtime import interpreter
 from triton.runtime.interpreter import TensorHandle
 
 _NARROW = {"bf16": torch.bfloat16, "fp8e4nv": torch.float8_e4m3fn, "fp8e5": torch.float8_e5m2}
+_NUMPY_TYPES: dict[str, Any] = {}
 _TF32_BITS = np.uint32(0xFFFFE000)
 _POISON = 0xFF
 # A program that reads one value from one place this often is waiting for another, which here has not started.
@@ -32,7 +33,14 @@ class WildStore(Exception):
 
 
 def is_narrow(dtype: Any) -> bool:
-    return bool(dtype.is_bf16() or dtype.is_fp8())
+    return bool(dtype.name.startswith(("bf16", "fp8")))
+
+
+def _numpy_type(dtype: Any) -> Any:
+    """Triton builds its whole table for each look-up."""
+    if dtype.name not in _NUMPY_TYPES:
+        _NUMPY_TYPES[dtype.name] = interpreter._get_np_dtype(dtype)
+    return _NUMPY_TYPES[dtype.name]
 
 
 def _torch_type(dtype: Any) -> torch.dtype:
@@ -52,7 +60,7 @@ def widened(handle: Any) -> Any:
 def rounded(values: Any, dtype: Any) -> Any:
     """A handle of this type, rounded to nearest. As on a GPU, float8 saturates."""
     if not is_narrow(dtype):
-        return TensorHandle(values.astype(interpreter._get_np_dtype(dtype)), dtype)
+        return TensorHandle(values.astype(_numpy_type(dtype), copy=False), dtype)
     narrow, wide = _torch_type(dtype), torch.from_numpy(np.array(values, dtype=np.float32))
     if dtype.is_fp8():
         wide = wide.clamp(torch.finfo(narrow).min, torch.finfo(narrow).max)
@@ -119,9 +127,15 @@ class GpuArithmetic(interpreter.InterpreterBuilder):  # type: ignore[misc]
         return self.create_bitcast(src, dst_type)
 
     def _outside(self, pointers: Any, mask: Any) -> Any:
-        outside = np.broadcast_to(mask.data, pointers.data.shape) & (self._memory is not None)
-        for start, end in self._memory or ():
-            outside = outside & ((pointers.data < start) | (pointers.data >= end))
+        if self._memory is None:
+            return np.False_
+        outside = np.broadcast_to(mask.data, pointers.data.shape)
+        lowest, highest = pointers.data.min(), pointers.data.max()
+        for start, end in self._memory:
+            if start <= lowest and highest < end:
+                return np.False_
+            if start <= highest and lowest < end:
+                outside = outside & ((pointers.data < start) | (pointers.data >= end))
         return outside
 
     def create_masked_load(

@@ -3,6 +3,7 @@
 import functools
 import re
 import subprocess
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -60,7 +61,7 @@ def resources(builds: Sequence[Built]) -> tuple[KernelResources, ...]:
     """A Triton kernel has no local arrays, so all of its stack frame is taken for spills."""
     found = []
     for built, name in zip(builds, names(builds), strict=True):
-        registers, stack_bytes = _usage(built.kernel.metadata_group[f"{built.kernel.src.name[:150]}.cubin"])
+        registers, stack_bytes = _usage(built.kernel.asm["cubin"])
         place = built.definition.source.name, built.definition.line
         shared_bytes = built.kernel.metadata.shared
         found.append(KernelResources(name, *place, built.arch, registers, shared_bytes, stack_bytes, stack_bytes))
@@ -75,24 +76,27 @@ def listings(builds: Sequence[Built], functions: Functions) -> tuple[Listing, ..
 
     found = []
     for built, name in zip(builds, names(builds), strict=True):
-        code, cubin = built.kernel.asm, built.kernel.metadata_group[f"{built.kernel.src.name[:150]}.cubin"]
+        code = built.kernel.asm
         for stage in assembly.TRITON_STAGES:
             if stage in code:  # Gluon starts at the second
                 found.append(Listing(name, stage, built.arch, assembly.parse_triton_ir(code[stage], locate)))
-        sass = _output(knobs.nvidia.nvdisasm.path, *SASS_WITH_LINES, cubin)
+        sass = _read(code["cubin"], knobs.nvidia.nvdisasm.path, *SASS_WITH_LINES)
         for listing in (*assembly.parse_ptx(code["ptx"], locate), *assembly.parse_sass(sass, locate)):
             own_name = name if listing.kernel == built.kernel.name else listing.kernel
             found.append(Listing(own_name, listing.language, built.arch, listing.lines))
     return tuple(found)
 
 
-@functools.lru_cache(maxsize=1024)
-def _usage(cubin: str) -> tuple[int, int]:
-    """Registers and bytes of stack. The path holds a hash of all that went into the file."""
-    report = _output(knobs.nvidia.cuobjdump.path, "--dump-resource-usage", cubin)
+@functools.lru_cache(maxsize=64)
+def _usage(cubin: bytes) -> tuple[int, int]:
+    """Registers and bytes of stack."""
+    report = _read(cubin, knobs.nvidia.cuobjdump.path, "--dump-resource-usage")
     return max((int(registers), int(stack)) for registers, stack in re.findall(r"REG:(\d+) STACK:(\d+)", report))
 
 
-def _output(*command: str) -> str:
+def _read(cubin: bytes, *command: str) -> str:
     """Triton brings its own tools, which match the ptxas that it builds with."""
-    return subprocess.run(command, capture_output=True, text=True, errors="replace", check=True).stdout
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        return subprocess.run([*command, file.name], capture_output=True, text=True, check=True).stdout

@@ -1,5 +1,6 @@
 """Calls Triton's compiler, for any architecture and without a GPU."""
 
+import functools
 import hashlib
 import os
 import re
@@ -7,27 +8,60 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
+import triton
+from triton import knobs
 from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget
 from triton.compiler import compiler
-from triton.compiler.errors import CompilationError
+from triton.runtime import cache
 from triton.runtime.driver import driver
 from triton.runtime.errors import OutOfResources
 
 from workbench.core.result import Diagnostic
 from workbench.source.triton_text import Definition
-from workbench.worker.languages.triton import errors
+from workbench.worker.languages.triton import errors, store
 from workbench.worker.languages.triton.functions import Functions
 from workbench.worker.runtime.cards import card_for
 from workbench.worker.runtime.faults import NeedsGpu
 
+_TRITON_KEY = cache.triton_key
+
 
 def target_for(arch: str) -> GPUTarget:
     return GPUTarget("cuda", int(re.sub(r"\D", "", arch)), 32)
+
+
+@contextmanager
+def cached_in_store() -> Iterator[None]:
+    """Triton's cache is the workbench's, unless the user has chosen one or that cannot be written."""
+    with suppress(OSError):
+        store.folder().mkdir(parents=True, exist_ok=True)
+    ours = "TRITON_CACHE_DIR" not in os.environ and os.access(store.folder(), os.W_OK)
+    with knobs.cache.scope(), mock.patch.object(cache, "triton_key", _installation_key):
+        if ours:
+            knobs.cache.dir = str(store.folder())
+        store.trim()
+        yield
+
+
+@functools.cache
+def _installation_key() -> str:
+    """Triton's hash of its own files. Reading them takes each new process a second, so it is kept until one changes."""
+    home = Path(triton.__file__).parent
+    files = [
+        path
+        for part in ("_C", "backends", "compiler", "language")
+        for path in sorted((home / part).rglob("*.[ps][yo]"))
+    ]
+    stamps = [(str(path), (facts := path.stat()).st_size, facts.st_mtime_ns) for path in files]
+    if (key := store.read(str, "installation", stamps)) is None:
+        store.write(key := str(_TRITON_KEY()), "installation", stamps)
+    return key
 
 
 def source_key(jit: Any) -> str:
@@ -64,7 +98,7 @@ def check_fits(kernel: Any) -> None:
 def explain(error: Exception, kernel: Definition, functions: Functions, again: Callable[[], object]) -> Diagnostic:
     """The compiler's passes print their errors and raise one without words, so such a build is repeated to hear it."""
     functions.forget_hashes()
-    if type(error) is not RuntimeError or isinstance(error, CompilationError):
+    if type(error) is not RuntimeError:
         return errors.diagnose(error, kernel, functions)
     with tempfile.TemporaryFile() as log:
         sys.stderr.flush()

@@ -9,7 +9,7 @@ from workbench.core.request import Request
 from workbench.core.result import Diagnostic, KernelResources
 from workbench.source import triton_text
 from workbench.source.triton_text import Definition
-from workbench.worker.languages.triton import builds, compiler, errors, launches, store
+from workbench.worker.languages.triton import builds, compiler, errors, launches
 from workbench.worker.languages.triton.from_text import TextModule, Unknown, confined
 from workbench.worker.languages.triton.functions import Functions
 
@@ -18,14 +18,13 @@ _MAY_BE_STALE = "The launch is that of the last run, and the host code has chang
 
 def lint(request: Request, arch: str) -> tuple[tuple[Diagnostic, ...], tuple[KernelResources, ...]]:
     """The messages, and the kernels that were built. Before any run, only the names in triton.language are checked."""
-    with compiler.without_gpu(arch), confined():
+    with compiler.cached_in_store(), compiler.without_gpu(arch), confined():
         found, kernels = _Lint(request, arch).run()
     places = {(each.line, each.column) for each in found}
     for definition in triton_text.definitions(request.candidate):
         # Warnings, since the compiler skips a branch that a constant rules out.
         unknown = errors.unknown_attributes(definition) if definition.is_jit else []
         found += [replace(each, severity="warning") for each in unknown if (each.line, each.column) not in places]
-    store.trim()
     return tuple(dict.fromkeys(found)), kernels
 
 

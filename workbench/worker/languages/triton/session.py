@@ -24,7 +24,7 @@ from workbench.diagnostics.crash import on_line
 from workbench.source import triton_text
 from workbench.source.triton_text import Definition
 from workbench.worker.languages.base import Setting
-from workbench.worker.languages.triton import compiler, errors, interpreter, launches, store
+from workbench.worker.languages.triton import compiler, errors, interpreter, launches
 from workbench.worker.languages.triton.arithmetic import Unsupported, WildStore
 from workbench.worker.languages.triton.autotune import Autotuners
 from workbench.worker.languages.triton.builds import Built
@@ -105,6 +105,7 @@ class Session:
             # Triton's own switch would hide the compiler's errors and bring back the interpreter's.
             knobs.runtime.interpret = False
             knobs.compilation.listener = listen
+            stack.enter_context(compiler.cached_in_store())
             triton.set_allocator(_allocation.NullAllocator())  # not the last job's
             stack.enter_context(mock.patch.object(JITCallable, "__init__", made))
             stack.enter_context(mock.patch.object(triton.compiler, "compile", self._compile))
@@ -120,7 +121,6 @@ class Session:
             finally:
                 self._open = False
                 self._record()
-                store.trim()
 
     def _definition(self, function: FunctionType) -> Definition | None:
         code = function.__code__

@@ -34,10 +34,15 @@ def write(value: object, *key: object) -> None:
         staged.replace(folder() / f"{cache.key(*key)}.json")
 
 
+def clear() -> None:
+    shutil.rmtree(folder(), ignore_errors=True)
+
+
 def trim() -> None:
     """Compiling as you type adds an entry for every pause, so the oldest make room."""
     with suppress(OSError):
         entries = list(os.scandir(folder()))
         if len(entries) > MOST_ENTRIES:
             for entry in sorted(entries, key=lambda entry: entry.stat().st_mtime)[: len(entries) // 4]:
-                shutil.rmtree(entry) if entry.is_dir() else os.unlink(entry)
+                remove = shutil.rmtree if entry.is_dir() else os.unlink
+                remove(entry.path)
