@@ -65,6 +65,23 @@ def time_edits(window: Window, problem: str, edits: int, triton: bool, size: str
     )
 
 
+def time_triton_errors(window: Window, problem: str, edits: int) -> None:
+    """From an edit that only the compiler can fault to its mark in the editor."""
+    editor = window.files.open_kernel(next(kernel for kernel in catalog.kernels(problem) if kernel.is_triton)).editor
+    original, times = editor.text(), []
+    run(window, "compile")
+    for _ in range(edits):
+        editor.set_text(original)
+        until(lambda: not window.store.state.results.marks.diagnostics)
+        pause(1)
+        started = time.perf_counter()
+        editor.set_text(original.replace("tl.arange(0, ", "tl.arange(0, 3 * ", 1))
+        until(lambda: window.store.state.results.marks.diagnostics)
+        times.append(time.perf_counter() - started)
+    editor.load(original)
+    print(f"{problem:20} error as you type {statistics.median(times):5.2f} s (worst {max(times):.2f})", flush=True)
+
+
 def time_zoom(window: Window) -> None:
     """From a step of zoom to the finer tile on screen."""
     heatmap, times = window.panels.heatmap, []
@@ -121,6 +138,8 @@ def main() -> None:
         until(lambda: not window.tasks.running)  # headers are precompiled once, and are no part of an edit
         for problem in (arguments.problem or names) if arguments.edits else ():
             time_edits(window, problem, arguments.edits, arguments.triton, arguments.size)
+            if arguments.triton:
+                time_triton_errors(window, problem, arguments.edits)
         for buffer in window.tabs.buffers:
             window.tabs.remove(buffer)
         if arguments.screenshot:

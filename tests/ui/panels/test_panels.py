@@ -4,7 +4,7 @@ from PySide6.QtWidgets import QLabel, QWidget
 
 from workbench.core.environment import Environment, Gpu
 from workbench.core.events import Stage
-from workbench.core.performance import Counter, Counters, Span, Timeline
+from workbench.core.performance import Autotuning, Counter, Counters, Span, Timeline, TunedConfig
 from workbench.core.request import Request
 from workbench.core.result import Build, Finding, KernelResources, Result, Speedup, Timing
 from workbench.ui.flow_layout import FlowLayout
@@ -168,3 +168,16 @@ def test_controls_that_do_not_fit_go_on_in_a_second_line(qtbot):
     assert layout.heightForWidth(2 * width + 4) == 2 * height + 4
     labels[0].hide()
     assert layout.heightForWidth(2 * width + 4) == height
+
+
+def test_autotune_lists_each_configuration_against_the_chosen_one(app):
+    configs = TunedConfig("BLOCK=256", 0.012), TunedConfig("BLOCK=64", 0.03), TunedConfig("<b>BLOCK=4096", None)
+    show(app, Result("ok", "", autotuning=(Autotuning("add", "candidate.py", 3, "n=9", configs, True),)))
+
+    rows = app.window.panels.autotune.table.rows()
+
+    assert [[row.text(column) for column in range(4)] for row in rows] == [
+        ["add at n=9", "BLOCK=256", "12.0 µs", "chosen"],
+        ["", "BLOCK=64", "30.0 µs", "2.50× the time"],
+        ["", "<b>BLOCK=4096", "", "cannot run"],
+    ]

@@ -145,6 +145,14 @@ def test_a_new_candidate_passes_as_it_comes(live):
     assert result.builds and "no_custom_kernel" not in [finding.code for finding in result.findings]
 
 
+def test_a_new_triton_candidate_passes_and_shows_its_registers(live):
+    live.choose_kernel("conv_groupnorm_lse", "Open the Starter")
+
+    live.command("new_triton")
+
+    assert [kernel.name for kernel in live.run("check", "ok").kernels] == ["my_kernel"]
+
+
 def test_sanitize_without_a_gpu_says_why_it_cannot(live):
     live.open_relu()
 

@@ -70,6 +70,15 @@ def test_a_wild_store_is_put_on_its_line_and_a_wild_load_fails_only_if_it_is_use
     assert [tile.run("check", loading.format(count)).status for count in (1024, 1000)] == ["ok", "incorrect"]
 
 
+def test_streams_and_the_cards_properties_are_there_for_host_code(tile):
+    launch = """
+    with torch.cuda.stream(side := torch.cuda.Stream()):
+        tile[(torch.cuda.get_device_properties(x.device).multi_processor_count // 132,)](x.cuda(), out, 1.5, N=32)
+    torch.cuda.current_stream().wait_stream(side)
+    """
+    assert tile.run("check", launch=launch).status == "ok"
+
+
 def test_tritons_own_switch_changes_nothing(tile):
     prelude = "import os; os.environ['TRITON_INTERPRET'] = '1'"
     assert tile.run("compile", "y = x * typo", prelude=prelude).status == "compile_error"

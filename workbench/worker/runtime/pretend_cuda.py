@@ -31,10 +31,22 @@ def _on_cpu(value: Any) -> Any:
     return torch.device("cpu") if is_cuda else value
 
 
+def _asked_from(folder: Path) -> bool:
+    """Whether the code that reads the caller's attribute is in this folder. Libraries and the check get the truth."""
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_code.co_name == "__torch_function__":  # another mode passes the question on
+        frame = frame.f_back
+    return frame.f_code.co_filename.startswith(str(folder))
+
+
 class _CpuAsCuda(TorchFunctionMode):
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self._folder = folder
+
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
-        if isinstance(func, MethodWrapperType) and func.__self__ in _PROPERTIES:
+        if isinstance(func, MethodWrapperType) and func.__self__ in _PROPERTIES and _asked_from(self._folder):
             return _PROPERTIES[func.__self__]
         if func in _UNCHANGED_BY:
             return args[0]
@@ -52,7 +64,14 @@ def _nothing(*args: Any, **kwargs: Any) -> None:
     pass
 
 
-class _Inert:
+class _Partial(SimpleNamespace):
+    """What it lacks is no mistake of the candidate's."""
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(name) if name.startswith("_") else NeedsGpu()
+
+
+class _Inert(_Partial):
     """A stream, an event, a graph or a device guard. The CPU does each piece of work as it is asked for."""
 
     cuda_stream = 0
@@ -72,14 +91,9 @@ class _Inert:
         return 1.0
 
 
-class _Properties(SimpleNamespace):
-    def __getattr__(self, name: str) -> Any:
-        raise NeedsGpu
-
-
 def _cuda_module(arch: str) -> dict[str, Any]:
     major, minor = divmod(int(re.sub(r"\D", "", arch)), 10)
-    properties = _Properties(major=major, minor=minor, warp_size=32, total_memory=80 << 30, L2_cache_size=50 << 20)
+    properties = _Partial(major=major, minor=minor, warp_size=32, total_memory=80 << 30, L2_cache_size=50 << 20)
     if card := card_for(arch):
         vars(properties).update(
             name=card.name,
@@ -108,8 +122,7 @@ def _seen_from(folder: Path, module: ModuleType, **replacements: Any) -> Iterato
 
     def attribute(name: str) -> property:
         def read(module: ModuleType) -> Any:
-            is_users = sys._getframe(1).f_code.co_filename.startswith(str(folder))
-            return replacements[name] if is_users else vars(module)[name]
+            return replacements[name] if _asked_from(folder) else vars(module)[name]
 
         return property(read, lambda module, value: vars(module).update({name: value}))
 
@@ -130,7 +143,7 @@ def pretending(folder: Path, arch: str, refuse: Callable[[str], Exception] | Non
             if refuse:
                 raise refuse("the host code replays a CUDA graph")
 
-    with _seen_from(folder, torch.cuda, **_cuda_module(arch), CUDAGraph=Graph, graph=_Inert), _CpuAsCuda():
+    with _seen_from(folder, torch.cuda, **_cuda_module(arch), CUDAGraph=Graph, graph=_Inert), _CpuAsCuda(folder):
         yield
 
 

@@ -43,14 +43,18 @@ class Triton(Language):
             if self._setting.device.type == "cpu":
                 refuse = session.decline if session.interprets else None
                 stack.enter_context(pretend_cuda.pretending(folder, self._setting.arch, refuse))
-            yield
-        if session.ending:
-            raise session.ending
+            try:
+                yield
+            except Fault:
+                session.take_ending()
+                raise
+        if ending := session.take_ending():
+            raise ending
 
     def blame(self, error: BaseException) -> Exception | None:
         session = self._session
-        if session.ending:
-            return session.ending
+        if ending := session.take_ending():
+            return ending
         if attempt := session.failure(error):
             assert attempt.diagnostic
             builds_elsewhere = any(

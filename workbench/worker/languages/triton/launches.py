@@ -37,16 +37,20 @@ def situation_of(request: Request) -> str:
     return repr((request.problem and request.problem.digest, request.device, request.size, request.overrides))
 
 
+def _key(request: Request) -> tuple[str, ...]:
+    return "launches", request.candidate.name, request.problem.name if request.problem else ""
+
+
 def save(request: Request, launches: list[Launch]) -> None:
     """Kernels that this run did not reach, perhaps because an earlier one failed, keep the launches they had."""
     host, reached = triton_text.host_digest(triton_text.python_files(request)), {each.kernel for each in launches}
     if (last := load(request)) and last.host == host:
         launches = [*launches, *(launch for launch in last.launches if launch.kernel not in reached)]
-    store.write(Recording(host, situation_of(request), tuple(launches)), "launches", request.candidate.name)
+    store.write(Recording(host, situation_of(request), tuple(launches)), *_key(request))
 
 
 def load(request: Request) -> Recording | None:
-    return store.read(Recording, "launches", request.candidate.name)
+    return store.read(Recording, *_key(request))
 
 
 def chosen_options(target: Any, options: Mapping[str, Any]) -> dict[str, Any]:

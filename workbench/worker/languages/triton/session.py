@@ -67,7 +67,7 @@ class Session:
         self.autotuners = Autotuners(self.functions, device_name, checks_the_rest=self.only_compiles)
         self.attempts: list[Attempt] = []
         self.interpreted = False
-        self.ending: Fault | None = None  # stands even if the candidate catches it
+        self._ending: Fault | None = None
         self.goes_on_after_errors = False
         self._fresh: set[str] = set()  # the hashes of the kernels that were not in the cache
         self._early: dict[str, list[Future[Any]]] = {}
@@ -143,9 +143,9 @@ class Session:
             return
         pool = ThreadPoolExecutor(min(_EARLY_BUILDS_AT_ONCE, len(os.sched_getaffinity(0))))
         stack.callback(pool.shutdown, cancel_futures=True)
-        kernels = TextModule(self._request.candidate, Functions([])).kernels
-        target = triton.runtime.driver.active.get_current_target()
         with suppress(Exception):  # the real launch meets the same error, and reports it
+            kernels = TextModule(self._request.candidate, Functions([])).kernels
+            target = triton.runtime.driver.active.get_current_target()
             for launch in last.launches:
                 if restored := launches.restore(launch, kernels, {}):
                     source, options = restored
@@ -199,8 +199,8 @@ class Session:
         except WildStore as error:
             message = "This store lies outside every tensor that the kernel was given."
             marks = self._marks(error, message, "Check the offsets, and the mask at the end of the tensor.")
-            self.ending = Fault("runtime_error", f"The kernel {kernel.__name__} wrote out of bounds.", marks)
-            raise self.ending from None
+            self._ending = Fault("runtime_error", f"The kernel {kernel.__name__} wrote out of bounds.", marks)
+            raise self._ending from None
         except Exception as error:
             if is_out_of_memory(error):
                 raise
@@ -224,8 +224,13 @@ class Session:
         )
 
     def _end(self, summary: str, marks: tuple[Diagnostic, ...] = ()) -> Fault:
-        self.ending = Fault("not_checked", summary, marks)
-        return self.ending
+        self._ending = Fault("not_checked", summary, marks)
+        return self._ending
+
+    def take_ending(self) -> Fault | None:
+        """The fault that a launch raised since this was last asked, whatever the candidate did with it."""
+        ending, self._ending = self._ending, None
+        return ending
 
     def failure(self, error: BaseException) -> Attempt | None:
         """The build that this error came from, which is then known to be fatal."""
