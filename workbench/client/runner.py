@@ -195,7 +195,9 @@ class Runner:
         try:
             if stop():
                 raise Interrupted("cancelled")
-            return self._usable_worker().exchange(job, on_reply, stop, limit_s)
+            while (done := self._usable_worker().exchange(job, on_reply, stop, limit_s)).declined:
+                pass  # that worker has retired, and a new one has loaded nothing that could be out of date
+            return done
         finally:
             try:
                 if self._worker and self._worker.fault:

@@ -71,6 +71,7 @@ class Done(Record, tag=True):
     failure: str | None = None  # our own fault, never the user's
     retire: bool = False  # this process must not take another job, though it may still serve tiles
     cores: int | None = None
+    declined: bool = False  # the job was not started, and is for another process
 
 
 Job = Run | FetchTile | InspectEnvironment | Prepare | InspectCache | CountCores

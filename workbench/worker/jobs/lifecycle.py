@@ -2,8 +2,6 @@
 
 import gc
 import itertools
-import sys
-import threading
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,7 +11,7 @@ import psutil
 import torch
 from msgspec.structs import replace
 
-from workbench.core.events import Interim, Stage
+from workbench.core.events import Interim, Log, Stage
 from workbench.core.protocol import Checkpoint, Done, Reply
 from workbench.core.request import Request
 from workbench.core.result import Finding, Result, Suggestion
@@ -36,7 +34,8 @@ from workbench.worker.models.sizes import load_problem
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime import persisting_l2
 from workbench.worker.runtime.faults import Fault, NeedsGpu, OutOfMemory, is_out_of_memory
-from workbench.worker.runtime.isolation import kept_settings
+from workbench.worker.runtime.isolation import kept_process
+from workbench.worker.runtime.residue import Residue
 from workbench.worker.runtime.workspace import Workspace, workspace
 
 # A loaded extension cannot be unloaded, so a worker only grows.
@@ -53,19 +52,22 @@ class JobRunner:
         self._count = 0
         self._token = ""
         self._comparisons: list[Comparison] = []
+        self._residue = Residue()
         gc.collect()
         gc.freeze()  # torch's own objects would make each later collection take a tenth of a second
 
     def run(self, request: Request) -> Done:
+        if self._residue.is_outdated():
+            return Done(retire=True, declined=True)
         leaky = False
         if request.kind.runs_candidate:  # other jobs need no memory, so the heatmap stays
             self._token, self._comparisons = "", []
             leaky = _holds_gpu_memory()
         self._count += 1
-        threads = set(threading.enumerate())
         with (
+            self._residue.watching(),
             workspace(request, self._scratch) as space,
-            kept_settings(),
+            kept_process(),
             warnings.catch_warnings(),
             Witness(request, self._scratch) as witness,
         ):
@@ -74,11 +76,11 @@ class JobRunner:
         _end_leftover_processes()
         if result.check:
             self._token, self._comparisons = result.check.token, job.comparisons
-        stray = [
-            thread for thread in threading.enumerate() if thread not in threads and _is_in_user_code(thread, space)
-        ]
+        if left := self._residue.found:
+            named = ", ".join(list(dict.fromkeys(left))[:5])
+            self._send(Log(f"The next run gets a new process, because this one left behind: {named}.\n"))
         broken = bool(devices.lasting_error())
-        retire = broken or leaky or bool(stray) or job.taints_process or self._count >= JOBS_PER_WORKER
+        retire = broken or leaky or bool(left) or job.taints_process or self._count >= JOBS_PER_WORKER
         del job
         if result.loaded or result.status != "compile_error":  # else it made no tensors, and should not wait
             gc.collect()
@@ -105,13 +107,6 @@ def _end_leftover_processes() -> None:
         with suppress(psutil.Error):
             if "compile_worker" not in " ".join(child.cmdline()):  # torch.compile keeps a pool
                 child.kill()
-
-
-def _is_in_user_code(thread: threading.Thread, space: Workspace) -> bool:
-    frame = sys._current_frames().get(thread.ident or 0)
-    while frame and not frame.f_code.co_filename.startswith(str(space.root)):
-        frame = frame.f_back
-    return frame is not None
 
 
 def _listed(constants: dict[str, str]) -> str:
@@ -142,7 +137,7 @@ class _Job:
         capture_failed = self._actions is not None and self._actions.capture_failed
         if on_gpu and (self._request.kind.retires_worker or capture_failed):
             return True
-        return self._candidate is not None and self._candidate.taints_process
+        return self._candidate is not None and self._candidate.builder.taints_process
 
     def run(self) -> Result:
         try:

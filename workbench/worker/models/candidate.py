@@ -107,12 +107,6 @@ class Candidate:
     def built_cuda(self) -> bool:
         return any(attempt.cuda for attempt in self.builder.attempts)
 
-    @property
-    def taints_process(self) -> bool:
-        """Whether it has left something in this process that a later candidate could meet."""
-        registers = any(word in self.request.candidate.text for word in ("torch.library", "custom_op", "Library("))
-        return self.builder.taints_process or registers
-
     def place(self, file: str, line: int) -> tuple[str, int, int] | None:
         """The user's file, line and column for a line of a compiled file."""
         return next(filter(None, (language.place(file, line) for language in self.languages)), None)

@@ -1,16 +1,27 @@
 """Keeps what a candidate changes in torch away from the reference, the comparison and the clock."""
 
+import builtins
+import ctypes
+import gc
+import math
 import operator
+import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.nn.modules import module as module_hooks
+from torch.utils._config_module import ConfigModule
+
+from workbench.worker.runtime.user_code import is_users
 
 _ABSENT = object()
+_LIBM = ctypes.CDLL("libm.so.6")
 
 
 def _attribute(owner: Any, name: str) -> tuple[Callable[[], Any], Callable[[Any], Any]]:
@@ -34,6 +45,31 @@ _PRECISION_KEYS = [
     ("generic", "all"),
     *((backend, kind) for backend in ("cuda", "mkldnn") for kind in ("all", "matmul", "conv", "rnn")),
 ]
+
+
+def _flushes_subnormals() -> bool:
+    """Loading a library that was linked with -ffast-math turns this on, as torch.set_flush_denormal does."""
+    return sys.float_info.min / 2 == 0
+
+
+def _umask() -> int:
+    mask = os.umask(0o077)
+    os.umask(mask)
+    return mask
+
+
+def _switch(name: str) -> tuple[Callable[[], Any], Callable[[Any], Any]]:
+    """One of torch's flags. Some are read as several values, and set from as many."""
+    write = getattr(torch._C, f"_set_{name}")
+    return getattr(torch._C, f"_get_{name}"), lambda value: write(*value) if isinstance(value, tuple) else write(value)
+
+
+_SWITCHES = (
+    *("cublas_allow_fp16_reduced_precision_reduction", "cublas_allow_bf16_reduced_precision_reduction"),
+    *("cublas_allow_fp16_accumulation", "math_sdp_allow_fp16_bf16_reduction", "mkldnn_enabled", "mkldnn_deterministic"),
+    *("blas_preferred_backend", "linalg_preferred_backend", "deterministic_fill_uninitialized_memory"),
+)
+
 # In the order in which they are set: torch has two interfaces to TF32, and the older one writes the newer one too.
 _SETTINGS: list[tuple[Callable[[], Any], Callable[[Any], Any]]] = [
     (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
@@ -50,8 +86,20 @@ _SETTINGS: list[tuple[Callable[[], Any], Callable[[Any], Any]]] = [
     (torch.are_deterministic_algorithms_enabled, _set_deterministic),
     (torch.is_grad_enabled, torch._C._set_grad_enabled),
     *((partial(torch.is_autocast_enabled, on), partial(torch.set_autocast_enabled, on)) for on in ("cpu", "cuda")),
-    _hooks("_global_forward_hooks"),
-    _hooks("_global_forward_pre_hooks"),
+    *((partial(torch.get_autocast_dtype, on), partial(torch.set_autocast_dtype, on)) for on in ("cpu", "cuda")),
+    *(_switch(name) for name in _SWITCHES if hasattr(torch._C, f"_get_{name}") and hasattr(torch._C, f"_set_{name}")),
+    *(
+        (getattr(torch.backends.cuda, f"{name}_sdp_enabled"), getattr(torch.backends.cuda, f"enable_{name}_sdp"))
+        for name in ("flash", "mem_efficient", "math", "cudnn")
+    ),
+    (torch.is_anomaly_enabled, torch.set_anomaly_enabled),
+    *(
+        _hooks(name)
+        for name, value in vars(module_hooks).items()
+        if name.startswith("_global_") and isinstance(value, dict)
+    ),
+    (_flushes_subnormals, torch.set_flush_denormal),
+    (_LIBM.fegetround, _LIBM.fesetround),
 ]
 
 
@@ -97,6 +145,7 @@ def tf32(allowed: bool | None) -> Iterator[None]:
 def _namespaces() -> list[Any]:
     layers = {base for layer in vars(torch.nn).values() if isinstance(layer, type) for base in layer.__mro__[:-1]}
     modules = [torch, torch.nn, torch.nn.functional, torch.nn.init, torch.linalg, torch.special, torch.fft, torch.cuda]
+    modules += [builtins, math]
     return [*modules, time, torch.Tensor, torch.cuda.Event, torch.cuda.Stream, *layers]
 
 
@@ -111,6 +160,47 @@ def _assign(owner: Any, name: str, value: Any) -> None:
         delattr(owner, name)
     else:
         setattr(owner, name, value)
+
+
+@contextmanager
+def _kept_configs() -> Iterator[None]:
+    """Undo what the user's code sets in the likes of `torch._inductor.config`. torch's own settings there stay."""
+    write = ConfigModule.__setattr__
+    earlier: dict[tuple[ConfigModule, str], Any] = {}
+
+    def noting(config: ConfigModule, name: str, value: Any) -> None:
+        caller = sys._getframe(1)
+        if caller.f_code.co_name == "__setattr__" and caller.f_back:  # of a group of settings, such as `config.triton`
+            caller = caller.f_back
+        if is_users(caller.f_code.co_filename) and hasattr(config, name):
+            earlier.setdefault((config, name), getattr(config, name))
+        write(config, name, value)
+
+    try:
+        with mock.patch.object(ConfigModule, "__setattr__", noting):
+            yield
+    finally:
+        for (config, name), value in earlier.items():
+            write(config, name, value)
+
+
+@contextmanager
+def kept_process() -> Iterator[None]:
+    """Around a whole job: undoes the settings and patches of the problem and of helper modules too."""
+    mask, depth, collects = _umask(), sys.getrecursionlimit(), gc.isenabled()
+    stream = torch.cuda.current_stream() if torch.cuda.is_initialized() else None
+    try:
+        with Isolation().candidate(), _kept_configs():
+            yield
+    finally:
+        os.umask(mask)
+        sys.setrecursionlimit(depth)
+        (gc.enable if collects else gc.disable)()
+        if torch.cuda.is_initialized():
+            with suppress(RuntimeError):  # after a lasting CUDA error, which retires the worker
+                torch.cuda.set_stream(stream or torch.cuda.default_stream())
+                if torch.cuda.get_sync_debug_mode():
+                    torch.cuda.set_sync_debug_mode(0)
 
 
 class Isolation:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from workbench.core.protocol import CANDIDATE_FILE, PROBLEM_FILE
 from workbench.core.request import Request
+from workbench.worker.runtime.user_code import own_modules
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Workspace:
 
 @contextmanager
 def workspace(request: Request, scratch: Path) -> Iterator[Workspace]:
-    """Write the request's files and work in their folder. What they set in the environment ends with the job."""
+    """Write the request's files and work in their folder. Their modules and environment end with the job."""
     top = Path(tempfile.mkdtemp(prefix="job-", dir=scratch))
     names = [Path(os.path.normpath(file.name)) for file in request.local_files]
     # A header named ../common.cuh needs a folder above the candidate's.
@@ -47,13 +48,10 @@ def workspace(request: Request, scratch: Path) -> Iterator[Workspace]:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(file.text, encoding="utf-8")
         sys.path.append(str(space.root))  # for modules beside the candidate
-        with chdir(space.root):
+        with chdir(space.root), own_modules():
             yield space
     finally:
         os.environ.clear()
         os.environ.update(environment)
         sys.path[:] = search_path
-        for module in (path.stem for path in files if path.suffix == ".py"):
-            if str(getattr(sys.modules.get(module), "__file__", "")).startswith(str(top)):
-                del sys.modules[module]
         shutil.rmtree(top, ignore_errors=True)
