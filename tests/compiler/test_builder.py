@@ -173,3 +173,35 @@ def test_a_header_edit_is_seen_and_paths_may_hold_spaces(build, tmp_path, monkey
     for value in (1, 2):
         files = {"my headers/outer.h": '#include "inner.h"', "my headers/inner.h": f"#define VALUE {value}"}
         assert ctypes.CDLL(build("spaces", "", cuda, files=files, **call).extension).f() == value
+
+
+def test_build_directory_gets_the_library_under_its_name(build, no_stock, tmp_path):
+    build("kept", COUNTER.replace("START", "10"), functions=["next"], build_directory=str(tmp_path))
+    assert cpp_extension._import_module_from_library("kept", str(tmp_path), True).next() == 11
+
+
+@pytest.mark.parametrize("variable", ["CUDA_INC_PATH", "NVCC_APPEND_FLAGS"])
+def test_a_header_that_the_environment_finds_is_part_of_the_key(tmp_path, monkeypatch, variable):
+    from workbench.compiler.base.context import BuildContext
+    from workbench.compiler.base.recipe import read_call
+
+    monkeypatch.setenv(variable, f"-Xcompiler=-O2,-I{tmp_path}" if "FLAGS" in variable else str(tmp_path))
+    recipe = read_call("load_inline", ["m", "", "#if __has_include(<outer.h>)\n#endif"], {}, tmp_path / "job")
+    keys = set()
+    for name, text in [("other.h", ""), ("outer.h", '#include "inner.h"'), ("inner.h", "1"), ("inner.h", "22")]:
+        (tmp_path / name).write_text(text)
+        keys.add(BuildContext(None, None, None, recipe, "9.0", False).key(stock=False))
+    assert len(keys) == 4
+
+
+def test_a_header_that_comes_and_goes_is_seen_by_has_include(build, no_stock):
+    files = {"a.cpp": 'extern "C" int f() {\n#if __has_include("extra.h")\nreturn 1;\n#endif\nreturn 0; }'}
+    call = {"function": "load", "is_python_module": False}
+    built = [build("has", ["a.cpp"], files=files | extra, **call) for extra in ({}, {"extra.h": ""}, {})]
+    assert [ctypes.CDLL(one.extension).f() for one in built] == [0, 1, 0]
+
+
+def test_a_library_taints_by_what_it_registers_and_not_by_its_words(build, no_stock, fresh):
+    words = build("words", "// TORCH_LIBRARY\nint f() { return 1; }", functions=["f"])
+    hidden = f"#define OPS(how) TORCH_##how(own{fresh}, m)\nOPS(LIBRARY) {{}}\nint f() {{ return 1; }}"
+    assert (words.builder.taints_process, build("ops", hidden, functions=["f"]).builder.taints_process) == (False, True)

@@ -233,7 +233,8 @@ class Builder:
             raise
 
     def _load(self, context: BuildContext, built: BuiltLibrary) -> Extension:
-        self.taints_process |= loader.taints_process(context)
+        self.taints_process |= loader.taints_process(built.library)
+        loader.leave_in_build_directory(context, built.library)
         try:
             return loader.load(context, built.library, self._loaded.scratch())
         except Rejected as rejection:

@@ -2,9 +2,9 @@
 
 import importlib.util
 import itertools
-import re
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 from types import ModuleType
 
@@ -13,18 +13,31 @@ import torch
 from workbench.compiler.base.context import BuildContext
 from workbench.compiler.base.errors import Rejected
 
-# These write to tables of the whole process, and a second build that does the same is refused or aborts.
-_REGISTERS_GLOBALLY = re.compile(
-    r"TORCH_LIBRARY|RegisterOperators|torch::Library|\b(?:class|enum)_\s*<|native_enum|register_exception"
-    r"|\bbind_(?:vector|map|module)\b|\bexception\s*<|\bC10_REGISTER_"
+# The code that writes to tables of the whole process, where a second build that does the same is refused or aborts:
+# operators, pybind's classes and exceptions, and c10's registries. It is in a library only if something there uses it.
+_REGISTERS_GLOBALLY = (
+    *(b"_ZN5torch7LibraryC", b"_ZN3c1017RegisterOperators", b"_ZN3c1010Dispatcher12registerImpl"),
+    *(b"is already registered!", b"PyErr_NewException", b"Key already registered"),
 )
 _loads = itertools.count()
 
 
-def taints_process(context: BuildContext) -> bool:
+def taints_process(library: Path) -> bool:
     """Whether loading the library leaves something behind, so that the worker must be replaced afterwards."""
-    files = (*context.recipe.sources, *context.header_files)
-    return not context.recipe.is_python_module or any(_REGISTERS_GLOBALLY.search(file.text) for file in files)
+    content = library.read_bytes()
+    return any(sign in content for sign in _REGISTERS_GLOBALLY)
+
+
+def leave_in_build_directory(context: BuildContext, library: Path) -> None:
+    """Put the library where torch would have, for code that loads it from there. A loaded one stays intact."""
+    if folder := context.recipe.build_directory:
+        try:
+            with tempfile.TemporaryDirectory(dir=folder) as staging:
+                Path(shutil.copy(library, staging)).replace(folder / f"{context.recipe.name}.so")
+        except OSError as error:
+            raise Rejected(
+                f"error: the library cannot be put in build_directory, {folder}: {error.strerror}\n"
+            ) from error
 
 
 def load(context: BuildContext, library: Path, folder: Path) -> ModuleType | str:

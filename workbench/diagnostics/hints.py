@@ -95,9 +95,11 @@ _BY_MESSAGE = (
         "The dispatch macros take tensor.scalar_type(); torch no longer accepts tensor.type() there.",
     ),
     (
-        r"(?:no operator|no suitable (?:conversion function|constructor)|more than one).*(?:__half|__nv_bfloat16)",
+        r"(?:no operator|no suitable (?:conversion function|constructor)|more than one)"
+        r"(?s:.*)(?:\b(?:__)?(?:nv_)?half2?\b|nv_bfloat16)",
         "torch turns off the implicit conversions and operators of half and bfloat16. Convert with __half2float, "
-        "__float2half and their kin, or pass -U__CUDA_NO_HALF_OPERATORS__ and -U__CUDA_NO_HALF_CONVERSIONS__.",
+        "__float2half and their kin, or pass -U__CUDA_NO_HALF_OPERATORS__ and -U__CUDA_NO_HALF_CONVERSIONS__ "
+        "(for half2, -U__CUDA_NO_HALF2_OPERATORS__; for bfloat16, -U__CUDA_NO_BFLOAT16_CONVERSIONS__).",
     ),
     (
         r"expression must have a constant value",

@@ -88,6 +88,47 @@ def test_a_macro_that_only_kernels_use_is_a_kernel_edit(build, no_stock, fresh):
     assert second.machine_code != first.machine_code
 
 
+def test_a_mistake_in_a_condition_is_the_users_own(build, no_stock):
+    assert "cuda.cu:2:" in build("condition", "", "int a;\n#if WIDTH >\n#endif", **BARE).log
+
+
+def test_a_switch_of_the_users_own_picks_its_branch_in_both_halves(build, no_stock):
+    import ctypes
+
+    source = """#include <cfloat>
+    #define WIDE @
+    #if WIDE && defined(__CUDA_ARCH__)
+    __global__ void wide() {}
+    #elif WIDE
+    __global__ void wide() {}
+    extern "C" int width() { return 8; }
+    #else
+    __global__ void narrow() {}
+    extern "C" int width() { return 4; }
+    #endif"""
+    built = [build("switch", "", source.replace("@", value), **BARE) for value in "01"]
+    assert [ctypes.CDLL(one.extension).width() for one in built] == [4, 8]
+    assert [[name.split()[1] for name in one.machine_code] for one in built] == [["narrow()"], ["wide()"]]
+
+
+def test_generated_programs_have_the_values_of_a_whole_file_build(monkeypatch, request):
+    monkeypatch.syspath_prepend(request.config.rootpath / "benchmarks")
+    import split_agreement
+    import split_programs
+
+    seeds = list(range(len(split_programs.FEATURES)))
+    assert split_agreement.compare(seeds, with_torch=False) == dict.fromkeys(seeds, "same")
+
+
+def test_each_file_has_its_own_instances_of_a_kernel_template(build, no_stock):
+    import ctypes
+
+    text = 'template <int N> __global__ void k(int* y) { *y = @; }\nextern "C" void* get@() { return (void*)k<1>; }'
+    files = {f"{number}.cu": text.replace("@", number) for number in "12"}
+    library = ctypes.CDLL(build("two", list(files), function="load", files=files, is_python_module=False).extension)
+    assert library.get1() != library.get2()
+
+
 def test_device_code_must_be_valid_in_the_host_pass_too(build, no_stock):
     source = (
         "#ifdef __CUDA_ARCH__\n__device__ int one() { return 1; }\n#endif\n__global__ void k(int* y) { *y = one(); }"
@@ -106,7 +147,7 @@ def test_device_code_must_be_valid_in_the_host_pass_too(build, no_stock):
         ("#include", "#define size 4\n#include", "macro size is defined before"),
         # Valid, but only with torch's headers, so the device half's error is not the user's.
         ("n + 1.0f", "n + int(c10::ScalarType::Float)", "without torch's headers"),
-        ("  y[", "#ifdef TORCH_VERSION_MAJOR\n  n = 0;\n#endif\n  y[", "TORCH_VERSION_MAJOR"),
+        ("n + 1.0f", "n + TORCH_VERSION_MAJOR", "TORCH_VERSION_MAJOR"),
         # Invalid, but only nvcc would say so.
         (
             "int launch(torch::Tensor x) {",

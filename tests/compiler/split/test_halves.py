@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import subprocess
 
 import pytest
 from hypothesis import given
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 from workbench.compiler.base.errors import Unsplittable
 from workbench.compiler.base.recipe import File
-from workbench.compiler.split import launches
+from workbench.compiler.split import expansion, launches
 from workbench.compiler.split.flatten import FlatSource
 from workbench.compiler.split.halves import Split
 from workbench.source.cxx import lexer
@@ -19,8 +20,16 @@ def flat(text):
     return FlatSource(File("cuda.cu", text), lambda name, beside: None)
 
 
+def preprocess(text):
+    done = subprocess.run(["c++", "-E", "-P", "-w", "-undef", "-xc++", "-"], input=text, capture_output=True, text=True)
+    if done.returncode:
+        raise Unsplittable(done.stderr)
+    return done.stdout
+
+
 def halves(text):
-    split = Split(source := flat(text))
+    expansion.expand(source := flat(text), expansion.Preprocessor(preprocess, lambda: {"CUDA_VERSION"}))
+    split = Split(source)
     return source.edited(split.host()[0]), source.edited(split.device("")[0])
 
 
@@ -51,7 +60,15 @@ def places(text):
         ("using probe = cub::WarpReduce<float>;", False, True),
         ("static_assert(sizeof(probe) == 4);", True, False),
         ('namespace a::b { extern "C" { void f() try { probe; } catch (...) {} } }', True, False),
-        ("#define MAKE(n) __global__ void k##n() { \\\n probe; }\nMAKE(1)\nvoid f() {}", False, True),
+        ("#define MAKE(n) __global__ void k##n() { \\\n pro##be; }\nMAKE(1)\nvoid f() {}", False, True),
+        (
+            "template <int N> constexpr int v = 1; template <> constexpr int v<2> = probe; __device__ int d = v<2>;",
+            False,
+            True,
+        ),
+        ("struct K {}; template <> struct std::hash<K> { int probe; };", True, True),
+        ("constexpr int (f)(int) { return probe; }", True, True),
+        ("#define FIELD at::Tensor pro##be;\nstruct S { FIELD __device__ int f(); };\nvoid f(S);", True, True),
         ("#if 0\nit's { not code\n#endif\nvoid f() { probe; }", True, False),
     ],
 )
@@ -127,10 +144,18 @@ def test_any_text_is_split_or_refused(pieces):
         ("__global__ void k() { if (1) { }", "do not pair up"),
         ("struct S { int f(; };", "do not pair up"),
         ("bool operator<;", "operator has no parameters"),
-        ("#define OPEN __device__ int f() {\n", "half of a device function"),
+        ("#define OPEN __device__ int f() {\nOPEN", "do not pair up"),
+        ("#define A A, B\nint A;", "refers to itself"),
+        ("#define CAT(a, b) a##b\n#define V(n) CAT(v, n)\nint V(CUDA_VERSION);", "value of a header's macro"),
+        ("#ifdef __CUDA_ARCH__\n#define T A\n#else\n#define T B\n#endif\nT x;", "other things for the host"),
+        ("__global__ void (k)(int) {}", "unusual way"),
+        ("struct S <% int a; %>;", "digraphs"),
+        ("int fo\\\no;", "broken over two lines"),
+        ("int n; namespace a { const int n = sizeof(std::string); __device__ int d = n; }", "n needs torch"),
+        ("struct S { static const int n = at::kInt; }; __device__ int d = S{}.n;", "member n needs torch"),
         ("struct S {" * 200 + "};" * 200, "nested too deeply"),
     ],
-    ids=["body", "member", "operator", "macro", "depth"],
+    ids=lambda text: text[:30],
 )
 def test_what_the_reader_could_not_read_is_refused(text, reason):
     with pytest.raises(Unsplittable, match=reason):

@@ -12,7 +12,7 @@ from workbench.core.events import OnEvent
 from workbench.core.result import BuildKind
 
 NATIVE_DIR = Path(__file__).parents[1] / "native"
-_FORMAT = 2  # raise it when the same sources should no longer give the library that is in users' caches
+_FORMAT = 3  # raise it when the same sources should no longer give the library that is in users' caches
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,7 +75,9 @@ class BuildContext(ToolContext):
         )
 
     def search_path(self) -> list[str]:
-        return [self.with_relative_paths(f"{folder}/") for folder in self.recipe.include_dirs]
+        """Where headers are looked for, and the state of those that are found there but left to the compiler."""
+        stamps = sorted({stamp for headers in self.local_headers.values() for stamp in headers.stamps})
+        return [*(self.with_relative_paths(f"{folder}/") for folder in self.recipe.include_dirs), *stamps]
 
     def with_relative_paths(self, log: str) -> str:
         """Name local files as the user does, so that a stored log holds for the next job's folder too."""

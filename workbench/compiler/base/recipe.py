@@ -120,7 +120,12 @@ class Recipe:
         text = "\n".join([*(file.text for file in (*self.sources, *headers)), *self.cflags, *self.cuda_cflags])
         text = re.sub(r"PYBIND11_MODULE\s*\(\s*TORCH_EXTENSION_NAME\b", "", text)
         uses_name = re.search(r"TORCH_EXTENSION_NAME|PYBIND11_MODULE|PyInit_", text)
-        return self.name if uses_name or not re.fullmatch(r"\w+", self.name, re.ASCII) else NEUTRAL_NAME
+        # A library that is left in `build_directory` is imported from there by its name.
+        return (
+            self.name
+            if uses_name or self.build_directory or not re.fullmatch(r"\w+", self.name, re.ASCII)
+            else NEUTRAL_NAME
+        )
 
 
 def _split_flags(flags: Sequence[str] | None, root: Path) -> tuple[str, ...]:

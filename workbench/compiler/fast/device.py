@@ -1,7 +1,6 @@
 """Compiles the device half of a CUDA source to machine code, with nvcc and without torch's headers."""
 
 import contextlib
-import os
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,7 @@ from workbench.compiler.base import flags, toolchain
 from workbench.compiler.base.context import native_version
 from workbench.compiler.base.errors import Rejected, Unsplittable
 from workbench.compiler.base.tools import ToolResult, ToolRunner
-from workbench.compiler.fast import error_triage, symbols, torch_names
+from workbench.compiler.fast import error_triage, preprocessing, symbols, torch_names
 from workbench.compiler.fast.symbols import Symbol
 from workbench.compiler.fast.translation_unit import CacheKeys, TranslationUnit
 from workbench.compiler.split import header_roles, launches
@@ -69,21 +68,17 @@ def _include_edits(unit: TranslationUnit, words: set[str]) -> list[Edit]:
     text = "".join(f"#include <{header}>\n" for header in headers)
     if any(header.startswith(("c10/", "ATen/")) for header in headers):
         text += "namespace at { using namespace c10; }\nnamespace torch { using namespace at; }\n"
-    from_kept = {"FLT_", "DBL_"} if {"cfloat", "float.h"} & set(kept) else set()
-    text += unit.macro_checks(word for word in words if word[:4] not in from_kept)
     dropped = [Edit(line.start, line.end) for header, line in later if header not in kept]
     return [Edit(first.start, first.end, text), *dropped]
 
 
 def _run_host_pass(tools: ToolRunner, command: list[str], folder: Path) -> ToolResult:
     """nvcc has no option to stop after its host front end, so its first steps are run as it lists them."""
-    plan = tools.run([*command, "-dryrun", "-c"], folder)
-    steps = re.findall(r"^#\$ (?!\w+=)(.*)", plan.log, re.MULTILINE)
+    steps = preprocessing.nvcc_steps(tools, command, folder)
     last = next((number for number, step in enumerate(steps) if "cudafe++" in step), None)
     if last is None:
         return tools.run([*command, "-c"], folder)
-    path = os.pathsep.join([str(toolchain.cuda_home() / "bin"), os.environ.get("PATH", os.defpath)])
-    return tools.run(["sh", "-c", " && ".join(steps[: last + 1])], folder, environment={"PATH": path})
+    return preprocessing.run_steps(tools, steps[: last + 1], folder)
 
 
 class DeviceCompiler:
@@ -95,7 +90,7 @@ class DeviceCompiler:
         context = unit.context
         instances = _instances(unit, host_symbols)
         edits, words, self._left_out = unit.split.device(instances)
-        self._text = unit.flat.edited([*edits, *_include_edits(unit, words)]) + instances
+        self._text = unit.flat.edited([*edits, *_include_edits(unit, words)]) + instances + unit.macro_checks(words)
         options = [
             f"-DTORCH_EXTENSION_NAME={context.module_name}",
             *flags.device(context.recipe, context.architectures),
@@ -136,7 +131,9 @@ class DeviceCompiler:
         log = error_triage.without_false_warnings(log, self._split.shared_with_host())
         if result.ok:
             return log
-        if error_triage.device_error_is_genuine(log, self._unit.file_names, self._is_missing):
+        unresolved = re.findall(r"Unresolved extern function '(\w+)'", log)
+        lost_body = any(symbols.base_name(name) in self._split.host_functions for name in unresolved)
+        if not lost_body and error_triage.device_error_is_genuine(log, self._unit.file_names, self._is_missing):
             raise Rejected(log)
         raise Unsplittable(
             f"the device code does not compile without torch's headers ({error_triage.first_error(log)})"

@@ -30,6 +30,7 @@ _GCC_PLAIN = re.compile(
 _DIFFERS_UNDER_NVCC = re.compile(r"half|bfloat|thrust|complex|Float8|__CUDA", re.IGNORECASE)
 _NEEDS_TORCH = re.compile(
     r"\b(?:torch|at|c10|thrust|cuda::std)::|incomplete type|class or namespace name|namespace name"
+    r"|deduce the return type|deduced return type"  # of a host function, whose body is left out
 )
 
 IsMissing = Callable[[str], bool]  # for "name" or "scope::name": might the stock build have it, where ours does not?
@@ -43,6 +44,12 @@ def _unknown_name(found: re.Match[str]) -> str:
 def first_error(log: str) -> str:
     found = re.search(r"\b(?:error|fatal)\b[^:\n]*: *(.*)", log)
     return found[1][:160] if found else "no message"
+
+
+def is_in(log: str, files: Collection[str]) -> bool:
+    """Whether g++'s first error lies in one of these files."""
+    error = _GCC_ERROR.search(log)
+    return error is not None and error["file"] in files
 
 
 def host_error_is_genuine(log: str, files: Collection[str], is_missing: IsMissing, cuda_source: bool) -> bool:

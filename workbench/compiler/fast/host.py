@@ -16,6 +16,7 @@ from workbench.compiler.base.errors import Rejected, Unsplittable
 from workbench.compiler.base.tools import ToolResult
 from workbench.compiler.fast import error_triage, headers, symbols, torch_names
 from workbench.compiler.fast.headers import Tier
+from workbench.compiler.fast.preprocessing import NVCC_MACRO
 from workbench.compiler.fast.symbols import Symbol
 from workbench.compiler.fast.translation_unit import CacheKeys, TranslationUnit
 from workbench.compiler.split import header_roles
@@ -23,10 +24,8 @@ from workbench.compiler.split.flatten import Edit
 from workbench.core.events import Stage
 
 _SOURCE = "workbench_host.cpp"
-_NVCC_VERSION = {
-    "__CUDACC_VER_MAJOR__": "(CUDART_VERSION / 1000)",
-    "__CUDACC_VER_MINOR__": "(CUDART_VERSION % 1000 / 10)",
-}
+# Defining these would make headers show g++ their device code.
+_MISLEADING = ("__CUDACC__", "__NVCC__", "__CUDA_ARCH__")
 _RESTRICT_TRAITS = """namespace torch::headeronly {
 template <class T> struct RestrictPtrTraits { using PtrType = T* __restrict__; };
 }
@@ -54,7 +53,7 @@ class HostCompiler:
         self._dropped_headers = False
         self._dropped_macros: set[str] = set()
         edits, self._words = self._cuda_edits() if unit.split else ([], unit.words)
-        self._text = unit.flat.edited(edits)
+        self._text = self._nvcc_macros() + unit.flat.edited(edits) + "\n" + self._macro_checks()
         shared = (
             self._flags,
             self._context.module_name,
@@ -76,10 +75,6 @@ class HostCompiler:
             if not header_roles.host_keeps(header, words):
                 edits.append(Edit(line.start, line.end))
                 self._dropped_headers = True
-        # The user's tests for nvcc must hold under g++. Defining the macros would mislead the headers too.
-        for directive in unit.flat.directives:
-            asks = [token for token in directive.tokens if token.text in ("__CUDACC__", "__NVCC__")]
-            edits += [Edit(token.start, token.end, "__GNUC__") for token in asks if directive.keyword != "define"]
         if first := unit.torch_include:
             text = unit.flat.text[first.start : first.end] + "\n"
             if header_roles.uses_half(words):
@@ -89,12 +84,25 @@ class HostCompiler:
             edits.append(Edit(first.start, first.end, text))
         return edits + self._unused_macro_edits(words), words
 
+    def _nvcc_macros(self) -> str:
+        """Definitions of those of nvcc's own macros that host code reads, such as its version."""
+        asked = sorted(filter(NVCC_MACRO.fullmatch, self._words)) if self._unit.split else []
+        known = self._unit.stock.host_pass if asked else {}
+        for name in asked:
+            if name in _MISLEADING and name in known:
+                raise Unsplittable(f"host code reads the value of {name}")
+        wanted = [name for name in asked if name in known and name.endswith("__") and name not in self._unit.own_macros]
+        return "".join(f"#ifndef {name}\n#define {name} {known[name]}\n#endif\n" for name in wanted)
+
+    def _macro_checks(self) -> str:
+        return self._unit.macro_checks(self._words if self._dropped_headers else ())
+
     def _unused_macro_edits(self, words: set[str]) -> list[Edit]:
         """Leave out the macros that only device code uses, so that tuning one does not compile the host again."""
         unit = self._unit
         assert unit.split
         macros = unit.split.macros.definitions
-        used = words | unit.split.macros.expand(unit.flat.tested_words)
+        used = words | unit.flat.tested_words
         if any(token.text == "##" for macro in macros if macro.name in used for token in macro.body):
             return []
         last_include = max((line.start for _, line in unit.flat.includes), default=0)
@@ -145,15 +153,11 @@ class HostCompiler:
         text += f"#define TORCH_EXTENSION_NAME {self._context.module_name}\n"
         if self._unit.split:
             text += "#include <workbench_cuda.h>\n"
-            asked = self._unit.flat.tested_words | self._words
-            text += "".join(f"#define {name} {value}\n" for name, value in _NVCC_VERSION.items() if name in asked)
         return text
 
     def _run_gxx(self, tier: Tier | None, folder: Path, listing: bool = False) -> ToolResult:
         context, unit = self._context, self._unit
-        (folder / _SOURCE).write_bytes(
-            (self._prologue(tier) + self._text + "\n" + unit.macro_checks(())).encode("latin-1")
-        )
+        (folder / _SOURCE).write_bytes((self._prologue(tier) + self._text).encode("latin-1"))
         rest = [f"-I{NATIVE_DIR}"] if tier == "light" else ["-idirafter", str(NATIVE_DIR)]
         rest += [*flags.user_includes(context.recipe), *flags.system_flags(context.recipe.cuda), _SOURCE]
         rest += flags.spare_includes() if context.recipe.cuda else []
@@ -231,8 +235,8 @@ class HostCompiler:
         found: list[Symbol] = []
         if unit.split:
             assembly = (folder / "host.s").read_text("latin-1")
-            found, table = symbols.on_host(assembly, unit.split.device_variables, self.table)
-            (folder / "host.s").write_text(assembly + table, "latin-1")
+            found, assembly = symbols.on_host(assembly, unit.split.device_variables, self.table)
+            (folder / "host.s").write_text(assembly, "latin-1")
             if not context.tools.run([toolchain.cxx(), "-c", "host.s"], folder).ok:
                 raise Unsplittable("the host code holds assembly for the device")
         shared = tier == "light" and b"workbench_bindings" in (folder / "host.o").read_bytes()

@@ -13,6 +13,7 @@ _OBJECT_SIZE = re.compile(r"^\s*\.size\s+([\w$]+), (\d+)$|^\s*\.comm\s+([\w$]+),
 _PTX_SYMBOL = re.compile(
     r"^(?:\.(?:visible|weak) )?\.(?:(entry) |(global|const) (?:\.\S+ (?:\d+ )?)+)([\w$]+)", re.MULTILINE
 )
+_MANGLED = re.compile(r'(?<![\w"])_Z\w+')
 _UNNAMED_SCOPE = re.compile(r"\(anonymous namespace\)::|\b_INTERNAL_\w+::")
 
 
@@ -61,9 +62,10 @@ def base_name(mangled: str) -> str:
 
 
 def on_host(assembly: str, device_variables: Collection[str], table: str) -> tuple[list[Symbol], str]:
-    """Find the stubs and variables, and write their table. It goes into the same file, so it can name static ones."""
+    """Find the stubs and variables, and add their table to the assembly, where it can name the static ones."""
     labels = set(re.findall(r"^([\w$]+):", assembly, re.MULTILINE))
     symbols, rows = [], []
+    private: set[str] = set()
     for slot in dict.fromkeys(_SLOT.findall(assembly)):
         encoding = slot.removeprefix("_ZZ").removesuffix("E14workbench_slot")
         stub = next((name for name in (f"_Z{encoding}", encoding.lstrip("L0123456789")) if name in labels), None)
@@ -71,12 +73,18 @@ def on_host(assembly: str, device_variables: Collection[str], table: str) -> tup
             raise Unsplittable(f"the kernel {readable('_Z' + encoding)} could not be found in the host code")
         symbols.append(Symbol(stub, True))
         rows.append(f".quad {stub}, {slot}, 0")
+        if _name_and_parameters(stub)[0].endswith(">"):
+            private |= {stub, slot}
     for found in _OBJECT_SIZE.finditer(assembly) if device_variables else ():
         name, size = found[1] or found[3], found[2] or found[4]
         if not name.startswith(("_ZZ", "_ZG", "_ZT")) and base_name(name) in device_variables:
             symbols.append(Symbol(name, False))
             rows.append(f".quad {name}, 0, {size}")
-    return symbols, "\n".join([".data", ".balign 8", f".globl {table}", f".hidden {table}", f"{table}:", *rows, ""])
+    assembly += "\n".join([".data", ".balign 8", f".globl {table}", f".hidden {table}", f"{table}:", *rows, ""])
+    # As with nvcc, each file has its own instances of kernel templates. The linker would merge those of one name.
+    if private:
+        assembly = _MANGLED.sub(lambda name: f"{name[0]}.{table}" if name[0] in private else name[0], assembly)
+    return symbols, assembly
 
 
 def on_device(ptx: str) -> list[Symbol]:
@@ -96,10 +104,13 @@ def instance(kernel: Symbol, overloaded: Collection[str]) -> str | None:
 def pair(host: Sequence[Symbol], device: Sequence[Symbol]) -> list[Symbol]:
     """The device's symbol for each of the host's."""
     names = {symbol: _name_and_parameters(symbol.mangled) for symbol in device}
+    named: dict[tuple[bool, str], list[Symbol]] = {}
+    for symbol, (name, _) in names.items():
+        named.setdefault((symbol.is_kernel, name), []).append(symbol)
     paired = []
     for wanted in host:
         name, parameters = _name_and_parameters(wanted.mangled)
-        found = [symbol for symbol in device if symbol.is_kernel == wanted.is_kernel and names[symbol][0] == name]
+        found = named.get((wanted.is_kernel, name), [])
         # The compilers may spell the dependent types in a template's parameters differently.
         if len(found) > 1:
             found = [symbol for symbol in found if names[symbol][1] == parameters]

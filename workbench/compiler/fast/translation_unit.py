@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import Path
 
 from workbench.compiler.base import cache
@@ -10,6 +10,7 @@ from workbench.compiler.base.context import BuildContext
 from workbench.compiler.base.errors import Rejected, UnpairedBracket, Unsplittable
 from workbench.compiler.base.recipe import File
 from workbench.compiler.fast import torch_names
+from workbench.compiler.fast.preprocessing import StockPreprocessor
 from workbench.compiler.split import halves, header_roles
 from workbench.compiler.split.flatten import FlatSource
 from workbench.source.cxx import lexer
@@ -26,6 +27,9 @@ class TranslationUnit:
         self.flat = flat = FlatSource(source, context.local_headers[is_cuda].find)
         if any(header == unit.name for header, _ in flat.includes for unit in context.recipe.units):
             raise Unsplittable(f"{source.name} includes a generated file")
+        self.stock = StockPreprocessor(context, flat)
+        if is_cuda:
+            self.stock.prepare()
         self.file_names = {file.name for file in flat.files}
         torch_includes = [(header, line) for header, line in flat.includes if header in header_roles.TORCH_ROOTS]
         self.torch_include = torch_includes[0][1] if torch_includes else None
@@ -36,7 +40,8 @@ class TranslationUnit:
 
     def _split(self) -> halves.Split:
         try:
-            return halves.Split(self.flat)
+            values = (flag.partition("=")[2] for flag in self.context.recipe.cuda_cflags)
+            return halves.Split(self.flat, lexer.words(lexer.fragment_tokens(" ".join(values))))
         except UnpairedBracket as error:
             if not halves.surely_unpaired(self.flat, error):
                 raise
@@ -71,7 +76,12 @@ class TranslationUnit:
         # The index holds the letters of template parameters, which declare nothing.
         return {word, *(torch_names.canonical(f"{scope}::{word}") for scope in opened)} if word[1:] else set()
 
-    def macro_checks(self, used: Iterable[str]) -> str:
+    @functools.cached_property
+    def _quoting_macros(self) -> set[str]:
+        macros = self.flat.macros
+        return macros.pasting | {one.name for one in macros.definitions if any(token.text == "#" for token in one.body)}
+
+    def macro_checks(self, used: Collection[str]) -> str:
         """Lines that fail if a macro of torch's headers, which the code depends on, is absent from our lighter ones."""
         wanted: set[str] = set()
         for known in self.stock_names():
@@ -79,6 +89,10 @@ class TranslationUnit:
         checked = sorted(
             name for name in wanted if not name.startswith(("__CUDA", "__NV", "__OPTIMIZE", "__NO_INLINE"))
         )
+        # An absent macro is an unknown name, and so an error, unless it is quoted or pasted.
+        if self.split and self._quoting_macros.intersection(used):
+            everywhere = set(used).intersection(self.stock.header_macros, *self.stock.passes)
+            checked += sorted(name for name in everywhere if not name.islower())
         return "".join(f"#ifndef {name}\n#error workbench_lacks {name}\n#endif\n" for name in checked)
 
 

@@ -2,19 +2,24 @@
 
 import bisect
 import functools
-import itertools
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from workbench.compiler.base.errors import Unsplittable
 from workbench.compiler.base.recipe import File
 from workbench.source.cxx import lexer
+from workbench.source.cxx.macros import Macros
 
 _MOST_HEADERS = 200
 _MARKER = re.compile(r'^# (\d+) "((?:\\.|[^"\\])*)"( [12])?\n', re.MULTILINE)
+_HAS_INCLUDE = re.compile(r'__has_include(_next)?\s*\(\s*(?:"([^"\n]+)"|<([^>\n]+)>)?\s*\)?')
+_CACHED = ("includes", "macros", "conditionals", "tested_words", "_conditional_lines")
+
+# These apply to the next statement or declaration, and go with it. Any other pragma may outlast the code around it.
+LOCAL_PRAGMA = re.compile(r"(unroll|nounroll|omp|ivdep|nv_exec_check_disable|hd_warning_disable|GCC (unroll|ivdep))\b")
 
 FindHeader = Callable[[str, File | None], File | None]
 
@@ -30,6 +35,18 @@ class Edit(NamedTuple):
 def marker(line: int, name: str, flag: str = "") -> str:
     escaped = name.encode().decode("latin-1").replace("\\", "\\\\").replace('"', '\\"')
     return f'# {line} "{escaped}"{flag}\n'
+
+
+def _with_local_headers_found(text: str, file: File, find: FindHeader) -> str:
+    """A directive with 1 for each `__has_include` of a local header, which the compilers would look for elsewhere."""
+
+    def answer(asked: re.Match[str]) -> str:
+        name = asked[2] or asked[3]
+        if not name or asked[1]:
+            raise Unsplittable(f"{file.name} asks for a header in a way that only the compiler can follow")
+        return "1" + "\\\n" * asked[0].count("\n") if find(name, file if asked[2] else None) else asked[0]
+
+    return _HAS_INCLUDE.sub(answer, text)
 
 
 def _inline(file: File, find: FindHeader, stack: tuple[File, ...], entered: list[File]) -> str:
@@ -51,6 +68,8 @@ def _inline(file: File, find: FindHeader, stack: tuple[File, ...], entered: list
             body = "" if header in (*stack, file) else _inline(header, find, (*stack, file), entered)
             resume = marker(text.count("\n", 0, directive.end) + 1, file.name, " 2")
             replacement = f"{marker(1, header.name, ' 1')}{body}\n{resume}"
+        elif any(token.text.startswith("__has_include") for token in directive.tokens):
+            replacement = _with_local_headers_found(text[directive.start : directive.end], file, find)
         else:
             continue
         pieces += [text[position : directive.start], replacement]
@@ -77,6 +96,9 @@ class FlatSource:
         self.tokens, self.directives = lexer.lex(text)
         self._markers = list(_MARKER.finditer(text))
         self._directive_starts = [directive.start for directive in self.directives]
+        self._line_starts = [0, *(found.end() for found in re.finditer("\n", text))]
+        for name in _CACHED:
+            vars(self).pop(name, None)
 
     def _restate_lines(self) -> None:
         """Put a marker after each branch: a compiler counts the lines of a skipped one, but ignores its markers."""
@@ -84,8 +106,7 @@ class FlatSource:
         pieces, position = [], 0
         for end in ends:
             if not _MARKER.match(self.text, end):
-                name, line, _ = self.position(end)
-                pieces += [self.text[position:end], f'# {line} "{name}"\n']
+                pieces += [self.text[position:end], self.marker_at(end)]
                 position = end
         if pieces:
             self._read("".join([*pieces, self.text[position:]]))
@@ -96,26 +117,50 @@ class FlatSource:
         return [(named[0], directive) for directive in self.directives if (named := lexer.included_name(directive))]
 
     @functools.cached_property
+    def macros(self) -> Macros:
+        return Macros(self.directives)
+
+    @functools.cached_property
+    def conditionals(self) -> list[lexer.Directive]:
+        return [directive for directive in self.directives if directive.keyword.startswith(("if", "el", "endif"))]
+
+    @functools.cached_property
     def tested_words(self) -> set[str]:
-        """The names that conditionals ask about."""
-        tests = (directive for directive in self.directives if directive.keyword.startswith(("if", "elif")))
-        return set().union(*(lexer.words(directive.tokens) for directive in tests))
+        """The names that conditionals ask about, themselves or through macros."""
+        tests = (directive for directive in self.conditionals if directive.keyword not in ("else", "endif"))
+        return self.macros.expand(set().union(*(lexer.words(directive.tokens) for directive in tests)))
+
+    def directives_in(self, start: int, end: int) -> Sequence[lexer.Directive]:
+        """Those that start within a range."""
+        first, last = (
+            bisect.bisect_right(self._directive_starts, start),
+            bisect.bisect_left(self._directive_starts, end),
+        )
+        return self.directives[first:last]
 
     def defined_before(self, offset: int) -> set[str]:
         early = (directive for directive in self.directives if directive.start < offset and directive.tokens)
         return {directive.tokens[0].text for directive in early if directive.keyword == "define"}
 
+    @functools.cached_property
+    def _conditional_lines(self) -> set[int]:
+        found, depths = set(), [0]  # for each open conditional, how many of those up to it are no include guards
+        for line, following in zip(self.directives, [*self.directives[1:], None], strict=True):
+            if depths[-1]:
+                found.add(line.start)
+            if line.keyword.startswith("if"):
+                defined = following.tokens[:1] if following and following.keyword == "define" else []
+                is_guard = line.keyword == "ifndef" and [one.text for one in defined] == [
+                    one.text for one in line.tokens
+                ]
+                depths.append(depths[-1] + (not is_guard))
+            elif line.keyword == "endif" and len(depths) > 1:
+                depths.pop()
+        return found
+
     def is_unconditional(self, directive: lexer.Directive) -> bool:
         """Whether a directive lies outside all conditionals, except for include guards."""
-        opened: list[bool] = []
-        for earlier, following in itertools.pairwise(self.directives):
-            if earlier is directive:
-                break
-            if earlier.keyword.startswith("if"):
-                opened.append(earlier.keyword == "ifndef" and following.keyword == "define")
-            elif earlier.keyword == "endif" and opened:
-                opened.pop()
-        return all(opened)
+        return directive.start not in self._conditional_lines
 
     def write_originals(self, folder: Path) -> None:
         """Write out the files that the markers name. Compilers quote lines and count columns from them."""
@@ -127,11 +172,13 @@ class FlatSource:
     def position(self, offset: int) -> tuple[str, int, int]:
         """The file (as a marker spells it), line and column of an offset."""
         last = self._markers[max(bisect.bisect_right(self._markers, offset, key=re.Match.end) - 1, 0)]
-        return (
-            last[2],
-            int(last[1]) + self.text.count("\n", last.end(), offset),
-            offset - self.text.rfind("\n", 0, offset),
-        )
+        row, marker_row = (bisect.bisect_right(self._line_starts, at) - 1 for at in (offset, last.end()))
+        return last[2], int(last[1]) + max(row - marker_row, 0), offset - self._line_starts[row] + 1
+
+    def marker_at(self, offset: int) -> str:
+        """A line after which a compiler counts itself on the line of `offset`."""
+        name, line, _ = self.position(offset)
+        return f'# {line} "{name}"\n'
 
     def _directive_at(self, offset: int) -> lexer.Directive | None:
         directive = self.directives[bisect.bisect_right(self._directive_starts, offset) - 1]
@@ -141,17 +188,16 @@ class FlatSource:
         """Text that sets the compiler's line and column back to those of `offset`. A #define cannot hold it."""
         if self._directive_at(offset):
             return " "
-        _, line, column = self.position(offset)
-        return f"\n#line {line}\n" + " " * (column - 1)
+        return f"\n{self.marker_at(offset)}" + " " * (self.position(offset)[2] - 1)
 
     def _blank(self, start: int, end: int) -> str:
         if self._directive_at(start):
             return "\\\n" * self.text.count("\n", start, end)  # a #define keeps its continuation lines
         pieces = []
-        first, last = (bisect.bisect_left(self._directive_starts, offset) for offset in (start, end))
-        # Conditionals, definitions and markers reach beyond the code around them, so they stay.
-        for directive in self.directives[first:last]:
-            if directive.keyword != "pragma" and directive.end <= end and directive.start > start:
+        # Conditionals, definitions, markers and most pragmas reach beyond the code around them, so they stay.
+        for directive in self.directives_in(start, end):
+            is_local = directive.keyword == "pragma" and LOCAL_PRAGMA.match(lexer.on_one_line(directive.tokens))
+            if not is_local and directive.end <= end:
                 pieces += [
                     "\n" * self.text.count("\n", start, directive.start),
                     self.text[directive.start : directive.end],
@@ -159,6 +205,21 @@ class FlatSource:
                 start = directive.end
         rest = self.text[start:end]
         return "".join([*pieces, "\n" * rest.count("\n"), " " * len(rest.rpartition("\n")[2])])
+
+    def rewrite(self, edits: Iterable[Edit]) -> None:
+        """Make edits for good, and read the text again."""
+        self._read(self.edited(edits))
+
+    def replace_lines(self, ranges: Iterable[tuple[int, int, str]]) -> None:
+        """Put one line of text in place of each range of whole lines. Of their directives, only the markers stay."""
+        pieces, position = [], 0
+        for start, end, text in sorted(ranges):
+            if start >= position:
+                _, *rest = self.text[start:end].split("\n")
+                markers = [line if _MARKER.match(line + "\n") else "" for line in rest]
+                pieces += [self.text[position:start], "\n".join([text, *markers])]
+                position = end
+        self._read("".join([*pieces, self.text[position:]]))
 
     def edited(self, edits: Iterable[Edit]) -> str:
         """The text with these edits made. One that lies inside an earlier one is dropped."""

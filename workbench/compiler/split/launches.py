@@ -8,7 +8,6 @@ from workbench.compiler.split.flatten import Edit, FlatSource
 from workbench.source.cxx.brackets import Brackets
 from workbench.source.cxx.declarations import TYPE_WORDS, Declaration
 from workbench.source.cxx.lexer import Token
-from workbench.source.cxx.macros import Macro
 
 _NOT_A_TYPE = {"const", "volatile", "struct", "enum", "typename", "__restrict__", "__restrict", "__grid_constant__"}
 _STARTS_A_STATEMENT = {"else", "return", "do"}
@@ -92,10 +91,14 @@ def find_launches(tokens: Sequence[Token]) -> Iterator[Launch]:
         yield Launch(tokens[callee], name, tokens[start : start + 3], tokens[index : index + 3])
 
 
+def _has_directives(flat: FlatSource, start: int, end: int) -> bool:
+    return any(not directive.keyword.isdecimal() for directive in flat.directives_in(start, end))
+
+
 def launch_edits(flat: FlatSource, launch: Launch) -> list[Edit]:
     """`k<<<grid, block>>>(x)` becomes `push(grid, block) ? (void)0 : k(x)`."""
     start, end = launch.opening[-1].end, launch.closing[0].start
-    if any(start < directive.start < end for directive in flat.directives):
+    if _has_directives(flat, start, end):
         raise Unsplittable("a launch has a preprocessor line between <<< and >>>")
     push = f" __cudaPushCallConfiguration({flat.resume_at(start)}{flat.text[start:end]}) ? (void)0 :"
     return [Edit(launch.callee.start, launch.callee.start, push), Edit(launch.opening[0].start, launch.closing[-1].end)]
@@ -138,28 +141,12 @@ def _split_parameters(tokens: Sequence[Token]) -> Iterator[list[Token]]:
         yield own
 
 
-def _expanded(tokens: Sequence[Token], macros: Sequence[Macro], depth: int = 0) -> list[Token]:
-    """Write out the macros that stand for whole parameters."""
-    result: list[Token] = []
-    for before, token, after in zip([None, *tokens], tokens, [*tokens[1:], None], strict=False):
-        own = [macro for macro in macros if macro.name == token.text]
-        is_alone = all(beside is None or beside.text == "," for beside in (before, after))
-        has_comma = any(one.text == "," for macro in own for one in macro.body)
-        if own and not own[0].has_parameters and len(own) == 1 and depth < 8 and (is_alone or has_comma):
-            result += _expanded(own[0].body, macros, depth + 1)
-        elif has_comma or token.text == "__VA_ARGS__":
-            raise Unsplittable(f"the macro {token.text} supplies a kernel's parameters")
-        else:
-            result.append(token)
-    return result
-
-
-def stub_edits(flat: FlatSource, kernel: Declaration, macros: Sequence[Macro]) -> list[Edit]:
+def stub_edits(flat: FlatSource, kernel: Declaration) -> list[Edit]:
     """Replace a kernel's body with code that launches it."""
-    if any(kernel.parameters[0].start < directive.start < kernel.body[0].start for directive in flat.directives):
+    if _has_directives(flat, kernel.parameters[0].start, kernel.body[0].start):
         raise Unsplittable("a kernel has a preprocessor line among its parameters")
     edits, addresses = [], []
-    for number, own in enumerate(_split_parameters(_expanded(kernel.parameters[1:-1], macros))):
+    for number, own in enumerate(_split_parameters(kernel.parameters[1:-1])):
         named = [token for token in own if token.text not in _NOT_A_TYPE]
         if not named:
             raise Unsplittable("a kernel has an empty parameter")

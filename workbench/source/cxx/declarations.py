@@ -29,7 +29,7 @@ class Declaration:
     kind: Kind
     tokens: Sequence[Token]
     names: set[str] = dataclasses.field(default_factory=set)
-    head: set[str] = dataclasses.field(default_factory=set)  # the words outside all brackets, macros expanded
+    head: set[str] = dataclasses.field(default_factory=set)  # the words outside all brackets, and macros' specifiers
     name: Token | None = None  # of a function
     type_name: Token | None = None  # of the class or enumeration whose body it holds
     is_qualified: bool = False  # a function defined outside its class or namespace
@@ -136,13 +136,13 @@ class _Reader:
     def _macro_call(self, first: int) -> Declaration:
         last = self._closer(first + 1) if self._text(first + 1) == "(" else first
         own = self._tokens[first : last + 1]
-        words = self._macros.expand(lexer.words(own))
+        words = self._macros.with_specifiers(lexer.words(own))
         return Declaration("macro call", own, {word for word in words if "::" not in word} - TYPE_WORDS, words)
 
     def _declaration(self, first: int) -> Declaration:
         made = Declaration("other", ())
         made.tokens = self._tokens[first : self._scan(made, first) + 1]
-        made.head = self._macros.expand(made.head)
+        made.head = self._macros.with_specifiers(made.head)
         made.names -= TYPE_WORDS | _TYPE_KEYS
         if made.kind == "function":
             made.names = {made.name.text} if made.name else set()
@@ -159,6 +159,7 @@ class _Reader:
         """
         tokens, index = self._tokens, first
         in_value = False  # after a `=`
+        has_value = False  # a comma in a value, as in `f<1, 2>(x)`, starts no function
         initialiser_list = None  # the index of a constructor's `:`
         name_before_bases = None  # of `struct A : B`
         while self._text(index) not in (";", "}"):
@@ -179,7 +180,7 @@ class _Reader:
                 if token.text == "{" and not is_function and not in_value:
                     self._type_body(made, tokens[index : last + 1], name_before_bases or made.name)
                 elif token.text == "(" and not is_function and not in_value and last > index:
-                    self._parentheses(made, tokens[index : last + 1], before)
+                    self._parentheses(made, tokens[index : last + 1], before, has_value)
                 if last == index:
                     return last
                 index = last
@@ -187,6 +188,7 @@ class _Reader:
                 initialiser_list = initialiser_list or index
             elif token.text in ("=", ","):
                 in_value = token.text == "="
+                has_value |= in_value
             elif token.is_name and not in_value and initialiser_list is None:
                 if token.text == "final":
                     name_before_bases = name_before_bases or made.name
@@ -220,8 +222,9 @@ class _Reader:
         made.head.add(token.text)
         if made.kind == "function" or token.text in self._macros.attributes:
             return
-        is_specialised_class = following == "<" and not made.names and made.head & _CLASS_KEYS
-        if following in _AFTER_A_DECLARED_NAME or is_specialised_class:
+        if following == "<" and token.text != "template" and (closer := self._brackets.angle_closer(index + 1)):
+            following = self._text(closer + 1)  # a specialisation, if a declarator ends there
+        if following in _AFTER_A_DECLARED_NAME:
             made.names.add(token.text)
         made.name, made.is_qualified = token, before.text in ("::", "~")
 
@@ -240,13 +243,13 @@ class _Reader:
         made.kind = "type"
         made.type_name = name if name and name.text not in _TYPE_KEYS else None
 
-    def _parentheses(self, made: Declaration, group: Sequence[Token], before: Token) -> None:
+    def _parentheses(self, made: Declaration, group: Sequence[Token], before: Token, has_value: bool) -> None:
         """Parentheses that may hold parameters, the name of a pointer to a function, or a constructor's arguments."""
         inner = group[1]
-        may_be_parameters = inner.is_name or inner.text in (")", "::", "[", ".")
+        may_be_parameters = not has_value and (inner.is_name or inner.text in (")", "::", "[", "."))
         if before.text in self._macros.attributes:
             return
-        if inner.text in ("*", "&"):
+        if inner.text in ("*", "&") or ("typedef" in made.head and not made.names - TYPE_WORDS):
             made.names |= lexer.words(group)
         elif may_be_parameters and "typedef" not in made.head and before.text not in (")", "static_assert"):
             made.kind, made.parameters = "function", group

@@ -55,7 +55,7 @@ class Lexed(NamedTuple):
 def lex(text: str) -> Lexed:
     """Split a whole file into code and directives."""
     text = str(text)  # a subclass may be slow to slice
-    masked = _mask_open_raw_strings(_mask_open_comments(text))
+    masked = _masked(text)
     lexed = Lexed([], [])
     dead_depth = 0  # the conditionals that are open, from the outermost `#if 0` on
     for found in _TOKEN_OR_DIRECTIVE.finditer(masked):
@@ -68,6 +68,10 @@ def lex(text: str) -> Lexed:
         elif found.lastgroup != "skip" and not dead_depth:
             lexed.tokens.append(Token(text[start:end], start))
     return lexed
+
+
+def _masked(text: str) -> str:
+    return _mask_open_raw_strings(_mask_open_comments(text))
 
 
 def _mask_open_comments(text: str) -> str:
@@ -121,7 +125,7 @@ def code_only(text: str) -> str:
     """A fragment with its comments and the insides of its literals blanked, so that offsets hold."""
 
     def blank(found: re.Match[str]) -> str:
-        written = found[0]
+        written = text[found.start() : found.end()]
         if found.lastgroup == "comment":
             return blanked(written)
         if len(written) > 1 and written.endswith(('"', "'")):
@@ -129,7 +133,7 @@ def code_only(text: str) -> str:
             return written[:inside] + blanked(written[inside:-1]) + written[-1]
         return written
 
-    return _TOKEN_IN_FRAGMENT.sub(blank, text)
+    return _TOKEN_IN_FRAGMENT.sub(blank, _mask_open_raw_strings(text))
 
 
 def blanked(text: str) -> str:
@@ -173,8 +177,8 @@ def without_layout(text: str) -> str:
         if found["kept"] is None:
             return "\n" if found["marker"] else " "
         if found[0].endswith(('"', "'")):
-            literals.append(found[0])
-        return found[0]
+            literals.append(text[found.start() : found.end()])
+        return text[found.start() : found.end()]
 
-    lines = _LAYOUT.sub(plain, text).replace("\\\n", "").split("\n")
+    lines = _LAYOUT.sub(plain, _masked(text)).replace("\\\n", "").split("\n")
     return "\n".join([*(" ".join(line.split()) for line in lines if line.strip()), *literals])

@@ -1,0 +1,112 @@
+"""How other code can come upon a declaration. A half may leave out only what none of its own code can find.
+
+Each rule errs towards "findable". A form that is not listed as understood can be found by anything.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from workbench.source.cxx import lexer
+from workbench.source.cxx.brackets import OPENERS, Brackets
+from workbench.source.cxx.declarations import TYPE_WORDS, Declaration
+from workbench.source.cxx.lexer import Token
+from workbench.source.cxx.macros import Macros
+
+# The language and the standard library call these without the user's code naming them.
+_CALLED_IMPLICITLY = {"begin", "end", "get", "swap"}
+_AFTER_PARAMETERS = {"const", "volatile", "&", "override", "final", "try", "throw", "[", ";"}
+_ENDS_A_SIGNATURE = {"->", "requires"}
+
+
+def _outermost(tokens: Sequence[Token]) -> Iterator[tuple[str, str]]:
+    """Each token outside all brackets, with the one before it. A pair of brackets counts as its opener."""
+    brackets = Brackets(tokens)
+    index, before = 0, ""
+    while index < len(tokens):
+        text = tokens[index].text
+        yield before, text
+        if text in OPENERS:
+            index = brackets.closer(index) or index
+        elif text == "<" and before.isidentifier():
+            index = brackets.angle_closer(index) or index
+        index, before = index + 1, text
+
+
+def _signature(declaration: Declaration) -> Sequence[Token]:
+    return declaration.tokens[: len(declaration.tokens) - len(declaration.body)]
+
+
+def _ends_as_a_function(function: Declaration, macros: Macros) -> bool:
+    rest = [token for token in _signature(function) if token.start > function.parameters[-1].start]
+    for before, text in _outermost(rest):
+        if text in _ENDS_A_SIGNATURE:
+            return True
+        is_attribute = text in macros.attributes or (text == "(" and before in {"throw", *macros.attributes})
+        is_defaulted = text == "=" or (before == "=" and text in ("default", "delete", "0"))
+        if not (is_attribute or is_defaulted or text in _AFTER_PARAMETERS or text in macros.names):
+            return False
+    return True
+
+
+def is_understood(declaration: Declaration, macros: Macros) -> bool:
+    """Whether it is one declaration, of a form in which the reader finds every name that is declared."""
+    if declaration.kind == "function":
+        return bool(declaration.name and declaration.name.text not in TYPE_WORDS) and _ends_as_a_function(
+            declaration, macros
+        )
+    if declaration.kind == "macro call" or declaration.tokens[-1].text != ";":
+        return False
+    if declaration.kind == "type":
+        return True
+    # A body after parentheses belongs to a function that was not recognised, and the reader has run on past it.
+    for before, text in _outermost(declaration.tokens):
+        if text == "=":
+            break
+        if text == "{" and before in ("(", "const", "noexcept"):
+            return False
+    return True
+
+
+def specialised(declaration: Declaration) -> set[str]:
+    """The templates that it may specialise or instantiate; none for a primary template or an ordinary declaration."""
+    if "template" not in declaration.head:
+        return set()
+    texts = [token.text for token in declaration.tokens]
+    after = texts[texts.index("template") + 1 :][:2]
+    with_arguments = set()
+    for before, text in _outermost(_signature(declaration)):
+        if text in ("=", ":"):
+            break
+        if text == "<":
+            with_arguments.add(before)
+    return set(declaration.names) if after[:1] != ["<"] or after == ["<", ">"] else declaration.names & with_arguments
+
+
+class Visibility:
+    """The words through which each declaration of a file can be found."""
+
+    def __init__(self, declarations: Sequence[Declaration], macros: Macros) -> None:
+        self.not_understood = {one for one in declarations if not is_understood(one, macros)}
+        self.specialisations = {one for one in declarations if specialised(one)}
+        primaries = [one for one in declarations if one not in self.specialisations]
+        self._types = {name for one in primaries if one.kind == "type" for name in one.names}
+        own = {name for one in primaries for name in one.names}
+        # These take effect with no word that the code must contain, so that no half may leave them out unasked.
+        self.unnamed = self.not_understood | {one for one in declarations if self._is_unnamed(one, own, macros)}
+
+    def _is_unnamed(self, one: Declaration, own: Collection[str], macros: Macros) -> bool:
+        if "static_assert" in one.head:
+            return False
+        if not one.names or "operator" in one.names | one.head or one.names & macros.names:
+            return True
+        if "using" in one.head and one.head & {"namespace", "enum"}:
+            return True
+        # A library's template is used by the library too.
+        return one in self.specialisations and not (one.names | one.head - TYPE_WORDS).intersection(own)
+
+    def names(self, one: Declaration) -> set[str]:
+        """A function can also be found through the types of its arguments."""
+        if one.kind == "function" and (one.head & {"constexpr", "consteval"} or one.names & _CALLED_IMPLICITLY):
+            return one.names | (lexer.words(one.parameters) & self._types)
+        if one in self.specialisations:
+            return one.names | (one.head & self._types)
+        return one.names
