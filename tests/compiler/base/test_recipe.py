@@ -8,7 +8,7 @@ import pytest
 from torch.utils import cpp_extension
 
 from workbench.compiler import stock
-from workbench.compiler.base import cache, flags, recipe
+from workbench.compiler.base import cache, flags, recipe, toolchain
 from workbench.compiler.base.context import BuildContext
 from workbench.compiler.base.tools import ToolRunner
 
@@ -51,6 +51,9 @@ def test_generated_files_and_nvcc_flags_are_those_of_torch(tmp_path, options):
     theirs = {
         flag for flag in theirs if not flag.startswith(("-Xcompiler=", "-Xptxas", "-v", "-DTORCH_EXTENSION_NAME"))
     }
+    theirs = {flag for flag in theirs if not flag.startswith("-DPYBIND11_")}  # torch 2.8 alone has these
+    if toolchain.cuda_include() != (assumed := toolchain.cuda_home() / "include"):  # conda's layout
+        theirs = theirs - {str(assumed)} | {str(toolchain.cuda_include())}
     assert theirs == {*flags.system_flags(True), *flags.device(read, "8.6;9.0a+PTX")}
 
 
