@@ -30,6 +30,13 @@ CACHE = dict(
     arguments="x, cache",
     inputs="torch.randn(L), torch.randn(2000, L)",
 )
+SCORES = dict(inputs="torch.randn(64, 64)")
+TWO_MASKS = f" - 1e9 * {MASK} - 1e9 * (torch.arange(64) % 4 == 0) - 1e9 * (torch.arange(64) % 4 == 0)[:, None]"
+LOWEST = dict(
+    reference="(x * 2).masked_fill(torch.eye(64, dtype=torch.bool), torch.finfo(x.dtype).min)",
+    inputs="torch.randn(64, 64).half()",
+)
+SLICE = dict(reference="x * 2", inputs="torch.randn(B, 3 * L)[:, :L]")
 ONLY_16_BITS = "assert x.dtype == torch.bfloat16\n"
 CHAIN = "return ((x @ x.T / 10).tanh() @ x).softmax(1)"
 CHAIN_IN_FLOAT32 = dict(candidate=f"x = x.float()\n{CHAIN}.bfloat16()", inputs="torch.randn(B, L).bfloat16()")
@@ -66,6 +73,35 @@ RIGHT = {
     ),
     "infinity for attention's mask": dict(
         ATTENTION, reference=f"F.scaled_dot_product_attention(x, y, y, -1e4 * {MASK}, scale=1)"
+    ),
+    "infinity for an assigned mask": dict(
+        ATTENTION, reference=f"s = x @ y.mT\ns[:, {MASK} > 0] = -1e4\nreturn s.softmax(-1) @ y"
+    ),
+    "infinity for a mask that a matmul adds": dict(
+        ATTENTION, reference=f"torch.baddbmm(-1e4 * {MASK}, x, y.mT).softmax(-1) @ y"
+    ),
+    "infinity for padding": dict(
+        reference="F.max_pool1d(F.pad(x, (1, 1), value=-50), 2)", candidate="F.max_pool1d(x, 2, padding=1)"
+    ),
+    "infinity for a mask that large data resembles": dict(
+        SCORES,
+        reference="((x[:, None] - x).norm(dim=2) + 100 * torch.eye(64)).amin(1)",
+        candidate="(x[:, None] - x).norm(dim=2).fill_diagonal_(torch.inf).amin(1)",
+    ),
+    "the lowest float16 as a mask": LOWEST,
+    "a huge column, which is no mask, on tensor cores": dict(
+        PRODUCT,
+        candidate="cut(x) @ cut(w)",
+        inputs="torch.rand(B, L) / 10 + 1, torch.cat([torch.rand(L, 1) * 90, torch.randn(L, 15) / 100], 1)",
+    ),
+    "an input that is a slice": SLICE,
+    "an input that is expanded": dict(reference="x * 2", inputs="torch.randn(1, L).expand(B, L)"),
+    "packed 4-bit floats": dict(
+        reference="(x.view(torch.uint8) ^ 8).view(x.dtype)",
+        inputs="torch.randint(256, (B, L), dtype=torch.uint8).view(torch.float4_e2m1fn_x2)",
+    ),
+    "an input that the reference changes and restores": dict(
+        reference="x.mul_(3).div_(3)\nreturn x * 2", candidate="x * 2"
     ),
     "saturation where a cast is undefined": dict(
         reference="(x * 100).to(torch.int8)", candidate="(x * 100).clamp(-128, 127).to(torch.int8)"
@@ -132,6 +168,25 @@ WRONG = {
         "offset inputs",
         dict(NORM, reference="x.var(1, False)", candidate="x.square().mean(1) - x.mean(1).square()"),
     ),
+    "scores beside masks that add up": ("output", dict(SCORES, reference=f"x{TWO_MASKS}", candidate=f"-x{TWO_MASKS}")),
+    "scores beside a mask of few elements": (
+        "output",
+        dict(reference="x - 1e9 * torch.eye(128)", candidate="-x - 1e9 * torch.eye(128)", constants="B = L = 128"),
+    ),
+    "zero for the lowest float16": ("64 of", dict(LOWEST, candidate="(x * 2).fill_diagonal_(0)")),
+    "a slice that is read as if it had no gaps": (
+        "rows 1 to",
+        dict(SLICE, candidate="x.as_strided([B, L], [L, 1]) * 2"),
+    ),
+    "uint32 off by one": (
+        "output",
+        dict(reference="(x.abs() + 1).to(torch.uint32)", candidate="(x.abs() + 2).to(torch.uint32)"),
+    ),
+    "tiny float64 values zeroed": ("all zeros", dict(DOUBLE, reference="x * 1e-60", candidate="x * 0")),
+    "an update below the bound, left out": (
+        "SCRATCH_INPUTS",
+        dict(reference="x.mul_(1.00001).sum()", candidate="x.sum()"),
+    ),
     "a cache that is not updated": ("SCRATCH_INPUTS", dict(CACHE, candidate="x * 2")),
     "one wrong element in a cache": (
         "input[1] (updated in place)",
@@ -191,6 +246,13 @@ def test_the_default_precision_and_its_words_follow_the_problems_type(judge, cas
     result = judge("x @ x.T", inputs=f"torch.randn(B, L).{cast}()")
     assert (result.check.precision, result.check.bound_name) == (precision, word)
     assert f"of the {word} bound" in result.summary
+
+
+def test_a_reference_that_reads_a_floats_bits_is_not_widened(judge):
+    power_of_two = "(x.view(torch.int32) & -2**23).view(x.dtype)"
+    right = judge(power_of_two, "x.frexp().exponent.sub(1).exp2() * x.sign()")
+    assert (right.status, right.check.truth) == ("ok", "float32"), right.summary
+    assert judge(power_of_two, "x * 0.7").status == "incorrect"
 
 
 def test_a_passing_check_shows_its_worst_trial(judge):

@@ -68,6 +68,12 @@ def test_rows_that_depend_on_others_or_on_their_place_are_not_sliced(judge, answ
     assert "truth_fallback" in codes(result) and "checked_in_slices" not in codes(result)
 
 
+def test_a_maximum_over_all_rows_is_not_sliced_although_the_first_rows_reach_it(judge):
+    inputs = "torch.cat([torch.ones(B, 1), torch.rand(B, L)], 1)"
+    result = judge(short_of_memory("return x / x.amax()"), "x / x.amax()", inputs=inputs)
+    assert result.status == "ok" and "checked_in_slices" not in codes(result), result.summary
+
+
 def test_a_size_that_nobody_chose_is_reduced_until_it_fits_and_says_so(judge):
     result = judge(short_of_memory("return x - x.mean()", 5000), "x - x.mean()")
     assert (result.status, result.size, result.reduced) == ("ok", "reduced", {"L": "48"}), result.summary

@@ -16,6 +16,11 @@ SCALE = "s = x.abs().amax(1, True) / 127\nreturn "
 INT8 = SCALE + "({}).clamp(-128, 127).to(torch.int8)"
 FP8 = "s = x.abs().amax(1, True) / 448\nreturn ({}).clamp(-448, 448).to(torch.float8_e4m3fn)"
 ROUTE = "w, i = {}.topk(4)\nreturn (self.e[i] * w.softmax(1)[..., None]).sum(1)"
+BY_TENSOR = "torch.fake_quantize_per_tensor_affine({}, 0.05, 3, -20, 20)"
+BY_CHANNEL = (
+    "torch.fake_quantize_per_channel_affine({}, torch.full([256], 0.05), torch.full([256], 3).int(), 1, -20, 20)"
+)
+BY_HAND = "({} * 20).round().clamp(-23, 17) * 0.05"
 STABLE_TOP = "x.sort(descending=True, stable=True).indices"
 LAST_TOP = "255 - x.flip(1).sort(descending=True, stable=True).indices"
 
@@ -39,6 +44,8 @@ RIGHT = {
     ),
     "fp8 by a reciprocal": pair(BFLOAT16, FP8.format("x.float() / s"), FP8.format("x * (1 / s.float())")),
     "fake quantization": pair(BFLOAT16, SCALE + "(x / s).round() * s", SCALE + "(x * (1 / s)).round() * s"),
+    "torch's fake quantization": pair(LAYER, BY_TENSOR.format(EXACT), BY_HAND.format(CHEAP)),
+    "torch's fake quantization by channel": pair(LAYER, BY_CHANNEL.format(EXACT), BY_HAND.format(CHEAP)),
     "a sum of quantized terms": layered("({} * 40).round() @ self.e"),
     "a mask": layered("{} > 0"),
     "a mask after a ReLU": layered("{}.relu() > 0"),
@@ -82,6 +89,8 @@ WRONG = {
     "fake quantization left out of one element": pair(
         SIGNED, SCALE + "(x / s).round() * s", SCALE + "spoilt((x / s).round() * s, (5, 5), x[5, 5])"
     ),
+    "torch's fake quantization with one element a step off": layered(BY_TENSOR, "{} + spoilt(x * 0, (5, 5), 0.05)"),
+    "one sign that is not copied": layered("torch.ones(()).copysign({})", "{} * spoilt(x * 0 + 1, (5, 5), -1)"),
     "a sum of terms that were not quantized": pair(LAYER, f"({EXACT} * 4).round() @ self.e", f"{EXACT} * 4 @ self.e"),
     "a mask with a tail unset": layered("{} > 0", "spoilt({}, (-1, slice(-8, None)), False)"),
     "a mask that includes its limit": pair(LAYER, f"{EXACT}.relu() > 0", f"{EXACT}.relu() >= 0"),

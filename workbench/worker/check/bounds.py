@@ -57,10 +57,12 @@ class ErrorBounds:
         self._errors: dict[str, MeasuredErrors] = {}
         self._measured: set[Arithmetic] = set()
         self._changing_integers: set[Arithmetic] = set()
+        self._errors_under_mask: dict[tuple[Arithmetic, str], float] = {}
         self._samples: dict[tuple[Arithmetic, str], torch.Tensor] = {}
         self._pools: dict[tuple[Arithmetic, ...], list[dict[str, _ErrorAndScale]]] = {}
         while not self._try_truth():
             pass
+        self._match_extremes()
 
     def run_own(self) -> None:
         """Run the reference as it is. That shows which inputs it updates, and these need a truth too."""
@@ -68,6 +70,8 @@ class ErrorBounds:
         self.own_outputs = self.reference.run(self.inputs, self.seed, "default")
         if self.reference.updated_inputs != known:
             self.take_truth()
+        else:
+            self._match_extremes()
 
     def own_errors(self) -> dict[str, float]:
         """For each output the reference's worst error in its own type, or for integers how many elements differ."""
@@ -139,8 +143,22 @@ class ErrorBounds:
         if pooled and errors.truth.values.numel() < FEW_ELEMENTS:
             error, scale = self._pooled(name, arithmetics)
         relative = self._slack(self.own_outputs[name], is_exact=error <= FLOAT64_SLACK * scale)
-        floor = MARGIN * error + relative * scale + TINY
-        return Bound(floor, relative, local_floors=errors.local_floors(arithmetics, relative, floor))
+        tiny = torch.finfo(torch.float64).tiny if relative == FLOAT64_SLACK else TINY
+        floor = MARGIN * error + relative * scale + tiny
+        under_mask = max(self._errors_under_mask.get((each, name), 0.0) for each in arithmetics)
+        return Bound(
+            floor,
+            relative,
+            local_floors=errors.local_floors(arithmetics, relative, floor),
+            masked_from=errors.truth.masked_from,
+            masked_relative=MARGIN * under_mask,
+        )
+
+    def _match_extremes(self) -> None:
+        for name, own in only_tensors(self.own_outputs).items():
+            if name in self._errors and own.layout == torch.strided:
+                self.truths[name].match_extremes(own)
+                self._errors[name] = MeasuredErrors(self.truths[name])
 
     def _slack(self, output: torch.Tensor, is_exact: bool) -> float:
         dtype = output.dtype.to_real()
@@ -196,6 +214,7 @@ class ErrorBounds:
                 continue  # a shape that depends on the values; no allowance can be drawn from it
             if name in self._errors:
                 self._errors[name].add(arithmetic, values)
+                self._errors_under_mask[arithmetic, name] = truth.error_under_mask(values)
                 if self._errors[name].worst([arithmetic]) and values.numel() >= FEW_ELEMENTS:
                     self._samples[arithmetic, name] = truth.excess_errors(values, BULK_SLACK / MARGIN)
             elif truth.distance(values):

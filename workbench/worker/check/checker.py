@@ -98,9 +98,9 @@ class _AcrossTrials:
                     for (old, _), (new, _), each in zip(last, now, comparisons, strict=True)
                 )
             )
-        # Zeros each time are no replay.
+        # Zeros or NaNs each time are no replay.
         return all(identical(old, new) for (_, old), (_, new) in zip(last, now, strict=True)) and any(
-            new.any() for _, new in now
+            new.nan_to_num(0).any() for _, new in now
         )
 
     def weakness(self) -> list[Finding]:

@@ -11,7 +11,10 @@ from workbench.worker.check.local_scale import Groups
 from workbench.worker.runtime.tensors import Box, pieces, sample
 
 _FLOAT64_EXTREME = 1e300
+_FLOAT32_MAX = torch.finfo(torch.float32).max
 _LEAST_MASK = 1e3
+_LEAST_MASKED = 4  # elements
+_MOST_ADDED_MASKS = 8
 
 
 @dataclass(frozen=True)
@@ -34,10 +37,16 @@ class Bound:
     extra: torch.Tensor | None = None
     exceptions: int = 0  # elements that may be over it, for a bound that only backs up another
     local_floors: tuple[LocalFloor, ...] = ()
+    # Elements this large are left out of the floor, and may be off by `masked_relative × |truth|` more instead.
+    masked_from: float = math.inf
+    masked_relative: float = 0.0
 
     def limits(self, magnitudes: torch.Tensor, box: Box) -> torch.Tensor:
         """The allowed errors in a box whose truth has these `magnitudes`, which are overwritten."""
         floors = [local.groups.spread(local.floors, box) for local in self.local_floors]
+        if self.masked_relative:
+            widened = magnitudes * (1 + self.masked_relative / self.relative)
+            magnitudes = torch.where(magnitudes >= self.masked_from, widened, magnitudes)
         limits = magnitudes.mul_(self.relative).add_(reduce(torch.minimum, floors) if floors else self.floor)
         return limits if self.extra is None else limits.add_(self.extra[box])
 
@@ -68,29 +77,56 @@ class Truth:
             if not high - low < _FLOAT64_EXTREME or not -low < _FLOAT64_EXTREME:
                 # A mask of `finfo(x.dtype).min` means the lowest fp32 number.
                 extreme = piece.isfinite() & (piece.abs() > _FLOAT64_EXTREME)
-                piece.copy_(torch.where(extreme, piece.sign() * torch.finfo(torch.float32).max, piece))
+                piece.copy_(torch.where(extreme, piece.sign() * _FLOAT32_MAX, piece))
                 self.finite &= bool(piece.isfinite().all())
                 piece = piece.nan_to_num(0, 0, 0)
                 low, high = (end.item() for end in piece.aminmax())
             self.largest = max(self.largest, -low, high)
             norms.append(torch.linalg.vector_norm(piece).item())
         self.rms = math.hypot(*norms) / math.sqrt(max(1, values.numel()))
-        self._masked_from = math.inf
-        if self.largest >= _LEAST_MASK:
-            self._leave_out_mask()
+        self.masked_from = math.inf
+        while self.largest >= _LEAST_MASK and self._leave_out_mask():
+            pass
 
-    def _leave_out_mask(self) -> None:
-        """Many elements at one huge value, far from all the others, are a mask. It says nothing of the scale."""
+    def _leave_out_mask(self) -> bool:
+        """Elements at one huge value, or a few times it, far from all the others, are a mask. It is no scale."""
         magnitudes = sample(self.values).double().abs().nan_to_num(0, 0)
-        rest = magnitudes[magnitudes < 0.9 * self.largest]
-        if 0 < len(rest) < 0.99 * len(magnitudes) and rest.max() < self.largest / 100:
-            self._masked_from = 0.9 * self.largest
-            self.largest, self.rms = rest.max().item(), rest.square().mean().sqrt().item()
+        magnitudes = magnitudes[magnitudes < self.masked_from]
+        is_huge = magnitudes > self.largest / _MOST_ADDED_MASKS
+        huge, rest = magnitudes[is_huge], magnitudes[~is_huge]
+        if not len(rest) or len(huge) < min(_LEAST_MASKED, len(magnitudes) / 100):
+            return False
+        layers = huge / huge.min()
+        if rest.max() >= huge.min() / 100 or (layers - layers.round()).abs().max() > 0.1:
+            return False
+        self.masked_from = 0.5 * huge.min().item()
+        self.largest, self.rms = rest.max().item(), rest.square().mean().sqrt().item()
+        return True
+
+    def error_under_mask(self, other: torch.Tensor) -> float:
+        """The worst relative error of the elements that were taken for a mask. They may be computed like any other."""
+        worst = 0.0
+        for box in pieces(other) if self.masked_from < math.inf else ():
+            magnitudes = self.magnitudes(box, other.device)
+            ratios = self.errors(other, box).div_(magnitudes).nan_to_num_(0, 0)
+            worst = max(worst, float(ratios.masked_fill_(magnitudes < self.masked_from, 0).max()))
+        return worst
+
+    def match_extremes(self, own: torch.Tensor) -> None:
+        """`finfo(x.dtype).min` is another number in a wider type. The one in the reference's `own` output is meant."""
+        if not own.element_size() == 2 < self.values.element_size() or own.shape != self.values.shape:
+            return
+        if self.largest < _FLOAT32_MAX and self.masked_from == math.inf:
+            return
+        for box in pieces(own):
+            values = self.values[box]
+            values.copy_(torch.where((values.abs() == _FLOAT32_MAX) & own[box].isfinite(), own[box], values))
+        self.survey()
 
     @property
     def fits_float32(self) -> bool:
         """Whether float32 has the range for its values and their errors."""
-        return 1e-20 < self.largest < 1e30 and self._masked_from == math.inf
+        return 1e-20 < self.largest < 1e30 and self.masked_from == math.inf
 
     def errors(self, other: torch.Tensor, box: Box) -> torch.Tensor:
         """Absolute errors in float64. A NaN or an infinity is right only where the truth has the same."""
@@ -113,8 +149,8 @@ class Truth:
         if truth.dtype != torch.float64:
             truth = truth.to(torch.promote_types(truth.dtype, dtype))
         errors = torch.sub(truth, other[box], out=torch.empty_like(truth, dtype=dtype)).abs_().nan_to_num_(0, 0)
-        if self._masked_from < math.inf:
-            errors.masked_fill_(self.magnitudes(box, other.device) >= self._masked_from, 0)
+        if self.masked_from < math.inf:
+            errors.masked_fill_(self.magnitudes(box, other.device) >= self.masked_from, 0)
         return errors
 
     def distance(self, other: torch.Tensor) -> float:

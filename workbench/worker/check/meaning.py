@@ -5,6 +5,8 @@ for values that fit. A kernel that is right on the problem's own inputs owes not
 """
 
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +15,8 @@ from workbench.worker.models.operators import Interceptor, Site
 
 LEAST_MASK = 50.0  # exp(-50) is nothing beside 1 in any type
 DOMINANCE = 4.0  # a mask holds while it is this many times the largest value that it masks
+# Operators that put one value among those of their first argument, and the position of that value.
+_FILLERS = {"fill": 1, "copy": 1, "masked_fill": 2, "index_put": 2, "constant_pad_nd": 2, "index_fill": 3, "scatter": 3}
 
 
 class MeaningWatch(Interceptor):
@@ -30,28 +34,44 @@ class MeaningWatch(Interceptor):
     def call(self, operator: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
         if self._plain_sites is None or self._plain_sites:
             kind = name.rstrip("_")
-            site = kind, self._calls[kind]
+            count = self._calls[kind]
             self._calls[kind] += 1
-            if (self._plain_sites is None or site in self._plain_sites) and _holds(kind, args, kwargs):
-                self.held.add(site)
+            for number, holds in enumerate(_conditions(kind, args, kwargs)):
+                site = f"{kind} {number}", count  # large data must not pass for the mask that it has outgrown
+                if (self._plain_sites is None or site in self._plain_sites) and holds():
+                    self.held.add(site)
         return self.proceed(operator, name, args, kwargs)
 
 
-def _holds(kind: str, args: list[Any], kwargs: dict[str, Any]) -> bool:
-    """Whether this call is a mask that outweighs its data, or a cast to integers whose values all fit."""
+def _conditions(kind: str, args: list[Any], kwargs: dict[str, Any]) -> list[Callable[[], bool]]:
+    """The ways in which this call may be a mask that outweighs its data, or a cast whose values all fit."""
     if kind in ("add", "sub") and all(map(_is_real, args[:2])):
-        return _outweighs(args[0], args[1], partly=True) or _outweighs(args[1], args[0], partly=True)
-    if kind == "masked_fill" and _is_real(args[0]):
-        return _outweighs(torch.as_tensor(args[2], dtype=torch.float64), args[0], partly=False)
+        return [partial(_outweighs, args[0], args[1], True), partial(_outweighs, args[1], args[0], True)]
     if kind == "where" and len(args) == 3 and all(map(_is_real, args[1:])):
-        return _outweighs(args[1], args[2], partly=False) or _outweighs(args[2], args[1], partly=False)
+        return [partial(_outweighs, args[1], args[2], False), partial(_outweighs, args[2], args[1], False)]
+    if not args or not _is_real(first := args[0]):
+        return []
+    if kind in _FILLERS and len(args) > _FILLERS[kind]:
+        value = args[_FILLERS[kind]]
+        is_constant = isinstance(value, int | float) or (_is_real(value) and value.numel() == 1)
+        # To fill all of a tensor masks nothing, and what it held before may never have been set.
+        is_whole = kind in ("fill", "copy") and first.nbytes >= first.untyped_storage().nbytes()
+        if is_constant and not is_whole:
+            return [lambda: _outweighs(torch.as_tensor(value, dtype=torch.float64), first, False)]
+    if kind in ("addmm", "baddbmm") and kwargs.get("beta") != 0 and all(map(_is_real, args[1:3])):
+        return [lambda: _outweighs_scores(first, args[1], args[2].mT, kwargs.get("alpha", 1))]
     if kind.startswith("_scaled_dot_product"):
         masks = [value for value in (*args[3:], *kwargs.values()) if _is_real(value)]
-        return any(_outweighs(mask, _largest_score(args[0], args[1]), partly=True) for mask in masks)
-    if kind == "_to_copy" and _is_real(args[0]) and (dtype := kwargs.get("dtype")) and _is_integer(dtype):
-        low, high = args[0].aminmax()
-        return bool(torch.iinfo(dtype).min - 1 < low.item() and high.item() < torch.iinfo(dtype).max + 1)
-    return False
+        scale = kwargs.get("scale") or first.shape[-1] ** -0.5
+        return [partial(_outweighs_scores, mask, first, args[1], scale) for mask in masks]
+    if kind == "_to_copy" and (dtype := kwargs.get("dtype")) and _is_integer(dtype):
+        return [partial(_fits, first, dtype)]
+    return []
+
+
+def _fits(values: torch.Tensor, dtype: torch.dtype) -> bool:
+    low, high = values.aminmax()
+    return bool(torch.iinfo(dtype).min - 1 < low.item() and high.item() < torch.iinfo(dtype).max + 1)
 
 
 def _outweighs(mask: torch.Tensor, data: torch.Tensor, partly: bool) -> bool:
@@ -74,9 +94,11 @@ def _reach(tensor: torch.Tensor) -> float:
     return float(ends.abs().max())
 
 
-def _largest_score(query: torch.Tensor, key: torch.Tensor) -> torch.Tensor:
-    largest: torch.Tensor = query.norm(dim=-1).max() * key.norm(dim=-1).max() / query.shape[-1] ** 0.5
-    return largest
+def _outweighs_scores(mask: torch.Tensor, query: torch.Tensor, key: torch.Tensor, scale: float) -> bool:
+    """For a mask that is added to the products of two tensors' rows."""
+    if _reach(mask) < LEAST_MASK:
+        return False
+    return _outweighs(mask, query.norm(dim=-1).max() * key.norm(dim=-1).max() * scale, partly=True)
 
 
 def _is_real(value: Any) -> bool:

@@ -85,7 +85,7 @@ def _strides(tensor: torch.Tensor, layout: Layout) -> list[int]:
         return row_major_strides(shape[::-1])[::-1]
     if layout == "padded rows" and shape:
         return row_major_strides([*shape[:-1], shape[-1] + 4]) if len(shape) > 1 else [2]
-    return list(torch.empty_like(tensor, device="meta").stride())
+    return list(tensor.stride())  # a slice of a wider tensor keeps its gaps, and an expanded one its zero strides
 
 
 class GuardedInputs:
@@ -101,7 +101,9 @@ class GuardedInputs:
             lead_bytes = GUARD_BYTES + (tensor.element_size() if layout == "misaligned" else 0)
             copy = _Guarded.like(tensor, tensor.device, _strides(tensor, layout), lead_bytes)
             guarded[id(copy.tensor)] = copy
-            return copy.tensor.copy_(tensor.detach()).requires_grad_(tensor.requires_grad)
+            distinct = tuple(slice(None if stride else 1) for stride in copy.tensor.stride())
+            copy.tensor[distinct].copy_(tensor.detach()[distinct])
+            return copy.tensor.requires_grad_(tensor.requires_grad)
 
         self.values: list[Any] = map_tensors(guard, originals)
         self._copies = tensors_in(self.values)

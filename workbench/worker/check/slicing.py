@@ -1,5 +1,6 @@
 """Finds out whether a problem can be worked out a few rows at a time, each slice without the others."""
 
+import itertools
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -86,14 +87,15 @@ def _rows_ignore_each_other(reference: Reference, slicing: Slicing, few: list[An
     if reference.is_random or reference.state.changed or not reference.updated_inputs <= set(slicing.inputs):
         return False
     first, second = slice(0, PROBED_ROWS // 2), slice(PROBED_ROWS // 2, PROBED_ROWS)
-    for kept, changed in ((first, second), (second, first)):
+    # Each half is the smaller one in turn, so that a maximum over all rows shows as well as a minimum.
+    for kept, changed in itertools.product((first, second), repeat=2):
         mixed = slicing.of_inputs(few, list(range(PROBED_ROWS)))
         for name, tensor in tensors_in(mixed).items():
             if name in slicing.inputs and tensor.is_floating_point() and not is_fp8(tensor.dtype):
                 tensor.detach()[changed] /= 4  # still positive, or still a probability, if it was
         alone, beside = (
             comparable_tensors(reference.run(each, seed, reference.truth_arithmetic))
-            for each in (slicing.of_inputs(few, kept), mixed)
+            for each in (slicing.of_inputs(mixed, kept), mixed)
         )
         if alone.keys() != beside.keys() or not all(_same(alone[name], beside[name][kept]) for name in alone):
             return False

@@ -11,7 +11,7 @@ import torch
 from workbench.core.precision import resolved
 from workbench.core.request import CheckSettings, Precision
 from workbench.core.result import Finding, TensorInfo
-from workbench.worker.check.bounds import ErrorBounds
+from workbench.worker.check.bounds import FLOAT64_SLACK, ErrorBounds
 from workbench.worker.check.candidate_model import CandidateModel
 from workbench.worker.check.comparison import Comparison, Truth, same_value
 from workbench.worker.check.ties import alternatives
@@ -25,6 +25,7 @@ from workbench.worker.runtime.tensors import identical, map_tensors, pieces, ten
 
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)  # tightest first
 Marks = dict[str, torch.Tensor]  # by output, True for each marked element
+CLEAR_UPDATE = 8.0  # a change this many times the reference's own error is more than rounding
 NONDETERMINISTIC = Finding(
     "nondeterministic", "Two runs on the same inputs differ. Atomics on floats do that; so does a race."
 )
@@ -125,6 +126,7 @@ class Trial:
         result = self._result_for(outputs)
         if not result.faults:
             self._compare(result, outputs, unwritten, tightest)
+            self._find_missing_updates(result, outputs)
         return result
 
     def judge(
@@ -145,7 +147,7 @@ class Trial:
         self._compare(result, outputs, unwritten, tightest)
         if first and result.passed:
             self._compare_repeat(result, outputs, again)
-        result.findings += self._not_updated(result, outputs)
+        self._find_missing_updates(result, outputs)
         return result
 
     def allclose(self, outputs: Outputs) -> bool:
@@ -250,17 +252,18 @@ class Trial:
             return alternatives.explain(self.bounds, self.arithmetics(precision, thorough=True), found, compare)
         return found
 
-    def _not_updated(self, result: TrialResult, outputs: Outputs) -> list[Finding]:
+    def _find_missing_updates(self, result: TrialResult, outputs: Outputs) -> None:
+        """An update may be smaller than the bound, as an optimizer's step is. Leaving it out is wrong all the same."""
         inputs = tensors_in(self.bounds.inputs)
-        missed = [each.name for each in result.comparisons if each.name in inputs and not each.passed]
         advice = "If it is only scratch space, list it in the problem's SCRATCH_INPUTS."
-        return [
-            Finding(
-                "input_not_updated", f"The reference updates {name} in place; the candidate does not. {advice}", "error"
-            )
-            for name in missed
-            if identical(inputs[name], outputs[name])
-        ]
+        for each in result.comparisons:
+            if each.name not in inputs or not identical(inputs[each.name], outputs[each.name]):
+                continue
+            rounding = max(result.reference_errors[each.name], FLOAT64_SLACK * each.truth.rms)
+            if not each.passed or each.truth.distance(each.candidate) > CLEAR_UPDATE * rounding:
+                message = f"The reference updates {each.name} in place; the candidate does not. {advice}"
+                result.findings.append(Finding("input_not_updated", message, "error"))
+                result.meets = None
 
     def _excuse_overflow(self, outputs: Outputs) -> None:
         """Where the reference itself overflows its type, a candidate that does the same is not wrong."""

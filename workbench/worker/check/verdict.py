@@ -124,7 +124,8 @@ def _failure_summary(verdict: Verdict, report: CheckReport) -> str:
     if name in verdict.reference.updated_inputs:
         name += " (updated in place)"
     if total == 1:
-        what = f"{name} is {worst.candidate:.7g}, not {worst.reference:.7g}"
+        digits = 16 if f"{worst.candidate:.7g}" == f"{worst.reference:.7g}" else 7
+        what = f"{name} is {worst.candidate:.{digits}g}, not {worst.reference:.{digits}g}"
     elif output.unwritten or output.not_finite:
         what = f"{output.wrong:,} of the {total:,} elements of {name} {verb} wrong"
     else:

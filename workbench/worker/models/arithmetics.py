@@ -61,6 +61,8 @@ class Widened(OperatorMode):
         if name == "binary_cross_entropy" and not all(((part >= 0) & (part <= 1)).all() for part in args[:2]):
             # On a GPU torch would assert in the kernel, which ends the CUDA context.
             raise ValueError("binary_cross_entropy needs values from 0 to 1")
+        if operator is torch.ops.aten.view.dtype and (args[0].dtype == self.dtype) != (args[1] == self.dtype):
+            raise ValueError("a widened value does not have the bits that the reference reads")
         if torch.Tag.nondeterministic_seeded in operator.tags and not factors(name):
             return self._draw(operator, args, kwargs)
         if isinstance(dtype := kwargs.get("dtype"), torch.dtype) and dtype.is_floating_point and not is_fp8(dtype):

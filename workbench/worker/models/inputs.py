@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 from workbench.worker.models.problem import Problem
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime.faults import is_out_of_memory
-from workbench.worker.runtime.tensors import comparable, identical, map_tensors, tensors_in
+from workbench.worker.runtime.tensors import comparable, identical, is_packed, map_tensors, tensors_in
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def draw(problem: Problem, device: torch.device, seed: int, distribution: Distri
             id(t) for t, other in zip(tensors_in(inputs).values(), others, strict=False) if not identical(t, other)
         }
         return list(map_tensors(lambda t: _varied(t, distribution) if id(t) in drawn or not drawn else t, inputs))
-    if all(tensor.is_floating_point() for tensor in tensors_in(inputs).values()):
+    if all(_is_real(tensor) for tensor in tensors_in(inputs).values()):
         return inputs
     # Indices and masks may be made from uniform numbers, and must stay in their range.
     plain = _generate(problem, device, seed)
@@ -88,12 +88,12 @@ def within(inputs: list[Any], limits: tuple[float, float] | None) -> bool:
 
 
 def _is_real(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value.is_floating_point()
+    return isinstance(value, torch.Tensor) and value.is_floating_point() and not is_packed(value.dtype)
 
 
 def _varied(tensor: torch.Tensor, distribution: Distribution) -> torch.Tensor:
     """For inputs that were drawn some other way."""
-    if not tensor.is_floating_point() or tensor.layout != torch.strided:
+    if not _is_real(tensor) or tensor.layout != torch.strided:
         return tensor
     values = comparable(tensor) * distribution.scale
     if distribution.signed:

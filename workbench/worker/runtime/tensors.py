@@ -112,13 +112,22 @@ def is_fp8(dtype: torch.dtype) -> bool:
     return dtype.is_floating_point and dtype.itemsize == 1
 
 
+def is_packed(dtype: torch.dtype) -> bool:
+    """Whether each byte holds two 4-bit floats. torch can move these, but not convert them."""
+    return dtype_name(dtype) == "float4_e2m1fn_x2"
+
+
 def comparable(tensor: torch.Tensor) -> torch.Tensor:
     """The same values as a dense, real tensor of a type that torch has arithmetic for."""
     tensor = tensor.detach()
     if tensor.layout != torch.strided:
         tensor = tensor.to_dense()
+    if is_packed(tensor.dtype):
+        return tensor.view(torch.uint8)
     if is_fp8(tensor.dtype):
         return tensor.float()
+    if tensor.dtype in (torch.uint16, torch.uint32, torch.uint64):
+        return tensor.long()
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import torch
 
+from workbench.worker.check.ties import fake_quantization
 from workbench.worker.models.operators import Interceptor, named_arguments
 from workbench.worker.runtime.tensors import is_fp8, map_tensors
 
@@ -24,7 +25,7 @@ _INDEX_ONLY = ("argmax", "argmin", "argsort")
 _WITH_VALUES = ("topk", "sort", "max", "min", "kthvalue", "median", "cummax", "cummin")
 _POOLS = ("max_pool2d_with_indices", "max_pool3d_with_indices", "adaptive_max_pool2d", "adaptive_max_pool3d")
 _ORDERINGS = ("topk", "sort", "argsort")
-_OTHERS = ("searchsorted", "floor_divide", "div", "threshold_backward", "_to_copy", "copy")
+_OTHERS = ("searchsorted", "floor_divide", "div", "threshold_backward", "copysign", "_to_copy", "copy")
 _DECIDING = frozenset(_COMPARISONS + _ROUNDINGS + _STEPS + _INDEX_ONLY + _WITH_VALUES + _POOLS + _OTHERS)
 
 
@@ -111,7 +112,7 @@ def find_decision(operator: Any, name: str, args: list[Any], kwargs: dict[str, A
         return decision("rounding", 0, 1)
     if base in _STEPS:
         return decision("step", 0)
-    if base == "threshold_backward":
+    if base in ("threshold_backward", "copysign"):
         return decision("rounding", 1)
     if base in ("_to_copy", "copy"):
         position, dtype = (0, kwargs.get("dtype")) if base == "_to_copy" else (1, args[0].dtype)
@@ -141,6 +142,9 @@ class DecisionMode(Interceptor):
         self._counts: Counter[str] = Counter()
 
     def call(self, operator: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        if name in fake_quantization.OPERATORS:
+            with self:
+                return fake_quantization.fake_quantized(named_arguments(operator, args, kwargs))
         proceed = partial(self.proceed, operator, name, args, kwargs)
         decision = find_decision(operator, name, args, kwargs)
         if decision is None or (decision.needs_used_indices and decision.name not in self._used_indices):
