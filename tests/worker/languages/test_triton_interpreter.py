@@ -1,8 +1,11 @@
 """Run Correctness for Triton on the CPU: a right kernel passes or is declined, and a wrong one fails."""
 
+import tomllib
+
 import pytest
 
 from workbench.core.request import CheckSettings
+from workbench.paths import shipped_dir
 
 LIBDEVICE = "from triton.language.extra import libdevice\nfrom triton.language.extra.libdevice import log1p"
 
@@ -89,3 +92,18 @@ def test_an_autotuned_kernel_that_adds_to_its_output_fails_as_it_would_on_a_gpu(
     adding = {"body": "y = tl.load(out + at) + x * scale", "launch": "tile[(1,)](x, out.zero_(), 1.5)"}
     assert tile.run("check", decorators=tuned.format(""), **adding).status == "incorrect"
     assert tile.run("check", decorators=tuned.format(", reset_to_zero=['out']"), **adding).status == "ok"
+
+
+def test_the_snippets_compute_what_their_names_say(tile):
+    snippets = tomllib.loads((shipped_dir("resources") / "snippets.toml").read_text())["python"]
+    code = {name.removeprefix("triton_"): text.replace("$", "") for name, text in snippets.items()}
+    launch = """
+    src, dst, count = x, torch.empty_like(x), x.numel()
+    {}
+    shares = torch.empty_like(x)
+    softmax_rows[(32,)](dst, shares, 32, BLOCK=64)
+    matmul[1, 1](shares, x, out, 32, 32, 32, 64, 64, 64)
+    """.format(code["launch"].strip().replace(", BLOCK=1024", ""))
+    prelude = code["autotune"] + code["kernel"] + code["softmax"] + code["matmul"]
+    result = tile.run("check", reference="x.softmax(1) @ x", prelude=prelude, launch=launch)
+    assert result.status == "ok", result.summary
