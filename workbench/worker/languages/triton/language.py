@@ -107,8 +107,11 @@ class Triton(Language):
         wanted = [kernel.name for kernel, named in missed.items() if named or not built]
         if not wanted and not (stopped and not built):
             return Compiled(count + f"; nothing launches {_listed(missed)}" * bool(missed), marks=marks)
-        why = stopped or ("The model does not launch it at this size." if rehearsal else "")
-        why = why.replace(" it ", " them ") if len(wanted) > 1 and not stopped else why
+        them = "them" if len(wanted) > 1 else "it"
+        if not any(missed.values()) and not stopped:
+            why = f"Nothing launches {them}."
+        else:
+            why = stopped or (f"The model does not launch {them} at this size." if rehearsal else "")
         sentence = f"{', '.join(wanted) or 'The kernel'} {'were' if len(wanted) > 1 else 'was'} not compiled. {why}"
         return Compiled(count, (f"Compiled {count}, but " if built else "") + sentence.strip(), marks)
 
