@@ -53,7 +53,7 @@ def test_a_wrong_kernel_exits_with_1_and_a_readable_verdict(candidate):
     done = run("check", "separable_conv1d", candidate("filtered[1] = torch.nan"), "--device", "cpu")
     assert done.returncode == 1
     assert "NaN or infinite only in batch item 1" in done.stdout
-    assert "trial 1 of 6" in done.stderr
+    assert "trial 1 of 5" in done.stderr
 
 
 def test_a_diagnostic_shows_its_line_and_users_text_stays_text(candidate):

@@ -117,7 +117,7 @@ def test_random_draws_match_in_float64(judge):
 def test_a_problem_too_large_for_float64_falls_back(judge):
     limit = "torch.cuda.set_per_process_memory_fraction({} / torch.cuda.get_device_properties(0).total_memory)"
     # Six GB of temporaries in float64, and half of that in float32.
-    wide = "x.repeat(25_000, 1, 1).sum(0)"
+    wide = "x.repeat(25_000, 1, 1).sum(0).T"  # transposed, so that it cannot be sliced
     try:
         result = judge(wide, constants=f"B, L = 100, 300\n{limit.format(5e9)}", device="cuda:0")
     finally:
@@ -156,7 +156,7 @@ def test_a_triton_candidate_runs_and_its_error_lands_on_its_line(judge):
     right = judge("x + 1", forward, prelude=prelude, device="cuda:0")
     assert (right.status, right.findings) == ("ok", ())
     wrong = judge("x + 1", forward, prelude=prelude.replace("load(x + at)", "load(x + where)"), device="cuda:0")
-    assert (wrong.status, wrong.diagnostics[0].line) == ("runtime_error", 9)
+    assert (wrong.status, wrong.diagnostics[0].line) == ("compile_error", 9)
     assert "where" in wrong.summary
     assert codes(judge("x + 1", prelude=prelude, device="cuda:0")) == {"no_custom_kernel"}
 

@@ -99,7 +99,7 @@ def test_the_problem_whose_constructor_fits_is_offered(app):
     assert app.state.problem.name == "deconv3d_softmax" and "fit" not in answer.notices.bars
 
 
-@pytest.mark.parametrize(("action", "size"), [("check", "full"), ("shapes", "small"), ("sanitize", "small")])
+@pytest.mark.parametrize(("action", "size"), [("check", "auto"), ("shapes", "small"), ("sanitize", "small")])
 def test_an_untouched_size_is_each_actions_own_on_a_gpu(app, action, size):
     app.window.store.update(environment=H100)
     assert request_for(action, app.state, app.state.candidate).size == size

@@ -128,7 +128,8 @@ def test_a_right_kernel_passes(judge, case):
     result = judge(**RIGHT[case])
     assert result.status == "ok", result.summary
     assert result.check.truth == "float64"
-    assert len({trial.seed for trial in result.check.trials}) == 6
+    trials = result.check.trials
+    assert len({trial.seed for trial in trials}) == (6 if trials[-1].name == "perturbed parameters" else 5)
 
 
 # Each with the words that the summary must have.

@@ -29,7 +29,7 @@ def test_independent_rows_are_checked_at_full_size_against_float64(judge, refere
     result = judge(short_of_memory(reference), reference, **arguments)
     assert (result.status, result.reduced, result.check.truth) == ("ok", {}, "float64"), result.summary
     assert "checked_in_slices" in codes(result) and result.check.allclose.passed
-    assert result.check.outputs[0].shape[0] in (24, 48) and len(result.check.trials) == 6
+    assert result.check.outputs[0].shape[0] in (24, 48) and len(result.check.trials) == 5
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_a_size_that_was_asked_for_is_never_changed(judge, fields):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("candidate", "status"), [("x.softmax(1)", "ok"), ("x.softmax(1).roll(1, 0)", "incorrect")])
+@pytest.mark.parametrize(("candidate", "status"), [("x.softmax(1)", "ok"), ("x.softmax(1).mul_(1.01)", "incorrect")])
 def test_a_problem_whose_forward_pass_just_fits_is_checked_and_timed_at_full_size(candidate, status, judge, engine):
     cap = "torch.cuda.set_per_process_memory_fraction({} / torch.cuda.get_device_properties(0).total_memory)"
     sizes = f"B, L = 4096, 2**16\n{cap.format('3.9 * 2**30')}"

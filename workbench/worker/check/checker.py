@@ -1,4 +1,4 @@
-"""The check: six trials, each of which changes one thing, and what they show together."""
+"""The check: five or six trials, each of which changes one thing, and what they show together."""
 
 import gc
 import math
@@ -146,12 +146,14 @@ class Check:
         tightest: Precision | None = "fp32"
         failed: tuple[int, TrialResult] | None = None
         worst: tuple[int, TrialResult] | None = None
-        for index in range(TRIALS):
+        # The last trial is for parameters that start out constant. Without any, it would only repeat the first.
+        count = TRIALS if any(slot.starts_constant() for slot in slots(self._reference.model)) else TRIALS - 1
+        for index in range(count):
             assert tightest
             result: TrialResult | None = None  # the last trial's tensors must not stay beside this one's
-            on_stage(Stage(f"Checking, trial {index + 1} of {TRIALS}", index / TRIALS))
+            on_stage(Stage(f"Checking, trial {index + 1} of {count}", index / count))
             perturbed = index == TRIALS - 1 and self._perturb()
-            result = self._trial(index, tightest, on_allclose)
+            result = self._trial(index, tightest, index == count - 1, on_allclose)
             if perturbed:
                 result.label = "perturbed parameters"
             if across.see(result.comparisons, same_weights=not perturbed) and not result.passed:
@@ -211,11 +213,13 @@ class Check:
     def _new_candidate_model(self) -> CandidateModel:
         return CandidateModel(self._candidate, self._reference, self._seed, self._layout)
 
-    def _trial(self, index: int, tightest: Precision, on_allclose: Callable[[bool], None]) -> TrialResult:
+    def _trial(
+        self, index: int, tightest: Precision, is_last: bool, on_allclose: Callable[[bool], None]
+    ) -> TrialResult:
         is_first = index == 0
         differs = is_first and self._candidate_model.matching.differs()
         seed, distributions = self._seed + index * SEED_STEP, _plan(self._input_range, self._reference)[index]
-        result = self._judge(seed, distributions, tightest, is_first, is_last=index == TRIALS - 1)
+        result = self._judge(seed, distributions, tightest, is_first, is_last)
         if is_first:
             self._allclose = bool(result.allclose)
             on_allclose(self._allclose)
@@ -272,8 +276,6 @@ class Check:
         The candidate gets a new instance, because the old one may have cached something derived from its weights.
         """
         self._reference.reset()
-        if not any(slot.starts_constant() for slot in slots(self._reference.model)):
-            return False  # without the cost of building that instance
         fresh = self._new_candidate_model()
         if not (moved := fresh.matching.perturb(self._seed)):
             return False

@@ -136,6 +136,7 @@ class SlicedTrial:
     def _slices(self, outputs: Outputs, judge: Callable[[slice], TrialResult]) -> Iterator[tuple[slice, TrialResult]]:
         """Slices of equal size but for rounding, which are halved whenever one runs out of memory."""
         slicing, start = self._slicing, 0
+        devices.release_cache(self._reference.device)
         if slicing.rows_at_once is None:
             held = [*tensors_in(self._inputs).values(), *only_tensors(outputs).values()]
             row_bytes = sum(tensor.numel() * max(4, tensor.element_size()) for tensor in held) / slicing.count
@@ -153,6 +154,7 @@ class SlicedTrial:
                 slicing.rows_at_once = max(2, slicing.rows_at_once // 2)
 
     def _run(self, model: CandidateModel, poison: Poison | None) -> tuple[Outputs, list[Finding]]:
+        devices.release_cache(self._reference.device)
         if self._slicing.guards_inputs:
             try:
                 return model.run(self._inputs, self._seed, poison)

@@ -24,6 +24,7 @@ from workbench.worker.runtime.faults import ReferenceFailed
 from workbench.worker.runtime.tensors import identical, map_tensors, pieces, tensors_in
 
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)  # tightest first
+WIDE_MISS = 4.0  # times the bound
 Marks = dict[str, torch.Tensor]  # by output, True for each marked element
 CLEAR_UPDATE = 8.0  # a change this many times the reference's own error is more than rounding
 NONDETERMINISTIC = Finding(
@@ -230,12 +231,15 @@ class Trial:
         follows_dtype = self.settings.precision == "auto" and self.precision == "half"
         for precision in ("half",) if follows_dtype else PRECISIONS[PRECISIONS.index(tightest) :]:
             is_chosen = precision == self.precision
-            comparisons = result.comparisons if is_chosen else self._comparisons(outputs, {}, precision)
+            is_tighter = PRECISIONS.index(precision) < PRECISIONS.index(self.precision)
+            comparisons = result.comparisons if is_chosen else self._comparisons(outputs, {}, precision, is_tighter)
             if all(comparison.passed for comparison in comparisons):
                 result.meets = precision
                 return
 
-    def _comparisons(self, outputs: Outputs, unwritten: Marks, precision: Precision) -> list[Comparison]:
+    def _comparisons(
+        self, outputs: Outputs, unwritten: Marks, precision: Precision, is_tighter: bool = False
+    ) -> list[Comparison]:
         """Three looks, each only after a miss: the usual bound, the thorough one, and the other sides of near ties."""
         values = comparable_tensors(outputs)
 
@@ -246,6 +250,9 @@ class Trial:
             return next((comparison for comparison in comparisons if not comparison.passed), comparisons[0])
 
         found = [compare(name, truth, thorough=False) for name, truth in self.bounds.truths.items()]
+        # No verdict hangs on a precision tighter than the chosen one, so a wide miss there is not worth more runs.
+        if is_tighter and self.reference.multiplies and any(each.over_bound > WIDE_MISS for each in found):
+            return found
         found = [each if each.passed else compare(each.name, each.truth) for each in found]
         missed = [each for each in found if not each.passed]
         if missed and (self.bounds.decisions or not all(each.candidate.is_floating_point() for each in missed)):

@@ -115,6 +115,12 @@ def free_bytes(device: torch.device) -> int:
     return min(free + torch.cuda.memory_reserved(device), allowed) - torch.cuda.memory_allocated(device)
 
 
+def release_cache(device: torch.device) -> None:
+    """Give back the allocator's unused blocks. A small tensor that is cut from a large one holds on to all of it."""
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+
+
 def name_of(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)

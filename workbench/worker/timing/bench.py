@@ -18,6 +18,7 @@ from workbench.core.result import Finding, Result, Timing
 from workbench.worker.check.checker import SEED_STEP, Verdict
 from workbench.worker.models import inputs as input_sets
 from workbench.worker.models.forward import Forward
+from workbench.worker.runtime import device as devices
 from workbench.worker.runtime import gpus
 from workbench.worker.runtime.faults import OutOfMemory, ReferenceFailed, describe
 from workbench.worker.runtime.tensors import tensors_in
@@ -62,7 +63,10 @@ class Bench:
         self._checked = checked
         self._on_event = on_event
         self._device = self._candidate.device
+        if verdict.slicing:
+            devices.release_cache(self._device)
         self._time = stopwatch_for(self._device)
+        self._input_bytes_a_turn = min(INPUT_BYTES_A_TURN, devices.free_bytes(self._device) // 4)
         self._seeds = itertools.count(self._candidate.request.check.seed % SEED_STEP + 10 * SEED_STEP)
         self._allow_tf32 = self._candidate.request.check.precision != "fp32"
         verdict.candidate_model.set_tf32(self._allow_tf32)
@@ -207,9 +211,11 @@ class Bench:
             if measures_memory:
                 timed.peak_memory_bytes = torch.cuda.max_memory_allocated() - before
         del inputs
-        fits_twice = 2 * input_bytes <= INPUT_BYTES_A_TURN
+        fits_twice = 2 * input_bytes <= self._input_bytes_a_turn
         estimate_ms = max(1e-4, min(self._turn(timed, 2) if fits_twice else self._turn(timed, 1)))
-        count = max(1, int(min(MOST_CALLS_A_TURN, TURN_MS / estimate_ms, INPUT_BYTES_A_TURN / max(1, input_bytes))))
+        count = max(
+            1, int(min(MOST_CALLS_A_TURN, TURN_MS / estimate_ms, self._input_bytes_a_turn / max(1, input_bytes)))
+        )
         if estimate_ms < TURN_MS:
             self._turn(timed, count)
         return count
