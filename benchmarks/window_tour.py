@@ -6,6 +6,7 @@ from pathlib import Path
 from window_driver import Window, click, pause, until
 
 from workbench import catalog
+from workbench.ui.panels.profile import ROOFLINE, TIMELINE
 
 
 def tour(window: Window, problem: str, folder: Path) -> None:
@@ -37,19 +38,20 @@ def tour(window: Window, problem: str, folder: Path) -> None:
     picture("1-benchmark")
 
     run("profile")
+    window.panels.profile.switches.button(TIMELINE).click()
     if rows := window.panels.profile.table.rows():
         window.panels.profile.table.itemClicked.emit(rows[0], 0)
     window.docks.reveal("samples")
     picture("2-timeline")
-    window.panels.profile.switches.button(1).click()
+    window.panels.profile.switches.button(ROOFLINE).click()
     window.docks.reveal("timings")
     picture("3-roofline")
 
     window.store.set_options(size="small")
-    if window.panels.profile.read_counters.isEnabled():
-        window.panels.profile.read_counters.click()
+    if window.panels.profile.profile_chosen.isEnabled():
+        window.panels.profile.profile_chosen.click()
         finish()
-        picture("4-counters")
+        picture("4-findings")
     else:
         run("sweep")
         picture("4-sweep")

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from workbench.core.profile import KernelProfile
 from workbench.core.result import Result, Timing
 from workbench.history import Entry, Run
 from workbench.source import tunables
@@ -95,12 +96,23 @@ def _sections(result: Result) -> list[str]:
             _table(f"Timeline: {line.name}", ("Kernel", "ms"), [(span.name, span.duration_ms) for span in line.spans])
             for line in result.timelines
         ),
+        *_profile(result.profile),
         _table(
             "Counters", (), [(c.name, c.value, c.unit) for c in result.counters.counters] if result.counters else []
         ),
         _table("Sweep", (), [(f"{point.constant}={point.value}", point.summary) for point in result.sweep]),
         _table("Variants", (), [(tunables.label(each.values), each.summary) for each in result.variants]),
     ]
+
+
+def _profile(profile: KernelProfile | None) -> list[str]:
+    if profile is None:
+        return []
+    findings = [
+        (b.title, b.line and f"{b.file}:{b.line}", b.gain_text, b.evidence, b.advice) for b in profile.bottlenecks
+    ]
+    notes = [(f"{c.file}:{c.line}", c.share and f"{c.share:.0%}", c.note) for c in profile.lines if c.note]
+    return [_table(f"Why {profile.kernel} is slow", (), findings), _table("Hot lines", (), notes)]
 
 
 def _timings(title: str, timings: Sequence[Timing]) -> list[str]:

@@ -16,6 +16,7 @@ from mcp.client.stdio import stdio_client
 from mcp.types import Implementation
 
 from tests import waiting
+from tests.profiling import planted
 from workbench import catalog
 from workbench.history import History
 from workbench.mcp_server.queue import WAITING
@@ -109,12 +110,16 @@ def agent(tmp_path_factory):
 
 def test_it_offers_its_tools_and_says_whose_rights_candidates_have(agent):
     tools = {tool.name: tool.input_schema for tool in agent.portal.call(agent.client.list_tools).tools}
-    judges = {"compile_kernel", "run_correctness", "explain_kernel", "benchmark_kernel"}
-    assert tools.keys() == judges | {"list_problems", "get_problem"}
-    for name in judges:
+    options = {
+        name: [] for name in ("compile_kernel", "run_correctness", "benchmark_kernel", "sanitize_kernel", "tune_kernel")
+    }
+    options |= {"explain_kernel": ["index"], "check_shapes": ["vary"], "profile_kernel": ["kernel"]}
+    options |= {"show_assembly": ["kernel", "line", "language", "skip"]}
+    assert tools.keys() == {*options, "list_problems", "get_problem"}
+    for name, own in options.items():
         assert (tools[name]["required"], list(tools[name]["properties"])) == (
             ["kernel_code"],
-            ["kernel_code", "problem", *["index"] * (name == "explain_kernel")],
+            ["kernel_code", "problem", *own],
         )
     assert "rights of the user" in agent.client.instructions
     assert "rights of the user" in (agent.folder / "stderr").read_text()
@@ -282,3 +287,35 @@ def test_without_the_sdk_it_says_how_to_install_it():
     done = subprocess.run([sys.executable, "-c", script, "mcp"], capture_output=True, text=True, check=False)
     assert (done.returncode, done.stdout) == (2, "")
     assert "-m pip install 'mcp>=" in done.stderr
+
+
+def test_shapes_tune_and_profile_answer_in_a_few_lines(agent):
+    text, data, _ = agent.call("check_shapes", kernel_code=doing("y[2:] = 0"), vary=["ROWS"])
+    assert data["status"] == "incorrect" and "The smallest case that fails is ROWS=3" in text
+    assert {case["outcome"] for case in data["shapes"]} == {"incorrect"}
+
+    text, data, _ = agent.call("tune_kernel", kernel_code=f"ADDED = 1  # tune: 0\n{doing('y += ADDED')}")
+    assert [(each["values"], each["status"]) for each in data["variants"]] == [
+        ({"ADDED": "0"}, "ok"),
+        ({"ADDED": "1"}, "incorrect"),
+    ]
+    assert "\nADDED=1 (as sent): Incorrect" in text
+
+    text, data, _ = agent.call("profile_kernel", kernel_code=doing())
+    assert data["launches"][0]["kernel"] == "aten::add" and "\naten::add: " in text and len(text) < 1500
+
+    text, data, is_error = agent.call("sanitize_kernel", kernel_code=doing())
+    assert (data["status"], is_error) == ("not_checked", False) and "needs an NVIDIA GPU" in text
+
+
+def test_without_a_gpu_an_agent_still_learns_what_the_machine_code_shows(agent):
+    code = planted.CANDIDATE.text
+    (line,) = planted.lines_to_blame("float64_literal")
+
+    text, data, _ = agent.call("profile_kernel", kernel_code=code, kernel="float64_literal")
+    assert f"1. kernel_code:{line}: Accidental float64." in text and "Write `0.999f`." in text
+    assert data["profile"]["bottlenecks"][0]["line"] == line and "listing" not in data["profile"]
+
+    text, data, _ = agent.call("show_assembly", kernel_code=code, line=line)
+    assert data["assembly"]["mixes"][0]["mix"]["float64"] == 3 * 64 and "DFMA" in text
+    assert len(data["assembly"]["code"]) == 60 and "skip=60" in text and "listings" not in data

@@ -61,6 +61,8 @@ def test_counters_leave_out_advice_and_progress():
     [
         ("==ERROR== ERR_NVGPUCTRPERM - The user does not have permission", "NVreg_RestrictProfilingToAdminUsers=0"),
         ("==WARNING== No kernels were profiled.", "no kernel named scale"),
+        ("==ERROR== Profiling failed because a driver resource was unavailable.", "Another tool"),
+        ("==ERROR== An error was reported by the driver:\n==ERROR== Out of memory.", "failed: Out of memory."),
         ("==ERROR== LibraryNotLoaded", "failed: LibraryNotLoaded"),
     ],
 )

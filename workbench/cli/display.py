@@ -119,7 +119,7 @@ def print_result(result: Result, request: Request | None) -> None:
         _print_check(console, result.check)
     if result.explanation:
         console.print(Text("\n".join(result.explanation.sentences), "bold"))
-    for part in performance.describe(result, texts):
+    for part in performance.describe(result, texts, raw_counters=bool(request and request.counters_for)):
         console.print(part, soft_wrap=isinstance(part, Text))
     for finding in result.findings:
         if finding.message not in result.summary:

@@ -108,7 +108,7 @@ def _tools(
 
 def _counters(
     counters: Annotated[
-        str | None, typer.Option(metavar="KERNEL", help="Read its counters with Nsight Compute.")
+        str | None, typer.Option(metavar="KERNEL", help="Look into this one, and list its counters.")
     ] = None,
 ) -> Fields:
     return {"counters_for": counters}
@@ -142,7 +142,7 @@ COMMANDS = {
     "bench": job_command("bench", "Check, then time beside eager and torch.compile.", *_CHECKED, _baselines, _graphs),
     "shapes": job_command("shapes", "Check odd and tiny sizes, and awkward memory layouts.", *_CHECKED, _varying),
     "sanitize": job_command("sanitize", "Look for bad addresses, races and unset memory.", _running, _tools),
-    "profile": job_command("profile", "Show each kernel's time, and the distance to the floor.", *_CHECKED, _counters),
+    "profile": job_command("profile", "Show where the time goes, by kernel and by line.", *_CHECKED, _counters),
     "assembly": job_command("assembly", "Print PTX and SASS among the source lines. Needs no GPU.", _building),
     "sweep": job_command("sweep", "Check and time at several sizes.", *_CHECKED, _sweeping, _baselines, _graphs),
     "tune": job_command("tune", "Try the values marked with `// tune:` comments.", *_CHECKED, _graphs),

@@ -8,6 +8,7 @@ from rich.text import Text
 from workbench.core.performance import Listing, Timeline
 from workbench.core.result import Result, Timing
 from workbench.parsers import mangled_names
+from workbench.profiling import text as profile_text
 from workbench.source import tunables
 
 NAME_WIDTH = 48
@@ -17,16 +18,15 @@ def plain_table(*headers: str) -> Table:
     return Table(*headers, box=None, header_style="dim", padding=(0, 2, 0, 0), show_header=any(headers))
 
 
-def describe(result: Result, texts: Mapping[str, str]) -> Iterator[Table | Text]:
+def describe(result: Result, texts: Mapping[str, str], raw_counters: bool = False) -> Iterator[Table | Text]:
     """`texts` are the user's files, by name."""
     yield from (_listing(listing, texts) for listing in result.listings)
     yield from map(_timeline, result.timelines)
-    if result.counters:
+    if result.counters and raw_counters:
         table = plain_table(result.counters.kernel, "", "")
         for counter in result.counters.counters:
             table.add_row(counter.name, counter.value, counter.unit)
         yield table
-        yield Text(f"Open in Nsight Compute: {result.counters.report_path}" if result.counters.report_path else "")
     for title, timings in (("", result.timings), ("as CUDA graphs", result.graph_timings)):
         if timings:
             yield _timings(title, timings)
@@ -34,6 +34,10 @@ def describe(result: Result, texts: Mapping[str, str]) -> Iterator[Table | Text]
         yield Text(f"{result.roofline.sentence(result.timings[0].median_ms)}.")
     if change := result.change:
         yield Text(f"Against run {change.previous_run}, which took {change.previous_ms:.4g} ms: {change.verdict}.")
+    if result.profile:
+        yield Text("\n".join(profile_text.lines(result.profile, texts)))
+    if result.counters and result.counters.report_path:
+        yield Text(f"Open in Nsight Compute: {result.counters.report_path}", "dim")
     if result.sweep:
         table = plain_table("", "")
         for point in result.sweep:

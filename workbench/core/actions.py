@@ -40,6 +40,7 @@ class JobKind:
     runs_variants: bool = False  # the client splits it into one job for each variant of the candidate
     line_info: bool = False  # its builds record which source line each instruction came from
     under_sanitizer: bool = False
+    under_profiler: bool = False  # Nsight Compute watches a second forward pass, after one that warms up
     expects_errors: bool = False  # the candidate may refuse some of its inputs, so tracebacks stay out of the log
     measures_time: bool = False  # so an interpreter cannot stand in for the GPU
     times_torch_compile: bool = False  # on a GPU, unless the request names its own baselines
@@ -79,7 +80,9 @@ JOB_KINDS: dict[Action, JobKind] = {
         shows_diagnostics=True,
     ),
     # Once the profiler has run, it slows every later launch in its process.
-    "profile": JobKind("Profile", "Profiling", "Profiled", measures_time=True, retires_worker=True),
+    "profile": JobKind(
+        "Profile", "Profiling", "Profiled", line_info=True, under_profiler=True, measures_time=True, retires_worker=True
+    ),
     "assembly": JobKind(
         "Show Assembly", "Compiling", "Compiled", needs_problem=False, runs_candidate=False, line_info=True
     ),

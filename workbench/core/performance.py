@@ -64,20 +64,31 @@ class Counter(Record):
     unit: str
 
 
+class Advice(Record):
+    """What one of Nsight Compute's own rules suggests."""
+
+    rule: str
+    text: str
+
+
 class Counters(Record):
-    """Nsight Compute's figures for the first launch of one kernel."""
+    """Nsight Compute's figures for the longest launch of one kernel."""
 
     kernel: str
     counters: tuple[Counter, ...]
     report_path: str | None = None  # the saved .ncu-rep file
     report: bytes = b""  # its content, on the way from the worker; the engine saves it and leaves this empty
     compressed: bool = False  # the report is an .ncu-repz, as newer versions write it
+    advice: tuple[Advice, ...] = ()
 
 
 class AssemblyLine(Record):
     text: str
     file: str | None = None  # the user's line that it came from
     line: int | None = None
+    # In a profile with counters: how often a warp was found at this instruction, and how many warps executed it.
+    samples: int | None = None
+    executed: int | None = None
 
 
 class Listing(Record):

@@ -77,7 +77,7 @@ class Request(Record):
     # sweep: the constant to vary, by default the batch size, and its values, by default halvings of its own.
     sweep: str | None = None
     sweep_values: tuple[int, ...] = ()
-    # profile: a kernel, named as in `Span.name` or by its bare identifier, whose counters Nsight Compute should read.
+    # profile: the kernel to look into, named as in `Span.name` or by its bare identifier. By default the costliest.
     counters_for: str | None = None
     # shapes: constants to vary besides the batch and spatial sizes.
     vary: tuple[str, ...] = ()

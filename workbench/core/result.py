@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from workbench.core.actions import JOB_KINDS, Action, JobKind
 from workbench.core.explanation import Explanation
 from workbench.core.performance import Autotuning, Counters, Listing, Roofline, Timeline
+from workbench.core.profile import KernelProfile
 from workbench.core.record import Record
 from workbench.core.report import CheckReport
 
@@ -187,6 +188,7 @@ class Result(Record):
     # With size "reduced": the constants that were lowered, as Python literals, for the problem to fit in memory.
     reduced: dict[str, str] = {}  # noqa: RUF012 - msgspec copies it
     autotuning: tuple[Autotuning, ...] = ()
+    profile: KernelProfile | None = None
 
     @property
     def kind(self) -> JobKind:

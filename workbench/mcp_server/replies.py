@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,9 +10,15 @@ import msgspec
 from msgspec.structs import replace
 
 from workbench.core.explanation import Explanation
+from workbench.core.profile import KernelProfile
 from workbench.core.report import CheckReport, OutputReport
 from workbench.core.request import Request
-from workbench.core.result import Diagnostic, Result, Timing
+from workbench.core.result import Diagnostic, Result, ShapeCase, Timing
+from workbench.mcp_server import assembly_reply
+from workbench.mcp_server.assembly_reply import Excerpt
+from workbench.parsers.mangled_names import short_name
+from workbench.profiling import text as profile_text
+from workbench.source import tunables
 
 CODE = "kernel_code"
 MAX_ITEMS = 8
@@ -22,7 +29,11 @@ LOG_LINES = 15
 
 _ALWAYS = ("status", "summary", "diagnostics", "findings", "builds", "timings")
 # Bulk, and what only a window or a command line can act on.
-_LEFT_OUT = ("samples_ms", "histogram", "token", "timelines", "tensors", "source_hash", "mistake", "suggestions")
+_LEFT_OUT = (
+    *("samples_ms", "histogram", "timelines", "tensors", "listings", "listing", "counters"),
+    *("token", "source_hash", "mistake", "suggestions"),
+)
+_LINE_KEYS = ("line", "share", "own_share", "note")
 _SEVERITIES = ("error", "warning", "note")
 # The stack that Python prints as it dies is already a diagnostic, and would push out the cause, which comes before it.
 _DYING_STACK = re.compile(r'  File ".*", line \d+ in |Fatal Python error|.*most recent call first|Extension modules: ')
@@ -32,8 +43,10 @@ _FLATTENED_HINT = (
 )
 
 
-def reply(result: Result, request: Request | None = None, log: str = "") -> tuple[str, dict[str, Any]]:
-    """The text, and the keys of `--json` without their bulk."""
+def reply(
+    result: Result, request: Request | None = None, log: str = "", excerpt: Excerpt | None = None
+) -> tuple[str, dict[str, Any]]:
+    """The text, and the keys of `--json` without their bulk. `excerpt` chooses among the result's listings."""
     ranked = sorted(result.diagnostics, key=lambda item: _SEVERITIES.index(item.severity))
     placed = [_placed(item, request) for item in ranked[:MAX_ITEMS]]
     summary = result.summary.replace(request.candidate.name, CODE) if request else result.summary
@@ -43,6 +56,7 @@ def reply(result: Result, request: Request | None = None, log: str = "") -> tupl
     shown = replace(result, summary=summary, diagnostics=diagnostics, kernels=kernels, check=check)
     shown = replace(shown, autotuning=tuple(replace(tuning, file=CODE) for tuning in result.autotuning))
     shown = replace(shown, explanation=result.explanation and _in_code(result.explanation))
+    shown = replace(shown, profile=result.profile and _profile_in_code(result.profile), shapes=_failures_first(result))
     omitted, printed = len(ranked) - len(placed), _end_of_log(result, log)
 
     data = {key: value for key, value in plain(shown).items() if key in _ALWAYS or value not in (None, "", [])}
@@ -55,6 +69,15 @@ def reply(result: Result, request: Request | None = None, log: str = "") -> tupl
         lines += _diagnostic(item, line)
     lines += [f"… and {omitted} more diagnostics."] if omitted else []
     lines += _details(shown)
+    if launches := _costliest_launches(result):
+        data["launches"] = launches
+        lines += [f"{each['kernel']}: {each['ms']:.4g} ms in {each['count']} of the launches" for each in launches]
+    if shown.profile:
+        data["profile"]["lines"] = [{key: cost[key] for key in _LINE_KEYS} for cost in data["profile"]["lines"]]
+        lines += profile_text.lines(shown.profile, {CODE: request.candidate.text if request else ""})
+    if result.listings:
+        described, data["assembly"] = assembly_reply.describe(result.listings, excerpt or Excerpt())
+        lines += described
     lines += ["The log ends with:", *(f"    {line}" for line in printed.split("\n"))] if printed else []
     lines += _footer(result)
     return "\n".join(map(_clipped, lines)), data
@@ -111,6 +134,28 @@ def _in_code(explanation: Explanation) -> Explanation:
     return replace(explanation, origin=replace(origin, file=origin.file and CODE, writers=writers))
 
 
+def _profile_in_code(profile: KernelProfile) -> KernelProfile:
+    bottlenecks = tuple(replace(found, file=found.file and CODE) for found in profile.bottlenecks)
+    lines = tuple(replace(cost, file=CODE) for cost in profile.lines[: profile_text.HOTTEST_LINES])
+    return replace(profile, file=profile.file and CODE, bottlenecks=bottlenecks, lines=lines)
+
+
+def _costliest_launches(result: Result) -> list[dict[str, Any]]:
+    """The candidate's timeline, summed by kernel; on a CPU, by operator."""
+    times: dict[str, list[float]] = defaultdict(list)
+    for span in result.timelines[0].spans if result.timelines else ():
+        times[(short_name(span.name) if span.grid else span.name)[:EXCERPT_WIDTH]].append(span.duration_ms)
+    ranked = sorted(times.items(), key=lambda item: -sum(item[1]))[:MAX_ITEMS]
+    return [{"kernel": name, "ms": plain(float(sum(each))), "count": len(each)} for name, each in ranked]
+
+
+def _failures_first(result: Result) -> tuple[ShapeCase, ...]:
+    """The summary counts the cases that pass, so only the others are listed."""
+    cases = (case for case in result.shapes if case.outcome not in ("ok", "skipped"))
+    ranked = sorted(cases, key=lambda case: case.outcome == "unsupported")
+    return tuple(replace(case, detail=_clipped(case.detail, EXCERPT_WIDTH)) for case in ranked)
+
+
 def _worst_first(report: CheckReport) -> CheckReport:
     outputs = sorted(report.outputs, key=lambda output: not output.wrong)[:MAX_ITEMS]
     return replace(report, outputs=tuple(replace(o, worst=o.worst[: MAX_WORST if o.wrong else 0]) for o in outputs))
@@ -128,8 +173,15 @@ def _details(result: Result) -> Iterator[str]:
             yield f"One trial of allclose {verdict}. {close.disagreement or ''}".strip()
     if result.explanation:
         yield from result.explanation.sentences
+    yield from (f"{case.label}: {case.outcome}. {case.detail}" for case in result.shapes[:MAX_ITEMS])
+    for variant in result.variants[:MAX_ITEMS]:
+        outcome = f"{variant.timing.median_ms:.4g} ms" if variant.timing else _clipped(variant.summary, EXCERPT_WIDTH)
+        yield f"{tunables.label(variant.values)}{' (as sent)' * variant.is_current}: {outcome}"
+    for name, listed in (("cases", result.shapes), ("variants", result.variants)):
+        if len(listed) > MAX_ITEMS:
+            yield f"… and {len(listed) - MAX_ITEMS} more {name}."
     yield from map(_timing, result.timings)
-    if result.roofline and result.timings:
+    if result.roofline and result.timings and not result.timelines:  # a profile's summary gives the floor
         yield f"{result.roofline.sentence(result.timings[0].median_ms)}."
     if change := result.change:
         yield f"Against run {change.previous_run}, which took {change.previous_ms:.4g} ms: {change.verdict}."

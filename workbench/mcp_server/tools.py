@@ -5,7 +5,7 @@ import re
 import threading
 from contextlib import suppress
 from importlib import metadata
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import anyio
 from mcp.server.mcpserver import Context, MCPServer
@@ -18,6 +18,7 @@ from workbench.core.request import Action, ElementChoice
 from workbench.core.result import Result
 from workbench.engine import Engine
 from workbench.mcp_server import replies
+from workbench.mcp_server.assembly_reply import Excerpt
 from workbench.mcp_server.config import NO_CODE, ServerConfig, ServerError
 from workbench.mcp_server.queue import CallQueue
 from workbench.source import constants, documents
@@ -39,6 +40,10 @@ ProblemName = Annotated[
 ]
 Index = Annotated[
     list[int] | None, Field(description="An element of the output, such as [0, 3, 5]. Leave it out for the worst.")
+]
+KernelName = Annotated[str | None, Field(description="The name of one of its kernels. Usually left out.")]
+Constants = Annotated[
+    list[str] | None, Field(description="Constants of the problem to vary besides the batch and spatial sizes.")
 ]
 
 
@@ -82,6 +87,52 @@ class Tools:
         """
         return await self._judge("bench", context, kernel_code, problem)
 
+    async def profile_kernel(
+        self, context: Context, kernel_code: KernelCode, problem: ProblemName = None, kernel: KernelName = None
+    ) -> CallToolResult:
+        """Check and time a candidate, then say why its costliest kernel is slow: at most three findings, each with
+        its line, its estimated gain and what to try, then the occupancy and the hottest lines. Without Nsight Compute
+        or a GPU, the findings are those that the machine code shows.
+        """
+        return await self._judge("profile", context, kernel_code, problem, counters_for=kernel or None)
+
+    async def show_assembly(
+        self,
+        context: Context,
+        kernel_code: KernelCode,
+        problem: ProblemName = None,
+        kernel: KernelName = None,
+        line: Annotated[int | None, Field(ge=1, description="Show only what this line of kernel_code became.")] = None,
+        language: Literal["sass", "ptx"] = "sass",
+        skip: Annotated[int, Field(ge=0, description="Rows of code to skip, for the next page.")] = 0,
+    ) -> CallToolResult:
+        """Build a candidate, and return each kernel's instruction mix and a page of SASS or PTX. Needs no GPU."""
+        return await self._judge("assembly", context, kernel_code, problem, Excerpt(language, kernel, line, skip))
+
+    async def check_shapes(
+        self, context: Context, kernel_code: KernelCode, problem: ProblemName = None, vary: Constants = None
+    ) -> CallToolResult:
+        """Check a candidate at odd and tiny sizes, and on strided and misaligned inputs. Returns the smallest case
+        that fails, and the cases that fail or are refused.
+        """
+        return await self._judge("shapes", context, kernel_code, problem, vary=tuple(vary or ()))
+
+    async def sanitize_kernel(
+        self, context: Context, kernel_code: KernelCode, problem: ProblemName = None
+    ) -> CallToolResult:
+        """Run a candidate under compute-sanitizer. Returns bad addresses, races, misused barriers and reads of unset
+        memory, on the lines of kernel_code. Needs a GPU.
+        """
+        return await self._judge("sanitize", context, kernel_code, problem)
+
+    async def tune_kernel(
+        self, context: Context, kernel_code: KernelCode, problem: ProblemName = None
+    ) -> CallToolResult:
+        """Build, check and time every combination, up to 64, of the values that comments list, as in
+        `constexpr int TILE = 16;  // tune: 8, 16, 32` or `BLOCK = 64  # tune: 64, 128`. Returns the fastest first.
+        """
+        return await self._judge("tune", context, kernel_code, problem)
+
     async def list_problems(self) -> CallToolResult:
         """List the problems that the other tools' `problem` argument can name."""
         default, problems = self._config.default, self._config.problems.values()
@@ -124,7 +175,13 @@ class Tools:
         return _answer("\n".join([*lines, _TASK, "", chosen.source.text]), data)
 
     async def _judge(
-        self, action: Action, context: Context, code: str, problem: str | None, **fields: Any
+        self,
+        action: Action,
+        context: Context,
+        code: str,
+        problem: str | None,
+        excerpt: Excerpt | None = None,
+        **fields: Any,
     ) -> CallToolResult:
         try:
             candidate = replace(documents.from_text(replies.CODE, code).source, name=_candidate_name(context))
@@ -134,7 +191,7 @@ class Tools:
         except (documents.DocumentError, ServerError) as refusal:
             return _refused(refusal, action)
         result, log = await self._queue.run(request, context.report_progress)
-        return _answer(*replies.reply(result, request, log))
+        return _answer(*replies.reply(result, request, log, excerpt))
 
 
 def serve(config: ServerConfig, engine: Engine) -> None:
@@ -145,7 +202,15 @@ def serve(config: ServerConfig, engine: Engine) -> None:
         "kernel-workbench", "Kernel Workbench", instructions=instructions, version=_version(), log_level="WARNING"
     )
     tools = Tools(config, engine)
-    for tool in (tools.compile_kernel, tools.run_correctness, tools.explain_kernel, tools.benchmark_kernel):
+    checking = (
+        tools.compile_kernel,
+        tools.run_correctness,
+        tools.explain_kernel,
+        tools.check_shapes,
+        tools.sanitize_kernel,
+    )
+    speeding_up = tools.benchmark_kernel, tools.profile_kernel, tools.show_assembly, tools.tune_kernel
+    for tool in (*checking, *speeding_up):
         server.add_tool(tool, description=f"{_purpose(tool)} It executes the file.")
     for query in (tools.list_problems, tools.get_problem):
         server.add_tool(query, description=_purpose(query), annotations=ToolAnnotations(read_only_hint=True))

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench.core.performance import Span
+from workbench.core.profile import OccupancyLimit
 
 WARP = 32
+REGISTERS = 64 * 1024  # in a multiprocessor, on every architecture that CUDA 12 and 13 support
 REGISTER_GRAIN = 256  # registers go to a warp in multiples of this
 SCHEDULERS = 4  # each has a quarter of the register file
 _MAX_RESIDENT_BLOCKS = {
@@ -33,21 +35,23 @@ class Multiprocessor:
     shared_bytes: int
     count: int
 
-    def occupancy(self, blocks: int, threads: int, registers: int, shared_bytes: int) -> float:
-        """The share of its warps that a launch can keep resident, which a small grid limits too."""
+    def block_limits(self, threads: int, registers: int, shared_bytes: int) -> dict[OccupancyLimit, int]:
+        """How many blocks each resource lets it hold."""
         warps = math.ceil(threads / WARP)
         registers_per_warp = math.ceil(max(1, registers) * WARP / REGISTER_GRAIN) * REGISTER_GRAIN
         reserved_bytes = 1024 if self.capability >= (8, 0) else 0
         shared_grain = 128 if self.capability >= (8, 0) else 256
         shared_per_block = math.ceil((shared_bytes + reserved_bytes) / shared_grain) * shared_grain
-        resident = min(
-            _MAX_RESIDENT_BLOCKS.get(self.capability, 32),
-            self.threads // WARP // warps,
-            self.registers // SCHEDULERS // registers_per_warp * SCHEDULERS // warps,
-            self.shared_bytes // max(1, shared_per_block),
-            math.ceil(blocks / self.count),
-        )
-        return resident * warps * WARP / self.threads
+        return {
+            "block size": min(_MAX_RESIDENT_BLOCKS.get(self.capability, 32), self.threads // WARP // warps),
+            "registers": self.registers // SCHEDULERS // registers_per_warp * SCHEDULERS // warps,
+            "shared memory": self.shared_bytes // max(1, shared_per_block),
+        }
+
+    def occupancy(self, blocks: int, threads: int, registers: int, shared_bytes: int) -> float:
+        """The share of its warps that a launch can keep resident, which a small grid limits too."""
+        resident = min(*self.block_limits(threads, registers, shared_bytes).values(), math.ceil(blocks / self.count))
+        return resident * math.ceil(threads / WARP) * WARP / self.threads
 
 
 def gpu_spans(events: Iterable[Mapping[str, Any]], multiprocessor: Multiprocessor) -> list[Span]:

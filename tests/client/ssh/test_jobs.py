@@ -94,7 +94,8 @@ def test_a_host_judges_prints_zooms_and_crashes_as_this_machine_does(box, tmp_pa
 
         # Nsight Compute needs a GPU, so the candidate stands in for it. Its report is a file on this side.
         counters = "sys.modules['workbench.core.performance'].Counters('../k', (), report=b'ncu' * 99_999)"
-        stand_in = f"sys.modules['workbench.worker.jobs.actions'].read_counters = lambda *_: {counters}"
+        actions = "sys.modules['workbench.worker.jobs.actions']"
+        stand_in = f"{actions}.with_kernel_profile = lambda result, *_: {actions}.replace(result, counters={counters})"
         report = Path(engine.run(doing(stand_in, "profile", counters_for="k")).counters.report_path)
         assert (report.parent, report.read_bytes()) == (data_dir() / "reports", b"ncu" * 99_999)
 

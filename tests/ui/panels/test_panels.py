@@ -85,11 +85,13 @@ def test_a_gpu_kernels_launch_shows_a_click_goes_to_it_and_counters_or_their_ref
 
     app.click_row(panel.table, 0)
     assert [panel.table.rows()[0].text(i) for i in range(7)] == ["k", "1.50 ms", "64×2", "256", "40", "75%", "2 KiB"]
-    assert app.editor.caret_place()[0] == 20 and panel.read_counters.isEnabled()
+    assert app.editor.caret_place()[0] == 20 and panel.profile_chosen.isEnabled()
 
     refusal = Finding("counters_unavailable", "Permission was denied.")
     show(app, Result("ok", "", "profile", timelines=timelines, findings=(refusal,)), counters_for="k")
-    assert panel.counters_page.isVisible() and panel.counters_page.hint.text() == refusal.message
+    assert (
+        panel.findings.isVisible() and panel.findings.hint.text() == panel.counters_page.hint.text() == refusal.message
+    )
     counters = Counters("k", (Counter("Speed of Light", "Memory Throughput", "81.5", "%"),), "k.ncu-rep")
     show(app, Result("ok", "", "profile", timelines=timelines, counters=counters), counters_for="k")
     assert panel.counter_table.rows()[0].text(1) == "81.5 %" and panel.report.text() == "k.ncu-rep"

@@ -11,6 +11,7 @@ from workbench import catalog
 from workbench.core.request import CheckSettings, Request, Source
 from workbench.core.result import Result
 from workbench.history import History
+from workbench.ui.panels.profile import ROOFLINE
 
 TWO_KERNELS = """\
 from torch.utils.cpp_extension import load_inline
@@ -151,8 +152,8 @@ def test_profile_lists_both_timelines_and_draws_the_roofline(live):
     panel = live.window.panels.profile
     assert panel.isVisible() and {row.text(7) for row in panel.table.rows()} == {"candidate", "eager"}
     assert len(panel.lanes.bars.opts["width"]) == sum(len(timeline.spans) for timeline in result.timelines)
-    assert not panel.read_counters.isEnabled()  # a CPU has no kernel to read them from
-    live.click(panel.switches.button(1))
+    assert not panel.profile_chosen.isEnabled()  # a CPU has no kernel to read them from
+    live.click(panel.switches.button(ROOFLINE))
     assert panel.roofline.isVisible() and {"measured ceiling", "candidate", "eager"} <= set(panel.roofline.series)
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from workbench import catalog
+from workbench.ui.panels.profile import TIMELINE
 
 pytestmark = pytest.mark.gpu
 
@@ -70,14 +71,15 @@ def test_a_starter_is_timed_as_a_graph(driver):
 def test_a_profiled_kernel_leads_to_its_source_and_its_counters(driver):
     window = driver.window
     driver.run("profile", "ok")
+    driver.click(window.panels.profile.switches.button(TIMELINE))
     table = window.panels.profile.table
     driver.click_row(table, next(number for number, row in enumerate(table.rows()) if "deconvolve" in row.text(0)))
     assert "void deconvolve(" in driver.editor.line_text(driver.editor.caret_place()[0] - 1)
     assert int(table.currentItem().text(4)) > 0 and table.currentItem().text(5).endswith("%")
-    driver.click(window.panels.profile.read_counters)
+    driver.click(window.panels.profile.profile_chosen)
     result = driver.finish()
     refusals = [finding.message for finding in result.findings if finding.code == "counters_unavailable"]
-    assert window.panels.profile.counters_page.isVisible()
+    assert window.panels.profile.findings.isVisible() and result.profile.kernel == "deconvolve"
     assert window.panels.profile.counter_table.rows() or window.panels.profile.counters_page.hint.text() in refusals
 
 

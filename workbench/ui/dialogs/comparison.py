@@ -1,4 +1,4 @@
-"""Two stored runs side by side: their times, their registers, and what changed in the source."""
+"""Two stored runs side by side: their times, their registers, their findings, and what changed in the source."""
 
 import difflib
 from collections import defaultdict
@@ -6,8 +6,10 @@ from html import escape
 
 from PySide6.QtWidgets import QDialog, QVBoxLayout, QWidget
 
+from workbench.core.profile import Bottleneck
 from workbench.core.result import Timing
 from workbench.history import Run
+from workbench.profiling import comparison
 from workbench.ui import appearance, widgets
 from workbench.ui.model import marks, wording
 from workbench.ui.model.theme import Theme
@@ -30,7 +32,14 @@ def _facts(run: Run) -> dict[str, str]:
         "Run on": ", ".join(filter(None, (entry.problem, entry.size, entry.device_name))),
         **{f"Time of {wording.timing_name(t)}": _time(t, result.status == "incorrect") for t in result.timings},
         **{f"Kernel {name}": wording.resources(kernels) for name, kernels in by_name.items()},
+        **({"Profiled kernel": result.profile.kernel} if result.profile else {}),
     }
+
+
+def _finding(found: Bottleneck | None) -> str:
+    if found is None:
+        return "–"
+    return " · ".join(filter(None, (found.title, f"line {found.line}" if found.line else "", found.gain_text)))
 
 
 def _conclusion(old: Run, new: Run) -> str:
@@ -69,8 +78,13 @@ class ComparisonDialog(QDialog):
         before, after = _facts(old), _facts(new)
         for name in before | after:
             self.table.add(name, before.get(name, "–"), after.get(name, "–"))
+        for pair in comparison.paired(old.result.profile, new.result.profile):
+            self.table.add("Finding", *map(_finding, pair))
+        if old.result.profile and new.result.profile:
+            changes = comparison.sentence(old.result.profile, new.result.profile)
+            self.conclusion.setText(f"{self.conclusion.text()} {changes}")
         self.table.fit_columns()
-        self.table.setMaximumHeight(self.table.sizeHintForRow(0) * (min(len(before | after), 10) + 2))
+        self.table.setMaximumHeight(self.table.sizeHintForRow(0) * (min(self.table.topLevelItemCount(), 14) + 2))
         self.diff = widgets.browser("What changed")
         self.diff.setFont(appearance.code_font())
         self.diff.setHtml(_diff(old, new, theme))

@@ -74,7 +74,8 @@ class CodeEditor(TextView):
         self.unit = "    "
         self.diagnostics: tuple[Diagnostic, ...] = ()
         self._kernels: tuple[KernelResources, ...] = ()
-        self._notes: dict[int, tuple[str, bool]] = {}
+        self._notes: dict[int, tuple[str, str]] = {}
+        self._cost_notes: dict[int, tuple[str, str]] = {}
         self._marks_moved = False
         self._columns = range(0)  # those that were on screen when the messages were laid out
         self._shown: list[Diagnostic] = []
@@ -163,6 +164,16 @@ class CodeEditor(TextView):
         self._show_diagnostics()
         self._show_notes()
 
+    def show_cost_notes(self, notes: dict[int, tuple[str, str]]) -> None:
+        """A profile's notes, by line, each with its tone. One that does not fit goes under its line."""
+        if notes != self._cost_notes:
+            self._cost_notes, self._columns = notes, self._columns_in_view()
+            self._show_messages()
+            self._show_notes()
+
+    def _fits_after(self, line: int, note: str) -> bool:
+        return len(self.line_text(line).expandtabs(4)) + len(note) + 3 <= len(self._columns)
+
     def resources_at(self, line: int) -> str:
         """The registers and memory of the kernel that starts on a line, or an empty string."""
         some = [kernel for kernel in self._kernels if kernel.line - 1 == line]
@@ -191,7 +202,7 @@ class CodeEditor(TextView):
         self.select([(start + 2 * n + 1, end + 2 * n + 1) for n, (start, end) in enumerate(spans)])
 
     def _note_edit(self) -> None:
-        self._marks_moved = bool(self.diagnostics or self._kernels)
+        self._marks_moved = bool(self.diagnostics or self._kernels or self._cost_notes)
 
     def _note_typing(self, character: str) -> None:
         if character in ";\n":
@@ -231,7 +242,7 @@ class CodeEditor(TextView):
         return range(first, first + self.columns_on_screen())
 
     def _rewrap(self) -> None:
-        marked = self.diagnostics or self._kernels
+        marked = self.diagnostics or self._kernels or self._cost_notes
         if marked and not self._marks_moved and self._columns_in_view() != self._columns:
             self._columns = self._columns_in_view()
             self._show_messages()
@@ -251,14 +262,15 @@ class CodeEditor(TextView):
 
     def _show_notes(self) -> None:
         """Put each kernel's resources after its first line, or after a shorter one of its own if they would not fit."""
-        notes: dict[int, tuple[str, bool]] = {}
+        notes = {n: (f" {note} ", tone) for n, (note, tone) in self._cost_notes.items() if self._fits_after(n, note)}
         for line in sorted({kernel.line - 1 for kernel in self._kernels if 0 < kernel.line <= self.line_count()}):
             text = f" {self.resources_at(line)} "
             near = [n for n in self._lines_for_note(line) if n not in notes]
             widths = {n: len(self.line_text(n).expandtabs(4)) + len(text) + 1 for n in near}
             if widths:
                 place = min(near, key=lambda n: max(widths[n], len(self._columns)))
-                notes[place] = text, any(k.spill_bytes for k in self._kernels if k.line - 1 == line)
+                spills = any(k.spill_bytes for k in self._kernels if k.line - 1 == line)
+                notes[place] = text, "warning" if spills else "plain"
         if notes != self._notes or any(self.note_after(line) != text for line, (text, _) in notes.items()):
             self._notes = notes
             self.set_notes(notes)  # which paints the whole view again
@@ -267,7 +279,11 @@ class CodeEditor(TextView):
         by_line = defaultdict(list)
         for diagnostic in sorted(self._shown, key=lambda d: _SEVERITIES.index(d.severity)):
             by_line[max(0, min(diagnostic.line, self.line_count()) - 1)].append(diagnostic)
-        messages: dict[int, tuple[str, str]] = {}
+        messages = {
+            line: (tone, f" {note} ")
+            for line, (note, tone) in self._cost_notes.items()
+            if not self._fits_after(line, note)
+        }
         for line, some in by_line.items():
             # A message starts under its line's indentation, and follows the view when that is scrolled further.
             indent = len(leading_space(self.line_text(line)).expandtabs(4))

@@ -13,6 +13,7 @@ from pyside6_scintilla import ScintillaEdit
 
 from workbench.ui.editor import colouring
 from workbench.ui.editor import scintilla_look as look
+from workbench.ui.editor.cost_margin import CostMargin
 from workbench.ui.model.theme import Theme
 
 Command = Literal[
@@ -74,6 +75,7 @@ class TextView(QWidget):
         layout.addWidget(sci)
         sci.setFrameShape(QFrame.Shape.NoFrame)
         look.configure(sci)
+        self.cost_margin = CostMargin(sci)
         sci.setModEventMask(_TEXT_CHANGES | Sci.ModificationFlags.InsertCheck)
         sci.installEventFilter(self)
         sci.viewport().installEventFilter(self)
@@ -319,7 +321,8 @@ class TextView(QWidget):
         for marker in look.MARKERS.values():
             sci.markerDeleteAll(marker)
         for line, (severity, message) in messages.items():
-            sci.markerAdd(line, look.MARKERS[severity])
+            if severity in look.MARKERS:
+                sci.markerAdd(line, look.MARKERS[severity])
             sci.annotationSetText(line, message)
             sci.annotationSetStyle(line, look.MESSAGE_STYLES[severity])
         if 0 <= row < sci.linesOnScreen():  # the line that is being typed stays where it is
@@ -339,12 +342,12 @@ class TextView(QWidget):
     def is_highlighted(self, line: int) -> bool:
         return bool(self._sci.markerGet(line) >> look.LINE_MARKER & 1)
 
-    def set_notes(self, notes: dict[int, tuple[str, bool]]) -> None:
-        """Put a note at the end of each line. The values are (text, whether it warns)."""
+    def set_notes(self, notes: dict[int, tuple[str, str]]) -> None:
+        """Put a note at the end of each line. The values are (text, tone): "warning", "quiet" or "plain"."""
         self._sci.eOLAnnotationClearAll()
-        for line, (text, warns) in notes.items():
+        for line, (text, tone) in notes.items():
             self._sci.eOLAnnotationSetText(line, text)
-            self._sci.eOLAnnotationSetStyle(line, look.MESSAGE_STYLES["warning"] if warns else look.NOTE_STYLE)
+            self._sci.eOLAnnotationSetStyle(line, look.MESSAGE_STYLES.get(tone, look.NOTE_STYLE))
 
     def note_after(self, line: int) -> str:
         return _decode(self._sci.eOLAnnotationText(line))

@@ -14,7 +14,7 @@ MARKERS = {"note": 0, "warning": 1, "error": 2}
 _GLYPHS = {"note": "○", "warning": "▲"}
 LINE_MARKER = 3
 INDICATORS = {"note": 8, "warning": 9, "error": 10, "match": 11, "occurrence": 13}
-MESSAGE_STYLES = {"note": 40, "warning": 41, "error": 42}
+MESSAGE_STYLES = {"note": 40, "warning": 41, "error": 42, "quiet": 44}  # a quiet one has no mark in the margin
 NOTE_STYLE = 43
 _BRACE_INDICATOR = 12
 _FOLD_BASE, _FOLD_BLANK, _FOLD_HEADER = map(
@@ -91,7 +91,7 @@ def apply(sci: ScintillaEdit, theme: Theme, font_size: int, wrap: bool) -> None:
     sci.styleSetFont(common.Default, appearance.code_family())
     sci.styleSetSize(common.Default, font_size)
     sci.styleSetCheckMonospaced(common.Default, True)
-    _colour(sci, common.Default, theme.text, theme.base)
+    set_colours(sci, common.Default, theme.text, theme.base)
     sci.styleClearAll()
     for style, colour in (
         (Style.KEYWORD, theme.keyword),
@@ -103,12 +103,14 @@ def apply(sci: ScintillaEdit, theme: Theme, font_size: int, wrap: bool) -> None:
         (Style.BUILTIN, theme.builtin),
     ):
         sci.styleSetFore(style, _bgr(colour))
-    _colour(sci, common.LineNumber, theme.faint, theme.base)
-    _colour(sci, common.IndentGuide, theme.border, theme.base)
-    _colour(sci, common.CallTip, theme.text, theme.raised)
-    _colour(sci, common.FoldDisplayText, theme.muted, theme.raised)
-    _colour(sci, NOTE_STYLE, theme.accent, theme.tint("accent"))
-    sci.styleSetSize(NOTE_STYLE, font_size - 1)
+    set_colours(sci, common.LineNumber, theme.faint, theme.base)
+    set_colours(sci, common.IndentGuide, theme.border, theme.base)
+    set_colours(sci, common.CallTip, theme.text, theme.raised)
+    set_colours(sci, common.FoldDisplayText, theme.muted, theme.raised)
+    set_colours(sci, NOTE_STYLE, theme.accent, theme.tint("accent"))
+    set_colours(sci, MESSAGE_STYLES["quiet"], theme.muted, theme.tint("muted", 0.1))
+    for small in (NOTE_STYLE, MESSAGE_STYLES["quiet"]):
+        sci.styleSetSize(small, font_size - 1)
     sci.callTipSetForeHlt(_bgr(theme.accent))
     sci.setWrapMode(Sci.Wrap.Word if wrap else Sci.Wrap.None_)
 
@@ -127,7 +129,7 @@ def apply(sci: ScintillaEdit, theme: Theme, font_size: int, wrap: bool) -> None:
 
     height = sci.textHeight(0)
     for severity, tone in SEVERITY_TONES.items():
-        _colour(sci, MESSAGE_STYLES[severity], theme.colour(tone), theme.tint(tone))
+        set_colours(sci, MESSAGE_STYLES[severity], theme.colour(tone), theme.tint(tone))
         sci.indicSetStyle(INDICATORS[severity], Sci.IndicatorStyle.Squiggle)
         sci.indicSetStrokeWidth(INDICATORS[severity], 130)
         sci.indicSetFore(INDICATORS[severity], _bgr(theme.colour(tone)))
@@ -173,7 +175,7 @@ def _bgr(colour: str) -> int:
     return int.from_bytes(bytes.fromhex(colour[1:]), "little")
 
 
-def _colour(sci: ScintillaEdit, style: int, fore: str, back: str) -> None:
+def set_colours(sci: ScintillaEdit, style: int, fore: str, back: str) -> None:
     sci.styleSetFore(style, _bgr(fore))
     sci.styleSetBack(style, _bgr(back))
 

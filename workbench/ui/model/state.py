@@ -117,12 +117,21 @@ class CandidateResults:
             check=run if result.check and not run.interim else self.check,
             bench=run if result.timings else self.bench,
             shapes=run if result.shapes else self.shapes,
-            profile=run if result.timelines else self.profile,
-            assembly=run if result.listings else self.assembly,
+            profile=run if result.timelines or result.profile else self.profile,
+            assembly=run if result.listings or self._lacks_code_of(run) else self.assembly,
             sweep=run if result.sweep else self.sweep,
             tune=run if result.variants else self.tune,
             autotune=run if result.autotuning and not run.interim else self.autotune,
         )
+
+    def _lacks_code_of(self, run: RunResult) -> bool:
+        """A profile brings one kernel's SASS, which serves unless Show Assembly has run on the same files."""
+        if run.result.profile is None:
+            return False
+        if self.assembly is None or not self.assembly.result.listings:
+            return True
+        shown, new = self.assembly.request, run.request
+        return (shown.candidate, shown.local_files, shown.arch) != (new.candidate, new.local_files, new.arch)
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,6 +164,7 @@ class State:
     fixes: Mapping[Diagnostic, tuple[str, ...]] = field(default_factory=dict)  # the titles of those on offer
     output: int = 0  # the output that the heatmap and the worst elements describe
     chosen_element: ChosenElement | None = None
+    shows_costs: bool = True  # the profile's shading and notes, in the editor
     folder: Path | None = None
     rebound: Mapping[str, str] = field(default_factory=dict)  # a command's default key, to its present one or ""
     home_folder: Path | None = None  # of the files that are open

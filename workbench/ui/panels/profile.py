@@ -1,12 +1,13 @@
-"""Where the time goes: the kernels' timelines, the roofline, and Nsight Compute's counters."""
+"""Where the time goes: one kernel's findings, the timelines, the roofline, and Nsight Compute's counters."""
 
 import shutil
 from functools import cached_property
+from html import escape
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QProcess
+from PySide6.QtCore import QProcess, Qt
 from PySide6.QtGui import QColor
-from PySide6.QtWidgets import QButtonGroup, QPushButton, QStackedWidget, QTreeWidgetItem
+from PySide6.QtWidgets import QButtonGroup, QCheckBox, QPushButton, QSplitter, QStackedWidget, QTreeWidgetItem
 
 from workbench.core.performance import Span
 from workbench.core.result import Result
@@ -15,13 +16,14 @@ from workbench.ui.model import wording
 from workbench.ui.model.state import RunResult, State
 from workbench.ui.panels.caption import Caption
 from workbench.ui.panels.context import PanelContext
+from workbench.ui.panels.findings import FindingsPage
 
 if TYPE_CHECKING:
     from workbench.ui.plots.canvas import Canvas
     from workbench.ui.plots.lines import RooflineChart
     from workbench.ui.plots.timeline_lanes import TimelineLanes
 
-TIMELINE, ROOFLINE, COUNTERS = range(3)
+FINDINGS, TIMELINE, ROOFLINE, COUNTERS = range(4)
 _NAME_PIXELS = 190
 
 
@@ -49,8 +51,11 @@ class ProfilePanel(widgets.Panel):
         self.caption = Caption()
         self.table = widgets.Table("Kernel", "Time", "Grid", "Block", "Regs", "Occupancy", "Shared", "Model")
         self.counter_table = widgets.Table("Counter", "Value", "Section")
-        self.read_counters = QPushButton("Read Counters")
-        self.read_counters.setToolTip("Profile the chosen kernel with Nsight Compute")
+        self.findings = FindingsPage(context)
+        self.profile_chosen = QPushButton("Profile This Kernel")
+        self.profile_chosen.setToolTip("Find out why the chosen kernel takes its time")
+        self.shading = QCheckBox("On the lines")
+        self.shading.setToolTip("Show each line's share of the time, and the notes, in the editor")
         self.report = widgets.field("The saved report")
         self.report.setReadOnly(True)
         self._open_report = QPushButton("Open in Nsight Compute")
@@ -60,19 +65,32 @@ class ProfilePanel(widgets.Panel):
         self._timeline_layout.setStretch(0, 3)
         self._ceilings = widgets.label(muted=True, wrap=True)
         self._roofline_layout = widgets.column(self.roofline_page.content, widgets.row(self._ceilings))
-        widgets.column(self.counters_page.content, self.counter_table, widgets.row(self.report, self._open_report))
+        self.advice = widgets.browser("Nsight Compute's own advice")
+        counters = QSplitter(Qt.Orientation.Vertical)
+        for stretch, part in ((3, self.counter_table), (1, self.advice)):
+            counters.addWidget(part)
+            counters.setStretchFactor(counters.indexOf(part), stretch)
+        widgets.column(self.counters_page.content, counters, widgets.row(self.report, self._open_report))
         self.pages, self.switches = QStackedWidget(), QButtonGroup(self)
-        pages = {"Timeline": timeline_page, "Roofline": self.roofline_page, "Counters": self.counters_page}
+        pages = {
+            "Findings": self.findings,
+            "Timeline": timeline_page,
+            "Roofline": self.roofline_page,
+            "Counters": self.counters_page,
+        }
         for title, page in pages.items():
             self.switches.addButton(widgets.page_button(title), self.pages.addWidget(page))
-        self.switches.button(TIMELINE).setChecked(True)
+        self.switches.button(FINDINGS).setChecked(True)
+        self.pages.currentChanged.connect(self._enable)
         self.switches.idClicked.connect(self.pages.setCurrentIndex)
-        top = widgets.row(*self.switches.buttons(), None, self.read_counters)
+        top = widgets.row(*self.switches.buttons(), None, self.shading, self.profile_chosen)
         widgets.column(self.content, self.caption, top, self.pages).setStretch(2, 1)
         self.table.currentItemChanged.connect(self._enable)
         self.table.itemClicked.connect(self._choose)
         self.table.itemActivated.connect(self._choose)
-        self.read_counters.clicked.connect(lambda: context.run("profile", counters_for=self._chosen()[1].name))
+        self.profile_chosen.clicked.connect(lambda: context.run("profile", counters_for=self._chosen()[1].name))
+        self.shading.clicked.connect(lambda checked: store.update(shows_costs=checked))
+        store.watch(lambda state: state.shows_costs, lambda state: self.shading.setChecked(state.shows_costs))
         self._open_report.clicked.connect(lambda: QProcess.startDetached("ncu-ui", [self.report.text()]))
         store.watch(lambda state: state.shown(state.results.profile), self._render)
         self.filled_by(store, "profile")
@@ -99,14 +117,17 @@ class ProfilePanel(widgets.Panel):
 
     @property
     def has_figure(self) -> bool:
-        return not self.is_empty()
+        return bool(self._run and self._run.result.timelines)
 
     def _chosen(self) -> tuple[str, Span]:
         return self._spans[max(self.table.currentIndex().row(), 0)]
 
     def _enable(self) -> None:
+        page, profile = self.pages.currentIndex(), self._run and self._run.result.profile
+        self.shading.setVisible(page == FINDINGS and bool(profile and profile.lines))
+        self.profile_chosen.setVisible(page == TIMELINE)
         model, span = self._chosen() if self.table.topLevelItemCount() else ("", None)
-        self.read_counters.setEnabled(
+        self.profile_chosen.setEnabled(
             self._store.state.job is None and model == "candidate" and bool(span and span.grid)
         )
 
@@ -122,7 +143,7 @@ class ProfilePanel(widgets.Panel):
         self._run = run
         self.table.clear()
         if run is None:
-            self.show_hint("Profile (Shift+F6) shows each kernel's time, and how far the hardware's limits are.")
+            self.show_hint("Profile (Shift+F6) shows where the time goes, down to the line, and what to try.")
             return
         result = run.result
         wrong = result.status == "incorrect"
@@ -139,11 +160,15 @@ class ProfilePanel(widgets.Panel):
         for number in range(self.table.columnCount()):
             self.table.resizeColumnToContents(number)
         self.table.setColumnWidth(0, max(min(self.table.columnWidth(0), self.width() - 430), _NAME_PIXELS))
-        self.lanes.draw(result.timelines, state.theme)
+        if result.timelines:
+            self.lanes.draw(result.timelines, state.theme)
+        self.findings.show_run(run, state.theme)
         self._render_roofline(state, result)
         self._render_counters(result)
-        if run is not previous and run.request.counters_for:
-            self.switches.button(COUNTERS).click()
+        for page in (TIMELINE, ROOFLINE):
+            self.switches.button(page).setEnabled(bool(result.timelines))
+        if run is not previous:
+            self.switches.button(TIMELINE if result.device == "cpu" and result.timelines else FINDINGS).click()
         self._enable()
         self.show_content()
 
@@ -167,13 +192,16 @@ class ProfilePanel(widgets.Panel):
         self.counter_table.clear()
         if result.counters is None:
             causes = (finding.message for finding in result.findings if finding.code == "counters_unavailable")
-            usual = "Choose one of the candidate's GPU kernels in the timeline, then Read Counters."
+            usual = "Counters are read from kernels that run on a GPU, with Nsight Compute."
             self.counters_page.show_hint(next(causes, usual))
             return
         self.counter_table.setHeaderLabels([f"Counter of {result.counters.kernel[:40]}", "Value", "Section"])
         for counter in result.counters.counters:
             self.counter_table.add(counter.name, f"{counter.value} {counter.unit}".strip(), counter.section)
         self.counter_table.fit_columns()
+        advice = "".join(f"<p><b>{escape(each.rule)}</b> {escape(each.text)}</p>" for each in result.counters.advice)
+        self.advice.setHtml(advice)
+        self.advice.setVisible(bool(advice))
         self.report.setText(result.counters.report_path or "")
         self._open_report.setVisible(bool(result.counters.report_path and shutil.which("ncu-ui")))
         self.counters_page.show_content()

@@ -32,7 +32,7 @@ _RUNS = (
     ("bench", "&Benchmark", "F6", "Check the candidate, then time it against the reference"),
     ("shapes", "Check S&hapes", "F9", "Check odd and tiny sizes, and strided and misaligned inputs"),
     ("sanitize", "&Sanitize", "F10", "Look for bad accesses and races with compute-sanitizer"),
-    ("profile", "&Profile", "Shift+F6", "Show each kernel's time, and how far the hardware's limits are"),
+    ("profile", "&Profile", "Shift+F6", "Show where the time goes, down to the line, and what to try"),
     ("tune", "&Tune", "Ctrl+F6", "Build, check and time the values that “// tune:” comments list"),
     ("sweep", "S&weep a Size", "Shift+F9", "Time the candidate and the reference at several sizes"),
     ("assembly", "Show &Assembly", "Shift+F7", "Show the PTX and SASS beside the source"),

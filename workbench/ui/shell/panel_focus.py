@@ -1,5 +1,6 @@
 """Brings forward the page that says most about a run, as it starts and as it ends."""
 
+from workbench.core.profile import KernelProfile
 from workbench.ui.model.state import CANDIDATE, RunResult, Store
 from workbench.ui.shell.docks import Docks
 from workbench.ui.shell.navigator import Navigator
@@ -32,6 +33,8 @@ class PanelFocus:
                 self._navigator.show(errors[0], take_focus=False)
         elif result.status in ("crashed", "timeout", "runtime_error"):
             docks.bring_forward(Panels.log.key)
+        if result.profile and not errors and not state.out_of_date(run):
+            self._show_worst_line(run, result.profile)
         for spec in Panels.specs:
             if spec.opened_by == result.action and spec.shown_run(state.results) is run:
                 docks.reveal(spec.key)
@@ -46,6 +49,13 @@ class PanelFocus:
         elif result.status != "ok" and not errors:
             self._verdict_covers_heatmap |= Panels.heatmap.key in docks.front_pages()
             docks.reveal(Panels.verdict.key)
+
+    def _show_worst_line(self, run: RunResult, profile: KernelProfile) -> None:
+        """The shading is of no use while the kernel is out of sight."""
+        places = [(found.file, found.line) for found in profile.bottlenecks]
+        places += [(cost.file, cost.line) for cost in profile.lines]
+        if line := next((line for file, line in places if file == run.request.candidate.name), None):
+            self._navigator.show_line_of_run(run.request, run.request.candidate.name, line)
 
     def _raise_pages_of(self, action: str) -> None:
         """Of several pages that show the action's result, prefer the one that the user last chose."""

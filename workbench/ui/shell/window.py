@@ -22,6 +22,7 @@ from workbench.ui.dialogs.popover import Popover
 from workbench.ui.dialogs.preferences import PreferencesDialog
 from workbench.ui.documents.autosave import Autosave
 from workbench.ui.documents.files import Files
+from workbench.ui.documents.line_costs import shade_tabs
 from workbench.ui.documents.rewrites import Rewrites
 from workbench.ui.documents.symbols import Symbols
 from workbench.ui.documents.tab_group import Page
@@ -94,6 +95,7 @@ class Window(QMainWindow):
         self.tasks = Tasks(self)
         self.controller = Controller(self, store, self.engine, self.tasks)
         self.tabs = Tabs(store)
+        shade_tabs(store, self.tabs)
         self.files = Files(store, self.tabs)
         self._autosave = Autosave(store, self.tabs, self.tasks, self._arrangement)
         if settings_error:

@@ -9,14 +9,14 @@ from msgspec.structs import replace
 from workbench.core.actions import Action
 from workbench.core.durations import duration
 from workbench.core.events import Event, Interim, OnEvent, Stage
-from workbench.core.result import Finding, Result, SweepPoint, failed_by_findings
+from workbench.core.result import Result, SweepPoint, failed_by_findings
 from workbench.worker.check.checker import Check, Verdict
 from workbench.worker.check.comparison import Comparison
 from workbench.worker.check.verdict import to_result
 from workbench.worker.explain.explainer import explain
 from workbench.worker.jobs.assembly import compile_and_disassemble
 from workbench.worker.jobs.compiling import compile_all
-from workbench.worker.jobs.counters import read_counters
+from workbench.worker.jobs.profile import with_kernel_profile
 from workbench.worker.jobs.sanitize import sanitize
 from workbench.worker.jobs.shapes import ShapeCheck
 from workbench.worker.models.candidate import Candidate
@@ -121,22 +121,12 @@ class Actions:
 
     def _profile(self) -> Result:
         bench, result = self._bench(self._problem, self._on_event)
-        if kernel := self._request.counters_for:
-            self._on_event(Stage("Reading counters with Nsight Compute"))
-            if self._on_gpu:
-                torch.cuda.empty_cache()  # its process needs the memory
-            read = read_counters(kernel, self._problem, self._candidate)
-            if isinstance(read, Finding):
-                result = replace(result, findings=(*result.findings, read))
-            else:
-                result = replace(result, counters=read)
         result = replace(result, timelines=bench.timelines())
         if result.status == "ok" and result.roofline:
             time_ms = result.timings[0].median_ms
-            return replace(
-                result, summary=f"Correct, and takes {duration(time_ms)}: {result.roofline.sentence(time_ms)}."
-            )
-        return result
+            summary = f"Correct, and takes {duration(time_ms)}: {result.roofline.sentence(time_ms)}."
+            result = replace(result, summary=summary)
+        return with_kernel_profile(result, self._problem, self._candidate, self._on_event)
 
     def _sweep(self) -> Result:
         dimension, values = swept_values(self._problem, self._request)

@@ -23,6 +23,7 @@ from workbench.worker.check.comparison import Comparison
 from workbench.worker.explain.witness import Witness
 from workbench.worker.jobs import compiling
 from workbench.worker.jobs.actions import BUILD_ACTIONS, Actions
+from workbench.worker.jobs.profile import with_unrun_profile
 from workbench.worker.models import inputs as input_sets
 from workbench.worker.models.candidate import Candidate
 from workbench.worker.models.dimensions import smaller_sizes
@@ -33,7 +34,7 @@ from workbench.worker.models.reference import Reference
 from workbench.worker.models.sizes import load_problem
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime import persisting_l2
-from workbench.worker.runtime.faults import Fault, NeedsGpu, OutOfMemory, is_out_of_memory
+from workbench.worker.runtime.faults import CannotTime, Fault, NeedsGpu, OutOfMemory, is_out_of_memory
 from workbench.worker.runtime.isolation import kept_process
 from workbench.worker.runtime.residue import Residue
 from workbench.worker.runtime.workspace import Workspace, workspace
@@ -196,7 +197,16 @@ class _Job:
             if not request.kind.runs_candidate:
                 return BUILD_ACTIONS[request.action](candidate, self._problem)
             assert self._problem
-            return self._load_and_judge(self._problem, candidate, device)
+            try:
+                return self._load_and_judge(self._problem, candidate, device)
+            except NeedsGpu:
+                if not request.kind.under_profiler:
+                    raise
+                compiling.build_the_rest(candidate, self._problem)
+                return with_unrun_profile(self._needs_gpu(), candidate)
+            except CannotTime as fault:
+                result = Result(fault.status, fault.summary)
+                return with_unrun_profile(result, candidate) if request.kind.under_profiler else result
 
     def _load_and_judge(self, problem: Problem, candidate: Candidate, device: torch.device) -> Result:
         try:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
+import torch
 from msgspec.structs import replace
 
 from workbench.core.request import Request
@@ -51,7 +52,13 @@ def main() -> None:
         candidate = Candidate(request, space, device, lambda event: None)
         with candidate.installed():
             candidate.load(problem)
-            outputs = candidate.forward(problem, seed).run(input_sets.draw(problem, device, seed))
+            forward = candidate.forward(problem, seed)
+            outputs = forward.run(input_sets.draw(problem, device, seed))
+            if request.kind.under_profiler:
+                del outputs
+                inputs = input_sets.draw(problem, device, seed)
+                with torch.cuda.profiler.profile():
+                    outputs = forward.run(inputs)
         if request.kind.under_sanitizer:
             for tensor in tensors_in(outputs).values():
                 tensor.cpu()  # initcheck sees an unwritten element only when it is read

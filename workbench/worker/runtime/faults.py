@@ -44,6 +44,10 @@ class Refusal(Fault):
     """The candidate raised an ordinary error, which Check Shapes takes for "unsupported"."""
 
 
+class CannotTime(Fault):
+    """The candidate's kernels were built, but only an interpreter could run them here."""
+
+
 class OutOfMemory(Exception):
     """Its text names who ran out: "the reference" or "the candidate"."""
 

@@ -17,8 +17,6 @@ from workbench.worker.models.candidate import Candidate
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime import gpus
 
-REGISTERS = 64 * 1024  # in a multiprocessor, on every architecture that CUDA 12 and 13 support
-
 
 def record(forward: Callable[[], object], device: torch.device) -> list[Span]:
     activity = ProfilerActivity.CUDA if device.type == "cuda" else ProfilerActivity.CPU
@@ -34,9 +32,13 @@ def record(forward: Callable[[], object], device: torch.device) -> list[Span]:
         events = json.loads(path.read_text(errors="replace"), strict=False)["traceEvents"]
     if device.type != "cuda":
         return trace.cpu_spans(events)
+    return trace.gpu_spans(events, multiprocessor(device))
+
+
+def multiprocessor(device: torch.device) -> trace.Multiprocessor:
     card = torch.cuda.get_device_properties(device)
-    limits = card.max_threads_per_multi_processor, REGISTERS, card.shared_memory_per_multiprocessor
-    return trace.gpu_spans(events, trace.Multiprocessor((card.major, card.minor), *limits, card.multi_processor_count))
+    limits = card.max_threads_per_multi_processor, trace.REGISTERS, card.shared_memory_per_multiprocessor
+    return trace.Multiprocessor((card.major, card.minor), *limits, card.multi_processor_count)
 
 
 def why_empty(model: str) -> Finding:

@@ -31,7 +31,7 @@ from workbench.worker.languages.triton.builds import Built
 from workbench.worker.languages.triton.from_text import TextModule
 from workbench.worker.languages.triton.functions import Functions, in_own_file
 from workbench.worker.runtime import device as devices
-from workbench.worker.runtime.faults import Fault, describe, is_out_of_memory
+from workbench.worker.runtime.faults import CannotTime, Fault, describe, is_out_of_memory
 
 _EARLY_BUILDS_AT_ONCE = 8
 
@@ -183,7 +183,9 @@ class Session:
         if not self.interprets:
             return
         if self._request.kind.measures_time:
-            raise self._end("Triton's interpreter can check a kernel on the CPU, but timing one needs an NVIDIA GPU.")
+            summary = "Triton's interpreter can check a kernel on the CPU, but timing one needs an NVIDIA GPU."
+            self.ending = CannotTime("not_checked", summary)
+            raise self.ending
         if compiled.metadata.global_scratch_size:  # as on a GPU, this fails unless the candidate set an allocator
             _allocation._allocator.get()(
                 compiled.metadata.global_scratch_size, compiled.metadata.global_scratch_align, 0
