@@ -197,6 +197,8 @@ def program(seed: int, with_torch: bool) -> str:
     """Defines `kernel_SEED` and `host_SEED`, which store three values each. Programs can share a file."""
     chooser = random.Random(seed)
     usable = [one for one in FEATURES if with_torch or not one.needs_torch]
+    if seed // 100 % 2:  # a file that pastes names keeps more in both halves, which could hide a loss
+        usable = [one for one in usable if "##" not in "".join(one.pieces)]
     # The first goes by the seed, so that a run of seeds meets every feature.
     features = [usable[seed % len(usable)], chooser.choice(usable), _conditional(chooser)]
     chooser.shuffle(features)

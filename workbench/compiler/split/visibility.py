@@ -14,6 +14,7 @@ from workbench.source.cxx.macros import Macros
 # The language and the standard library call these without the user's code naming them.
 _CALLED_IMPLICITLY = {"begin", "end", "get", "swap"}
 _AFTER_PARAMETERS = {"const", "volatile", "&", "override", "final", "try", "throw", "[", ";"}
+_BEFORE_A_TYPE = {"const", "constexpr", "static", "inline", "extern", "__device__", "__constant__"}
 _ENDS_A_SIGNATURE = {"->", "requires"}
 
 
@@ -35,6 +36,18 @@ def _signature(declaration: Declaration) -> Sequence[Token]:
     return declaration.tokens[: len(declaration.tokens) - len(declaration.body)]
 
 
+def _starts_as_a_function(function: Declaration, macros: Macros) -> bool:
+    """Braces or parentheses before the name are another declaration's, and `Type (name);` is a variable."""
+    name = function.name
+    if name is None or name.text in TYPE_WORDS:
+        return False
+    start = list(_outermost([token for token in function.tokens if token.start < name.start]))
+    if any(text == "{" or (text == "(" and before not in macros.attributes) for before, text in start):
+        return False
+    has_type = any(text not in _BEFORE_A_TYPE for _, text in start)
+    return has_type or bool(function.body) or len(function.parameters) != 3
+
+
 def _ends_as_a_function(function: Declaration, macros: Macros) -> bool:
     rest = [token for token in _signature(function) if token.start > function.parameters[-1].start]
     for before, text in _outermost(rest):
@@ -50,9 +63,7 @@ def _ends_as_a_function(function: Declaration, macros: Macros) -> bool:
 def is_understood(declaration: Declaration, macros: Macros) -> bool:
     """Whether it is one declaration, of a form in which the reader finds every name that is declared."""
     if declaration.kind == "function":
-        return bool(declaration.name and declaration.name.text not in TYPE_WORDS) and _ends_as_a_function(
-            declaration, macros
-        )
+        return _starts_as_a_function(declaration, macros) and _ends_as_a_function(declaration, macros)
     if declaration.kind == "macro call" or declaration.tokens[-1].text != ";":
         return False
     if declaration.kind == "type":

@@ -249,7 +249,7 @@ class _Reader:
         may_be_parameters = not has_value and (inner.is_name or inner.text in (")", "::", "[", "."))
         if before.text in self._macros.attributes:
             return
-        if inner.text in ("*", "&") or ("typedef" in made.head and not made.names - TYPE_WORDS):
+        if inner.text in ("*", "&") or ("typedef" in made.head and before.text != ")"):
             made.names |= lexer.words(group)
         elif may_be_parameters and "typedef" not in made.head and before.text not in (")", "static_assert"):
             made.kind, made.parameters = "function", group
