@@ -82,3 +82,12 @@ def test_two_stored_runs_compare_their_findings(app):
     assert "No longer among the findings: 32-way bank conflict." in dialog.conclusion.text()
     row = dialog.table.rows()[-1]
     assert row.text(1).startswith(f"32-way bank conflict · line {FAULTY_LINE} · may save") and row.text(2) == "–"
+
+
+def test_the_profiled_instructions_can_be_searched(profiled):
+    profiled.command("show_assembly")
+    panel = profiled.window.panels.assembly
+    panel.view.setFocus()
+    profiled.command("find")
+    profiled.type("LDS")
+    profiled.until(lambda: panel.find_bar.count.text() == "1 of 4", 10)
