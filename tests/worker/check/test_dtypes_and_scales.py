@@ -106,6 +106,10 @@ RIGHT = {
     "saturation where a cast is undefined": dict(
         reference="(x * 100).to(torch.int8)", candidate="(x * 100).clamp(-128, 127).to(torch.int8)"
     ),
+    "saturation where an assignment is undefined": dict(
+        reference="torch.zeros(B, L, dtype=torch.int8).copy_(x * 100)",
+        candidate="(x * 100).clamp(-128, 127).to(torch.int8)",
+    ),
     "an updated cache": dict(CACHE, candidate="cache[3].copy_(x)\nreturn x + x"),
     "scratch that is left alone": dict(CACHE, candidate="x * 2", constants="L = 100\nSCRATCH_INPUTS = ('cache',)"),
     "scratch that only the candidate uses": dict(

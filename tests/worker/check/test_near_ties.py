@@ -21,6 +21,7 @@ BY_CHANNEL = (
     "torch.fake_quantize_per_channel_affine({}, torch.full([256], 0.05), torch.full([256], 3).int(), 1, -20, 20)"
 )
 BY_HAND = "({} * 20).round().clamp(-23, 17) * 0.05"
+MARK = "torch.zeros_like(x).scatter(1, {}, 1.0)"
 STABLE_TOP = "x.sort(descending=True, stable=True).indices"
 LAST_TOP = "255 - x.flip(1).sort(descending=True, stable=True).indices"
 
@@ -60,6 +61,10 @@ RIGHT = {
     "a mask of the top k": layered("(lambda y: y >= y.topk(32).values[:, -1:])({})"),
     "routing": pair(LAYER, ROUTE.format(EXACT), ROUTE.format(CHEAP)),
     "ties in another order": pair(BFLOAT16, "x.topk(16).indices", f"({LAST_TOP})[:, :16]"),
+    "a mask of other tied elements": pair(
+        BFLOAT16, MARK.format("x.topk(16).indices"), MARK.format(f"({LAST_TOP})[:, :16]")
+    ),
+    "a mask of nearly tied elements": layered(MARK.format("{}.topk(16).indices")),
     "hundreds of ties": pair(
         SIGNED, "x.relu().argsort(descending=True)[:, :200]", f"x = x.relu()\nreturn ({LAST_TOP})[:, :200]"
     ),
@@ -107,6 +112,12 @@ WRONG = {
     "one index that is not near the top": layered("{}.topk(32).indices", "spoilt({}, (5, 31), self.a(x)[5].argmin())"),
     "a tied index twice": pair(
         BFLOAT16, "x.topk(16).indices", "(x[:, None] == x.topk(16).values[..., None]).int().argmax(2)"
+    ),
+    "a tied index twice, with an offset": pair(
+        BFLOAT16, "x.topk(16).indices + 9", "(x[:, None] == x.topk(16).values[..., None]).int().argmax(2) + 9"
+    ),
+    "a mask with every element that ties with the k-th": pair(
+        BFLOAT16, MARK.format("x.topk(16).indices"), "(x >= x.topk(16).values[:, -1:]).to(x.dtype)"
     ),
     "a stable sort that is not": pair(BFLOAT16, STABLE_TOP, LAST_TOP),
     "the last of a mask for the first": pair(

@@ -49,6 +49,8 @@ def _conditions(kind: str, args: list[Any], kwargs: dict[str, Any]) -> list[Call
         return [partial(_outweighs, args[0], args[1], True), partial(_outweighs, args[1], args[0], True)]
     if kind == "where" and len(args) == 3 and all(map(_is_real, args[1:])):
         return [partial(_outweighs, args[1], args[2], False), partial(_outweighs, args[2], args[1], False)]
+    if kind == "copy" and _is_real(args[1]) and _is_integer(args[0].dtype):
+        return [partial(_fits, args[1], args[0].dtype)]
     if not args or not _is_real(first := args[0]):
         return []
     if kind in _FILLERS and len(args) > _FILLERS[kind]:

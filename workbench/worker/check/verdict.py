@@ -1,5 +1,6 @@
 """Puts a check's verdict into figures and words."""
 
+import math
 import uuid
 
 import torch
@@ -126,7 +127,7 @@ def _failure_summary(verdict: Verdict, report: CheckReport) -> str:
     if total == 1:
         digits = 16 if f"{worst.candidate:.7g}" == f"{worst.reference:.7g}" else 7
         what = f"{name} is {worst.candidate:.{digits}g}, not {worst.reference:.{digits}g}"
-    elif output.unwritten or output.not_finite:
+    elif output.unwritten or output.not_finite or math.isinf(output.max_error):
         what = f"{output.wrong:,} of the {total:,} elements of {name} {verb} wrong"
     else:
         what = f"{output.wrong:,} of the {total:,} elements of {name} {verb} off by up to {output.max_error:.3g}"

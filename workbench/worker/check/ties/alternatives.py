@@ -11,8 +11,9 @@ from workbench.worker.check.bounds import ErrorBounds
 from workbench.worker.check.comparison import Comparison, Truth, same_value
 from workbench.worker.check.measured_errors import FEW_ELEMENTS
 from workbench.worker.check.ties.choices import Choice, ChoiceFinder
-from workbench.worker.check.ties.decisions import Key
+from workbench.worker.check.ties.decisions import SELECTIONS, Key
 from workbench.worker.check.ties.nudging import Nudged
+from workbench.worker.check.ties.rearranged_rows import RearrangedRows
 from workbench.worker.models.operators import Interceptor
 from workbench.worker.models.outputs import comparable_tensors
 from workbench.worker.models.reference import Arithmetic
@@ -31,7 +32,7 @@ Tensors = Mapping[str, torch.Tensor]
 class _Misses:
     """The elements of one output that are over their bound, and the other right answers seen for them so far."""
 
-    def __init__(self, comparison: Comparison, choice: Choice | None) -> None:
+    def __init__(self, comparison: Comparison, choice: Choice | None, has_selections: bool) -> None:
         self._comparison = comparison
         self._choice = choice
         self._where = torch.zeros_like(comparison.candidate, dtype=torch.bool)
@@ -47,14 +48,18 @@ class _Misses:
         # The farthest that flips have moved each element down and up, and whether they did so by several amounts.
         self._down, self._up = torch.zeros_like(self._limits), torch.zeros_like(self._limits)
         self._has_many = torch.zeros_like(self._open)
+        has_rows = has_selections and not choice and self._where.dim() > 0
+        self._rows = RearrangedRows(comparison, self._where) if has_rows else None
 
     @property
     def explained(self) -> bool:
-        return not (self._open & ~self._within_reach()).any()
+        return not (self._open & ~self._within_reach()).any() and not (self._rows and self._rows.mixed().any())
 
     @property
     def hopeless(self) -> bool:
-        return bool(self._unmoved.any())
+        unmoved = int(self._unmoved.sum())
+        # Each element of a wide tie is seldom the chosen one. While ties explain most misses, the rest get every round.
+        return unmoved > (len(self._open) // 2 if self._rows else 0)
 
     @property
     def widespread(self) -> bool:
@@ -69,6 +74,8 @@ class _Misses:
         """`values` is a right output. Unless it differs from the truth by `only_flips`, it has rounding errors too."""
         if values is None or values.shape != self._where.shape:
             return
+        if self._rows:
+            self._rows.see(values)
         other = values[self._where].to(self._truth.dtype)
         moved = (other.double() - self._truth.double()).nan_to_num_(0, 0, 0)
         agrees = same_value(other, self._got)
@@ -88,7 +95,8 @@ class _Misses:
 
     def truth(self) -> Truth:
         values = self._comparison.truth.values.clone()
-        values[self._where] = torch.where(self._open & self._within_reach(), self._got.to(values.dtype), self._answers)
+        answers = torch.where(self._open & self._within_reach(), self._got.to(values.dtype), self._answers)
+        values[self._where] = torch.where(self._rows.mixed(), self._truth, answers) if self._rows else answers
         return Truth(values)
 
     def _within_reach(self) -> torch.Tensor:
@@ -120,7 +128,10 @@ def explain(
         followed = _run_truth(bounds, nudged(None))
         comparisons = [_against(each, followed.get(each.name), compare) for each in comparisons]
     chosen = {choice.output: choice for choice in choices.values()}
-    misses = {each.name: _Misses(each, chosen.get(each.name)) for each in comparisons if not each.passed}
+    has_selections = any(name in SELECTIONS for name, _ in bounds.decisions)
+    misses = {
+        each.name: _Misses(each, chosen.get(each.name), has_selections) for each in comparisons if not each.passed
+    }
 
     def offer(outputs: Tensors, only_flips: bool) -> bool:
         for name, each in misses.items():

@@ -26,7 +26,8 @@ _WITH_VALUES = ("topk", "sort", "max", "min", "kthvalue", "median", "cummax", "c
 _POOLS = ("max_pool2d_with_indices", "max_pool3d_with_indices", "adaptive_max_pool2d", "adaptive_max_pool3d")
 _ORDERINGS = ("topk", "sort", "argsort")
 _OTHERS = ("searchsorted", "floor_divide", "div", "threshold_backward", "copysign", "_to_copy", "copy")
-_DECIDING = frozenset(_COMPARISONS + _ROUNDINGS + _STEPS + _INDEX_ONLY + _WITH_VALUES + _POOLS + _OTHERS)
+SELECTIONS = _INDEX_ONLY + _WITH_VALUES + _POOLS
+_DECIDING = frozenset(_COMPARISONS + _ROUNDINGS + _STEPS + SELECTIONS + _OTHERS)
 
 
 @dataclass
@@ -118,7 +119,7 @@ def find_decision(operator: Any, name: str, args: list[Any], kwargs: dict[str, A
         position, dtype = (0, kwargs.get("dtype")) if base == "_to_copy" else (1, args[0].dtype)
         if dtype and _is_quantized(dtype) and _is_real(args[position]):
             return Decision("rounding", "cast", list(args), (position,), lambda *given: given[position].to(dtype), {})
-    if base in _INDEX_ONLY + _WITH_VALUES + _POOLS and _is_dense(args[0]) and args[0].dim():
+    if base in SELECTIONS and _is_dense(args[0]) and args[0].dim():
         return _selection(operator, base, args, kwargs)
     return None
 
