@@ -1,13 +1,14 @@
 """Times the real window from a kernel edit to the verdict on screen, on whatever device there is.
 
 python benchmarks/window.py [--problem NAME] [--edits N] [--screenshot PATH [--kernel NAME] [--theme light]]
-    [--tour FOLDER] [--triton] [--size full]
+    [--tour FOLDER] [--triton] [--size full] [--wait SECONDS]
 """
 
 import argparse
 import re
 import statistics
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from window_driver import Window, machine, pause, real_window, run, until
@@ -15,17 +16,19 @@ from window_tour import tour
 
 from workbench import catalog
 from workbench.core.request import Source
+from workbench.core.result import KernelResources
 from workbench.source import triton_text
 
 # The opening brace of the first kernel, or in a C++ file of the first function.
 BODY = re.compile(r"__global__[^{;]*\{"), re.compile(r"^torch::Tensor \w+\([^{;]*\{", re.MULTILINE)
 
 
-def edit_kernel(window: Window, original: str) -> None:
+def edit_kernel(window: Window, original: str, kernels: Sequence[KernelResources]) -> None:
     """Add a line that changes the machine code but not the answer, with a number that no cache has seen."""
     number = 10**9 + time.time_ns() // 1000 % 10**9
-    if kernels := triton_text.entry_points([Source("candidate.py", original)]):
-        first = max(kernels, key=lambda kernel: len(kernel.text)).node.body[0]
+    if in_triton := triton_text.entry_points([Source("candidate.py", original)]):
+        heaviest = max(kernels, key=lambda kernel: kernel.registers)
+        first = next(kernel for kernel in in_triton if kernel.line == heaviest.line).node.body[0]
         lines = original.split("\n")
         lines.insert(first.end_lineno, f"    if tl.num_programs(2) == {number}: return")
         window.tabs.current.editor.set_text("\n".join(lines))
@@ -36,19 +39,22 @@ def edit_kernel(window: Window, original: str) -> None:
     window.tabs.current.editor.set_text(f"{original[:end]}\n    {line}{original[end:]}")
 
 
-def time_edits(window: Window, problem: str, edits: int, triton: bool, size: str) -> None:
+def time_edits(window: Window, problem: str, edits: int, triton: bool, size: str, wait_s: float) -> None:
     if triton:
         window.files.open_kernel(next(kernel for kernel in catalog.kernels(problem) if kernel.is_triton))
     else:
         window.files.open_starter(problem)
     window.store.set_options(size=size)
     original = window.tabs.current.editor.text()
-    run(window, "check")
+    kernels = run(window, "check").kernels
     verdicts, pictures, builds = [], [], []
     for _ in range(edits):
         pause(0.5)
         started = time.perf_counter()
-        edit_kernel(window, original)
+        edit_kernel(window, original, kernels)
+        if wait_s:
+            pause(wait_s)
+            started = time.perf_counter()
         result = run(window, "check")
         verdicts.append(time.perf_counter() - started)
         until(lambda: window.panels.heatmap.settled)
@@ -124,8 +130,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--problem", choices=names, action="append", help="all five by default; may be repeated")
     parser.add_argument("--edits", type=int, default=5, help="for each problem; 0 measures nothing")
-    parser.add_argument("--triton", action="store_true", help="edit the longest kernel of the Triton rung")
+    parser.add_argument("--triton", action="store_true", help="edit the Triton rung's kernel with most registers")
     parser.add_argument("--size", choices=("small", "full"), default="small", help="at which the edits are checked")
+    parser.add_argument("--wait", type=float, default=0, help="seconds between an edit and the click, not counted")
     parser.add_argument("--screenshot", type=Path, help="save a picture of a check and a benchmark at full size")
     parser.add_argument("--tour", type=Path, metavar="FOLDER", help="save pictures of the other panels, filled")
     parser.add_argument("--kernel", help="for the picture; by default the top rung that suits the device")
@@ -137,7 +144,7 @@ def main() -> None:
         print(machine(window), flush=True)
         until(lambda: not window.tasks.running)  # headers are precompiled once, and are no part of an edit
         for problem in (arguments.problem or names) if arguments.edits else ():
-            time_edits(window, problem, arguments.edits, arguments.triton, arguments.size)
+            time_edits(window, problem, arguments.edits, arguments.triton, arguments.size, arguments.wait)
             if arguments.triton:
                 time_triton_errors(window, problem, arguments.edits)
         for buffer in window.tabs.buffers:
