@@ -84,5 +84,5 @@ def own_modules() -> Iterator[None]:
                 del sys.modules[name]
         sys.modules.update({name: module for name, module in before.items() if name not in sys.modules})
         for cached in (linecache.cache, sys.path_importer_cache):
-            for path in [path for path in cached if is_users(path)]:
+            for path in filter(is_users, list(cached)):  # its first call imports, which adds to the cache
                 del cached[path]
