@@ -13,11 +13,13 @@ from workbench import sampling
 from workbench.client.runner import Interrupted, Runner
 from workbench.client.tuner import tune
 from workbench.core.actions import Action
+from workbench.core.debugging import DebugCommand, DebugState
 from workbench.core.environment import CacheUsage, Environment
 from workbench.core.events import Event, Interim, Log, OnEvent, Stage
 from workbench.core.host import parse_host
 from workbench.core.protocol import (
     Checkpoint,
+    Debug,
     Done,
     FetchTile,
     InspectCache,
@@ -129,6 +131,16 @@ class Engine:
         if done and done.failure:
             raise EngineError(done.failure)
         return done.tile if done else None
+
+    def debug(self, command: DebugCommand) -> DebugState:
+        """Move the thread that a "debug" job has stopped in. The next job that runs a model ends the session."""
+        try:
+            done = self._jobs.ask_current(Debug(command), QUERY_LIMIT_S)
+        except Interrupted as end:
+            raise _unanswered(end) from None
+        if done and done.failure:
+            raise EngineError(done.failure)
+        return (done and done.debug) or DebugState(command.token, "Debugging has ended.")
 
     def environment(self) -> Environment:
         environment = _query(self._jobs, InspectEnvironment()).environment

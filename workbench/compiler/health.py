@@ -19,6 +19,7 @@ from workbench.core.environment import Component
 _OPTIONAL_TOOLS = {
     "compute-sanitizer": ("finds races and bad addresses", "nvidia-cuda-sanitizer-api>=13.5"),
     "ncu": ("reads hardware counters", None),
+    "cuda-gdb": ("steps through one thread", None),
     "cuobjdump": ("lists machine code", "nvidia-cuda-cuobjdump"),
     "nvdisasm": ("lists machine code", "nvidia-cuda-nvdisasm"),
     "clang-format": ("formats C++", "clang-format"),
@@ -52,6 +53,8 @@ def remedy_for(tool: str) -> str:
     cuda, package = toolchain.torch_cuda_version(), _OPTIONAL_TOOLS[tool][1]
     if tool == "compute-sanitizer" and cuda and toolkits.major(cuda) < 13:
         return shlex.join(toolkits.conda_command(cuda))  # the wheels are for CUDA 13's drivers
+    if tool == "cuda-gdb":
+        return "Install NVIDIA's CUDA Toolkit, or run `conda install -c conda-forge cuda-gdb`, and put cuda-gdb on PATH"
     return pip_install(package) if package else "Install Nsight Compute"
 
 

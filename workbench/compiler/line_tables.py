@@ -95,11 +95,11 @@ def device_code(
     kind: Literal["ptx", "elf"],
     on_event: OnEvent,
     debuggable: bool = False,
-    may_be_slow: bool = True,
 ) -> list[bytes]:
     """The extension's PTX modules or cubins, with line tables.
 
-    `debuggable` code is not optimised, and describes its variables. Unless it `may_be_slow`, there is no stock build.
+    `debuggable` code is not optimised, and describes its variables. Cubins are for a post-mortem, which
+    cannot wait for a stock build.
     """
     if (cuobjdump := toolchain.find_tool("cuobjdump")) is None:
         raise NoLines("cuobjdump is not installed. Get it with `pip install nvidia-cuda-cuobjdump`")
@@ -107,7 +107,7 @@ def device_code(
     recipe = dataclasses.replace(recipe, cuda_cflags=(*recipe.cuda_cflags, *added))
     with_ptx = re.sub(r"(\d+\.\d[af]?)(?:\+PTX)?", r"\1+PTX", architectures)
     with _building(recipe, with_ptx, on_event, line_info=not debuggable) as context:
-        library = _library(context, may_be_slow)
+        library = _library(context, may_be_slow=kind == "ptx")
         folder = context.lease.scratch()
         context.tools.run([cuobjdump, f"--extract-{kind}", "all", library], folder)
         return [path.read_bytes() for path in sorted(folder.iterdir())]

@@ -16,6 +16,7 @@ Action = Literal[
     "lint",
     "describe",
     "explain",
+    "debug",
 ]
 
 
@@ -69,6 +70,7 @@ JOB_KINDS: dict[Action, JobKind] = {
     "bench": JobKind(
         "Benchmark", "Timing", measures_time=True, times_torch_compile=True, reports_allclose=True, needs_plots=True
     ),
+    "debug": JobKind("Debug the Thread", "Starting the debugger", stored=False, needs_plots=True),
     "shapes": JobKind("Check Shapes", "Checking shapes", "Shapes pass", default_size="small", expects_errors=True),
     "sanitize": JobKind(
         "Sanitize",

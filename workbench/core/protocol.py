@@ -4,6 +4,7 @@ import struct
 
 import msgspec
 
+from workbench.core.debugging import DebugCommand, DebugState
 from workbench.core.environment import CacheUsage, Environment
 from workbench.core.events import Interim, Log, Stage
 from workbench.core.record import Record
@@ -30,6 +31,10 @@ class Run(Record, tag=True):
 
 class FetchTile(Record, tag=True):
     query: TileQuery
+
+
+class Debug(Record, tag=True):
+    command: DebugCommand
 
 
 class InspectEnvironment(Record, tag=True):
@@ -72,9 +77,10 @@ class Done(Record, tag=True):
     retire: bool = False  # this process must not take another job, though it may still serve tiles
     cores: int | None = None
     declined: bool = False  # the job was not started, and is for another process
+    debug: DebugState | None = None
 
 
-Job = Run | FetchTile | InspectEnvironment | Prepare | InspectCache | CountCores
+Job = Run | FetchTile | Debug | InspectEnvironment | Prepare | InspectCache | CountCores
 Reply = Stage | Log | Interim | Checkpoint | Done
 
 

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from workbench.core.actions import JOB_KINDS, Action, JobKind
+from workbench.core.debugging import DebugState
 from workbench.core.explanation import Explanation
 from workbench.core.performance import Autotuning, Counters, Listing, Roofline, Timeline
 from workbench.core.profile import KernelProfile
@@ -189,6 +190,7 @@ class Result(Record):
     reduced: dict[str, str] = {}  # noqa: RUF012 - msgspec copies it
     autotuning: tuple[Autotuning, ...] = ()
     profile: KernelProfile | None = None
+    debug: DebugState | None = None
 
     @property
     def kind(self) -> JobKind:

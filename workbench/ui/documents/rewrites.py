@@ -114,6 +114,12 @@ class Rewrites(QObject):
         if items or line is None:
             self._picker.offer("Choose a fix" if items else "No diagnostic has a sure fix", items)
 
+    def _margin_clicked(self, line: int) -> None:
+        """While a thread is being debugged, the click sets a breakpoint instead."""
+        debugging = self._store.state.debugging
+        if debugging is None or not debugging.thread.active:
+            self.offer_fixes(line)
+
     def apply_variant(self, values: dict[str, str]) -> None:
         """Put tuned values into the text as it is now."""
         if buffer := self._tabs.candidate:
@@ -132,7 +138,7 @@ class Rewrites(QObject):
     # Pastes and indentation
 
     def _watch_buffer(self, buffer: Buffer) -> None:
-        buffer.editor.mark_clicked.connect(self.offer_fixes)
+        buffer.editor.mark_clicked.connect(self._margin_clicked)
         if not buffer.editor.cuda_file:
             buffer.editor.paste_filter = partial(self._unwrap, buffer)
             self._check_indentation(buffer)

@@ -79,6 +79,7 @@ class CodeEditor(TextView):
         self._marks_moved = False
         self._columns = range(0)  # those that were on screen when the messages were laid out
         self._shown: list[Diagnostic] = []
+        self._thread_notes: dict[int, tuple[str, str]] = {}
         self._unfinished_line: int | None = None
         self._unfinished_timer = QTimer(self, singleShot=True, interval=_UNFINISHED_LINE_MS)
         self._unfinished_timer.timeout.connect(self._typing_paused)
@@ -179,6 +180,13 @@ class CodeEditor(TextView):
         some = [kernel for kernel in self._kernels if kernel.line - 1 == line]
         return wording.resources(some) if some else ""
 
+    def show_thread(self, line: int | None, values: dict[int, str], breakpoints: Iterable[int]) -> None:
+        """Where a debugged thread stands. Its values take the place of other notes on their lines."""
+        self.highlight_lines([] if line is None else [line])
+        self.set_breakpoints(breakpoints)
+        self._thread_notes = {number: (f" {text} ", "plain") for number, text in values.items()}
+        self._show_notes()
+
     def set_look(self, theme: Theme, font_size: int, wrap: bool, margins: bool = True) -> None:
         super().set_look(theme, font_size, wrap, margins)
         self._rewrap()
@@ -271,6 +279,7 @@ class CodeEditor(TextView):
                 place = min(near, key=lambda n: max(widths[n], len(self._columns)))
                 spills = any(k.spill_bytes for k in self._kernels if k.line - 1 == line)
                 notes[place] = text, "warning" if spills else "plain"
+        notes |= self._thread_notes
         if notes != self._notes or any(self.note_after(line) != text for line, (text, _) in notes.items()):
             self._notes = notes
             self.set_notes(notes)  # which paints the whole view again

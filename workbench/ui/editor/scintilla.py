@@ -339,6 +339,14 @@ class TextView(QWidget):
         for line in lines:
             self._sci.markerAdd(line, look.LINE_MARKER)
 
+    def set_breakpoints(self, lines: Iterable[int]) -> None:
+        self._sci.markerDeleteAll(look.BREAKPOINT_MARKER)
+        for line in lines:
+            self._sci.markerAdd(line, look.BREAKPOINT_MARKER)
+
+    def has_breakpoint(self, line: int) -> bool:
+        return bool(self._sci.markerGet(line) >> look.BREAKPOINT_MARKER & 1)
+
     def is_highlighted(self, line: int) -> bool:
         return bool(self._sci.markerGet(line) >> look.LINE_MARKER & 1)
 

@@ -13,6 +13,7 @@ MARK_MARGIN, _NUMBER_MARGIN, _FOLD_MARGIN = range(3)
 MARKERS = {"note": 0, "warning": 1, "error": 2}
 _GLYPHS = {"note": "○", "warning": "▲"}
 LINE_MARKER = 3
+BREAKPOINT_MARKER = 4
 INDICATORS = {"note": 8, "warning": 9, "error": 10, "match": 11, "occurrence": 13}
 MESSAGE_STYLES = {"note": 40, "warning": 41, "error": 42, "quiet": 44}  # a quiet one has no mark in the margin
 NOTE_STYLE = 43
@@ -73,7 +74,7 @@ def configure(sci: ScintillaEdit) -> None:
         sci.clearCmdKey(key_code | Sci.KeyMod.Ctrl << 16)
 
     sci.setMarginTypeN(MARK_MARGIN, Sci.MarginType.Colour)
-    sci.setMarginMaskN(MARK_MARGIN, sum(1 << marker for marker in MARKERS.values()))
+    sci.setMarginMaskN(MARK_MARGIN, sum(1 << marker for marker in (*MARKERS.values(), BREAKPOINT_MARKER)))
     sci.setMarginSensitiveN(MARK_MARGIN, True)
     sci.setMarginTypeN(_NUMBER_MARGIN, Sci.MarginType.Number)
     sci.setMarginMaskN(_NUMBER_MARGIN, 0)
@@ -149,6 +150,7 @@ def apply(sci: ScintillaEdit, theme: Theme, font_size: int, wrap: bool) -> None:
     sci.indicSetOutlineAlpha(INDICATORS["occurrence"], 30)
     sci.braceHighlightIndicator(True, _BRACE_INDICATOR)
 
+    _define_marker(sci, BREAKPOINT_MARKER, "■", theme.bad, theme)
     sci.markerDefine(LINE_MARKER, Sci.MarkerSymbol.Background)
     sci.markerSetBack(LINE_MARKER, _bgr(theme.tint("accent", 0.25)))
 

@@ -15,6 +15,7 @@ from workbench.core.host import Host, parse_host
 from workbench.core.request import DEFAULT_TIMEOUT_S, Action, CheckSettings, Request, Source
 from workbench.core.result import Diagnostic, KernelResources, Result, TensorInfo
 from workbench.formats.problems import OpenedProblem
+from workbench.ui.model.debugging import Debugging
 from workbench.ui.model.settings import Settings
 from workbench.ui.model.theme import THEMES, Theme
 
@@ -165,6 +166,7 @@ class State:
     output: int = 0  # the output that the heatmap and the worst elements describe
     chosen_element: ChosenElement | None = None
     shows_costs: bool = True  # the profile's shading and notes, in the editor
+    debugging: Debugging | None = None
     folder: Path | None = None
     rebound: Mapping[str, str] = field(default_factory=dict)  # a command's default key, to its present one or ""
     home_folder: Path | None = None  # of the files that are open

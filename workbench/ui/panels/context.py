@@ -10,6 +10,7 @@ from workbench.ui.documents.files import Files
 from workbench.ui.documents.rewrites import Rewrites
 from workbench.ui.documents.tabs import Tabs
 from workbench.ui.model.state import Store
+from workbench.ui.runs.debug_session import DebugSession
 from workbench.ui.runs.machine import Machine
 from workbench.ui.shell.navigator import Navigator
 from workbench.ui.shell.plot_preload import PlotPreload
@@ -33,6 +34,7 @@ class PanelContext:
     files: Files
     rewrites: Rewrites
     navigator: Navigator
+    debug_session: DebugSession
     plot_preload: PlotPreload
     run: StartRun
     reveal_heatmap: Callable[[], None]

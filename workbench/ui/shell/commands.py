@@ -17,6 +17,7 @@ from workbench.ui.editor.find_bar import FindBar
 from workbench.ui.editor.line_commands import copy_lines, move_lines, select_lines, shift_lines
 from workbench.ui.editor.scintilla import Command, TextView
 from workbench.ui.model.state import State
+from workbench.ui.panels.thread import MOVES
 from workbench.ui.shell import desktop
 from workbench.ui.shell.export import export_figure
 from workbench.ui.shell.panel_table import Panels
@@ -313,6 +314,7 @@ class Commands:
             action = self._add(menu, name, title, keys, partial(window.run, name))  # type: ignore[arg-type]
             action.setToolTip(tip)
         self._add(menu, "cancel", "Ca&ncel", "Shift+F5", window.controller.cancel).setToolTip("Stop the run")
+        self._debug(menu.addMenu("Debu&g"))
         menu.addSeparator()
         self._add(menu, "show_options", "&Options…", "Alt+0", window.show_options)
         self._switch(
@@ -332,6 +334,20 @@ class Commands:
             lambda on: store.set_settings(live_diagnostics=on),
         )
         self._add(menu, "hosts", "Re&mote Hosts…", "", lambda: window.hosts.ask())
+
+    def _debug(self, menu: QMenu) -> None:
+        window, session = self._window, self._window.debug_session
+        self._add(menu, "debug", "Debug the &Thread", "Ctrl+Shift+F5", window.panels.heatmap.explanation.debug)
+        moves = [
+            self._add(menu, f"debug_{move}", title, keys, partial(session.move, move)) for move, title, keys, _ in MOVES
+        ]
+        moves.append(self._add(menu, "breakpoint", "Toggle &Breakpoint", "Ctrl+F9", session.toggle_breakpoint_at_caret))
+
+        def enable(state: State) -> None:
+            for action in moves:
+                action.setEnabled(state.debugging is not None and state.debugging.can_move)
+
+        self._store.watch(lambda state: state.debugging, enable)
 
     def _help(self, menu: QMenu) -> None:
         window = self._window

@@ -15,6 +15,7 @@ from workbench.ui.panels.reference import ReferencePanel, SizesPanel
 from workbench.ui.panels.search import SearchPanel
 from workbench.ui.panels.shapes import ShapesPanel
 from workbench.ui.panels.sweep import SweepPanel
+from workbench.ui.panels.thread import ThreadPanel
 from workbench.ui.panels.timings import SamplesPanel, TimingsPanel
 from workbench.ui.panels.tune import TunePanel
 from workbench.ui.panels.verdict import VerdictPanel
@@ -48,6 +49,14 @@ class Panels(PanelTable):
         "Worst Elements", CORRECTNESS, ErrorsPanel, "Alt+5", figure_title="Error Histogram", preload=True
     )
     verdict = PageSpec("Verdict", CORRECTNESS, VerdictPanel, "Alt+4")
+    thread = PageSpec(
+        "Thread",
+        CORRECTNESS,
+        ThreadPanel,
+        "Ctrl+K, D",
+        opened_by="debug",
+        shown_run=lambda results: results.latest if results.latest and results.latest.result.debug else None,
+    )
 
     sizes = PageSpec("Sizes", WORKLOADS, SizesPanel, "Alt+2")
     shapes = PageSpec(

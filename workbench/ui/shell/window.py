@@ -38,6 +38,7 @@ from workbench.ui.model.state import RunResult, State, Store
 from workbench.ui.panels.banner import Banner
 from workbench.ui.panels.context import PanelContext
 from workbench.ui.runs.controller import Controller
+from workbench.ui.runs.debug_session import DebugSession
 from workbench.ui.runs.hosts import Hosts
 from workbench.ui.shell.command_palette import CommandPalette
 from workbench.ui.shell.commands import Commands
@@ -112,6 +113,7 @@ class Window(QMainWindow):
         layout.setStretch(1, 1)
         self.navigator = Navigator(store, self.tabs, self.files, self._show_in_reference)
         self._panel_focus = PanelFocus(store, self.docks, self.navigator)
+        self.debug_session = DebugSession(store, self.tasks, self.controller.machine, self.tabs, self.navigator)
         self.picker = Picker(self)
         self.command_palette = CommandPalette(self.picker, store, self.tabs, self.files)
         self.rewrites = Rewrites(store, self.tabs, self.tasks, self.navigator, self.picker)
@@ -146,6 +148,7 @@ class Window(QMainWindow):
             files=self.files,
             rewrites=self.rewrites,
             navigator=self.navigator,
+            debug_session=self.debug_session,
             plot_preload=self.plot_preload,
             run=self.run,
             reveal_heatmap=partial(self.docks.reveal, Panels.heatmap.key),
@@ -342,6 +345,7 @@ class Window(QMainWindow):
         if self.store.state.results.declined is run:
             self.tabs.notices.post("not run", f"{run.result.kind.title}: {run.result.summary}")
         self._panel_focus.run_finished(run)
+        self.debug_session.run_finished(run)
 
     def _run_on_save(self) -> None:
         if (action := self.store.state.settings.run_on_save) != "off":

@@ -13,6 +13,8 @@ from workbench.core.result import Result, SweepPoint, failed_by_findings
 from workbench.worker.check.checker import Check, Verdict
 from workbench.worker.check.comparison import Comparison
 from workbench.worker.check.verdict import to_result
+from workbench.worker.explain import debug_job
+from workbench.worker.explain.debugger import Debugger
 from workbench.worker.explain.explainer import explain
 from workbench.worker.jobs.assembly import compile_and_disassemble
 from workbench.worker.jobs.compiling import compile_all
@@ -47,12 +49,14 @@ class Actions:
         self._on_gpu = candidate.device.type == "cuda"
         self._on_event = on_event
         self.comparisons: list[Comparison] = []  # what the result's heatmap shows
+        self.debugger: Debugger | None = None  # it outlives the job
         self.capture_failed = False  # of a CUDA graph
 
     def run(self) -> Result:
         actions: dict[Action, Callable[[], Result]] = {
             "check": lambda: self._check(self._problem)[2],
             "explain": self._explain,
+            "debug": self._debug,
             "bench": self._check_and_time,
             "shapes": self._shapes,
             "sanitize": lambda: sanitize(self._problem, self._candidate, self._on_event),
@@ -84,6 +88,17 @@ class Actions:
     def _explain(self) -> Result:
         _, verdict, result = self._check(self._problem)
         return explain(verdict, result, self._on_event)
+
+    def _debug(self) -> Result:
+        debug_job.require_debugger(self._candidate)
+        problem, lowered = debug_job.smallest_failing(self._problem, self._candidate, self._on_event)
+        _, verdict, result = self._check(problem)
+        if lowered:
+            sizes = ", ".join(f"{name}={value}" for name, value in lowered.items())
+            result = replace(result, summary=f"At {sizes}: {result.summary}")
+        result = explain(verdict, result, self._on_event)
+        self.debugger, state = debug_job.start_debugger(verdict, result, self._on_event)
+        return replace(result, debug=state)
 
     def _check_and_time(self) -> Result:
         check, verdict, result = self._check(self._problem)

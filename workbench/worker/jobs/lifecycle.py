@@ -11,6 +11,7 @@ import psutil
 import torch
 from msgspec.structs import replace
 
+from workbench.core.debugging import DebugCommand, DebugState
 from workbench.core.events import Interim, Log, Stage
 from workbench.core.protocol import Checkpoint, Done, Reply
 from workbench.core.request import Request
@@ -20,6 +21,7 @@ from workbench.diagnostics.crash import with_post_mortem
 from workbench.source import constants
 from workbench.worker.check import heatmap
 from workbench.worker.check.comparison import Comparison
+from workbench.worker.explain.debugger import Debugger
 from workbench.worker.explain.witness import Witness
 from workbench.worker.jobs import compiling
 from workbench.worker.jobs.actions import BUILD_ACTIONS, Actions
@@ -54,6 +56,7 @@ class JobRunner:
         self._token = ""
         self._comparisons: list[Comparison] = []
         self._residue = Residue()
+        self._debugger: Debugger | None = None
         gc.collect()
         gc.freeze()  # torch's own objects would make each later collection take a tenth of a second
 
@@ -64,6 +67,8 @@ class JobRunner:
         if request.kind.runs_candidate:  # other jobs need no memory, so the heatmap stays
             self._token, self._comparisons = "", []
             leaky = _holds_gpu_memory()
+            if self._debugger:
+                self._debugger.close()
         self._count += 1
         with (
             self._residue.watching(),
@@ -74,7 +79,8 @@ class JobRunner:
         ):
             job = _Job(request, space, self._send, witness)
             result = job.run()
-        _end_leftover_processes()
+        self._debugger = job.debugger or self._debugger
+        _end_leftover_processes(self._debugger.processes if self._debugger else set())
         if result.check:
             self._token, self._comparisons = result.check.token, job.comparisons
         if left := self._residue.found:
@@ -88,6 +94,9 @@ class JobRunner:
         if not broken:
             torch.cuda.empty_cache()  # the GPU is the user's between jobs
         return Done(result=result, retire=retire)
+
+    def debug(self, command: DebugCommand) -> DebugState | None:
+        return self._debugger.obey(command) if self._debugger and self._debugger.token == command.token else None
 
     def tile(self, query: TileQuery) -> Tile | None:
         if query.token != self._token or not 0 <= query.output < len(self._comparisons):
@@ -103,8 +112,8 @@ def _holds_gpu_memory() -> bool:
     return torch.cuda.memory_allocated() >= LEAK_LIMIT_BYTES
 
 
-def _end_leftover_processes() -> None:
-    for child in psutil.Process().children(recursive=True):
+def _end_leftover_processes(spared: set[psutil.Process]) -> None:
+    for child in set(psutil.Process().children(recursive=True)) - spared:
         with suppress(psutil.Error):
             if "compile_worker" not in " ".join(child.cmdline()):  # torch.compile keeps a pool
                 child.kill()
@@ -130,6 +139,10 @@ class _Job:
         self._problem: Problem | None = None
         self._candidate: Candidate | None = None
         self.comparisons: list[Comparison] = []
+
+    @property
+    def debugger(self) -> Debugger | None:
+        return self._actions.debugger if self._actions else None
 
     @property
     def taints_process(self) -> bool:
@@ -177,7 +190,7 @@ class _Job:
         if result.status != "runtime_error" or self._device is None or self._device.type != "cuda":
             return result
         if not devices.lasting_error():
-            return with_post_mortem(result, self._request, self._witness.refused_launch(self._device))
+            return with_post_mortem(result, self._request, self._witness.refused_launch)
         return result
 
     def _act(self, device: torch.device) -> Result:
@@ -193,7 +206,7 @@ class _Job:
         self._send(Stage("Loading the candidate"))
         self._candidate = candidate = Candidate(request, self._space, device, self._send)
         candidate.builder.on_library = self._witness.see
-        with candidate.installed():
+        with candidate.installed(), self._witness.explaining_refusals(device):
             if not request.kind.runs_candidate:
                 return BUILD_ACTIONS[request.action](candidate, self._problem)
             assert self._problem

@@ -97,6 +97,8 @@ class Server:
                 return self.jobs().run(request)
             case protocol.FetchTile(query):
                 return Done(tile=self._jobs.tile(query) if self._jobs else None)
+            case protocol.Debug(command):
+                return Done(debug=self._jobs.debug(command) if self._jobs else None)
             case protocol.InspectEnvironment():
                 from workbench.worker.jobs.environment import inspect_environment
 

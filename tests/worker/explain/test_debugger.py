@@ -1,0 +1,41 @@
+import psutil
+import pytest
+
+from tests.worker.explain.kernels import cuda, request, triton
+from workbench.core.debugging import DebugCommand
+
+SUMS = cuda(
+    """__shared__ float staged[128];
+    float sum = 0;
+    for (int k = 0; k < 2; ++k)
+        sum += half_of(2 * x[i]);  // adds
+    staged[threadIdx.x] = sum;
+    __syncthreads();  // waits
+    sum = staged[threadIdx.x] + (i == 307);  // spoils
+    out[i] = sum;  // stores""",
+    "__device__ float half_of(float value) {\n    return value / 2;  // halves\n}",
+)
+
+
+@pytest.mark.gpu
+def test_the_debugger_can_die_without_harm(engine):
+    state = engine.run(request("debug", SUMS)).debug
+    assert state.active, state
+    for process in psutil.Process().children(recursive=True):
+        if process.name().startswith("cuda-gdb"):
+            process.kill()
+    ended = engine.debug(DebugCommand(state.token, "step"))
+    assert (ended.active, ended.message[:18]) == (False, "cuda-gdb has ended")
+    assert engine.run(request("check", SUMS)).status == "incorrect"
+
+
+@pytest.mark.gpu
+def test_a_triton_kernel_is_declined_with_the_reason(engine):
+    state = engine.run(request("debug", triton("tl.store(out + i, y + 1, i < n)"))).debug
+    assert not state.active and "not CUDA C++" in state.message
+
+
+def test_without_a_gpu_there_is_nothing_to_debug(judge, engine):
+    result = judge("x * 2", "x * 3", action="debug")
+    assert (result.status, "needs an NVIDIA GPU" in result.summary) == ("not_checked", True)
+    assert not engine.debug(DebugCommand("no such session", "step")).active
