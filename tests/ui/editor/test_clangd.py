@@ -142,6 +142,31 @@ def test_references_and_rename_follow_scopes_headers_and_the_binding(app):
 
 
 @needs_clangd
+def test_a_slow_rename_says_that_it_waits_outlasts_a_move_of_the_caret_and_reports_an_edit(app):
+    clangd, notices = start(app), app.window.tabs.notices
+    app.place("int WID")
+    wait_until_ready(app, clangd)
+
+    def rename_slowly(new, meanwhile):
+        os.kill(clangd.server.process_id, signal.SIGSTOP)
+        app.keys("F2")
+        app.type(f"{new}\n")
+        app.until(lambda: "Waiting for clangd" in notices.text("clangd"))
+        meanwhile()
+        os.kill(clangd.server.process_id, signal.SIGCONT)
+
+    rename_slowly("BLOCK", lambda: app.keys("Down"))
+    app.until(lambda: app.editor.text() == CANDIDATE.replace("WIDTH", "BLOCK"))
+    assert "clangd" not in notices.bars
+    QToolTip.hideText()
+
+    app.place("int BLO")
+    rename_slowly("LANES", lambda: app.edit("4 * 8", "64"))
+    app.until(lambda: "BLOCK was not renamed" in app.buffer.notices.text("rename"))
+    assert "LANES" not in app.editor.text() and "clangd" not in notices.bars
+
+
+@needs_clangd
 def test_a_tensor_has_its_members_and_a_definition_in_torchs_headers(app):
     start(app, 'SOURCE = """\nint64_t rows(torch::Tensor x) {\n    return x.size(0);\n}\n"""\n')
     app.place("x.si")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtCore import QObject
+from PySide6.QtCore import QObject, QTimer
 from PySide6.QtWidgets import QToolTip
 
 from workbench.source.cxx import lexer, lookup
@@ -26,15 +26,20 @@ from workbench.ui.editor.scintilla import byte_length
 from workbench.ui.shell.navigator import Navigator
 from workbench.ui.tasks import Tasks
 
-_WAITING = "clangd is reading the headers. The first time, that takes a few seconds."
+_WAITING = "Waiting for clangd. It reads the headers first, which takes a few seconds."
+_PATIENCE_MS = 700  # after which the wait is announced
 _LISTED_LINES = 8
 
 
 class _Caret:
-    """The name under the caret when a command was given. An answer is used only while the caret is still there."""
+    """The name under the caret when a command was given. An answer is used only while the caret is still there.
+
+    The answer to a rename needs only the same tab and the same text.
+    """
 
     def __init__(self, buffer: Buffer) -> None:
         editor = buffer.editor
+        self.renaming = False
         self.buffer, self.text, self.name = buffer, editor.text(), editor.word_at_caret()
         self.position, self.line_and_column = editor.caret(), editor.caret_place()
         self.offset = len(editor.text_between(0, self.position)) - len(editor.word_before_caret())
@@ -51,6 +56,8 @@ class Symbols(QObject):
         super().__init__(tabs)
         self._tabs, self._files, self._navigator, self._picker, self._python = tabs, files, navigator, picker, python
         self.clangd = ClangdClient(self, tasks, self._project_of)
+        self._patience = QTimer(self, singleShot=True, interval=_PATIENCE_MS)
+        self._patience.timeout.connect(lambda: tabs.notices.post("clangd", _WAITING, tone="accent"))
 
     # Definitions
 
@@ -120,6 +127,7 @@ class Symbols(QObject):
         self._picker.field.selectAll()
 
     def _rename(self, caret: _Caret, new: str) -> None:
+        caret.renaming = True
         caret.buffer.notices.dismiss("rename")
 
         def from_clangd(answer: Answer | None) -> None:
@@ -198,9 +206,14 @@ class Symbols(QObject):
         buffer = self._tabs.current
         return _Caret(buffer) if buffer and buffer.editor.word_at_caret().isidentifier() else None
 
-    def _is_current(self, caret: _Caret) -> bool:
-        buffer = self._tabs.current
-        return buffer is caret.buffer and (buffer.editor.caret(), buffer.editor.text()) == (caret.position, caret.text)
+    def _still_applies(self, caret: _Caret) -> bool:
+        """Whether an answer that has just come can be used. The user is told of a rename that cannot."""
+        buffer = caret.buffer
+        if buffer is self._tabs.current and buffer.editor.text() == caret.text:
+            return caret.renaming or buffer.editor.caret() == caret.position
+        if caret.renaming and buffer in self._tabs.buffers:
+            buffer.notices.post("rename", f"{caret.name} was not renamed. The text or the tab has changed meanwhile.")
+        return False
 
     def _ask_clangd(
         self,
@@ -212,19 +225,20 @@ class Symbols(QObject):
         **parameters: object,
     ) -> None:
         def answered(answer: Answer | None) -> None:
-            QToolTip.hideText()
-            if self._is_current(caret):
+            self._patience.stop()
+            self._tabs.notices.dismiss("clangd")
+            if self._still_applies(caret):
                 then(answer)
 
-        if wait and self.clangd.available and not self.clangd.ready:
-            self._tell(caret, _WAITING)
+        if wait:
+            self._patience.start()
         at = caret.position if position is None else position
         self.clangd.ask(method, caret.buffer.editor, at, answered, wait, **parameters)
 
     def _ask_jedi(self, caret: _Caret, then: Callable[[list[Place], bool], None]) -> None:
         def answered(answer: tuple[list[tuple[int, int]], bool] | None) -> None:
             uses, is_own = answer or ([], False)
-            if self._is_current(caret):
+            if self._still_applies(caret):
                 then([Place(caret.buffer.key, line - 1, column) for line, column in uses], is_own)
 
         line, column = caret.line_and_column

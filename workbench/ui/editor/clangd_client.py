@@ -142,11 +142,13 @@ class ClangdClient(QObject):
             self.server.notify("textDocument/didOpen", {"textDocument": opened})
         elif document.text != unit.text:
             document.text, document.version = unit.text, document.version + 1
-            change = {
+            change: dict[str, Any] = {
                 "textDocument": {"uri": uri, "version": document.version},
                 "contentChanges": [{"text": unit.text}],
-                "wantDiagnostics": not document.parsed,
             }
+            # Never True: clangd would then parse each text that was typed while it read the headers, one by one.
+            if document.parsed:
+                change["wantDiagnostics"] = False
             self.server.notify("textDocument/didChange", change)
         self._documents[uri] = document
         return self.server, uri
