@@ -39,6 +39,31 @@ def test_explain_and_a_click_each_mark_the_line_that_wrote_their_element(live):
     assert live.editor.caret_place()[0] == FIRST_LINE + 3
 
 
+def test_a_step_far_down_the_reference_comes_into_view_and_its_map_says_that_it_is_a_step(live):
+    spacer = "        # a long forward\n" * 60
+    steps = f"y = x * 2\n{spacer}        return torch.relu(y)"
+    live.open_relu()
+    problem = live.write("long.py", live.state.problem.source.text.replace("return torch.relu(x)", steps))
+    live.window.files.open_problem(str(problem))
+    live.editor.set_text(
+        "import torch\nclass ModelNew(torch.nn.Module):\n    def forward(self, x):\n        return x * 2\n"
+    )
+    heatmap, reference = live.window.panels.heatmap, live.window.panels.reference.view
+
+    line = live.run("explain", "incorrect").explanation.reference_line
+    assert line > 60 and line - 1 in reference.lines_in_view()
+    assert heatmap.figure.has_outline
+
+    live.pick(heatmap.outputs, 1)
+    assert heatmap.caption.text().startswith("Your values for line 9: mul.")
+    assert "a step of the reference" in heatmap.readout.text()
+    assert not heatmap.figure.has_outline, "the explained element is the output's"
+
+    live.run("explain", "incorrect")
+    live.run("check", "incorrect")
+    assert not heatmap.figure.has_outline, "it belongs to the run that was explained"
+
+
 def test_a_pass_offers_no_explanation(live):
     live.open_relu()
     live.run("check", "ok")

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _SETTLE_MS = 15
 _KEPT = 8
 _HELP = "Click a cell to see who wrote it. Scroll to zoom, drag to pan."
+_STEP_HELP = "This is a step of the reference. Click a cell of an output to see who wrote it."
 _GONE = "These outputs are no longer held. Run Correctness again to map them."
 
 
@@ -113,6 +114,16 @@ class HeatmapPanel(widgets.Panel):
         """Whether the picture has every tile that it is going to get."""
         return not self._fetching and not self._timer.isActive()
 
+    @property
+    def _shows_step(self) -> bool:
+        """Whether the picture is of a step that Explain has matched, and not of an output."""
+        run = self._store.state.results.check
+        return bool(run and run.result.check and self._output >= len(run.result.check.outputs))
+
+    @property
+    def _help(self) -> str:
+        return _STEP_HELP if self._shows_step else _HELP
+
     def jump_to_worst(self) -> None:
         if self._report and (worst := self._report.outputs[self._output].worst):
             self._store.update(chosen_element=ChosenElement(self._output, worst[0].index))
@@ -134,6 +145,8 @@ class HeatmapPanel(widgets.Panel):
         if not self._report or (self._report.token, self._output) != (report.token, number):
             view, self.coarse = self._kept.get((report.token, number), (view, None))
             self.fine = None
+            if self.view:
+                self.figure.outline(None)
             if self.coarse and self.quantity.currentData() not in (self.coarse[0].metric, "values"):
                 self.quantity.setCurrentIndex(self.quantity.findData(self.coarse[0].metric))
         self._report, self._output = report, number
@@ -173,6 +186,8 @@ class HeatmapPanel(widgets.Panel):
                 text = "No error in any element."
             else:
                 text = f"All within tolerance; the worst is at {wording.number(output.over_bound, 2)}×."
+            if self._shows_step:
+                text = f"Your values for {output.name}. {text}"
             text = f"{text.rstrip()} {wording.shown_trial(self._report)}"
             self.caption.show_text(state, run, text, "bad" if output.wrong else "muted")
 
@@ -211,7 +226,7 @@ class HeatmapPanel(widgets.Panel):
                     box.setSpecialValueText(f"{names[axis]}: max")
                 box.setMaximum(view.shape[axis] - 1 if axis in view.hidden_axes else 0)
                 box.setValue(view.slices.get(axis, -1))
-        self.readout.setText(_HELP)
+        self.readout.setText(self._help)
         self.figure.set_view(view, self.quantity.currentData(), keep_zoom, self._axis_names)
         self._schedule()
 
@@ -290,8 +305,8 @@ class HeatmapPanel(widgets.Panel):
         indices = (heat.element_at(held[1], self.view, row, column) for held in (self.fine, self.coarse) if held)
         if (index := next(filter(None, indices), None)) is None:
             return
-        if run.result.check and self._output >= len(run.result.check.outputs):
-            self.readout.setText("This is a step of the reference. Click a cell of an output to see who wrote it.")
+        if self._shows_step:
+            self.readout.setText(_STEP_HELP)
             return
         if not run.result.kind.reports_allclose:  # the map is of a size that the job chose by itself
             self.readout.setText("Run Correctness first, then click a cell to see who wrote it.")
@@ -303,4 +318,4 @@ class HeatmapPanel(widgets.Panel):
         if self.view and self.coarse:
             tiles = (held[1] for held in (self.fine, self.coarse) if held and row >= 0)
             texts = (heat.describe_cell(tile, self.view, self.quantity.currentData(), row, column) for tile in tiles)
-            self.readout.setText(next(filter(None, texts), _GONE if self._refused else _HELP))
+            self.readout.setText(next(filter(None, texts), _GONE if self._refused else self._help))

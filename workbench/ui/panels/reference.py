@@ -18,6 +18,8 @@ _ROOMY_VALUE = "00000000"
 _FIELD_PADDING_PIXELS = 22
 _FORM_PADDING_PIXELS = 40  # its margins and its scroll bar
 _WIDEST_PIXELS = 190
+_ROWS_FOR_MESSAGE = 3
+_LINES_ABOVE_MARK = 2
 
 
 def _long_docstring_line(text: str, function_line: int) -> int | None:
@@ -79,7 +81,17 @@ class ReferencePanel(widgets.Panel):
 
     def _mark(self, state: State) -> None:
         name = state.problem and state.problem.source.name
-        self.view.show_marks([d for d in state.results.marks.diagnostics if d.file == name], ())
+        marks = tuple(d for d in state.results.marks.diagnostics if d.file == name)
+        is_new = marks != self.view.diagnostics
+        self.view.show_marks(marks, ())
+        if marks and is_new:
+            self._bring_into_view(next((d for d in marks if d.severity != "note"), marks[0]).line)
+
+    def _bring_into_view(self, line: int) -> None:
+        """The panel is a few lines high, and the step that Explain marks may lie far down `forward`."""
+        if line - 1 not in self.view.lines_in_view()[:-_ROWS_FOR_MESSAGE]:
+            self.view.go_to(line)
+            self.view.scroll_to(max(line - 1 - _LINES_ABOVE_MARK, 0))
 
     def _render_flow(self, state: State) -> None:
         tensors = state.tensors.get(state.sizes_key, ())

@@ -127,6 +127,10 @@ class HeatFigure(Canvas):
             if cell:
                 outline.setRect(cell[1] - 0.5, cell[0] - 0.5, 1, 1)
 
+    @property
+    def has_outline(self) -> bool:
+        return any(outline.isVisible() for outline in self._outlines)
+
     def window_in_view(self) -> tuple[Span, Span]:
         (left, right), (top, bottom) = self.plots[0].viewRange()
         rows, columns = (
