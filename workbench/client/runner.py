@@ -4,12 +4,11 @@ import codecs
 import threading
 import time
 from collections.abc import Callable, Mapping
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
 from workbench.client.pipes import Pipes
-from workbench.client.ssh.link import Link
 from workbench.core.events import Log
 from workbench.core.host import Host, HostFault
 from workbench.core.packets import PacketKind
@@ -26,6 +25,9 @@ from workbench.core.protocol import (
     take_frame,
     take_post_mortem,
 )
+
+if TYPE_CHECKING:
+    from workbench.client.ssh.link import Link
 
 POLL_S = 0.02
 
@@ -77,11 +79,19 @@ class _Output:
             self._on_reply(Log(f"\n[{unseen:,} more bytes of output. They end with:]\n{end}"))
 
 
+def _open_line(host: Host | None, preload: bool, variables: Mapping[str, str]) -> "Link | Pipes":
+    if host is None:
+        return Pipes(preload, variables)
+    from workbench.client.ssh.link import Link  # here, since it would add a twentieth of a second to every launch
+
+    return Link(host, preload, variables)
+
+
 class Worker:
     """One process. Closing its input is the order to end: it takes all its descendants along."""
 
     def __init__(self, preload: bool, host: Host | None = None, variables: Mapping[str, str] | None = None) -> None:
-        self._line = Link(host, preload, variables or {}) if host else Pipes(preload, variables or {})
+        self._line = _open_line(host, preload, variables or {})
         self.retired = False
         self.warmed_on = (variables or {}).get(WARM_DEVICE_VARIABLE, "cpu")
 

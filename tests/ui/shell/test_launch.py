@@ -40,7 +40,8 @@ def test_the_window_opens_without_torch_or_the_plots_and_closes_cleanly(tmp_path
 import sys
 from workbench.ui.shell.window import Window
 def look(self):
-    print(sorted({"torch", "pyqtgraph", "jedi", "typer"} & set(sys.modules)), self.isVisible())
+    slow = {"torch", "pyqtgraph", "jedi", "typer", "importlib.metadata", "tomllib", "workbench.client.ssh.link"}
+    print(sorted(slow & set(sys.modules)), self.isVisible())
     print(self.tabs.current.name, self.store.state.problem.name)
     self.close()
 Window.warm_up = look

@@ -2,7 +2,6 @@
 
 import functools
 import re
-import tomllib
 from typing import NamedTuple
 
 from workbench.paths import shipped_dir
@@ -41,6 +40,8 @@ def entries() -> list[Entry]:
 
 @functools.cache
 def snippets(cuda: bool) -> dict[str, str]:
+    import tomllib  # here, to keep the launch quick
+
     table = tomllib.loads((shipped_dir("resources") / "snippets.toml").read_text("utf-8"))
     return {name: body.rstrip("\n") for name, body in table["cuda" if cuda else "python"].items()}
 
