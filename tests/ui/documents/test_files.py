@@ -314,3 +314,15 @@ def test_a_damaged_file_says_so_until_it_is_saved(app, tmp_path):
     assert not buffer.notices.text("encoding")
     buffer.write(tmp_path / "copy.py")
     assert path.read_bytes() == (tmp_path / "copy.py").read_bytes() == "# Größe\n".encode() + b"# \xff\n"
+
+
+def test_a_problem_opened_over_anothers_starter_offers_a_new_candidate(app):
+    app.choose_kernel("cvae_loss", "Open the Starter")
+    problem = app.write("mine.py", app.state.problem.source.text)
+
+    app.window.files.use_problem(str(problem))
+    app.answer(app.buffer.notices, "New Candidate")
+    assert (app.buffer.name, app.state.problem.path) == ("mine_candidate.py", problem)
+
+    app.window.files.use_problem(str(problem))
+    assert not app.buffer.notices.bars

@@ -230,6 +230,21 @@ class Files(QObject):
             self._tabs.set_problem(problem)
         return problem is not None
 
+    def use_problem(self, key: str) -> None:
+        """Like `open_problem`, and offer a new candidate if the one in front cannot be meant for the problem."""
+        buffer = self._tabs.candidate
+        was_starter_of = buffer.problem if buffer and buffer.is_starter else None
+        if not (self.open_problem(key) and buffer and (problem := buffer.problem)):
+            return
+        if (was_starter_of and was_starter_of != problem) or fit.mismatch(buffer.editor.text(), problem, ()):
+            note = f"{buffer.name} was written for another problem than {problem.name}."
+
+            def start_anew() -> None:
+                buffer.notices.dismiss("fit")
+                self.new_candidate(problem)
+
+            buffer.notices.post("fit", note, ("New Candidate", start_anew), tone="accent")
+
     def _read_problem(self, key: str) -> OpenedProblem | None:
         notices = self._tabs.notices
         notices.dismiss("open")
@@ -322,7 +337,7 @@ class Files(QObject):
 
     def ask_problem(self) -> None:
         if name := QFileDialog.getOpenFileName(self._tabs, "Open Problem", str(self._folder()), "*.py;;*")[0]:
-            self.open_problem(name)
+            self.use_problem(name)
 
     def ask_folder(self) -> None:
         if name := QFileDialog.getExistingDirectory(self._tabs, "Open Folder of Problems", str(self._folder())):

@@ -38,7 +38,7 @@ def _empty_hint(state: State) -> str:
     latest = state.results.latest
     if latest and latest.result.status in ("ok", "incorrect") and not state.out_of_date(latest):
         return "No errors or warnings."
-    return "Nothing found so far. Compile (F7) makes sure, and links."
+    return "No errors found while typing. Compile (F7) also checks what only a full build can."
 
 
 class DiagnosticsPanel(widgets.Panel):

@@ -123,7 +123,7 @@ class FileTreePanel(widgets.Panel):
         if path.is_file():
             menu.addAction("&Open", lambda: files.open(path))
             menu.addAction("Open to the &Side", lambda: self._open_to_side(path))
-        menu.addAction("&Use as the Problem", lambda: files.open_problem(str(path)))
+        menu.addAction("&Use as the Problem", lambda: files.use_problem(str(path)))
         menu.addAction("Copy &Path", lambda: QApplication.clipboard().setText(str(path)))
         menu.aboutToHide.connect(menu.deleteLater)
         menu.popup(self.tree.viewport().mapToGlobal(point))
