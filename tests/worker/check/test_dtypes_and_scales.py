@@ -110,6 +110,7 @@ RIGHT = {
         reference="torch.zeros(B, L, dtype=torch.int8).copy_(x * 100)",
         candidate="(x * 100).clamp(-128, 127).to(torch.int8)",
     ),
+    "an input that is only reshaped in place": dict(reference="x.unsqueeze_(0) * 2", candidate="x[None] * 2"),
     "an updated cache": dict(CACHE, candidate="cache[3].copy_(x)\nreturn x + x"),
     "scratch that is left alone": dict(CACHE, candidate="x * 2", constants="L = 100\nSCRATCH_INPUTS = ('cache',)"),
     "scratch that only the candidate uses": dict(
@@ -195,6 +196,13 @@ WRONG = {
     "one wrong element in a cache": (
         "input[1] (updated in place)",
         dict(CACHE, candidate="cache[3] = x\ncache[1234, 56] *= -1\nreturn x * 2"),
+    ),
+    "a quantized tensor with another scale": (
+        "output",
+        dict(
+            reference="torch.quantize_per_tensor(x, 0.01, 0, torch.qint8)",
+            candidate="torch.quantize_per_tensor(x, 0.02, 0, torch.qint8)",
+        ),
     ),
     "another fp8 type": (
         "dtype float8_e5m2",

@@ -29,6 +29,8 @@ def _plain(value: Any) -> Any:
         return value
     with torch._C.DisableTorchFunctionSubclass():
         tensor = torch.Tensor.detach(value)
+        if tensor.is_quantized:  # its values are its integers and its scale together
+            return tensor.dequantize()
         return tensor if type(tensor) is torch.Tensor else tensor.as_subclass(torch.Tensor)
 
 

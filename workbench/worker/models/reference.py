@@ -55,6 +55,7 @@ class Reference:
         self.longest_sum = 1
         self.is_random = False
         self.updated_inputs: set[str] = set()  # those that it writes to, scratch apart
+        self._reshaped_inputs: set[str] = set()
         self.given_dtypes: set[torch.dtype] = set()  # the floating-point types of its inputs and parameters
         self.output_dtypes: set[torch.dtype] = set()  # and those of its outputs
         self.used_indices: set[str] = set()  # operators such as max, if it uses their indices as well as their values
@@ -81,7 +82,8 @@ class Reference:
 
     def scratch_inputs(self, inputs: list[Any]) -> set[str]:
         positions = self.problem.scratch_inputs()
-        return set(tensors_in([value if at in positions else None for at, value in enumerate(inputs)]))
+        marked = tensors_in([value if at in positions else None for at, value in enumerate(inputs)])
+        return marked.keys() | self._reshaped_inputs
 
     def fall_back(self, reason: str) -> bool:
         """Take the truth in the next narrower arithmetic from now on. False if there is none."""
@@ -127,6 +129,9 @@ class Reference:
         # The version shows a write that happens to change nothing, and the values show one by a custom kernel.
         written = {name for name in before if after[name]._version != versions[name]}
         written |= {name for name in before.keys() - written if not identical(before[name], after[name])}
+        # `unsqueeze_` changes a shape and no value.
+        reshaped = {name for name in written if before[name].shape != after[name].shape}
+        self._reshaped_inputs = {name for name in reshaped if identical(before[name].flatten(), after[name].flatten())}
         self.updated_inputs |= written - self.scratch_inputs(inputs)
         outputs = only_tensors(with_inputs(returned, used, self.updated_inputs))
         self.output_dtypes = _floating_dtypes(list(outputs.values()))
