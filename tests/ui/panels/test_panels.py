@@ -121,6 +121,15 @@ def test_a_size_field_shows_its_whole_value(app):
         app.until(lambda field=field, wanted=wanted: field.visibleRegion().boundingRect().width() > wanted, 10)
 
 
+def test_only_whole_numbers_are_said_to_shrink_at_the_small_size(app):
+    problem = "rows = 1024\nslope = 0.1\neps = 1e-5\nclass Model: pass\ndef get_inputs(): pass\n"
+    assert app.window.files.open_problem(str(app.write("scaled.py", problem)))
+    app.pick(app.window.toolbar.size_choice, "small")
+
+    fields = app.window.panels.sizes.fields.values()
+    assert [field.placeholderText() for field in fields] == ["up to 1024", "0.1", "1e-05"]
+
+
 def test_a_compiles_banner_names_the_architecture_and_shows_no_backticks(app):
     kernels = (KernelResources("k", app.buffer.name, 4, "sm_90", 40, 0, 0, 0),)
     show(app, Result("ok", "Try `pip install x`.", "compile", kernels=kernels, device="cpu", device_name="A CPU"))

@@ -1,6 +1,7 @@
 """The problem: its source, read-only, and its sizes and shapes."""
 
 import ast
+import re
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor
@@ -14,6 +15,7 @@ from workbench.ui.model.state import State
 from workbench.ui.panels.context import PanelContext
 
 _NO_PROBLEM = "Choose a problem from the Problem menu, or open one from a file."
+_FRACTION = re.compile(r"\.|\de")  # such a constant is no length, so the small size keeps it
 _ROOMY_VALUE = "00000000"
 _FIELD_PADDING_PIXELS = 22
 _FORM_PADDING_PIXELS = 40  # its margins and its scroll bar
@@ -152,7 +154,8 @@ class SizesPanel(widgets.Panel):
         derived = size != "full" and size not in presets
         defaults = {**constants.constants(text), **{k: repr(v) for k, v in presets.get(size, {}).items()}}
         for name, field in self.fields.items():
-            field.setPlaceholderText(f"up to {defaults[name]}" if derived else defaults[name])
+            may_shrink = derived and not _FRACTION.search(defaults[name])
+            field.setPlaceholderText(f"up to {defaults[name]}" if may_shrink else defaults[name])
             field.setText(state.problem_overrides.get(name, ""))
             widgets.set_invalid(field, False)
         self._fit_fields()

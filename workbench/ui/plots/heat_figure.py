@@ -70,6 +70,9 @@ class HeatFigure(Canvas):
         self.rings = pg.ScatterPlotItem(size=20, brush=None)
         self.rings.setZValue(4)
         self.plots[0].addItem(self.rings)
+        self._outline_ring = pg.ScatterPlotItem(size=26, brush=None)  # since the outlined cell may be one pixel wide
+        self._outline_ring.setZValue(6)
+        self.plots[0].addItem(self._outline_ring)
         self.bar = pg.ColorBarItem(width=12, colorMap=colour_map, interactive=False, colorMapMenu=False)
         self.bar.axis.enableAutoSIPrefix(False)
         self.bar.axis.setWidth(None)
@@ -126,10 +129,15 @@ class HeatFigure(Canvas):
             outline.setVisible(cell is not None)
             if cell:
                 outline.setRect(cell[1] - 0.5, cell[0] - 0.5, 1, 1)
+        self._outline_ring.clear()
+        if cell:
+            theme = self._theme or DARK
+            pens = [pg.mkPen(theme.base, width=6), pg.mkPen(theme.accent, width=2)]  # one of them shows on any colour
+            self._outline_ring.setData(x=[cell[1]] * len(pens), y=[cell[0]] * len(pens), pen=pens)
 
     @property
     def has_outline(self) -> bool:
-        return any(outline.isVisible() for outline in self._outlines)
+        return any(outline.isVisible() for outline in self._outlines) or len(self._outline_ring.points()) > 0
 
     def window_in_view(self) -> tuple[Span, Span]:
         (left, right), (top, bottom) = self.plots[0].viewRange()
