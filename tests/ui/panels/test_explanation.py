@@ -64,6 +64,19 @@ def test_a_step_far_down_the_reference_comes_into_view_and_its_map_says_that_it_
     assert not heatmap.figure.has_outline, "it belongs to the run that was explained"
 
 
+def test_the_heatmaps_tools_drop_their_labels_where_those_would_be_cut(live):
+    live.open_relu("y[0, 4, 7] += 5")
+    live.run("check", "incorrect")
+    worst = live.window.panels.heatmap.worst
+
+    live.command("side_bar")
+    live.window.resize(1200, 768)
+    live.until(lambda: worst.toolButtonStyle() == Qt.ToolButtonStyle.ToolButtonIconOnly, 10)
+    live.window.resize(2400, 768)
+    live.until(lambda: worst.toolButtonStyle() == Qt.ToolButtonStyle.ToolButtonTextBesideIcon, 10)
+    live.until(lambda: worst.width() >= worst.sizeHint().width(), 10)
+
+
 def test_a_pass_offers_no_explanation(live):
     live.open_relu()
     live.run("check", "ok")

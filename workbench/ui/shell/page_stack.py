@@ -5,11 +5,14 @@ from functools import partial
 from typing import Any
 
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QShowEvent
+from PySide6.QtGui import QResizeEvent, QShowEvent
 from PySide6.QtWidgets import QBoxLayout, QButtonGroup, QSizePolicy, QStackedWidget, QToolButton, QWidget
 
 from workbench.ui import widgets
 from workbench.ui.shell.panel_spec import PageSpec
+
+_MARGIN_PIXELS = 6
+_GAP_PIXELS = 2
 
 
 class _Slot(QWidget):
@@ -45,6 +48,7 @@ class PageStack(QWidget):
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(0)
         self.buttons: dict[str, QToolButton] = {}
+        self._corner_tools: list[QToolButton] = []
         if len(pages) > 1:
             layout.addWidget(self._switches(pages, down if at_side else across))
         layout.addWidget(self._stack, 1)
@@ -64,12 +68,24 @@ class PageStack(QWidget):
             self._strip.addWidget(corner)
             corner.setVisible(key == self.current)
             self.buttons[key].toggled.connect(corner.setVisible)
+            self._corner_tools += corner.findChildren(QToolButton)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        """Where the labels of the tools beside the pages' buttons would be cut, their icons stand alone."""
+        for tool in self._corner_tools:
+            tool.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+        wanted = sum(
+            button.sizeHint().width() + _GAP_PIXELS for button in (*self.buttons.values(), *self._corner_tools)
+        )
+        if wanted + 2 * _MARGIN_PIXELS > self.width():
+            for tool in self._corner_tools:
+                tool.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonIconOnly)
 
     def _switches(self, pages: Sequence[PageSpec[Any]], direction: QBoxLayout.Direction) -> QWidget:
         strip, group = widgets.page(), QButtonGroup(self)
         self._strip = layout = QBoxLayout(direction, strip)
-        layout.setContentsMargins(6, 5, 6, 1)
-        layout.setSpacing(2)
+        layout.setContentsMargins(_MARGIN_PIXELS, 5, _MARGIN_PIXELS, 1)
+        layout.setSpacing(_GAP_PIXELS)
         for number, page in enumerate(pages):
             button = self.buttons[page.key] = widgets.page_button(page.title)
             button.setFocusPolicy(Qt.FocusPolicy.TabFocus)
