@@ -78,7 +78,7 @@ class _Page:
             method += "; means and spreads only"
         verdicts = [["Workbench", self._mark(passed), escape(method)]]
         if allclose := report.allclose:
-            tolerances = f"one trial, atol {allclose.atol:g}, rtol {allclose.rtol:g}; only an approximation of KernelBench's test"
+            tolerances = f"one trial, atol {allclose.atol:g}, rtol {allclose.rtol:g}; approximates KernelBench's test"
             verdicts.append(["allclose", self._mark(allclose.passed), tolerances])
         self._table(("Judge", "Verdict", "Method"), verdicts)
         if allclose and allclose.disagreement:
