@@ -44,7 +44,15 @@ def python_files(request: Request) -> list[Source]:
 
 
 def defines_kernels(request: Request) -> bool:
-    return any(definition.is_jit for source in python_files(request) for definition in definitions(source))
+    return any(map(_mentions_jit, python_files(request)))
+
+
+@functools.lru_cache(maxsize=16)
+def _mentions_jit(source: Source) -> bool:
+    """As a decorator, or in a call such as `kernel = triton.jit(function)`."""
+    tree = tree_of(source)
+    imports = imported_names(tree)
+    return any(is_jit(dotted_path(node, imports)) for node in ast.walk(tree) if isinstance(node, ast.expr))
 
 
 @functools.lru_cache(maxsize=16)

@@ -4,6 +4,8 @@ import uuid
 
 import pytest
 
+from workbench.core.request import Request, Source
+
 OTHER = "@triton.jit\ndef other(out):\n    tl.store(out, {})\n"
 BOTH = "tile[(1,)](x, out, 1.5, N=32)\nother[(1,)](out)"
 AUTOTUNE = "@triton.autotune([triton.Config({{'N': n}}) for n in {}], key=[])\n"
@@ -115,6 +117,24 @@ def test_an_edited_global_dtype_is_not_served_from_the_cache(tile):
         return "\n".join(line.text for line in listings[0].lines)
 
     assert ("xf16" in code("float16"), "xbf16" in code("bfloat16")) == (True, True)
+
+
+def test_an_edited_default_or_imported_constant_is_not_served_from_the_cache(tile):
+    def code(default, imported):
+        prelude = f"import sizes\nS = tl.constexpr({default})\n@triton.jit\ndef f(v, s: tl.constexpr = S): return v + s"
+        sizes = Source("sizes.py", f"import triton.language as tl\nSHIFT = tl.constexpr({imported})")
+        result = tile.run("assembly", "y = f(at) * sizes.SHIFT", prelude=prelude, local_files=(sizes,))
+        return "\n".join(line.text for line in result.listings[0].lines)
+
+    for numbers in ((701, 801), (702, 801), (702, 802)):
+        listing = code(*numbers)
+        assert all(f"<{number}>" in listing for number in numbers)
+
+
+def test_a_kernel_that_is_made_by_a_call_is_compiled(tile):
+    text = "import triton\ndef plain(out):\n    typo\nkernel = triton.jit(plain)\nkernel[(1,)](1.0)\n"
+    result = tile.engine.run(Request("compile", Source(tile.name, text), device="cpu", arch="sm_90"))
+    assert (result.status, [each.line for each in errors(result)]) == ("compile_error", [3])
 
 
 class TestAsYouType:

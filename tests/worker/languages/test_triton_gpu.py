@@ -12,7 +12,12 @@ def test_tuning_is_shown_and_is_repeated_only_for_an_edit_of_its_kernel(tile):
     def tuning(body, prelude=""):
         decorators = "@triton.autotune([triton.Config({'N': 32}, num_warps=w) for w in (1, 4)], key=['scale'])\n"
         result = tile.run(
-            "check", body, prelude=prelude, decorators=decorators, launch="tile[(1,)](x, out, 1.5)", **ON_GPU
+            "check",
+            body,
+            prelude=prelude,
+            decorators=decorators,
+            launch="tile[lambda meta: (1,)](x, out, 1.5)",
+            **ON_GPU,
         )
         assert (result.status, len(result.kernels)) == ("ok", 1), result.summary
         return result.autotuning[0]

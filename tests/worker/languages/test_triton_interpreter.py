@@ -62,8 +62,15 @@ def test_what_it_cannot_run_is_declined_even_if_the_candidate_hides_that(tile, b
 
 
 def test_a_cuda_graph_and_a_benchmark_need_a_gpu(tile):
-    for result in (tile.run("check", launch="torch.cuda.CUDAGraph()"), tile.run("bench")):
+    catching = "try: tile[(1,)](x, out, 1.5, N=32)\nexcept Exception: out = x * 1.5"
+    for result in (tile.run("check", launch="torch.cuda.CUDAGraph()"), tile.run("bench", launch=catching)):
         assert (result.status, "GPU" in result.summary, result.timings) == ("not_checked", True, ())
+
+
+@pytest.mark.parametrize(("grid", "why"), [("(32 / 32,)", "must hold integers"), ("(1, 65536)", "larger than a GPU")])
+def test_a_grid_that_a_gpu_refuses_fails(tile, grid, why):
+    result = tile.run("check", launch=f"tile[{grid}](x, out, 1.5, N=32)")
+    assert (result.status, why in result.summary) == ("runtime_error", True), result.summary
 
 
 def test_a_wild_store_is_put_on_its_line_and_a_wild_load_fails_only_if_it_is_used(tile):

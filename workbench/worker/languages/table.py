@@ -35,5 +35,6 @@ def lint_others(result: Result, request: Request, arch: str) -> Result:
 
     said, kernels = lint(request, arch)
     if kernels and result.status == "not_checked":
-        result = Result("ok", "The Triton kernels compile, as the last run launched them.")
+        built = ", ".join(dict.fromkeys(kernel.name.partition("<")[0] for kernel in kernels))
+        result = Result("ok", f"Compiled {built}, with the launches of the last run.")
     return with_messages(result, request, said, kernels)

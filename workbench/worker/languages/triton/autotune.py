@@ -12,8 +12,9 @@ from triton.runtime.jit import JITFunction
 
 from workbench.core.performance import Autotuning, TunedConfig
 from workbench.source.triton_text import Definition
-from workbench.worker.languages.triton import compiler, store
+from workbench.worker.languages.triton import store
 from workbench.worker.languages.triton.functions import Functions
+from workbench.worker.languages.triton.keys import described, source_key
 
 _BENCH = Autotuner._bench
 
@@ -37,16 +38,6 @@ class _Tuning:
 def _label(config: Any) -> str:
     settings = {name: value for name, value in config.all_kwargs().items() if (name, value) != ("num_ctas", 1)}
     return ", ".join(f"{name}={getattr(value, '__name__', value)}" for name, value in settings.items())
-
-
-def _described(value: Any) -> str:
-    if hasattr(value, "base") and hasattr(value, "block_shape"):  # a descriptor, whose block a configuration sets
-        return _described(value.base)
-    if hasattr(value, "dtype") and hasattr(value, "shape"):
-        return f"{value.dtype}{tuple(value.shape)}"
-    if isinstance(value, tuple):
-        return str([_described(item) for item in value])
-    return compiler.source_key(value) if isinstance(value, JITFunction) else repr(value)
 
 
 class Autotuners:
@@ -81,22 +72,23 @@ class Autotuners:
         return any(each.definition == definition and each.best in (config, None) for each in self._tunings.values())
 
     def _time(self, tuner: Any, arguments: Mapping[str, Any], bench: Callable[[], Any]) -> float:
-        kernel, config = tuner.fn, self.trying
+        kernel, config, heuristics = tuner.fn, self.trying, list[Any]()
         assert config is not None
         while not isinstance(kernel, JITFunction):
+            heuristics += getattr(kernel, "values", {}).items()
             kernel = kernel.fn
         try:
             key = (
                 "autotune",
                 self._device_name or "",
-                compiler.source_key(kernel),
-                _described(tuple(arguments.values())),
+                source_key(kernel),
+                described([*arguments.values(), *heuristics]),
             )
         except Exception:
             self._functions.forget_hashes()
             return _once(tuner, bench)  # the build meets the same error, and reports it
         if key not in self._tunings:
-            shown = ", ".join(f"{name}={_described(arguments[name])}" for name in tuner.keys if name in arguments)
+            shown = ", ".join(f"{name}={described(arguments[name])}" for name in tuner.keys if name in arguments)
             stored = store.read(dict[str, float | None], *key) if self._device_name else None
             self._tunings[key] = _Tuning(self._functions.of(kernel), shown, stored or {})
         tuning = self._tunings[key]

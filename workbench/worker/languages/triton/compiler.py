@@ -1,7 +1,6 @@
 """Calls Triton's compiler, for any architecture and without a GPU."""
 
 import functools
-import hashlib
 import os
 import re
 import sys
@@ -26,6 +25,7 @@ from workbench.core.result import Diagnostic
 from workbench.source.triton_text import Definition
 from workbench.worker.languages.triton import errors, store
 from workbench.worker.languages.triton.functions import Functions
+from workbench.worker.languages.triton.keys import launch_key
 from workbench.worker.runtime.cards import card_for
 from workbench.worker.runtime.faults import NeedsGpu
 
@@ -64,16 +64,9 @@ def _installation_key() -> str:
     return key
 
 
-def source_key(jit: Any) -> str:
-    """Triton's hash of a function and its callees, with the globals that it leaves out, such as a dtype."""
-    own = jit.cache_key
-    values = sorted((name, repr(value)) for (name, _), (value, _) in jit.used_global_vals.items())
-    return hashlib.sha256(f"{own}{values}".encode()).hexdigest()
-
-
 def build(source: Any, target: GPUTarget, options: dict[str, Any]) -> Any:
     """Triton's compiled kernel, from its cache if it is there."""
-    key = source.hash() + source_key(source.fn)
+    key = source.hash() + launch_key(source)
     source.hash = lambda: key
     return compiler.compile(source, target=target, options=options)
 

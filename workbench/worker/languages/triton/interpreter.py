@@ -7,6 +7,7 @@ time, so the same kernel is also compiled, and its errors are the compiler's.
 import ast
 import functools
 import itertools
+import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -37,9 +38,23 @@ _LIBDEVICE: dict[str, Callable[..., torch.Tensor]] = {
     "nearbyint": torch.round,
     "round": lambda value: torch.trunc(value.double() + 0.5 * torch.sign(value)).to(value.dtype),
 }
+_LARGEST_GRID = (2**31 - 1, 65535, 65535)
 
 
-def launch(kernel: Any, grid: Sequence[int], arguments: Mapping[str, Any]) -> None:
+def checked_grid(grid: Any) -> list[int]:
+    """Its three extents. Raises for a grid that a GPU would refuse, since the interpreter would run it."""
+    if not isinstance(grid, tuple | list) or not 1 <= len(grid) <= 3:
+        raise TypeError(f"The grid must be a tuple of one to three integers, not {grid!r}")
+    try:
+        extents = [*map(operator.index, grid), 1, 1][:3]
+    except TypeError:
+        raise TypeError(f"The grid {grid!r} must hold integers. Divide with triton.cdiv") from None
+    if all(extents) and any(map(operator.gt, extents, _LARGEST_GRID)):
+        raise ValueError(f"The grid {grid!r} is larger than a GPU allows, which is {_LARGEST_GRID}")
+    return extents
+
+
+def launch(kernel: Any, extents: Sequence[int], arguments: Mapping[str, Any]) -> None:
     """Raises `Unsupported`, `WildStore`, or whatever else the interpreter stumbles over."""
     if kernel.is_gluon():
         raise Unsupported("it cannot run Gluon")
@@ -48,7 +63,6 @@ def launch(kernel: Any, grid: Sequence[int], arguments: Mapping[str, Any]) -> No
         with _interpreting(builder):
             constant = {parameter.name for parameter in kernel.params if parameter.is_constexpr}
             given = {name: value if name in constant else _argument(value) for name, value in arguments.items()}
-            extents = [*map(int, grid), 1, 1][:3]
             builder.set_grid_dim(*extents)
             for z, y, x in itertools.product(*map(range, reversed(extents))):
                 builder.set_grid_idx(x, y, z)

@@ -24,7 +24,7 @@ from workbench.diagnostics.crash import on_line
 from workbench.source import triton_text
 from workbench.source.triton_text import Definition
 from workbench.worker.languages.base import Setting
-from workbench.worker.languages.triton import compiler, errors, interpreter, launches
+from workbench.worker.languages.triton import compiler, errors, interpreter, keys, launches
 from workbench.worker.languages.triton.arithmetic import Unsupported, WildStore
 from workbench.worker.languages.triton.autotune import Autotuners
 from workbench.worker.languages.triton.builds import Built
@@ -149,7 +149,7 @@ class Session:
             for launch in last.launches:
                 if restored := launches.restore(launch, kernels, {}):
                     source, options = restored
-                    compiler.source_key(source.fn)
+                    keys.launch_key(source)
                     self._early.setdefault(launch.kernel, []).append(
                         pool.submit(compiler.build, source, target, options)
                     )
@@ -184,17 +184,15 @@ class Session:
             return
         if self._request.kind.measures_time:
             summary = "Triton's interpreter can check a kernel on the CPU, but timing one needs an NVIDIA GPU."
-            self.ending = CannotTime("not_checked", summary)
-            raise self.ending
+            self._ending = CannotTime("not_checked", summary)
+            raise self._ending
         if compiled.metadata.global_scratch_size:  # as on a GPU, this fails unless the candidate set an allocator
             _allocation._allocator.get()(
                 compiled.metadata.global_scratch_size, compiled.metadata.global_scratch_align, 0
             )
         bound = kernel.signature.bind(*args, **{name: kwargs[name] for name in kwargs if name in kernel.arg_names})
         bound.apply_defaults()
-        extents = grid(bound.arguments) if callable(grid) else grid
-        if not isinstance(extents, tuple | list) or not 1 <= len(extents) <= 3:
-            raise TypeError(f"The grid must be a tuple of one to three numbers, not {extents!r}")
+        extents = interpreter.checked_grid(grid(bound.arguments) if callable(grid) else grid)
         self.interpreted = True
         try:
             interpreter.launch(kernel, extents, bound.arguments)
