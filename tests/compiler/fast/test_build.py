@@ -111,6 +111,24 @@ def test_a_switch_of_the_users_own_picks_its_branch_in_both_halves(build, no_sto
     assert [[name.split()[1] for name in one.machine_code] for one in built] == [["narrow()"], ["wide()"]]
 
 
+def test_a_flags_macro_that_is_removed_before_the_headers_stays_removed(build, no_stock):
+    import ctypes
+
+    source = """#undef WIDE
+    #include <cfloat>
+    #define FOUR 4
+    constexpr int width(double) { return 0; }
+    #ifdef WIDE
+    constexpr int NAME(int) { return 8; }
+    #else
+    constexpr int NAME(int) { return NARROW; }
+    #endif
+    __global__ void k(int* y) { *y = NAME(1); }
+    extern "C" int f() { return width(1); }"""
+    flags = ["-DWIDE", "-DNAME=width", "-DNARROW=FOUR"]
+    assert ctypes.CDLL(build("removed", "", source, extra_cuda_cflags=flags, **BARE).extension).f() == 4
+
+
 def test_generated_programs_have_the_values_of_a_whole_file_build(monkeypatch, request):
     monkeypatch.syspath_prepend(request.config.rootpath / "benchmarks")
     import split_agreement

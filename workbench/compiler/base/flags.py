@@ -160,6 +160,11 @@ def _passed_to_host(nvcc_flags: Sequence[str]) -> Iterator[str]:
             yield "-DCUDA_API_PER_THREAD_DEFAULT_STREAM=1"
 
 
+def definitions(recipe: Recipe) -> list[str]:
+    """The `NAME` or `NAME=VALUE` of each macro that a flag defines for the CUDA sources."""
+    return [flag[2:] for flag in host(recipe, cuda_source=True).others if flag.startswith("-D")]
+
+
 def host(recipe: Recipe, cuda_source: bool) -> HostFlags:
     """For g++ on a C++ source, or on the host half of a CUDA source. `Recipe.rooted` is still to be applied."""
     return _for_gxx(list(_passed_to_host(_own_cuda_flags(recipe))) if cuda_source else recipe.cflags)

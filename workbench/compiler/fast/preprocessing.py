@@ -21,6 +21,7 @@ from workbench.compiler.split.flatten import FlatSource
 NVCC_MACRO = re.compile(r"__(CUDA|NV)\w*")
 _SOURCE = "workbench_directives.cu"
 _DEFINITION = re.compile(r"^#define (\w+) ?(.*)", re.MULTILINE)
+_CHANGES_THE_SPLIT = re.compile(r"[;{}]|_Pragma|\bconstexpr\b|__(global|device|host|constant|shared|managed|COUNTER)__")
 
 
 class _Line(NamedTuple):
@@ -53,9 +54,9 @@ class StockPreprocessor:
 
     def prepare(self) -> None:
         """Rewrite the source so that no condition, and no macro outside a function, is left for the split to judge."""
-        for flag in self._context.recipe.cuda_cflags:
-            if re.search(r"=.*([;{}]|_Pragma)", flag) and self._flat.tokens:
-                raise Unsplittable(f"the flag {flag} defines a macro that holds declarations")
+        for definition in flags.definitions(self._context.recipe):
+            if _CHANGES_THE_SPLIT.search(definition.partition("=")[2]) and self._flat.tokens:
+                raise Unsplittable(f"the flag -D{definition} defines a macro that the split would have to see")
         if conditionals.need_settling(self._flat):
             conditionals.settle(self._flat, self.passes)
         expansion.expand(self._flat, expansion.Preprocessor(self._expanded, lambda: self.header_macros))
@@ -72,7 +73,11 @@ class StockPreprocessor:
         if opening == self._skeleton:
             return with_headers
         asked = {word for word in self._tested if not conditionals.ARCH_MACRO.fullmatch(word)}
-        if self._pastes or any(word in macros for macros in with_headers for word in asked):
+        # A macro that is gone after the headers may come back: from the flags, from nvcc, or through pop_macro.
+        from_flags = {re.split("[=(]", one)[0] for one in flags.definitions(self._context.recipe)}
+        removals = " ".join(line.text for line in opening if line.keyword in ("undef", "pragma"))
+        known = from_flags.union(re.findall(r"\w+", removals), *with_headers)
+        if self._pastes or asked & known:
             return self._passes_of(self._skeleton)
         own = self._passes_of(self._skeleton[last_include + 1 :])
         return [first | second for first, second in zip(with_headers, own, strict=True)]

@@ -5,12 +5,12 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from workbench.compiler.base import cache
+from workbench.compiler.base import cache, flags
 from workbench.compiler.base.context import BuildContext
 from workbench.compiler.base.errors import Rejected, UnpairedBracket, Unsplittable
 from workbench.compiler.base.recipe import File
 from workbench.compiler.fast import torch_names
-from workbench.compiler.fast.preprocessing import StockPreprocessor
+from workbench.compiler.fast.preprocessing import NVCC_MACRO, StockPreprocessor
 from workbench.compiler.split import halves, header_roles
 from workbench.compiler.split.flatten import FlatSource
 from workbench.source.cxx import lexer
@@ -40,8 +40,8 @@ class TranslationUnit:
 
     def _split(self) -> halves.Split:
         try:
-            values = (flag.partition("=")[2] for flag in self.context.recipe.cuda_cflags)
-            return halves.Split(self.flat, lexer.words(lexer.fragment_tokens(" ".join(values))))
+            defined = lexer.words(lexer.fragment_tokens(" ".join(flags.definitions(self.context.recipe))))
+            return halves.Split(self.flat, {word for word in defined if not NVCC_MACRO.fullmatch(word)})
         except UnpairedBracket as error:
             if not halves.surely_unpaired(self.flat, error):
                 raise

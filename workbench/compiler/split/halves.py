@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from workbench.compiler.base.errors import UnpairedBracket, Unsplittable
 from workbench.compiler.split import header_roles, launches
 from workbench.compiler.split.flatten import Edit, FlatSource
-from workbench.compiler.split.visibility import Visibility, is_understood
+from workbench.compiler.split.visibility import Visibility, is_used_on_loading, is_understood
 from workbench.source.cxx import declarations, lexer
 from workbench.source.cxx.declarations import Declaration, with_members
 from workbench.source.cxx.lexer import Token
@@ -91,7 +91,8 @@ class _Half:
     Macros are followed once for the whole half, and not for each declaration, which keeps the time linear.
     """
 
-    def __init__(self, macros: Macros, visibility: Visibility, edits: dict[Declaration, list[Edit]]) -> None:
+    def __init__(self, flat: FlatSource, visibility: Visibility, edits: dict[Declaration, list[Edit]]) -> None:
+        macros = flat.macros
         self.edits, self._macros = edits, macros
         self.tokens = {one: _outside(one.tokens, own) for one, own in edits.items()}
         # A macro is expanded even where it stands for a member.
@@ -99,6 +100,9 @@ class _Half:
             one: lexer.words(tokens) | {token.text for token in tokens if token.text in macros.names}
             for one, tokens in self.tokens.items()
         }
+        for one, own in edits.items():  # `#pragma unroll N` uses N
+            pragmas = (line for line in flat.directives_in(one.start, one.end) if line.keyword == "pragma")
+            self._words[one] |= lexer.words(_outside([token for line in pragmas for token in line.tokens[1:]], own))
         self._using = inverted(self._words)
         self._declaring = inverted({one: one.names for one in edits})
         names = {one: visibility.names(one) for one in edits}
@@ -180,7 +184,7 @@ def _opened_namespace(declaration: Declaration) -> str | None:
 class Split:
     """Decides which declarations of a CUDA file go into which half. `host` and `device` return the edits.
 
-    `named` are words that either half may hold unseen, from the macros that flags define.
+    `named` are words that either half may hold unseen: the names and values of the macros that flags define.
     """
 
     def __init__(self, flat: FlatSource, named: Iterable[str] = ()) -> None:
@@ -257,11 +261,11 @@ class Split:
 
     def _host_half(self, stubs: bool) -> _Half:
         edits = {one: list(self._host_edits(one, stubs)) for one in self.declarations}
-        return _Half(self.macros, self._visibility, edits)
+        return _Half(self.flat, self._visibility, edits)
 
     @functools.cached_property
     def _device(self) -> _Half:
-        return _Half(self.macros, self._visibility, {one: list(self._device_edits(one)) for one in self.declarations})
+        return _Half(self.flat, self._visibility, {one: list(self._device_edits(one)) for one in self.declarations})
 
     @functools.cached_property
     def _host_only(self) -> set[Declaration]:
@@ -291,6 +295,7 @@ class Split:
         device_only |= {one for one in self._variables if "__shared__" in one.head}
         on_device = self._device_closure(self._device_roots)
         roots |= {one for one in self.declarations if one not in on_device} - device_only
+        roots |= {one for one in self.declarations if is_used_on_loading(one, self.macros)} - device_only
         unnamed = self._visibility.unnamed
         roots |= (unnamed - device_only) | (unnamed & self._visibility.specialisations)
         # A class whose members the device unit thins out is checked whole here.
@@ -328,7 +333,7 @@ class Split:
         """The edits that make the host unit, and the words left in it."""
         half = self._host_half(stubs=True)
         edits = half.render(self._on_host)
-        words = half.words(self._on_host)
+        words = half.words(self._on_host, self._named)
         kernels = {name for kernel in self._kernels for name in kernel.names}
         functions = self.host_functions | self.device_functions
         code = _outside(self.flat.tokens, edits)

@@ -3,6 +3,8 @@
 Each rule errs towards "findable". A form that is not listed as understood can be found by anything.
 """
 
+import itertools
+import re
 from collections.abc import Collection, Iterator, Sequence
 
 from workbench.source.cxx import lexer
@@ -16,6 +18,8 @@ _CALLED_IMPLICITLY = {"begin", "end", "get", "swap"}
 _AFTER_PARAMETERS = {"const", "volatile", "&", "override", "final", "try", "throw", "[", ";"}
 _BEFORE_A_TYPE = {"const", "constexpr", "static", "inline", "extern", "__device__", "__constant__"}
 _ENDS_A_SIGNATURE = {"->", "requires"}
+_NUMBER_TYPE_WORD = re.compile("|".join([*TYPE_WORDS, "const", "static", "inline", "std", r"u?int\d+_t", "size_t"]))
+_NOT_MADE_BY_THE_HOST = {"constexpr", "typedef", "using", "__device__", "__constant__", "__shared__"}
 
 
 def _outermost(tokens: Sequence[Token]) -> Iterator[tuple[str, str]]:
@@ -75,6 +79,35 @@ def is_understood(declaration: Declaration, macros: Macros) -> bool:
         if text == "{" and before in ("(", "const", "noexcept"):
             return False
     return True
+
+
+def _may_run_code(variable: Declaration, macros: Macros) -> bool:
+    """Whether making it could call a function or a constructor. A number made of numbers does not."""
+    if not all(map(_NUMBER_TYPE_WORD.fullmatch, variable.head - variable.names)):
+        return True
+    texts = [token.text for token in variable.tokens]
+    for left, right in itertools.pairwise(texts):
+        is_callable = left in (")", "]", "}", ">") or (left.isidentifier() and left not in variable.names)
+        if right in ("(", "{") and is_callable and left != "sizeof":
+            return True
+        if left + right in ("++", "--") or left == "new" or left in macros.calling:
+            return True
+    return False
+
+
+def is_used_on_loading(declaration: Declaration, macros: Macros) -> bool:
+    """Whether it defines a host object that counts though no code names it: one that is exported, or made by code."""
+    if declaration.kind == "function" or declaration.head & _NOT_MADE_BY_THE_HOST:
+        return False
+    if declaration.kind == "variable":
+        return "extern" in declaration.head or _may_run_code(declaration, macros)
+    if declaration.kind != "type" or "namespace" in declaration.head:
+        return False
+    # `struct S {} s;` and `struct S s;` define an object as well as naming a type.
+    texts = [token.text for token in declaration.tokens]
+    has_object = texts[-2:-1] != ["}"] and ("}" in texts or (len(texts) > 3 and "template" not in declaration.head))
+    statics = (member for member in declaration.members if "inline" in member.head or member.members)
+    return has_object or any(is_used_on_loading(member, macros) for member in statics)
 
 
 def specialised(declaration: Declaration) -> set[str]:

@@ -16,7 +16,7 @@ from workbench.source.cxx.macros import Macros
 TYPE_WORDS = {"void", "bool", "char", "short", "int", "long", "float", "double", "signed", "unsigned", "auto"}
 _CLASS_KEYS = {"struct", "class", "union"}
 _TYPE_KEYS = _CLASS_KEYS | {"enum"}
-_AFTER_A_DECLARED_NAME = {"(", "=", ";", ",", "[", "{", ":", "final", "__attribute__", "__align__"}
+_AFTER_A_DECLARED_NAME = {*"(=;,[{:", "final", "__attribute__", "__align__", "alignas", "asm", "__asm__"}
 _MAX_CLASS_DEPTH = 100
 
 Kind = Literal["function", "variable", "type", "macro call", "other"]

@@ -24,6 +24,9 @@ _TOKEN_OR_DIRECTIVE = re.compile(rf"(?P<directive>{_DIRECTIVE})|{_CODE}", re.MUL
 _TOKEN_IN_FRAGMENT = re.compile(rf"(?P<comment>{_COMMENT}|/\*(?s:.*))|{_CODE}", re.ASCII)
 _LAYOUT = re.compile(rf"(?P<kept>{_LITERAL}|{_NUMBER}|\w+)|(?P<marker>\n\#(?:line)? \d+[^\n]*\n)|{_COMMENT}", re.ASCII)
 
+# After these, `.` ends an ellipsis and `->` may start a return type, so the next name need not be a member.
+_NO_OBJECT = {".", ")", "const", "noexcept", "mutable", "constexpr", "&"}
+
 
 class Token(NamedTuple):
     text: str
@@ -158,11 +161,16 @@ def included_name(directive: Directive) -> tuple[str, bool] | None:
 
 
 def words(tokens: Sequence[Token]) -> set[str]:
-    """The names in some code, less members reached by `.` or `->`. `a::b` counts as `a`, `b` and `a::b`."""
+    """The names in some code, less members reached by `.` or `->`. `a::b` counts as `a`, `b` and `a::b`.
+
+    The string of a `_Pragma` is code too.
+    """
     texts = ["", "", *(token.text for token in tokens)]
     found = set()
     for scope, before, text in zip(texts, texts[1:], texts[2:], strict=False):
-        if text.isidentifier() and (before not in (".", "->") or scope in (".", ")")):
+        if scope == "_Pragma":
+            found.update(re.findall(r"\b[A-Za-z_]\w*", text))
+        elif text.isidentifier() and (before not in (".", "->") or scope in _NO_OBJECT):
             found.add(text)
             if before == "::" and scope.isidentifier():
                 found.add(f"{scope}::{text}")

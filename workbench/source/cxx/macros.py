@@ -52,6 +52,15 @@ class Macros:
             for macro in self.definitions
             if any(left.text != "," and right.text == "##" for left, right in itertools.pairwise(macro.body))
         }
+        # The macros that may call a function.
+        self.calling = self.leading_to(
+            macro.name
+            for macro in self.definitions
+            if any(
+                left.is_name and left.text != "sizeof" and right.text == "("
+                for left, right in itertools.pairwise(macro.body)
+            )
+        )
         complete = [macro.name for macro in self.definitions if macro.body and macro.body[-1].text in (";", "}")]
         callers: dict[str, set[str]] = {}
         for macro in self.definitions:
