@@ -131,6 +131,11 @@ FEATURES = [
         "EACH@(INSTANCE@)",
         "$b",
     ),
+    feature(
+        "constexpr int times@ = 2;",
+        "__global__ void loop@(int* o) {\n#pragma unroll times@\nfor (int i = 0; i < o[0]; i++) o[i + 1] += $a; }",
+        "$b",
+    ),
     # Pragmas that outlast the code around them.
     feature(
         '#define ON@ _Pragma("pack(push, 1)")\n#define OFF@ _Pragma("pack(pop)")', "ON@", PADDED, "OFF@", "sizeof(P@)"

@@ -111,22 +111,35 @@ def test_a_switch_of_the_users_own_picks_its_branch_in_both_halves(build, no_sto
     assert [[name.split()[1] for name in one.machine_code] for one in built] == [["narrow()"], ["wide()"]]
 
 
-def test_a_flags_macro_that_is_removed_before_the_headers_stays_removed(build, no_stock):
+def test_macros_of_flags_mean_what_they_do_in_the_whole_file(build, no_stock):
     import ctypes
 
     source = """#undef WIDE
     #include <cfloat>
     #define FOUR 4
     constexpr int width(double) { return 0; }
-    #ifdef WIDE
+    #define ON 1
+    #if defined(WIDE) || !MODE
     constexpr int NAME(int) { return 8; }
     #else
     constexpr int NAME(int) { return NARROW; }
     #endif
     __global__ void k(int* y) { *y = NAME(1); }
     extern "C" int f() { return width(1); }"""
-    flags = ["-DWIDE", "-DNAME=width", "-DNARROW=FOUR"]
+    flags = ["-DWIDE", "-DNAME=width", "-DNARROW=FOUR", "-DMODE=ON"]
     assert ctypes.CDLL(build("removed", "", source, extra_cuda_cflags=flags, **BARE).extension).f() == 4
+
+
+@pytest.mark.parametrize("value", ["__constant__", "HIDDEN"])
+def test_a_flag_that_hides_where_a_thing_lives_is_not_split(value):
+    from workbench.compiler.base.errors import Unsplittable
+    from workbench.compiler.base.recipe import File
+    from workbench.compiler.fast.preprocessing import StockPreprocessor
+    from workbench.compiler.split.flatten import FlatSource
+
+    flat = FlatSource(File("cuda.cu", "#define HIDDEN __constant__\nPLACE int table[4];"), lambda name, beside: None)
+    with pytest.raises(Unsplittable, match="holds '__constant__'"):
+        StockPreprocessor(None, flat, [f"PLACE={value}"]).prepare()
 
 
 def test_generated_programs_have_the_values_of_a_whole_file_build(monkeypatch, request):

@@ -17,6 +17,7 @@ from workbench.compiler.base.tools import ToolResult, ToolRunner
 from workbench.compiler.fast import error_triage
 from workbench.compiler.split import conditionals, expansion
 from workbench.compiler.split.flatten import FlatSource
+from workbench.source.cxx import lexer
 
 NVCC_MACRO = re.compile(r"__(CUDA|NV)\w*")
 _SOURCE = "workbench_directives.cu"
@@ -43,20 +44,25 @@ def run_steps(tools: ToolRunner, steps: list[str], folder: Path) -> ToolResult:
 class StockPreprocessor:
     """The stock build's view of one CUDA source. It runs only when asked, and its answer outlasts edits of the code."""
 
-    def __init__(self, context: BuildContext, flat: FlatSource) -> None:
+    def __init__(self, context: BuildContext, flat: FlatSource, definitions: Collection[str]) -> None:
         self._context, self._flat = context, flat
-        self._skeleton = [
-            _Line(line.keyword, flat.marker_at(line.start), text) for line, text in conditionals.skeleton(flat)
-        ]
+        self._flag_values = " ".join(one.partition("=")[2] for one in definitions)
+        self._flag_names = {re.split("[=(]", one)[0] for one in definitions}
+        self._in_flag_values = lexer.words(lexer.fragment_tokens(self._flag_values))
+        skeleton = conditionals.skeleton(flat, self._in_flag_values)
+        self._skeleton = [_Line(line.keyword, flat.marker_at(line.start), text) for line, text in skeleton]
+        # The words that code may hold unseen, through the macros that flags define.
+        self.flag_words = {word for word in self._flag_names | self._in_flag_values if not NVCC_MACRO.fullmatch(word)}
         self._tested = flat.tested_words
         self._pastes = bool(flat.tested_words & flat.macros.pasting)
         self._own_macros = flat.macros.names
 
     def prepare(self) -> None:
         """Rewrite the source so that no condition, and no macro outside a function, is left for the split to judge."""
-        for definition in flags.definitions(self._context.recipe):
-            if _CHANGES_THE_SPLIT.search(definition.partition("=")[2]) and self._flat.tokens:
-                raise Unsplittable(f"the flag -D{definition} defines a macro that the split would have to see")
+        reached = self._flat.macros.expand(self._in_flag_values)
+        bodies = (lexer.on_one_line(one.body) for one in self._flat.macros.definitions if one.name in reached)
+        if (found := _CHANGES_THE_SPLIT.search(" ".join([self._flag_values, *bodies]))) and self._flat.tokens:
+            raise Unsplittable(f"a -D flag defines a macro that holds '{found[0]}'")
         if conditionals.need_settling(self._flat):
             conditionals.settle(self._flat, self.passes)
         expansion.expand(self._flat, expansion.Preprocessor(self._expanded, lambda: self.header_macros))
@@ -74,9 +80,8 @@ class StockPreprocessor:
             return with_headers
         asked = {word for word in self._tested if not conditionals.ARCH_MACRO.fullmatch(word)}
         # A macro that is gone after the headers may come back: from the flags, from nvcc, or through pop_macro.
-        from_flags = {re.split("[=(]", one)[0] for one in flags.definitions(self._context.recipe)}
         removals = " ".join(line.text for line in opening if line.keyword in ("undef", "pragma"))
-        known = from_flags.union(re.findall(r"\w+", removals), *with_headers)
+        known = self._flag_names.union(re.findall(r"\w+", removals), *with_headers)
         if self._pastes or asked & known:
             return self._passes_of(self._skeleton)
         own = self._passes_of(self._skeleton[last_include + 1 :])

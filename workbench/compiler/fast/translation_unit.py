@@ -10,7 +10,7 @@ from workbench.compiler.base.context import BuildContext
 from workbench.compiler.base.errors import Rejected, UnpairedBracket, Unsplittable
 from workbench.compiler.base.recipe import File
 from workbench.compiler.fast import torch_names
-from workbench.compiler.fast.preprocessing import NVCC_MACRO, StockPreprocessor
+from workbench.compiler.fast.preprocessing import StockPreprocessor
 from workbench.compiler.split import halves, header_roles
 from workbench.compiler.split.flatten import FlatSource
 from workbench.source.cxx import lexer
@@ -27,7 +27,7 @@ class TranslationUnit:
         self.flat = flat = FlatSource(source, context.local_headers[is_cuda].find)
         if any(header == unit.name for header, _ in flat.includes for unit in context.recipe.units):
             raise Unsplittable(f"{source.name} includes a generated file")
-        self.stock = StockPreprocessor(context, flat)
+        self.stock = StockPreprocessor(context, flat, flags.definitions(context.recipe) if is_cuda else ())
         if is_cuda:
             self.stock.prepare()
         self.file_names = {file.name for file in flat.files}
@@ -40,8 +40,7 @@ class TranslationUnit:
 
     def _split(self) -> halves.Split:
         try:
-            defined = lexer.words(lexer.fragment_tokens(" ".join(flags.definitions(self.context.recipe))))
-            return halves.Split(self.flat, {word for word in defined if not NVCC_MACRO.fullmatch(word)})
+            return halves.Split(self.flat, self.stock.flag_words)
         except UnpairedBracket as error:
             if not halves.surely_unpaired(self.flat, error):
                 raise

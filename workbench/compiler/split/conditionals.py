@@ -34,14 +34,15 @@ def need_settling(flat: FlatSource) -> bool:
     return any(word != "defined" and not ARCH_MACRO.fullmatch(word) for word in flat.tested_words)
 
 
-def skeleton(flat: FlatSource) -> Iterator[tuple[Directive, str]]:
+def skeleton(flat: FlatSource, in_flags: set[str]) -> Iterator[tuple[Directive, str]]:
     """The directives on which a branch or a header can depend, each branch followed by a macro that shows it taken.
 
     Other definitions are left out, so that editing them, or any code, needs no new run of the preprocessor.
+    `in_flags` are the words in the macros that flags define, through which a condition may reach the file's own.
     """
     last_include = max((line.start for _, line in flat.includes), default=0)
     expressions = (line.tokens for line in flat.directives if line.keyword in ("if", "elif"))
-    evaluated = flat.macros.expand(set().union(*map(lexer.words, expressions)))
+    evaluated = flat.macros.expand(in_flags.union(*map(lexer.words, expressions)))
     any_name = bool(evaluated & flat.macros.pasting)
     numbers = {line.start: number for number, line in enumerate(flat.conditionals)}
     for line in flat.directives:

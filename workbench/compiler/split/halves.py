@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from workbench.compiler.base.errors import UnpairedBracket, Unsplittable
 from workbench.compiler.split import header_roles, launches
 from workbench.compiler.split.flatten import Edit, FlatSource
-from workbench.compiler.split.visibility import Visibility, is_used_on_loading, is_understood
+from workbench.compiler.split.visibility import Visibility, is_understood, is_used_on_loading
 from workbench.source.cxx import declarations, lexer
 from workbench.source.cxx.declarations import Declaration, with_members
 from workbench.source.cxx.lexer import Token
