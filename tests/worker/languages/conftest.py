@@ -28,6 +28,10 @@ def tile(source, out, scale, N: tl.constexpr):
     tl.store(out + at, y)
 
 class ModelNew(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        {constructor}
+
     def forward(self, x):
         assert x.is_cuda and x.device.type == "cuda"
         out = torch.empty(x.shape, dtype=x.dtype, device="cuda")
@@ -52,13 +56,16 @@ class Tile:
         *,
         prelude="",
         decorators="",
+        constructor="",
         launch="tile[(1,)](x, out, 1.5, N=32)",
         dtype=None,
         problem=True,
         **fields,
     ):
         body, launch = (textwrap.indent(textwrap.dedent(code).strip(), " " * n) for code, n in ((body, 4), (launch, 8)))
-        self.text = CANDIDATE.format(prelude=prelude, decorators=decorators, body=body, launch=launch)
+        self.text = CANDIDATE.format(
+            prelude=prelude, decorators=decorators, body=body, constructor=constructor, launch=launch
+        )
         text = PROBLEM.format(reference=reference, cast=f".to(torch.{dtype})" if dtype else "")
         sources = Source(self.name, self.text), Source("problem.py", text) if problem else None
         defaults = {"device": "cpu", "size": "full", "arch": "sm_90"}

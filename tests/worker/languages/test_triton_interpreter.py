@@ -73,6 +73,23 @@ def test_a_grid_that_a_gpu_refuses_fails(tile, grid, why):
     assert (result.status, why in result.summary) == ("runtime_error", True), result.summary
 
 
+def test_a_tensor_that_was_left_on_the_host_fails_until_it_is_moved(tile):
+    launch = "out = torch.empty(32, 32)\n{}\ntile[(1,)](x, out, 1.5, N=32)"
+    left = tile.run("check", launch=launch.format(""))
+    assert (left.status, "out was made without a device" in left.summary) == ("runtime_error", True), left.summary
+    for move in ("out = out.to(x.device)", "if not out.is_cuda: out = out.cuda()", "out = out.type_as(x)"):
+        assert tile.run("check", launch=launch.format(move)).status == "ok"
+
+
+def test_a_buffer_moves_with_its_model(tile):
+    result = tile.run(
+        "check",
+        constructor="self.register_buffer('blank', torch.zeros(32, 32), persistent=False)",
+        launch="tile[(1,)](self.blank, out, 1.5, N=32)\ntile[(1,)](x, out, 1.5, N=32)",
+    )
+    assert result.status == "ok", result.summary
+
+
 def test_a_wild_store_is_put_on_its_line_and_a_wild_load_fails_only_if_it_is_used(tile):
     stored = tile.run("check", "y = x * scale\ntl.store(out + 2**30, 1.0)")
     assert (stored.status, tile.line(stored.diagnostics[0].line)) == ("runtime_error", "tl.store(out + 2**30, 1.0)")

@@ -14,6 +14,8 @@ from typing import Any, Self
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils import _device
+from torch.utils.weak import WeakIdKeyDictionary
 
 from workbench.worker.runtime.cards import card_for
 from workbench.worker.runtime.faults import NeedsGpu
@@ -24,6 +26,14 @@ _PROPERTIES: dict[object, object] = {
     torch.Tensor.device: torch.device("cuda", 0),
 }
 _UNCHANGED_BY = (torch.Tensor.cuda, torch.Tensor.pin_memory, torch.Tensor.record_stream)
+_FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.full, torch.arange)
+_MOVES = (torch.Tensor.cuda, torch.Tensor.pin_memory, torch.Tensor.to, torch.Tensor.type, torch.Tensor.type_as)
+_left_on_host = WeakIdKeyDictionary()
+
+
+def is_left_on_host(value: object) -> bool:
+    """Whether the host code made this tensor without a device and has not moved it, so that no GPU could read it."""
+    return isinstance(value, torch.Tensor) and value in _left_on_host
 
 
 def _on_cpu(value: Any) -> Any:
@@ -47,7 +57,13 @@ class _CpuAsCuda(TorchFunctionMode):
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
         if isinstance(func, MethodWrapperType) and func.__self__ in _PROPERTIES and _asked_from(self._folder):
-            return _PROPERTIES[func.__self__]
+            return func(*args) if is_left_on_host(args[0]) else _PROPERTIES[func.__self__]
+        if func in _MOVES:
+            _left_on_host.pop(args[0], None)
+        placed = "device" in kwargs or "out" in kwargs or kwargs.get("pin_memory") or _device.CURRENT_DEVICE
+        if func in _FACTORIES and not placed and _asked_from(self._folder):
+            _left_on_host[made := func(*args, **kwargs)] = True
+            return made
         if func in _UNCHANGED_BY:
             return args[0]
         if func is torch.Tensor.get_device:
@@ -144,7 +160,10 @@ def pretending(folder: Path, arch: str, refuse: Callable[[str], Exception] | Non
                 raise refuse("the host code replays a CUDA graph")
 
     with _seen_from(folder, torch.cuda, **_cuda_module(arch), CUDAGraph=Graph, graph=_Inert), _CpuAsCuda(folder):
-        yield
+        try:
+            yield
+        finally:
+            _left_on_host.clear()  # the workbench moves what a model's constructor made
 
 
 def eager_compile(folder: Path) -> AbstractContextManager[None]:

@@ -31,6 +31,7 @@ from workbench.worker.languages.triton.builds import Built
 from workbench.worker.languages.triton.from_text import TextModule
 from workbench.worker.languages.triton.functions import Functions, in_own_file
 from workbench.worker.runtime import device as devices
+from workbench.worker.runtime import pretend_cuda
 from workbench.worker.runtime.faults import CannotTime, Fault, describe, is_out_of_memory
 
 _EARLY_BUILDS_AT_ONCE = 8
@@ -192,6 +193,9 @@ class Session:
             )
         bound = kernel.signature.bind(*args, **{name: kwargs[name] for name in kwargs if name in kernel.arg_names})
         bound.apply_defaults()
+        for name, value in bound.arguments.items():
+            if pretend_cuda.is_left_on_host(value):
+                raise ValueError(f"The tensor for {name} was made without a device, so a GPU cannot reach it")
         extents = interpreter.checked_grid(grid(bound.arguments) if callable(grid) else grid)
         self.interpreted = True
         try:
