@@ -68,3 +68,9 @@ def test_counters_leave_out_advice_and_progress():
 )
 def test_a_failure_names_its_cause(log, words):
     assert words in ncu_output.explain_failure(log, "scale")
+
+
+def test_a_run_that_fails_between_passes_is_a_failure_although_it_wrote_a_report():
+    log = '==PROF== Profiling "k": 0%....50%\n==ERROR== LaunchFailed\n==PROF== Report: counters.ncu-rep\n'
+    assert ncu_output.failed(log) and not ncu_output.failed(log.replace("==ERROR== LaunchFailed\n", ""))
+    assert ncu_output.parse_metrics('"a","b"\n"%","%"\n"nan","1,200"\n') == {"b": 1200}

@@ -79,6 +79,9 @@ def test_a_report_that_lacks_metrics_or_instructions_is_not_used():
     pages = planted.recordings()["spill"]
     counted, metrics = ncu_output.parse_instructions(pages["sass"]), ncu_output.parse_metrics(pages["raw"])
     assert report.is_complete(counted, metrics)
+    assert not report.is_complete(
+        counted, {name: value for name, value in metrics.items() if "issue_active" not in name}
+    )
     assert not report.is_complete([], metrics) and not report.is_complete(counted, ncu_output.parse_metrics(""))
 
 

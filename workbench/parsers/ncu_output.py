@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -63,7 +64,8 @@ def parse_metrics(table: str) -> dict[str, float]:
     for row in _records(table)[1:2]:
         for name, value in row.items():
             with suppress(ValueError):
-                metrics[name] = float(value.replace(",", ""))
+                if math.isfinite(number := float(value.replace(",", ""))):
+                    metrics[name] = number
     return metrics
 
 
@@ -115,6 +117,11 @@ def _counted(row: Mapping[str, str]) -> Counted:
         count("L1 Wavefronts Shared"),
         count("L1 Wavefronts Shared Ideal"),
     )
+
+
+def failed(log: str) -> bool:
+    """A run that fails between two passes still writes a report, in which the counters that it missed are absent."""
+    return bool(re.search(r"^==ERROR==", log, re.MULTILINE))
 
 
 def explain_failure(log: str, kernel: str, under_wsl: bool = False) -> str:

@@ -11,7 +11,7 @@ from workbench.profiling import machine_code, stalls, triton_lines
 from workbench.profiling.counted_faults import CountedFaults
 from workbench.profiling.kernel_code import Instruction, KernelCode, Place, Suspect, stalls_of
 from workbench.profiling.occupancy import Launch
-from workbench.profiling.utilisation import Utilisation
+from workbench.profiling.utilisation import ISSUE, Utilisation
 
 MOST_BOTTLENECKS = 3
 LEAST_GAIN = 0.05  # for a finding
@@ -28,7 +28,8 @@ def is_complete(instructions: Sequence[Counted], metrics: Mapping[str, float]) -
         Launch.measured(metrics), Utilisation.of(metrics)
     except KeyError:
         return False
-    return any(each.executed for each in instructions)
+    sampled = any(each.samples for each in instructions)
+    return sampled and any(each.executed for each in instructions) and Utilisation.of(metrics).busy[ISSUE] > 0
 
 
 def from_counters(code: KernelCode, metrics: Mapping[str, float]) -> KernelProfile:

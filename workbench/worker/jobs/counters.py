@@ -62,7 +62,7 @@ def read_counters(name: str, skipped: int, problem: Problem, candidate: Candidat
     log = run_under([program, *options], problem, candidate)
     print(log, end="")
     report = next(report.parent.glob("counters*.ncu-rep*"), report)  # newer versions compress it, as .ncu-repz
-    if not report.exists():
+    if ncu_output.failed(log) or not report.exists():
         return unavailable(ncu_output.explain_failure(log, name, gpus.is_wsl()))
     pages = export_pages(program, report)
     metrics = ncu_output.parse_metrics(pages["raw"])
