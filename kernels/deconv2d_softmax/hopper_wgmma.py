@@ -13,7 +13,7 @@ That is cheap if it happens while the sector is still in L2. With a fixed share 
 too far apart. So warpgroups draw their tiles from a counter, and the py that gets ahead pauses.
 
 It supports 64 -> 128 channels and a 4 x 4 filter with stride 2 and padding 1, at any batch and image size. The softmax
-and the sigmoid limit it, with three special functions for each output, and memory is close behind.
+and the sigmoid limit it, with two special functions for each output, and memory is close behind.
 """
 
 import torch
@@ -73,7 +73,7 @@ struct Shared {
     Weights weights;
     Workspace workspaces[GROUPS];
     alignas(16) float2 affine[4][32 + 2];  // [t][i]: unit of the weights and bias, in base 2
-    float shift[4][32 + 4];                // the bias inside the sigmoid, as an exponent of 2
+    float shift[4][32 + 4];                // the bias inside the sigmoid, times the slope
 };
 
 // [i][2 * (cell g + 8 rather than g) + px], with g = lane / 4 among the warp's 16 cells and t = lane % 4.
@@ -138,6 +138,12 @@ __device__ __forceinline__ float fast_exp2(float value) {
 
 __device__ __forceinline__ float fast_reciprocal(float value) {
     asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+}
+
+// Its relative error is at most 2^-11, that of rounding to TF32.
+__device__ __forceinline__ float fast_tanh(float value) {
+    asm("tanh.approx.f32 %0, %0;" : "+f"(value));
     return value;
 }
 
@@ -307,7 +313,7 @@ __device__ __forceinline__ void softmax(const Shared& shared, Sums& values, floa
 // The gaps keep 16-byte writes free of bank conflicts.
 __device__ __forceinline__ int staged_row(int t) { return t * (PIXELS + 1) + t / 2 * 2; }
 
-// Stages the sigmoid's exponents for the channels from i = `first`.
+// Stages the tanh's arguments for the channels from i = `first`.
 __device__ __forceinline__ void stage(const Shared& shared, Workspace& space, const Sums& values,
                                       const float (&factors)[4], int first) {
     const int t = threadIdx.x % 4, pixel = threadIdx.x / 32 % 4 * 32 + threadIdx.x % 32 / 4 * 2;
@@ -336,10 +342,10 @@ __device__ __forceinline__ void store_staged(const Workspace& space, float* out,
 #pragma unroll
         for (int i = 0; i < STAGED; i += 4) {
             const float4 four = space.staged[i / 4][staged_row(t) + pixel];
-            const float exponents[4] = {four.x, four.y, four.z, four.w};
+            const float arguments[4] = {four.x, four.y, four.z, four.w};
 #pragma unroll
             for (int k = 0; k < 4; ++k, to += SECTOR * static_cast<int64_t>(plane))
-                store_if(mine, to, fast_reciprocal(1.0f + fast_exp2(exponents[k])));
+                store_if(mine, to, 0.5f + 0.5f * fast_tanh(arguments[k]));
         }
     }
 }
@@ -352,7 +358,7 @@ __global__ void __launch_bounds__(THREADS, 1)
     Shared& shared = *reinterpret_cast<Shared*>(memory);
     Workspace& space = shared.workspaces[threadIdx.x / GROUP_THREADS];
 
-    const float slope = -scale * LOG2_E;  // sigmoid(scale * v) = 1 / (1 + 2^(slope * v))
+    const float slope = scale / 2;  // sigmoid(scale * v) = (1 + tanh(slope * v)) / 2
     if (threadIdx.x < C_OUT) {
         const int t = threadIdx.x % 4, i = threadIdx.x / 4, c = channel_at(i, t);
         shared.affine[t][i] = make_float2(units[c] * LOG2_E, conv_bias[c] * LOG2_E);

@@ -6,8 +6,8 @@ a grid of at least (H + 1) x (W + 1), which reads as zeros outside the image: ro
 
 A block stays on its multiprocessor, serves one py, and takes tiles of 63 cells.
 
-- Eight matrix warps own 16 channels each, and hold those weights in 128 registers a thread. They copy the next tile's
-  inputs in the background, scale this one's into fp16, and multiply it in four chunks of 16 cells.
+- Eight matrix warps own 16 channels each, and hold those weights in 128 registers a thread. They scale a tile's inputs
+  into fp16 and multiply it in four chunks of 16 cells. Between products, they start the copies of the next tile.
 - Four softmax warps take a chunk each through shared memory. A lane owns one pixel with all its 128 channels, so the
   softmax needs no communication and a warp's stores are contiguous.
 
@@ -71,7 +71,7 @@ struct Shared {
     float tails[CHUNKS - 1][SECTOR - 1][PIXEL_PITCH];  // a chunk's last pixels: exponentials, then their factor
     Signal logits_written[CHUNKS], logits_read[CHUNKS], tail_written[CHUNKS - 1], tail_read[CHUNKS - 1];
     float2 affine[C_OUT];  // unit of the weights and bias, in base 2
-    float shift[C_OUT];    // the bias inside the sigmoid, as an exponent of 2
+    float shift[C_OUT];    // the bias inside the sigmoid, times the slope
     float peaks[MATRIX_WARPS];
 };
 static_assert(sizeof(Shared) <= 99 * 1024, "an RTX card gives a block no more");
@@ -150,6 +150,12 @@ __device__ __forceinline__ float fast_reciprocal(float value) {
     return value;
 }
 
+// Its relative error is at most 2^-11, that of rounding to TF32.
+__device__ __forceinline__ float fast_tanh(float value) {
+    asm("tanh.approx.f32 %0, %0;" : "+f"(value));
+    return value;
+}
+
 // fp16 has TF32's mantissa but little range, so operands are stored as multiples of a unit: the power of two that
 // puts the largest of them, `peak`, between 2^14 and 2^15. Dividing by it is exact.
 __device__ __forceinline__ float unit_for(float peak) {
@@ -208,15 +214,27 @@ __device__ __forceinline__ Tile locate(unsigned tile, const Shape& s) {
     return {static_cast<int>(tile / s.image_tiles), static_cast<int>(tile % s.image_tiles) * ADVANCE - SECTOR / 2};
 }
 
+struct Source {
+    const float* from;
+    bool valid;
+};
+
 // A matrix thread fetches half the channels of one slot in one of the two rows.
-__device__ __forceinline__ void fetch_tile(Shared& shared, const float* x, const Shape& s, Tile tile) {
+__device__ __forceinline__ Source source_of(const float* x, const Shape& s, int index) {
+    const Tile tile = locate(index, s);
     const int slot = threadIdx.x % SLOTS, dy = threadIdx.x / SLOTS % 2, half = threadIdx.x / (2 * SLOTS);
     const unsigned cell = tile.first + slot - 1 - dy * s.pitch, i = cell / s.pitch, j = cell % s.pitch;
-    const bool valid = i < s.h && j < s.w;  // before the first cell, i is huge
+    const bool valid = index < s.tiles && i < s.h && j < s.w;  // before the first cell, i is huge
     const int plane = s.h * s.w;
-    const float* from = valid ? x + static_cast<int64_t>(2 * tile.n + half) * (C_IN / 2) * plane + (i * s.w + j) : x;
-#pragma unroll 8
-    for (int c = 0; c < C_IN / 2; ++c, from += plane) copy_float(&shared.raw[c][threadIdx.x], from, valid);
+    return {valid ? x + static_cast<int64_t>(2 * tile.n + half) * (C_IN / 2) * plane + (i * s.w + j) : x, valid};
+}
+
+// Starts to copy the source's next channels. Between products, the copies go out while the tensor cores work.
+template <int COUNT>
+__device__ __forceinline__ void fetch_channels(Shared& shared, Source& source, const Shape& s, int first) {
+#pragma unroll
+    for (int c = first; c < first + COUNT; ++c, source.from += s.h * s.w)
+        copy_float(&shared.raw[c][threadIdx.x], source.from, source.valid);
 }
 
 // Turns the fetched tile into fp16, and returns its unit.
@@ -244,9 +262,9 @@ __device__ __forceinline__ float convert_tile(Shared& shared) {
 
 // sums[odd][px] covers the chunk's 8 even or 8 odd cells. With that split, the right-hand inputs of the even cells
 // are the left-hand inputs of the odd ones, and three loads serve four products. Each load feeds all four sums in
-// turn, since a product has to wait for the last one into the same sum.
-__device__ __forceinline__ void multiply_chunk(const Shared& shared, const uint4 (&weights)[FRAGMENTS], int chunk,
-                                               float (&sums)[2][2][4]) {
+// turn, since a product has to wait for the last one into the same sum. The first two chunks also fetch `source`.
+__device__ __forceinline__ void multiply_chunk(Shared& shared, const uint4 (&weights)[FRAGMENTS], int chunk,
+                                               float (&sums)[2][2][4], Source& source, const Shape& s) {
     const int lane = threadIdx.x % 32, row = 8 * chunk + lane % 8;
     const int inner = (ODD_SLOTS + row) * SLOT_PITCH + lane / 8, outer = (row + lane / 16) * SLOT_PITCH + lane / 8 % 2;
 #pragma unroll
@@ -263,6 +281,7 @@ __device__ __forceinline__ void multiply_chunk(const Shared& shared, const uint4
             for (int px = 0; px < 2; ++px) mma(sums[0][px], left[px], beside.x, beside.y);
             for (int px = 0; px < 2; ++px) mma(sums[1][px], right[px], beside.z, beside.w);
         }
+        if (chunk < 2) fetch_channels<4>(shared, source, s, 16 * chunk + 4 * part);
     }
 }
 
@@ -284,7 +303,8 @@ __device__ __forceinline__ void hand_over(Shared& shared, int turn, int chunk, c
 }
 
 __device__ __forceinline__ void run_matrix_warp(Shared& shared, const float* x, const uint4* packed, const Shape& s) {
-    fetch_tile(shared, x, s, locate(blockIdx.y, s));
+    Source source = source_of(x, s, blockIdx.y);
+    fetch_channels<C_IN / 2>(shared, source, s, 0);
     uint4 weights[FRAGMENTS];
     const uint4* mine = packed + (blockIdx.x * MATRIX_WARPS + threadIdx.x / 32) * FRAGMENTS * 32 + threadIdx.x % 32;
 #pragma unroll
@@ -293,14 +313,15 @@ __device__ __forceinline__ void run_matrix_warp(Shared& shared, const float* x, 
     for (int tile = blockIdx.y, turn = 0; tile < s.tiles; tile += gridDim.y, ++turn) {
         const float unit = convert_tile(shared);
         sync_matrix_warps();
-        if (tile + gridDim.y < s.tiles) fetch_tile(shared, x, s, locate(tile + gridDim.y, s));
+        source = source_of(x, s, tile + gridDim.y);
 #pragma unroll
         for (int chunk = 0; chunk < CHUNKS; ++chunk) {
             float sums[2][2][4] = {};
-            multiply_chunk(shared, weights, chunk, sums);
+            multiply_chunk(shared, weights, chunk, sums, source, s);
             hand_over(shared, turn, chunk, sums, unit);
         }
     }
+    wait_for_copies();
 }
 
 // Replaces the logits by their exponentials, and returns the sum. Four partial results keep the chains short.
@@ -390,7 +411,7 @@ __device__ __forceinline__ void run_softmax_warp(Shared& shared, float* out, con
             __syncwarp();  // keeps the compiler from working so far ahead that it spills
 #pragma unroll
             for (int c = k * CLASS; c < (k + 1) * CLASS; ++c, to += SECTOR * static_cast<int64_t>(plane))
-                store_if(mine, to, fast_reciprocal(1.0f + fast_exp2(values[c] * factor + shared.shift[c])));
+                store_if(mine, to, 0.5f + 0.5f * fast_tanh(values[c] * factor + shared.shift[c]));
         }
     }
 }
@@ -401,7 +422,7 @@ __global__ void __launch_bounds__(THREADS, 1)
                float* out, Shape s, float scale) {
     extern __shared__ uint4 memory[];
     Shared& shared = *reinterpret_cast<Shared*>(memory);
-    const float slope = -scale * LOG2_E;  // sigmoid(scale * v) = 1 / (1 + 2^(slope * v))
+    const float slope = scale / 2;  // sigmoid(scale * v) = (1 + tanh(slope * v)) / 2
     if (threadIdx.x < C_OUT) {
         const int channel = channel_at(threadIdx.x);
         shared.affine[threadIdx.x] = make_float2(units[threadIdx.x] * LOG2_E, conv_bias[channel] * LOG2_E);

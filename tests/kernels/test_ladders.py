@@ -23,7 +23,11 @@ ODD_SIZES = {
 # Fewer steps for the interpreter, and still a last block that is not full.
 NARROW = {"cvae_loss": {"INPUT": "40", "HIDDEN": "24"}, "separable_conv1d": {"N": "2", "C_IN": "20", "C_OUT": "9"}}
 # More tiles than an H100 takes at once, so that a block that stays on its multiprocessor reuses its buffers.
-MANY_TILES = {"deconv2d_softmax": {"N": "4", "H": "64", "W": "64"}, "separable_conv1d": {"N": "2", "L": "5000"}}
+MANY_TILES = {
+    "conv_groupnorm_lse": {"N": "600", "H": "3", "W": "8"},
+    "deconv2d_softmax": {"N": "4", "H": "64", "W": "64"},
+    "separable_conv1d": {"N": "2", "L": "5000"},
+}
 
 
 def label(value):
