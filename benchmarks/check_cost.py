@@ -38,7 +38,7 @@ def main() -> None:
             assert report and all(result.status == "ok" for result in results), results[-1].summary
             first, *later = (result.elapsed_s for result in results)
             peak_gb = (report.peak_memory_bytes or 0) / 1e9
-            figures = f"{first:.2f} | {statistics.median(later):.2f} | {peak_gb:.1f} | {tile_ms(engine, report)}"
+            figures = f"{first:.2f} | {statistics.median(later):.3f} | {peak_gb:.1f} | {tile_ms(engine, report)}"
             print(f"| {problem.name} | {figures} |", flush=True)
     print(f"\n{results[-1].device_name}")
 

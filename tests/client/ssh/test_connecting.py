@@ -138,7 +138,9 @@ def test_a_missing_or_broken_install_says_what_was_found(box, tmp_path):
     assert (code, f"no Python in {tmp_path}" in summary) == ("remote_install_missing", True)
     venv.create(tmp_path / "empty", symlinks=True)
     assert "empty/bin/python does not have it" in refusal(f"box:{tmp_path}/empty")[1]
-    broken = install(tmp_path / "broken", lambda copy: (copy / "worker" / "supervisor.py").write_text("import lost"))
+    broken = install(
+        tmp_path / "broken", lambda copy: (copy / "worker" / "process" / "supervisor.py").write_text("import lost")
+    )
     assert "No module named 'lost'" in refusal(f"box:{broken}")[1]
 
 

@@ -2,7 +2,7 @@ import ast
 import re
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from workbench.source.indentation.repair import looks_flattened, repair
@@ -99,6 +99,7 @@ def blocks(inner):
 
 
 @given(st.recursive(st.sampled_from([["a = 1"], ["f(a)", "return a"]]), blocks, max_leaves=6))
+@example(["if a:", "    if a:", "        a = 1", "    if a:", "        f(a)", "        return a", "else:", "    a = 1"])
 def test_any_repair_is_valid_python_and_its_first_difference_is_marked(body):
     text = "class M:\n    def f(self):\n" + "".join(f"        {line}\n" for line in body)
     repaired = repair(flatten(text))

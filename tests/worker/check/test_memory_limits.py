@@ -94,10 +94,15 @@ def test_a_problem_whose_forward_pass_just_fits_is_checked_and_timed_at_full_siz
     sizes = f"B, L = 4096, 2**16\n{cap.format('3.9 * 2**30')}"
     try:
         result = judge(
-            "x.softmax(1)", candidate, constants=sizes, device="cuda:0", action="bench", fields={"compile_modes": ()}
+            "x.softmax(1)",
+            candidate,
+            constants=sizes,
+            device="cuda:0",
+            action="bench" if status == "ok" else "check",
+            fields={"compile_modes": ()},
         )
         assert (result.status, result.size, result.check.truth) == (status, "full", "float64"), result.summary
-        assert "checked_in_slices" in codes(result) and result.timings
+        assert "checked_in_slices" in codes(result) and bool(result.timings) == (status == "ok")
         assert (engine.tile(TileQuery(result.check.token, 0, 0, 1, "over_bound")).values("error").max() > 1) == (
             status != "ok"
         )

@@ -76,7 +76,8 @@ def nest(statements: list[Statement], lines: list[str]) -> list[tuple[int, bool]
     result: list[tuple[int, bool]] = []
     continued = set()
     while last.before is not None:
-        continued.add(last.continues)
+        if last.choices == 1:  # else the block that it continues is itself a guess
+            continued.add(last.continues)
         # A statement before a later `else` or `except` has to be in the block that it continues.
         held = (
             bool(last.kept)
