@@ -223,6 +223,8 @@ def _stored_result(stored: dict[str, Any], notes: list[Finding]) -> Result:
 
 def _conditions(request: Request, result: Result) -> str:
     problem = request.problem.digest[:16] if request.problem else ""
+    if request.problem_files:
+        problem += Source("", "".join(file.name + file.digest for file in request.problem_files)).digest[:16]
     allows_tf32 = request.check.precision != "fp32"
     return json.dumps(
         [problem, result.size, sorted((request.overrides | result.reduced).items()), result.device_name, allows_tf32]
@@ -235,4 +237,5 @@ def _with_files(request: Request, change: Callable[[Source], Source]) -> Request
         candidate=change(request.candidate),
         problem=request.problem and change(request.problem),
         local_files=tuple(map(change, request.local_files)),
+        problem_files=tuple(map(change, request.problem_files)),
     )

@@ -85,7 +85,7 @@ def test_a_format_in_the_list_is_found_scanned_and_paired(tmp_path, monkeypatch)
     task = write(tmp_path / "set/add/task.txt").parent
     assert problems.find(str(task)).source.text == PROBLEM
     assert scanned(tmp_path) == ({"set": ["add"]}, False)
-    assert pairing.Pairing(tmp_path, None).for_candidate(task / "mine.py").text == PROBLEM
+    assert pairing.Pairing(tmp_path, None).for_candidate(task / "mine.py").source.text == PROBLEM
 
 
 def test_a_name_that_mentions_a_shipped_problem_suggests_it():

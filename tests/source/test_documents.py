@@ -145,4 +145,5 @@ def test_local_files_are_followed_through_folders_and_includes(file):
         'S = "#include \\"inline.h\\"\\n#include \\"../outside.h\\""'
     )
     found = documents.local_files(file(text, "work/c.py"), text)
-    assert [s.name for s in found] == ["csrc/k.cu", "csrc/tile.cuh", "inc/deep.h", "inline.h", "ops/a.cpp", "top.h"]
+    expected = ["../outside.h", "csrc/k.cu", "csrc/tile.cuh", "inc/deep.h", "inline.h", "ops/a.cpp", "top.h"]
+    assert [s.name for s in found] == expected

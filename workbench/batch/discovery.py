@@ -1,6 +1,7 @@
 """Turns a folder or a JSONL manifest into jobs. A file that cannot be judged costs only its own job."""
 
 import json
+import os
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -13,8 +14,9 @@ from workbench.batch.jobs import BatchError, Job
 from workbench.core.request import Source
 from workbench.formats import kernelbench
 from workbench.formats.pairing import Pairing
-from workbench.formats.problems import walk
-from workbench.source import documents
+from workbench.formats.problems import OpenedProblem, walk
+from workbench.source import documents, projects
+from workbench.source.projects import Project
 
 
 class _Line(msgspec.Struct):
@@ -50,31 +52,33 @@ def read_jobs(source: Path, problem: str | None = None, problems_folder: Path | 
     return [replace(job, source=place) for job in jobs]
 
 
-def _from_folder(folder: Path, problems: Pairing, given: Source | None) -> list[Job]:
+def _from_folder(folder: Path, problems: Pairing, given: OpenedProblem | None) -> list[Job]:
     jobs = {}
     for path in walk(folder):
         is_module = path.suffix == ".py" and not path.name.startswith((".", "__")) and not path.is_dir()
         if is_module and not problems.is_problem(path):
-            job = _from_file(_printable(path.relative_to(folder)), path)
-            jobs[path] = _with_problem(job, partial(_or_else, given, partial(problems.for_candidate, path)))
-    imported = {path.parent / file.name for path, job in jobs.items() for file in job.local_files}
+            job, project = _from_file(_printable(path.relative_to(folder)), path)
+            jobs[path] = _with_problem(job, project, partial(_or_else, given, partial(problems.for_candidate, path)))
+    imported = {
+        os.path.abspath(path.parent / file.name) for path, job in jobs.items() for file in job.local_files
+    } | problems.helpers
 
     def is_candidate(path: Path, job: Job) -> bool:
         # An answer too broken to have its class still counts, where it is known what it answers.
-        answers = job.problem is not None and path not in imported
+        answers = job.problem is not None and os.path.abspath(path) not in imported
         return answers or kernelbench.looks_like_candidate(path, job.candidate.text)
 
     return [job for path, job in jobs.items() if is_candidate(path, job)]
 
 
-def _from_manifest(path: Path, problems: Pairing, given: Source | None) -> list[Job]:
+def _from_manifest(path: Path, problems: Pairing, given: OpenedProblem | None) -> list[Job]:
     jobs: list[Job] = []
     uses: Counter[str] = Counter()
     for number, line in _lines(path):
         if line.candidate is None:
-            job = _from_code(line.kernel_code or "")
+            job, project = _from_code(line.kernel_code or ""), Project()
         else:
-            job = _from_file(line.candidate, path.parent / line.candidate)
+            job, project = _from_file(line.candidate, path.parent / line.candidate)
         name = job.id if line.id is None else str(line.id)
         if line.id is None:  # one file may be judged at several sizes
             while uses[name]:
@@ -85,7 +89,7 @@ def _from_manifest(path: Path, problems: Pairing, given: Source | None) -> list[
         uses[name] += 1
         overrides = {key: value if isinstance(value, str) else repr(value) for key, value in line.set.items()}
         job = replace(job, id=name, size=line.size, overrides=overrides)
-        jobs.append(_with_problem(job, partial(_problem_of, line, path.parent, problems, given)))
+        jobs.append(_with_problem(job, project, partial(_problem_of, line, path.parent, problems, given)))
     return jobs
 
 
@@ -115,7 +119,7 @@ def _lines(path: Path) -> list[tuple[int, _Line]]:
     return lines
 
 
-def _problem_of(line: _Line, base: Path, problems: Pairing, given: Source | None) -> Source:
+def _problem_of(line: _Line, base: Path, problems: Pairing, given: OpenedProblem | None) -> OpenedProblem:
     if line.problem is not None:
         return problems.named(line.problem, base)
     if line.level is not None and line.problem_id is not None:
@@ -127,14 +131,18 @@ def _problem_of(line: _Line, base: Path, problems: Pairing, given: Source | None
     return given
 
 
-def _from_file(name: str, path: Path) -> Job:
+def _from_file(name: str, path: Path) -> tuple[Job, Project]:
     try:
         if _is_blank(path):  # an empty answer is a failed answer
-            return Job(name, Source(name, ""))
+            return Job(name, Source(name, "")), Project()
         text = documents.read(path).source.text
     except (documents.DocumentError, OSError, ValueError) as error:
-        return Job(name, Source(name, ""), obstacle=_printable(error))
-    return Job(name, Source(name, text), local_files=documents.local_files(path, text))
+        return Job(name, Source(name, ""), obstacle=_printable(error)), Project()
+    try:
+        project = projects.read(path, text)
+    except documents.DocumentError as error:
+        return Job(name, Source(name, text), obstacle=_printable(error)), Project()
+    return Job(name, Source(name, text), local_files=project.files), project
 
 
 def _is_blank(path: Path) -> bool:
@@ -150,14 +158,16 @@ def _from_code(code: str) -> Job:
     return Job(name, source)
 
 
-def _with_problem(job: Job, find: Callable[[], Source]) -> Job:
+def _with_problem(job: Job, project: Project, find: Callable[[], OpenedProblem]) -> Job:
     try:
-        return replace(job, problem=find())
+        problem = find()
     except (documents.DocumentError, OSError, ValueError) as error:
         return replace(job, obstacle=job.obstacle or _printable(error))
+    layout = projects.layout(project, problem.project)
+    return replace(job, problem=problem.short_source, problem_files=problem.project.files, layout=layout)
 
 
-def _or_else(given: Source | None, find: Callable[[], Source]) -> Source:
+def _or_else(given: OpenedProblem | None, find: Callable[[], OpenedProblem]) -> OpenedProblem:
     return given or find()
 
 

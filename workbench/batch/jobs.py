@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from workbench.core.events import OnEvent
+from workbench.core.layout import Layout
 from workbench.core.record import Record
 from workbench.core.request import CheckSettings, Request, Source
 from workbench.core.result import Result
@@ -42,11 +43,14 @@ class Job(Record):
     overrides: dict[str, str] = {}  # noqa: RUF012 - msgspec copies it
     obstacle: str | None = None
     source: str = ""  # the whole path of its folder or manifest
+    problem_files: tuple[Source, ...] = ()
+    layout: Layout | None = None
 
     @property
     def digest(self) -> str:
         """Of all that is judged, but not of where it lies, so that a batch resumes from any working directory."""
         files = [(file.name, file.digest) for file in self.local_files]
+        files += [(f"problem:{file.name}", file.digest) for file in self.problem_files]
         problem = self.problem and self.problem.digest
         parts = self.candidate.digest, problem, files, self.size, sorted(self.overrides.items())
         return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:32]
@@ -62,6 +66,8 @@ class Job(Record):
             timeout_s=timeout_s,
             stock_build=settings.stock_build,
             check=settings.check,
+            problem_files=self.problem_files,
+            layout=self.layout,
         )
         return replace(request, action="bench", compile_modes=(), time_if_wrong=False) if settings.timing else request
 

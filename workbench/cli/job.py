@@ -17,7 +17,8 @@ from workbench.core.result import Result
 from workbench.engine import Engine
 from workbench.formats import problems
 from workbench.history import History
-from workbench.source import documents
+from workbench.source import documents, projects
+from workbench.source.projects import Project
 
 PROBLEM_HELP = "A shipped problem's name, or a KernelBench-format file."
 ProblemOption = Annotated[str | None, typer.Option("--problem", help=PROBLEM_HELP)]
@@ -74,8 +75,9 @@ def _run(
     request = None
     try:
         source = _read(candidate)
-        local_files = documents.local_files(candidate, source.text)
-        request = Request(action, source, None if problem is None else _problem(problem), local_files, **fields)
+        reference, its_project = (None, Project()) if problem is None else _problem(problem)
+        request = Request(action, source, reference, **fields)
+        request = projects.attached(request, projects.read(candidate, source.text), its_project)
     except documents.DocumentError as error:
         result = Result("not_checked", str(error), action)
     else:
@@ -99,10 +101,10 @@ def _read(path: Path) -> Source:
     return _named_as_typed(document.source, path)
 
 
-def _problem(key: str) -> Source:
+def _problem(key: str) -> tuple[Source, Project]:
     problem = problems.find(key)
     _warn(problem.encoding_warning)
-    return _named_as_typed(problem.source, Path(key)) if problem.path else problem.short_source
+    return _named_as_typed(problem.source, Path(key)) if problem.path else problem.short_source, problem.project
 
 
 def _named_as_typed(source: Source, path: Path) -> Source:

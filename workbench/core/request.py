@@ -1,10 +1,13 @@
 """What a front end asks for."""
 
+import base64
 import hashlib
+import posixpath
 from typing import Literal
 
 from workbench.core.actions import JOB_KINDS, JobKind
 from workbench.core.actions import Action as Action  # programs import it from here
+from workbench.core.layout import Layout
 from workbench.core.record import Record
 
 Precision = Literal["fp32", "tf32", "half"]
@@ -15,6 +18,8 @@ SanitizerTool = Literal["memcheck", "racecheck", "synccheck", "initcheck"]
 
 SANITIZER_TOOLS: tuple[SanitizerTool, ...] = ("memcheck", "racecheck", "synccheck", "initcheck")
 DEFAULT_TIMEOUT_S = 600.0
+# The text of a data file with one of these names is its bytes in Base64.
+BINARY_SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".safetensors", ".bin")
 
 
 class Source(Record):
@@ -26,6 +31,19 @@ class Source(Record):
     @property
     def digest(self) -> str:
         return hashlib.sha256(self.text.encode("utf-8", "surrogatepass")).hexdigest()
+
+    @property
+    def is_binary(self) -> bool:
+        return self.name.endswith(BINARY_SUFFIXES)
+
+    @property
+    def content(self) -> bytes:
+        """The file's bytes."""
+        return base64.b64decode(self.text) if self.is_binary else self.text.encode("utf-8", "surrogatepass")
+
+    @property
+    def size_bytes(self) -> int:
+        return len(self.content)
 
     @property
     def is_cxx_source(self) -> bool:
@@ -61,7 +79,7 @@ class Request(Record):
     action: Action
     candidate: Source
     problem: Source | None = None
-    # Sources and headers that the candidate uses, named relative to its folder.
+    # The modules, sources and data files that the candidate uses, named relative to its folder.
     local_files: tuple[Source, ...] = ()
     device: str = "auto"  # "auto", "cpu" or "cuda:N"
     size: str = "auto"  # "full", a preset such as "small", or "auto": full on a GPU, small on a CPU
@@ -88,7 +106,22 @@ class Request(Record):
     element: ElementChoice = ElementChoice()
     # For a job that does not see the GPU that it builds for: that GPU's architecture. Unlike `arch`, it is no choice.
     gpu_arch: str | None = None
+    # As `local_files`, for the problem and relative to its folder.
+    problem_files: tuple[Source, ...] = ()
+    layout: Layout | None = None
 
     @property
     def kind(self) -> JobKind:
         return JOB_KINDS[self.action]
+
+    def name_of_problem_file(self, name: str) -> str:
+        """What diagnostics call one of `problem_files`. Only a file that both sides use has a local file's name."""
+        local_names = {file.name for file in self.local_files}
+        if self.layout and self.layout.shared:
+            path = posixpath.join("/", self.layout.problem.folder, name)
+            if (local := posixpath.relpath(path, posixpath.join("/", self.layout.candidate.folder))) in local_names:
+                return local
+        own = self.problem.name if self.problem else ""
+        is_folder = self.layout and not self.layout.problem.name and not posixpath.splitext(own)[1]
+        shown = posixpath.normpath(posixpath.join(own if is_folder else posixpath.dirname(own), name))
+        return f"problem:{shown}" if shown in {*local_names, self.candidate.name} else shown

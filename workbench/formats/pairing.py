@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-from workbench.core.request import Source
 from workbench.formats import kernelbench, problems
 from workbench.formats.problems import OpenedProblem
 from workbench.source.documents import DocumentError
@@ -24,31 +23,37 @@ class Pairing:
         """Without a `folder` of problems, a published set is looked for in and above `start`."""
         self._start = (folder or start).resolve()
         self._levels = kernelbench.find_levels(self._start)
-        self._shipped = {name: problems.shipped(name).short_source for name in problems.shipped_names()}
+        self._shipped = {name: problems.shipped(name) for name in problems.shipped_names()}
         self._in_folder = {path.stem: path for path in folder.glob("*.py")} if folder else {}
-        self._sources: dict[Path, Source] = {}
+        self._opened: dict[Path, OpenedProblem] = {}
+
+    @property
+    def helpers(self) -> set[str]:
+        """The paths of the files that the problems read so far use."""
+        projects = (problem.project for problem in self._opened.values())
+        return {str(project.path_of(file.name)) for project in projects for file in project.files}
 
     def is_problem(self, path: Path) -> bool:
         """Whether this file is a problem, and so no candidate, although it may lie among them."""
         path = path.resolve()
-        known = path in self._sources or path in map(Path.resolve, self._in_folder.values())
+        known = path in self._opened or path in map(Path.resolve, self._in_folder.values())
         return known or kernelbench.is_in_levels(path, self._levels)
 
-    def named(self, name: str, base: Path) -> Source:
+    def named(self, name: str, base: Path) -> OpenedProblem:
         """A problem of the folder, a shipped one, or a path from `base`."""
         if name in self._in_folder:
-            return self._source(self._in_folder[name])
+            return self._read(self._in_folder[name])
         if name in self._shipped:
             return self._shipped[name]
-        return self._source(problems.locate(name, base))
+        return self._read(problems.locate(name, base))
 
-    def numbered(self, level: int, number: int) -> Source:
-        return self._source(kernelbench.numbered_problem(self._start, level, number))
+    def numbered(self, level: int, number: int) -> OpenedProblem:
+        return self._read(kernelbench.numbered_problem(self._start, level, number))
 
-    def for_candidate(self, candidate: Path) -> Source:
+    def for_candidate(self, candidate: Path) -> OpenedProblem:
         for problem_format in problems.FORMATS:
             if path := problem_format.problem_for(candidate, self._start):
-                return self._source(path)
+                return self._read(path)
         folder = candidate.absolute().parent.name
         for name in sorted({*self._in_folder, *self._shipped}, key=len, reverse=True):
             if name == folder or re.match(rf"{re.escape(name)}($|[-_. ])", candidate.stem):
@@ -57,8 +62,8 @@ class Pairing:
             f"The name of {candidate.name} does not say which problem it answers. Give one with --problem."
         )
 
-    def _source(self, path: Path) -> Source:
+    def _read(self, path: Path) -> OpenedProblem:
         path = path.resolve()
-        if path not in self._sources:
-            self._sources[path] = problems.read(path).short_source
-        return self._sources[path]
+        if path not in self._opened:
+            self._opened[path] = problems.read(path)
+        return self._opened[path]

@@ -4,14 +4,16 @@ import os
 import re
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from workbench import catalog
 from workbench.core.request import Source
 from workbench.formats import kernelbench
+from workbench.source import projects
 from workbench.source.documents import Document, DocumentError
+from workbench.source.projects import Project
 
 SCAN_LIMIT = 20_000  # files and folders
 _NOT_SEARCHED = {"__pycache__", "node_modules", "site-packages"}
@@ -42,6 +44,7 @@ class OpenedProblem:
     source: Source
     path: Path | None = None  # None for a shipped problem
     encoding_warning: str | None = None
+    project: Project = field(default_factory=Project)  # the files that its code uses
 
     @property
     def key(self) -> str:
@@ -79,7 +82,8 @@ def read(path: Path) -> OpenedProblem:
     path = path.absolute()
     document = (_format_of(path) or FORMATS[-1]).read(path)
     name = str(path).encode(errors="replace").decode()  # a path need not be UTF-8, but a source's name must
-    return OpenedProblem(Path(name).stem, Source(name, document.source.text), path, document.encoding_warning)
+    project = projects.with_files(projects.read(path, document.source.text), document.files)
+    return OpenedProblem(Path(name).stem, Source(name, document.source.text), path, document.encoding_warning, project)
 
 
 def why_unusable(problem: OpenedProblem) -> str | None:

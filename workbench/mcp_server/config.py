@@ -12,7 +12,8 @@ from workbench.core.actions import JOB_KINDS
 from workbench.core.request import Action, Request, Source
 from workbench.diagnostics.python_errors import syntax_error
 from workbench.formats import problems
-from workbench.source import constants, documents
+from workbench.source import constants, documents, projects
+from workbench.source.projects import Project
 
 NO_CODE = Source("", "")
 
@@ -31,8 +32,10 @@ class ServerConfig:
         """`given` are shipped names or paths. `settings` is a request that lacks only its action and its files."""
         shipped = {problem.name: problem for problem in catalog.problems()}
         own: dict[str, Problem] = {}
+        self._projects: dict[str, Project] = {}
         for key in given:
-            problem = shipped.get(key) or _read(key)
+            problem, project = (shipped[key], Project()) if key in shipped else _read(key)
+            self._projects[problem.name] = project
             if own.setdefault(problem.name, problem) != problem:
                 raise ServerError(f"Two problems are named {problem.name}. Rename one of the files.")
         self.problems = own | {name: problem for name, problem in shipped.items() if name not in own}
@@ -50,7 +53,7 @@ class ServerConfig:
         return self.problems[name]
 
     def request(self, action: Action, candidate: Source, name: str | None) -> Request:
-        """It has no local files: what the code names is never looked for."""
+        """It has only the problem's files: what the candidate's code names is never looked for."""
         if not JOB_KINDS[action].needs_problem and not (name or self.default):
             return replace(self.settings, action=action, candidate=candidate, overrides={})
         problem = self.problem(name)
@@ -59,10 +62,12 @@ class ServerConfig:
             for key, text in self.settings.overrides.items()
             if constants.has_constant(problem.source.text, key)
         }
-        return replace(self.settings, action=action, candidate=candidate, problem=problem.source, overrides=overrides)
+        request = replace(self.settings, action=action, candidate=candidate, problem=problem.source)
+        project = self._projects.get(problem.name, Project())
+        return projects.attached(replace(request, overrides=overrides), Project(), project)
 
 
-def _read(key: str) -> Problem:
+def _read(key: str) -> tuple[Problem, Project]:
     try:
         # Its source is named by its whole path, by which the window finds it again from any folder.
         opened = problems.find(key)
@@ -73,7 +78,7 @@ def _read(key: str) -> Problem:
     if reason := problems.why_unusable(opened):
         raise ServerError(reason)
     docstring = ast.get_docstring(ast.parse(opened.source.text)) or ""
-    return Problem(opened.name, docstring.partition("\n")[0], opened.source)
+    return Problem(opened.name, docstring.partition("\n")[0], opened.source), opened.project
 
 
 def _check_settings(settings: Request, served: Sequence[Problem]) -> None:

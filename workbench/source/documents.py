@@ -1,5 +1,6 @@
 """Reads files as people bring them, and writes them back in the form that they had."""
 
+import base64
 import contextlib
 import os
 import re
@@ -7,9 +8,9 @@ import stat
 from pathlib import Path
 
 from workbench.core.record import Record
-from workbench.core.request import Source
+from workbench.core.request import BINARY_SUFFIXES, Source
 from workbench.source.encoding import MIXED, DecodedFile, EncodingError, decode, encode
-from workbench.source.local_files import SUFFIXES, used_by
+from workbench.source.local_files import SUFFIXES, TooLarge, used_by
 from workbench.source.replacing import replace_file
 from workbench.source.wrappers import broken_tool_call, unwrap
 
@@ -31,6 +32,7 @@ class Document(Record, frozen=True):
     newline: str = "\n"
     wrapper: str | None = None  # "chat reply" or "tool call": the file holds more than the code, so do not save over it
     encoding_warning: str | None = None  # for the user: the file has bytes that are not UTF-8
+    files: tuple[Source, ...] = ()  # what a format adds to the files that its code names, or puts in their place
 
 
 def read(path: Path) -> Document:
@@ -91,19 +93,24 @@ def write(path: Path, text: str, encoding: str = "utf-8", newline: str = "\n", r
 
 
 def local_files(path: Path, text: str) -> tuple[Source, ...]:
-    """Return the sources, headers and modules in or below the candidate's folder that it uses, directly or not."""
-    return used_by(Path(path).absolute().parent, text, local_text)
+    """The files that a candidate uses, or none if they are too large. A run takes them from `projects.read`."""
+    try:
+        return used_by(Path(path), text, local_text).files
+    except TooLarge:
+        return ()
 
 
 def local_text(path: Path) -> str | None:
     """A local file's text, or None if it cannot be read. The compiler then reports it, on the line that wants it."""
     try:
+        if path.name.endswith(BINARY_SUFFIXES):
+            return base64.b64encode(_read_bytes(path)).decode()
         return _with_plain_line_ends(_read_text(path).text)
     except DocumentError:
         return None
 
 
-def _read_text(path: Path) -> DecodedFile:
+def _read_bytes(path: Path) -> bytes:
     try:
         mode = path.stat().st_mode
         if not stat.S_ISREG(mode):
@@ -117,7 +124,11 @@ def _read_text(path: Path) -> DecodedFile:
         raise DocumentError(f"Cannot read {path}: {error.strerror}.") from error
     if len(data) > MAX_BYTES:
         raise DocumentError(f"{path.name} is over the limit of {MAX_BYTES // 10**6} MB. Choose a source file.")
-    decoded = _decode(path.name, data)
+    return data
+
+
+def _read_text(path: Path) -> DecodedFile:
+    decoded = _decode(path.name, _read_bytes(path))
     if _is_binary(decoded.text):
         raise DocumentError(f"{path.name} is a binary file, not text. Choose a source file.")
     return decoded

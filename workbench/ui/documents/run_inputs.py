@@ -36,7 +36,9 @@ class RunInputs:
         # A run from the command line stores only its problem's file name, which says nothing of where that file is.
         if problem is None or problem.path is None or not problem.path.is_absolute():
             return problem
-        stamps, known = _stamps_in(problem.path), self._problems.get(problem.key)
+        known = self._problems.get(problem.key)
+        project = (known[1] if known else problem).project
+        stamps = [*_stamps_in(problem.path), *(stamp_of(project.path_of(file.name)) for file in project.files)]
         if known is None or known[0] != stamps:
             with contextlib.suppress(DocumentError):  # in mid-save, or gone: the text that was read still serves
                 problem = problems.find(problem.key)

@@ -3,8 +3,9 @@
 from typing import Any
 
 from workbench.core.actions import JOB_KINDS
-from workbench.core.request import Action, Request, Source
-from workbench.source import documents
+from workbench.core.request import Action, Request
+from workbench.source import projects
+from workbench.source.projects import Project
 from workbench.ui.model.state import Candidate, State
 
 
@@ -29,13 +30,11 @@ def request_for(action: Action, state: State, candidate: Candidate) -> Request:
 
     This reads the candidate's local files from disk, so call it on a background thread.
     """
-    on_disk = documents.local_files(candidate.path, candidate.source.text) if candidate.path else candidate.stored_files
-    texts, options = candidate.texts, state.options
-    return Request(
+    options = state.options
+    request = Request(
         action,
         candidate.source,
         state.problem.source if state.problem else None,
-        tuple(Source(file.name, texts.get(file.name, file.text)) for file in on_disk),
         device=options.device,
         size=_size(action, state),
         overrides=state.problem_overrides,
@@ -48,3 +47,11 @@ def request_for(action: Action, state: State, candidate: Candidate) -> Request:
         vary=options.vary,
         cuda_graph=options.cuda_graph,
     )
+    return projects.attached(request, _project_of(candidate), state.problem.project if state.problem else Project())
+
+
+def _project_of(candidate: Candidate) -> Project:
+    if candidate.path is None:
+        return Project(candidate.stored_files)
+    unsaved = {candidate.path.parent / file.name: file.text for file in candidate.neighbours}
+    return projects.read(candidate.path, candidate.source.text, unsaved)

@@ -246,6 +246,7 @@ class State:
         return (
             (run.result.source_hash or request.candidate.digest) != self.candidate.digest
             or request.problem != (self.problem and self.problem.source)
+            or request.problem_files != (self.problem.project.files if self.problem else ())
             or any(text_now(file) != file.text for file in request.local_files)
         )
 

@@ -31,7 +31,7 @@ def run_under(
     overrides = {name: repr(value) for name, value in problem.overrides.items()}
     request = replace(candidate.request, device=str(candidate.device), overrides=overrides)
     done = subprocess.run(
-        [*tool, sys.executable, "-P", "-c", _START, Path(__file__).parents[3]],
+        [*tool, sys.executable, "-P", "-c", _START, Path(__file__).parents[3], candidate.space.top],
         input=msgspec.json.encode(request),
         cwd=candidate.path.parent,
         env=os.environ | dict(environment or {}),
@@ -44,8 +44,14 @@ def run_under(
 
 def main() -> None:
     request = msgspec.json.decode(sys.stdin.buffer.read(), type=Request)
+    space = Workspace(request, Path(sys.argv[2]))
+    with space.entered():
+        _run_once(request, space)
+
+
+def _run_once(request: Request, space: Workspace) -> None:
     assert request.problem
-    space, seed = Workspace(Path.cwd()), request.check.seed
+    seed = request.check.seed
     try:
         device = devices.choose(request)
         problem = Problem(request.problem, space.problem, constants.parse_overrides(request.overrides))

@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from workbench.worker.models.problem import Problem
+from workbench.worker.runtime import workspace
 
 # Every class has these, so defining them changes nothing.
 _BOOKKEEPING = {"__module__", "__doc__", "__annotations__", "__firstlineno__", "__static_attributes__"}
@@ -57,7 +58,9 @@ def is_only_the_reference(model_class: Any, problem: Problem, candidate_path: Pa
 
 def _holds_problem(file: Path, problem: Problem) -> bool:
     """The problem's own file, or the same text as a module beside the candidate."""
-    return file.is_relative_to(problem.path.parent) and file.read_text(encoding="utf-8") == problem.source.text
+    space = workspace.current()
+    source = space.sources.get(str(file)) if space else None
+    return file == problem.path or (source is not None and source.text == problem.source.text)
 
 
 def _undefined_names(text: str) -> set[str]:

@@ -38,6 +38,7 @@ class Candidate:
     def __init__(self, request: Request, space: Workspace, device: torch.device, on_event: OnEvent) -> None:
         self.request = request
         self.device = device
+        self.space = space
         self.path = space.candidate
         self.findings: list[Finding] = []
         self.loaded = False

@@ -15,14 +15,15 @@ from workbench.core.request import Source
 from workbench.source import constants
 from workbench.worker.models.large_draws import LargeDraws
 from workbench.worker.runtime import device as devices
-from workbench.worker.runtime import faults
+from workbench.worker.runtime import faults, workspace
 from workbench.worker.runtime.faults import Fault, ReferenceFailed
 
 
 def execute(tree: ast.Module, path: Path, lent: Mapping[str, Any]) -> ModuleType:
     """Run a user's file as a module, so that its `__main__` block does not."""
     module = ModuleType(path.stem)
-    vars(module).update(lent, __file__=str(path))
+    space = workspace.current()
+    vars(module).update(lent, **(space.module_names(path) if space else {"__file__": str(path)}))
     sys.modules[path.stem] = module  # dataclasses, pickle and torch.compile look it up
     exec(compile(tree, str(path), "exec", dont_inherit=True), vars(module))
     return module
@@ -68,7 +69,8 @@ class Problem:
     def running(self) -> Iterator[None]:
         """Whatever is raised inside is the reference's fault."""
         try:
-            yield
+            with workspace.as_the_problem():
+                yield
         except Fault:
             raise
         except (Exception, SystemExit) as error:

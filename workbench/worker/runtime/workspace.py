@@ -2,56 +2,100 @@
 
 import os
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
+from workbench.core.layout import Layout, Place
 from workbench.core.protocol import CANDIDATE_FILE, PROBLEM_FILE
-from workbench.core.request import Request
+from workbench.core.request import Request, Source
+from workbench.core.tree import Tree
+from workbench.source.local_files import RESERVED_MODULES
+from workbench.worker.runtime.imports import Imports, View
 from workbench.worker.runtime.user_code import own_modules
 
+# The working directory and the table of modules belong to the process, so there is one workspace at a time.
+_entered: list[tuple["Workspace", Imports]] = []
 
-@dataclass(frozen=True)
+
 class Workspace:
-    root: Path
+    """Where a request's files lie below `top`."""
 
-    @property
-    def candidate(self) -> Path:
-        return self.root / CANDIDATE_FILE
+    def __init__(self, request: Request, top: Path) -> None:
+        self._request, self._tree = request, Tree(request)
+        self._layout = request.layout or Layout()
+        self.top = top
+        self.root = top / self._tree.candidate_folder
+        self.candidate = self.root / CANDIDATE_FILE
+        self.problem = top / self._tree.problem_folder / PROBLEM_FILE
+        # By path, under the names that diagnostics give them.
+        self.sources: dict[str, Source] = {str(top / name): source for name, source in self._tree.sources.items()}
 
-    @property
-    def problem(self) -> Path:
-        return self.root / PROBLEM_FILE
+    def write(self) -> None:
+        self.problem.parent.mkdir(parents=True, exist_ok=True)
+        for name, file in self.sources.items():
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            Path(name).write_bytes(file.content)
+        for stand_in, source in ((self.candidate, self._request.candidate), (self.problem, self._request.problem)):
+            own = self._own_path(stand_in)
+            if source and not os.path.lexists(own):
+                own.write_bytes(source.content)
+                self.sources[str(own)] = source
+
+    def module_names(self, path: Path) -> dict[str, str]:
+        """What the candidate's or the problem's code is told about its own file."""
+        return {"__file__": str(self._own_path(path)), "__package__": self._place(path).package}
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        """Work in the candidate's folder, with the user's modules."""
+        stand_ins = {self.candidate.stem, self.problem.stem}
+        problem = View(self.problem.parent, self._roots(self.problem), [self.problem.parent], self._layout.problem.name)
+        # A submission may import its task's modules without having a copy of them.
+        borrowed = [*problem.roots, problem.folder] if self._request.problem_files else []
+        candidate = View(self.root, self._roots(self.candidate), [self.root, *borrowed], self._layout.candidate.name)
+        imports = Imports(candidate, problem, stand_ins)
+        with own_modules(), imports.installed():
+            _entered.append((self, imports))
+            try:
+                yield
+            finally:
+                _entered.pop()
+
+    def _place(self, path: Path) -> Place:
+        return self._layout.candidate if path == self.candidate else self._layout.problem
+
+    def _roots(self, path: Path) -> list[Path]:
+        return [Path(os.path.normpath(path.parent / root)) for root in self._place(path).roots]
+
+    def _own_path(self, path: Path) -> Path:
+        """The file under its own name, from which its code may derive those of others."""
+        name = Path(self._place(path).name)
+        is_usable = name.suffix == ".py" and len(name.parts) == 1 and name.stem not in RESERVED_MODULES
+        return path.with_name(f"{name.stem}.py") if is_usable else path
+
+
+def current() -> Workspace | None:
+    return _entered[-1][0] if _entered else None
+
+
+def as_the_problem() -> AbstractContextManager[None]:
+    """Inside, imports and relative paths are the problem's."""
+    return _entered[-1][1].as_the_problem() if _entered else nullcontext()
 
 
 @contextmanager
 def workspace(request: Request, scratch: Path) -> Iterator[Workspace]:
     """Write the request's files and work in their folder. Their modules and environment end with the job."""
     top = Path(tempfile.mkdtemp(prefix="job-", dir=scratch))
-    names = [Path(os.path.normpath(file.name)) for file in request.local_files]
-    # A header named ../common.cuh needs a folder above the candidate's.
-    climb = max((name.parts.count("..") for name in names), default=0)
-    space = Workspace(top.joinpath(*["up"] * climb))
-    files = {space.candidate: request.candidate}
-    if request.problem:
-        files[space.problem] = request.problem
-    for name, file in zip(names, request.local_files, strict=True):
-        if name.is_absolute():
-            raise ValueError(f"The local file {file.name} must be named relative to the candidate.")
-        files.setdefault(Path(os.path.normpath(space.root / name)), file)
-    environment, search_path = dict(os.environ), list(sys.path)
+    environment = dict(os.environ)
     try:
-        for path, file in files.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(file.text, encoding="utf-8")
-        sys.path.append(str(space.root))  # for modules beside the candidate
-        with chdir(space.root), own_modules():
+        space = Workspace(request, top)
+        space.write()
+        with space.entered():
             yield space
     finally:
         os.environ.clear()
         os.environ.update(environment)
-        sys.path[:] = search_path
         shutil.rmtree(top, ignore_errors=True)

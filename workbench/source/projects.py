@@ -1,0 +1,73 @@
+"""Reads the files that a candidate or a problem uses, and puts them into a request."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from workbench.core.layout import Layout, Place
+from workbench.core.request import Request, Source
+from workbench.source import documents
+from workbench.source.local_files import Project as Project
+from workbench.source.local_files import TooLarge, used_by
+
+
+def read(path: Path, text: str, unsaved: Mapping[Path, str] | None = None) -> Project:
+    """What the text of this file or folder uses. `unsaved` texts take the place of their files'.
+
+    Raises `DocumentError` if that is over the limits.
+    """
+    edited = {os.path.realpath(each): text for each, text in (unsaved or {}).items()}
+
+    def text_of(file: Path) -> str | None:
+        known = edited.get(os.path.realpath(file)) if edited else None
+        return documents.local_text(file) if known is None else known
+
+    try:
+        return used_by(path, text, text_of)
+    except TooLarge as error:
+        raise documents.DocumentError(str(error)) from None
+
+
+def with_files(project: Project, files: tuple[Source, ...]) -> Project:
+    """These files join the project's, or take the place of those with the same names."""
+    return dataclasses.replace(project, files=tuple({file.name: file for file in (*project.files, *files)}.values()))
+
+
+def attached(request: Request, candidate: Project, problem: Project) -> Request:
+    """The request with both sides' files."""
+    return replace(request, local_files=candidate.files, problem_files=problem.files, layout=layout(candidate, problem))
+
+
+def layout(candidate: Project, problem: Project) -> Layout | None:
+    """It names no more of the user's folders than the files need."""
+    if candidate.folder is None and problem.folder is None:
+        return None
+    own, other = _texts(candidate), _texts(problem)
+    in_common = own.keys() & other.keys()
+    shared = bool(in_common) and all(own[path] == other[path] for path in in_common)
+    folders = _folders(candidate), _folders(problem)
+    return Layout(
+        _place(candidate, folders[0] + folders[1] if shared else folders[0]),
+        _place(problem, folders[0] + folders[1] if shared else folders[1]),
+        shared,
+    )
+
+
+def _texts(project: Project) -> dict[Path, str]:
+    return {project.path_of(file.name): file.text for file in project.files} if project.folder else {}
+
+
+def _folders(project: Project) -> list[Path]:
+    if project.folder is None:
+        return []
+    return [project.folder, *map(project.path_of, project.roots), *(path.parent for path in _texts(project))]
+
+
+def _place(project: Project, folders: list[Path]) -> Place:
+    if project.folder is None:
+        return Place()
+    folder = os.path.relpath(project.folder, os.path.commonpath(folders)).encode(errors="replace").decode()
+    return Place(folder, project.name, project.package, project.roots, project.withheld)

@@ -1,0 +1,114 @@
+"""Gives the candidate and the problem each their own modules, though Python has one table of them.
+
+The candidate's view holds for the whole job, except while the problem's code runs. A name that leads to the same file
+in both views is one module.
+"""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import chdir, contextmanager
+from dataclasses import dataclass, field
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from types import ModuleType
+
+from workbench.source.local_files import RESERVED_MODULES
+
+
+@dataclass
+class View:
+    """Where one side's code finds its modules."""
+
+    folder: Path
+    roots: list[Path]  # ahead of installed packages
+    last_resorts: list[Path]
+    own_name: str  # `import einops` in a candidate that is called einops.py means the installed one
+    search_path: list[str] = field(default_factory=list)  # its `sys.path`, which its code may change
+    set_aside: dict[str, ModuleType] = field(default_factory=dict)  # its modules, while the other side runs
+
+    def __post_init__(self) -> None:
+        self.search_path = [*sys.path, *map(str, dict.fromkeys([*self.roots, *self.last_resorts]))]
+
+    def names(self) -> set[str]:
+        entries = (name for root in (*self.roots, *self.last_resorts) if root.is_dir() for name in os.listdir(root))
+        return {name.removesuffix(".py") for name in entries} - RESERVED_MODULES
+
+    def own_spec(self, name: str) -> ModuleSpec | None:
+        """A module or regular package that goes ahead of any installed one."""
+        spec = PathFinder.find_spec(name, list(map(str, self.roots)))
+        return spec if spec and spec.origin and spec.origin != str(self.folder / self.own_name) else None
+
+    def location(self, name: str) -> tuple[str, ...]:
+        spec = self.own_spec(name) or PathFinder.find_spec(name, list(map(str, (*self.roots, *self.last_resorts))))
+        if spec is None:
+            return ()
+        if spec.origin:
+            return (spec.origin,)
+        return tuple({str(root / name): 0 for root in (*self.roots, *self.last_resorts) if (root / name).is_dir()})
+
+
+class Imports:
+    """The two views, and the finder on `sys.meta_path` that serves whichever is in use."""
+
+    def __init__(self, candidate: View, problem: View, always_shared: set[str]) -> None:
+        self._candidate, self._problem = candidate, problem
+        self._view = candidate
+        self._names = (candidate.names() | problem.names()) - always_shared
+        self._apart = {name for name in self._names if candidate.location(name) != problem.location(name)}
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        return self._view.own_spec(name) if path is None and name in self._names else None
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        """`own_modules` puts back the installed modules that this sets aside."""
+        search_path = list(sys.path)
+        # An earlier job may have imported the installed copy of a package that this one brings along.
+        for view in (self._candidate, self._problem):
+            own = {name for name in self._names if view.own_spec(name)}
+            view.set_aside = {name: sys.modules[name] for name in _loaded(self._apart - own)}
+        for name in _loaded(self._apart | {name for name in self._names if self._candidate.own_spec(name)}):
+            del sys.modules[name]
+        sys.modules.update(self._candidate.set_aside)
+        sys.path[:] = self._candidate.search_path
+        sys.meta_path.insert(0, self)
+        try:
+            with chdir(self._candidate.folder):
+                yield
+        finally:
+            sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
+            sys.path[:] = search_path
+            self._keep_installed(self._problem.set_aside)
+
+    @contextmanager
+    def as_the_problem(self) -> Iterator[None]:
+        if self._view is self._problem:
+            yield
+            return
+        self._switch_to(self._problem)
+        try:
+            with chdir(self._problem.folder):
+                yield
+        finally:
+            self._switch_to(self._candidate)
+
+    def _switch_to(self, view: View) -> None:
+        self._view.set_aside = {name: sys.modules.pop(name) for name in _loaded(self._apart)}
+        self._view.search_path = list(sys.path)
+        sys.modules.update(view.set_aside)
+        sys.path[:] = view.search_path
+        self._view = view
+
+    @staticmethod
+    def _keep_installed(modules: dict[str, ModuleType]) -> None:
+        """An installed package with compiled parts cannot be imported twice. `own_modules` forgets the others."""
+        present = {name.partition(".")[0] for name in sys.modules}
+        sys.modules.update({name: module for name, module in modules.items() if name.partition(".")[0] not in present})
+
+
+def _loaded(packages: set[str]) -> list[str]:
+    """The imported modules with these top-level names."""
+    if not (present := packages & sys.modules.keys()):
+        return []
+    return [name for name in list(sys.modules) if name.partition(".")[0] in present]
