@@ -12,6 +12,8 @@ from msgspec.structs import replace
 from workbench import sampling
 from workbench.client.runner import Interrupted, Runner
 from workbench.client.tuner import tune
+from workbench.client.workload_runs import run_workloads
+from workbench.client.workload_totals import of_one
 from workbench.core.actions import Action
 from workbench.core.debugging import DebugCommand, DebugState
 from workbench.core.environment import CacheUsage, Environment
@@ -114,9 +116,10 @@ class Engine:
         if not left_to_worker and (refusal := unreadable(request)):
             result = refusal
         elif request.kind.runs_variants:
-            result = tune(request, self._jobs, _run_on, relay, cancel)
+            result = of_one(request.action, tune(request, self._jobs, _run_on, relay, cancel))
         else:
-            result = _run_on(self._lints if request.kind.text_only else self._jobs, request, relay, cancel)
+            runner = self._lints if request.kind.text_only else self._jobs
+            result = run_workloads(request, lambda job, hear: _run_on(runner, job, hear, cancel), relay)
         result = _with_saved_report(stamped(result))
         if self.history is None or not request.kind.stored:
             return result

@@ -97,12 +97,7 @@ class History:
             request.candidate.name,
             request.candidate.digest,
             result.device_name,
-            " ".join(
-                [
-                    result.size,
-                    *(f"{name}={value}" for name, value in sorted((request.overrides | result.reduced).items())),
-                ]
-            ).strip(),
+            _size(request, result),
             _conditions(request, result),
             *((own.median_ms, own.low_ms, own.high_ms) if own else (None, None, None)),
             eager.median_ms if eager else None,
@@ -221,14 +216,27 @@ def _stored_result(stored: dict[str, Any], notes: list[Finding]) -> Result:
     return replace(result, findings=(*result.findings, *notes))
 
 
+def _size(request: Request, result: Result) -> str:
+    rows, size, changed = result.workloads, result.size, request.overrides | result.reduced
+    if len(rows) == 1:
+        size, changed = rows[0].label, request.overrides
+    elif rows:
+        reduced = sum(bool(row.reduced) for row in rows)
+        size = f"{len(rows)} workloads" + (f" ({reduced} reduced)" if reduced else "")
+    return " ".join([size, *(f"{name}={value}" for name, value in sorted(changed.items()))]).strip()
+
+
 def _conditions(request: Request, result: Result) -> str:
     problem = request.problem.digest[:16] if request.problem else ""
     if request.problem_files:
         problem += Source("", "".join(file.name + file.digest for file in request.problem_files)).digest[:16]
     allows_tf32 = request.check.precision != "fp32"
-    return json.dumps(
-        [problem, result.size, sorted((request.overrides | result.reduced).items()), result.device_name, allows_tf32]
-    )
+    conditions: list[object] = [problem, result.size, sorted((request.overrides | result.reduced).items())]
+    conditions += [result.device_name, allows_tf32]
+    if result.workloads:  # by their values, since a name says nothing of the work
+        timed = [row for row in result.workloads if row.timed] or result.workloads
+        conditions.append(sorted(sorted((row.values | row.reduced).items()) for row in timed))
+    return json.dumps(conditions)
 
 
 def _with_files(request: Request, change: Callable[[Source], Source]) -> Request:

@@ -17,7 +17,7 @@ LEAST_SLOW_SAMPLES = 6
 MOST_SAMPLES = 2000
 TIME_CAP_S = 1.5
 DRIFT = 0.01
-_RESOLUTION_MS = 1e-6
+RESOLUTION_MS = 1e-6
 _Z_95 = 1.96
 
 
@@ -54,7 +54,7 @@ def with_speedups(candidate: Timing, *baselines: Timing) -> tuple[Timing, ...]:
             (other.low_ms, candidate.high_ms),
             (other.high_ms, candidate.low_ms),
         )
-        return Speedup(*(theirs / max(ours, _RESOLUTION_MS) for theirs, ours in pairs))
+        return Speedup(*(theirs / max(ours, RESOLUTION_MS) for theirs, ours in pairs))
 
     return candidate, *(replace(other, speedup=speedup(other)) for other in baselines)
 
@@ -70,4 +70,4 @@ def against(candidate: Timing, baseline: Timing) -> str:
     if (verdict := compare(candidate, baseline)) == "no clear difference":
         return f"{verdict} from {baseline.name}"
     shorter, longer = sorted((candidate.median_ms, baseline.median_ms))
-    return f"{ratio(longer / max(shorter, _RESOLUTION_MS))} {verdict} than {baseline.name}"
+    return f"{ratio(longer / max(shorter, RESOLUTION_MS))} {verdict} than {baseline.name}"

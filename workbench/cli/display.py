@@ -10,7 +10,7 @@ from rich import progress
 from rich.console import Console
 from rich.text import Text
 
-from workbench.cli import performance
+from workbench.cli import performance, workloads
 from workbench.cli.performance import plain_table
 from workbench.core.environment import Environment
 from workbench.core.events import Event, Interim, Log, Stage
@@ -115,6 +115,10 @@ def print_result(result: Result, request: Request | None) -> None:
         for case in result.shapes:
             table.add_row(case.label, case.outcome, "" if case.outcome == "skipped" else case.detail)
         console.print(table, soft_wrap=False)
+    if len(result.workloads) > 1:
+        console.print(workloads.table(result), soft_wrap=False)
+        if result.check and result.check.outputs:
+            console.print(Text(f"\nAt {result.workload}:", "bold"))
     if result.check and result.check.outputs:
         _print_check(console, result.check)
     if result.explanation:
@@ -126,10 +130,16 @@ def print_result(result: Result, request: Request | None) -> None:
             console.print(Text.assemble((f"{finding.severity}: ", _SEVERITY_STYLES[finding.severity]), finding.message))
     if result.device and result.kind.runs_candidate:
         overrides = request.overrides if request else {}
-        size = " ".join([result.size, *(f"{name}={value}" for name, value in overrides.items())])
-        console.print(Text(f"{result.device} ({result.device_name}), size {size}, {result.elapsed_s:.1f} s", "dim"))
+        size = " ".join([_size(result), *(f"{name}={value}" for name, value in overrides.items())])
+        console.print(Text(f"{result.device} ({result.device_name}), {size}, {result.elapsed_s:.1f} s", "dim"))
     advice = f" ({', or '.join(map(_advice, result.suggestions))})" if result.suggestions else ""
     console.print(Text.assemble(status_label(result.status), " ", result.summary, (advice, "cyan")))
+
+
+def _size(result: Result) -> str:
+    if len(result.workloads) == 1:
+        return f"workload {result.workloads[0].name} {result.workloads[0].constants}".strip()
+    return f"{len(result.workloads)} workloads" if result.workloads else f"size {result.size}"
 
 
 def _advice(suggestion: Suggestion) -> str:

@@ -7,7 +7,14 @@ from typing import Annotated
 import typer
 
 from workbench.cli.job import PROBLEM_HELP, Fields, ProblemOption, job_command
-from workbench.core.request import SANITIZER_TOOLS, CheckSettings, ElementChoice, PrecisionSetting, Randomness
+from workbench.core.request import (
+    SANITIZER_TOOLS,
+    CheckSettings,
+    ElementChoice,
+    PrecisionSetting,
+    Randomness,
+    WorkloadChoice,
+)
 
 COMPILE_MODES = ("default", "max-autotune", "max-autotune-no-cudagraphs", "reduce-overhead")
 DEFAULTS = CheckSettings()
@@ -19,6 +26,12 @@ Tolerance = Annotated[
 Device = Annotated[str, typer.Option(help="cpu, cuda:N, or auto: the first GPU if there is one.")]
 Size = Annotated[str, typer.Option(help="small, full, or auto: what suits the device and the command.")]
 Settings = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Override a constant.")]
+Workloads = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--workload", metavar="NAME", help="Only this of the problem's WORKLOADS. It may be a pattern: 'bf16*'."
+    ),
+]
 PrecisionOption = Annotated[
     PrecisionSetting, typer.Option(help="The arithmetic that the kernel may use. auto follows the problem's type.")
 ]
@@ -40,9 +53,10 @@ def _running(
     device: Device = "auto",
     size: Size = "auto",
     settings: Settings = None,
+    workloads: Workloads = None,
 ) -> Fields:
-    overrides = parse_overrides(settings)
-    return {"problem": problem, "candidate": candidate, "device": device, "size": size, "overrides": overrides}
+    sizes = {"size": size, "overrides": parse_overrides(settings), "workloads": WorkloadChoice(tuple(workloads or ()))}
+    return {"problem": problem, "candidate": candidate, "device": device, **sizes}
 
 
 def parse_overrides(settings: list[str] | None) -> dict[str, str]:

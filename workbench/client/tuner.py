@@ -33,6 +33,7 @@ def tune(request: Request, main: Runner, run_on: RunOn, on_event: OnEvent, cance
     except tunables.TuneError as error:
         marks = (on_line(source, error.line, str(error)),) if error.line else ()
         return Result("not_checked", str(error), diagnostics=marks)
+    request = replace(request, workloads=replace(request.workloads, only_one=True))
     requests = [
         replace(request, candidate=replace(source, text=tunables.applied(source.text, each))) for each in choices
     ]

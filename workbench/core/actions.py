@@ -33,6 +33,8 @@ class JobKind:
     reads_candidate: bool = True  # a syntax error in the candidate stops it
     # The size that "auto" means. "by device" is small on a CPU, and full on a GPU.
     default_size: Literal["small", "by device"] = "by device"
+    # Of a problem's workloads it runs one, or all, or checks all and then takes the first that fails.
+    workloads: Literal["one", "all", "first failing"] = "one"
 
     # It calls the candidate's model to judge it, which needs the memory that the last job's heatmap holds.
     runs_candidate: bool = True
@@ -65,12 +67,20 @@ JOB_KINDS: dict[Action, JobKind] = {
         lists_kernels=True,
         shows_diagnostics=True,
     ),
-    "check": JobKind("Run Correctness", "Checking", reports_allclose=True, needs_plots=True),
-    "explain": JobKind("Explain", "Explaining", reports_allclose=True, needs_plots=True),
+    "check": JobKind("Run Correctness", "Checking", workloads="all", reports_allclose=True, needs_plots=True),
+    "explain": JobKind("Explain", "Explaining", workloads="first failing", reports_allclose=True, needs_plots=True),
     "bench": JobKind(
-        "Benchmark", "Timing", measures_time=True, times_torch_compile=True, reports_allclose=True, needs_plots=True
+        "Benchmark",
+        "Timing",
+        workloads="all",
+        measures_time=True,
+        times_torch_compile=True,
+        reports_allclose=True,
+        needs_plots=True,
     ),
-    "debug": JobKind("Debug the Thread", "Starting the debugger", stored=False, needs_plots=True),
+    "debug": JobKind(
+        "Debug the Thread", "Starting the debugger", workloads="first failing", stored=False, needs_plots=True
+    ),
     "shapes": JobKind("Check Shapes", "Checking shapes", "Shapes pass", default_size="small", expects_errors=True),
     "sanitize": JobKind(
         "Sanitize",

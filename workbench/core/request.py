@@ -69,6 +69,21 @@ class ElementChoice(Record):
     index: tuple[int, ...] | None = None
 
 
+class Workload(Record):
+    """A named set of values for the problem's constants, each as Python text: "64", "(8, 8)", "torch.bfloat16"."""
+
+    name: str
+    values: dict[str, str]
+
+
+class WorkloadChoice(Record):
+    """Which of the problem's `WORKLOADS` a job covers. By default all of them, unless a size is given."""
+
+    names: tuple[str, ...] = ()  # or patterns, such as "bf16*"
+    added: tuple[Workload, ...] = ()  # the user's own, which follow the problem's
+    only_one: bool = False  # run the first of them alone, as the kinds of job that take one size do
+
+
 class Request(Record):
     """One job: an action, the texts of its files, and its settings.
 
@@ -109,6 +124,7 @@ class Request(Record):
     # As `local_files`, for the problem and relative to its folder.
     problem_files: tuple[Source, ...] = ()
     layout: Layout | None = None
+    workloads: WorkloadChoice = WorkloadChoice()
 
     @property
     def kind(self) -> JobKind:

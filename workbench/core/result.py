@@ -13,6 +13,7 @@ from workbench.core.record import Record
 from workbench.core.report import CheckReport
 
 Status = Literal["ok", "compile_error", "incorrect", "runtime_error", "crashed", "timeout", "cancelled", "not_checked"]
+FAILURES: tuple[Status, ...] = ("compile_error", "incorrect", "runtime_error", "crashed", "timeout")
 Severity = Literal["error", "warning", "note"]
 BuildKind = Literal["cached", "device", "host", "full", "stock"]
 
@@ -153,6 +154,31 @@ class TensorInfo(Record):
     dtype: str
 
 
+class WorkloadRow(Record):
+    """One workload, and what came of it. One that was not run is "not_checked", and has no result."""
+
+    name: str
+    status: Status = "not_checked"
+    summary: str = "Not run."
+    values: dict[str, str] = {}  # noqa: RUF012 - the constants that it sets, as Python text; msgspec copies it
+    reduced: dict[str, str] = {}  # noqa: RUF012 - those that were lowered for it to run on this device
+    timed: bool = True  # False for one that a benchmark only checks
+    added: bool = False  # it is the user's, not the problem's
+    result: "Result | None" = None  # as a run of it alone gives, less the samples and the profile
+
+    @property
+    def label(self) -> str:
+        """Its name, which never stands alone for a smaller size."""
+        lowered = ", ".join(f"{name}={value}" for name, value in self.reduced.items())
+        return f"{self.name} (reduced to {lowered})" if lowered else self.name
+
+    @property
+    def constants(self) -> str:
+        """Its values as it ran: "ROWS=32 (from 8192), DTYPE=torch.bfloat16"."""
+        origins = {name: f" (from {self.values[name]})" for name in self.reduced if name in self.values}
+        return ", ".join(f"{name}={text}{origins.get(name, '')}" for name, text in (self.values | self.reduced).items())
+
+
 class Result(Record):
     """The answer to one request. A job fills the fields that its kind has something to say in."""
 
@@ -191,6 +217,9 @@ class Result(Record):
     autotuning: tuple[Autotuning, ...] = ()
     profile: KernelProfile | None = None
     debug: DebugState | None = None
+    # With several, `timings` are geometric means over the timed ones, and are given only if every one passed.
+    workloads: tuple[WorkloadRow, ...] = ()
+    workload: str = ""  # the one that `check`, `tensors` and the like describe
 
     @property
     def kind(self) -> JobKind:

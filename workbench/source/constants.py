@@ -1,12 +1,30 @@
 """A file's module-level constants: reading them from the text, and overriding them."""
 
 import ast
+import math
+import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
+
+_TORCH_VALUES = re.compile(
+    r"bool|half|float|double|short|int|long|cfloat|cdouble|bfloat16|float(16|32|64)|u?int(8|16|32|64)"
+    r"|complex(32|64|128)|float[48]_e\dm\d\w*|channels_last(_3d)?|contiguous_format"
+)
 
 
 class SizeError(ValueError):
     """A size or an override that the problem does not have."""
+
+
+@dataclass(frozen=True)
+class TorchValue:
+    """A dtype or a memory format, for a process that does not import torch. The problem gets the real one."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return f"torch.{self.name}"
 
 
 def constants(text: str) -> dict[str, str]:
@@ -34,10 +52,36 @@ def parse_overrides(overrides: Mapping[str, str]) -> dict[str, Any]:
     values = {}
     for name, text in overrides.items():
         try:
-            values[name] = ast.literal_eval(text.strip())
-        except (SyntaxError, ValueError, TypeError):
-            raise SizeError(f"{name}={text} is not a Python literal. Give a value such as 64 or (8, 8).") from None
+            values[name] = ast.literal_eval(_NamedValues().visit(ast.parse(text.strip(), mode="eval")))
+        except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+            advice = "Give a value such as 64, (8, 8) or torch.bfloat16."
+            raise SizeError(f"{name}={text} is not a Python literal. {advice}") from None
     return values
+
+
+class _NamedValues(ast.NodeTransformer):
+    """Makes constants of the values that `repr` writes as names."""
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        value: Any = TorchValue(node.attr)
+        return (
+            ast.Constant(value) if ast.unparse(node.value) == "torch" and _TORCH_VALUES.fullmatch(node.attr) else node
+        )
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        return ast.Constant(getattr(math, node.id)) if node.id in ("inf", "nan") else node
+
+
+class _SelfContained(ast.NodeTransformer):
+    """Spells those values so that they need none of the file's imports."""
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        spelt = {"torch": "__import__('torch')", "inf": "float('inf')", "nan": "float('nan')"}
+        return ast.parse(spelt.get(node.id, node.id), mode="eval").body
+
+
+def _as_code(value: Any) -> str:
+    return ast.unparse(_SelfContained().visit(ast.parse(repr(value), mode="eval")))
 
 
 def overridden(text: str, values: Mapping[str, Any]) -> ast.Module:
@@ -50,7 +94,7 @@ def overridden(text: str, values: Mapping[str, Any]) -> ast.Module:
         for name in _bound_names(statement):
             if name in values:
                 unused.discard(name)
-                assignment = ast.parse(f"{name} = {values[name]!r}").body[0]
+                assignment = ast.parse(f"{name} = {_as_code(values[name])}").body[0]
                 body.append(ast.increment_lineno(assignment, statement.lineno - 1))
     if unused:
         known = ", ".join(constants(text)) or "none"
@@ -68,7 +112,7 @@ def following(text: str, changes: Mapping[str, tuple[Any, Any]]) -> ast.Module:
         for name in filter(changes.__contains__, _bound_names(statement)):
             old, new = changes[name]
             # Texts are compared, since the name may hold anything, such as a tensor, and 1 == 1.0 == True.
-            change = ast.parse(f"if f'{{{name}!r}}' == {repr(old)!r}: {name} = {new!r}").body[0]
+            change = ast.parse(f"if f'{{{name}!r}}' == {repr(old)!r}: {name} = {_as_code(new)}").body[0]
             body.append(ast.increment_lineno(change, statement.lineno - 1))
     tree.body = body
     return tree

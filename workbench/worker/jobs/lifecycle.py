@@ -33,7 +33,8 @@ from workbench.worker.models.outputs import flatten
 from workbench.worker.models.problem import Problem
 from workbench.worker.models.reduced_size import reduced_sizes
 from workbench.worker.models.reference import Reference
-from workbench.worker.models.sizes import load_problem
+from workbench.worker.models.sizes import Sizing
+from workbench.worker.models.workloads import lowered
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime import persisting_l2
 from workbench.worker.runtime.faults import CannotTime, Fault, NeedsGpu, OutOfMemory, is_out_of_memory
@@ -132,7 +133,7 @@ class _Job:
         self._send = send
         self._witness = witness
         self._device: torch.device | None = None
-        self._size = ""
+        self._sizing = Sizing(request)
         self._reduced: dict[str, str] = {}
         self._actions: Actions | None = None
         self._allclose_passed: bool | None = None
@@ -179,8 +180,9 @@ class _Job:
         request, problem = self._request, self._problem
         if problem is None or request.size != "auto" or result.status not in ("incorrect", "runtime_error", "crashed"):
             return result
-        moved = [f"{name}={value}" for name, value in problem.overrides.items() if name not in request.overrides]
-        if self._size != "small" or not moved or "small" in constants.presets(problem.source.text):
+        asked = request.overrides.keys() | (self._sizing.row.values if self._sizing.row else ())
+        moved = [f"{name}={value}" for name, value in problem.overrides.items() if name not in asked]
+        if self._sizing.size != "small" or not moved or "small" in constants.presets(problem.source.text):
             return result
         message = f"This is the small size, with {', '.join(moved)}. A kernel that fixes these needs the full size."
         findings = *result.findings, Finding("small_size", message, "note")
@@ -197,7 +199,10 @@ class _Job:
         request = self._request
         if request.problem:
             self._send(Stage("Loading the problem"))
-            self._problem, self._size = load_problem(request, self._space, device)
+            self._problem = self._sizing.load(self._space, device)
+            if self._problem is None:
+                return Result("not_checked", "The workloads were listed, and none was run.")
+            self._send(Checkpoint(self._with_build_info(Result("ok", ""))))
         elif request.kind.needs_problem:
             raise Fault("not_checked", f"There is no problem to {request.action} against. Choose one first.")
         if not request.kind.reads_candidate:
@@ -240,11 +245,10 @@ class _Job:
     def _judge_within_memory(self, problem: Problem, candidate: Candidate, device: torch.device) -> Result:
         """Unless the user chose the size, one that does not fit gives way to the largest that does."""
         may_reduce = self._request.size == "auto" and not self._request.overrides
-        asked_size, failure = self._size, None
+        asked_size, failure = self._sizing.size, None
         for sized in itertools.chain([problem], reduced_sizes(problem, device) if may_reduce else ()):
             if sized is not problem:
-                changed = {name: value for name, value in sized.overrides.items() if value != problem.names[name]}
-                self._size, self._reduced = "reduced", {name: repr(value) for name, value in changed.items()}
+                self._sizing.size, self._reduced = "reduced", lowered(problem, sized)
                 self._send(Stage(f"Out of memory; trying {_listed(self._reduced)}"))
             try:
                 self._actions = Actions(sized, candidate, self._relay, self._keep_allclose)
@@ -257,7 +261,7 @@ class _Job:
                 failure = failure or (str(error) if isinstance(error, OutOfMemory) else "the check")
             self._actions = self._allclose_passed = None
             gc.collect()  # the error's traceback held that attempt's tensors
-        self._size, self._reduced = asked_size, {}
+        self._sizing.size, self._reduced = asked_size, {}
         raise OutOfMemory(failure)
 
     def _noting_reduction(self, result: Result) -> Result:
@@ -298,13 +302,16 @@ class _Job:
         if reason := devices.why_no_gpu():
             why = f"this machine cannot use its own: {reason}"
         built = "compiles, but " if self._candidate and self._candidate.built_cuda else ""
-        return Result("not_checked", f"The candidate {built}needs an NVIDIA GPU to run, and {why}.")
+        summary = f"The candidate {built}needs an NVIDIA GPU to run, and {why}."
+        return Result(
+            "not_checked", summary, findings=(Finding("needs_gpu", summary, "note"),) if self._sizing.row else ()
+        )
 
     def _with_build_info(self, result: Result) -> Result:
         """Adds what is known whatever the outcome: where it ran, and what was built."""
         if self._device:
             name = devices.name_of(self._device)
-            result = replace(result, device=str(self._device), device_name=name, size=self._size, reduced=self._reduced)
+            result = self._sizing.report(replace(result, device=str(self._device), device_name=name), self._reduced)
         if not (candidate := self._candidate):
             return result
         findings: tuple[Finding, ...] = (*result.findings, *candidate.findings)

@@ -121,6 +121,6 @@ class Problem:
         def plain(value: Any) -> bool:
             if isinstance(value, tuple | list):
                 return all(map(plain, value))
-            return isinstance(value, int | float | str)
+            return isinstance(value, int | float | str | torch.dtype)
 
         return {name: value for name, value in self.names.items() if plain(value) and not name.startswith("__")}

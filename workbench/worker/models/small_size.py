@@ -44,25 +44,28 @@ class Bulk(NamedTuple):
         return max(1, self.largest_input / SMALL_INPUT) * max(1, self.weights / SMALL_WEIGHTS)
 
 
-def small_problem(problem: Problem, always_shrink: bool = False) -> Problem:
+def small_problem(problem: Problem, always_shrink: bool = False, keep_remainders: bool = False) -> Problem:
     """At the smallest of the sizes tried at which the reference still runs. If it runs at none, as it is.
 
     `always_shrink` is for jobs that run a model many times or very slowly: even a small problem gets small inputs.
+    With `keep_remainders`, a size that leaves a tail after its tiles still leaves one.
     """
     if not _constants(problem):
         return problem
     if _is_small(problem):
-        return with_small_inputs(problem) if always_shrink else problem
-    fewer_inputs = with_small_inputs(problem)
+        return with_small_inputs(problem, keep_remainders) if always_shrink else problem
+    fewer_inputs = with_small_inputs(problem, keep_remainders)
     halved = _halved(fewer_inputs)
     return halved if halved is not fewer_inputs and _runs(halved, devices.CPU) else fewer_inputs
 
 
-def with_small_inputs(problem: Problem) -> Problem:
+def with_small_inputs(problem: Problem, keep_remainders: bool = False) -> Problem:
     """With a small batch and small spatial sizes, and the same arguments for the model's constructor."""
     free = free_dimensions(problem)
     for extent in (*SMALL_EXTENTS, math.inf):
         limits = {each: SMALL_BATCH if each.is_batch else extent for each in free}
+        if keep_remainders:
+            limits = {each: limit + each.value(problem) % limit for each, limit in limits.items()}
         lowered = {each: int(limit) for each, limit in limits.items() if limit < each.value(problem)}
         with suppress(Fault, OutOfMemory):
             if lowered and is_valid(small := resized(problem, lowered)):

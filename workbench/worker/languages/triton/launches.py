@@ -34,7 +34,8 @@ class Recording(Record):
 
 def situation_of(request: Request) -> str:
     """What decides a run's launches besides the candidate."""
-    return repr((request.problem and request.problem.digest, request.device, request.size, request.overrides))
+    problem = request.problem and request.problem.digest
+    return repr((problem, request.device, request.size, request.overrides, request.workloads.added))
 
 
 def _key(request: Request) -> tuple[str, ...]:

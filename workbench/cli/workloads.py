@@ -1,0 +1,37 @@
+"""The rows of a run of several workloads, for a terminal."""
+
+from rich.table import Table
+from rich.text import Text
+
+from workbench.cli.performance import plain_table
+from workbench.core.durations import duration
+from workbench.core.result import Result, Timing, WorkloadRow
+
+
+def table(result: Result) -> Table:
+    timings = [row.result.timings if row.result else () for row in result.workloads]
+    baselines = list(dict.fromkeys(timing.name for each in timings for timing in each[1:]))
+    headers = ["time", *(f"over {name}" for name in baselines)] if baselines else []
+    rows = plain_table("workload", "constants", "status", *headers)
+    rows.columns[0].overflow = rows.columns[1].overflow = "fold"
+    for row, times in zip(result.workloads, timings, strict=True):
+        figures = _figures(times, baselines) if row.status == "ok" else []
+        rows.add_row(Text(row.name), Text(row.constants), _status(row), *figures)
+    if result.timings:
+        rows.add_row("geometric mean", "", "", *_figures(result.timings, baselines), style="bold")
+    return rows
+
+
+def _status(row: WorkloadRow) -> Text:
+    if row.status == "ok":
+        return Text("ok, reduced", "yellow") if row.reduced else Text("ok", "green")
+    if row.status in ("not_checked", "cancelled"):
+        return Text(row.status if row.result else "not run", "yellow")
+    return Text(row.status, "bold red")
+
+
+def _figures(timings: tuple[Timing, ...], baselines: list[str]) -> list[str]:
+    if not timings:
+        return []
+    speedups = {timing.name: f"{timing.speedup.ratio:.2f}×" for timing in timings if timing.speedup}
+    return [duration(timings[0].median_ms), *(speedups.get(name, "") for name in baselines)]

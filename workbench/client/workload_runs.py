@@ -1,0 +1,94 @@
+"""Runs a problem's workloads as one job each, so that a crash in one loses no other, and any one can be repeated."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from workbench.client import workload_totals
+from workbench.core.events import Event, Interim, OnEvent, Stage
+from workbench.core.host import host_fault
+from workbench.core.request import Request
+from workbench.core.result import FAILURES, Result, WorkloadRow
+
+RunJob = Callable[[Request, OnEvent], Result]
+
+
+def run_workloads(request: Request, run_job: RunJob, on_event: OnEvent) -> Result:
+    """Runs any request. The worker answers one that covers workloads with their list, having run none."""
+
+    def relay(event: Event) -> None:
+        on_event(Interim(workload_totals.of_one(request.action, event.result)) if isinstance(event, Interim) else event)
+
+    answer = run_job(request, relay)
+    if not request.kind.reads_candidate:
+        return answer
+    if answer.workload or not answer.workloads:
+        return workload_totals.of_one(request.action, answer)
+    return _Rows(request, answer, run_job, on_event).run()
+
+
+class _Rows:
+    """One request's workloads, and what has come of each so far."""
+
+    def __init__(self, request: Request, listing: Result, run_job: RunJob, on_event: OnEvent) -> None:
+        self._request = request
+        self._run_job = run_job
+        self._on_event = on_event
+        # Whoever asks to time only workloads that are marked as check-only wants them timed.
+        times_all = not any(row.timed for row in listing.workloads)
+        self._rows = [replace(row, timed=row.timed or times_all) for row in listing.workloads]
+
+    def run(self) -> Result:
+        kind = self._request.kind
+        follows_one = kind.workloads == "first failing"
+        if follows_one and len(self._rows) == 1:
+            self._run_row(0, self._request)
+            return self._total(self._rows)
+        self._on_event(Interim(self._total(self._rows, finished=False)))
+        for index, row in enumerate(self._rows):
+            only_checked = follows_one or (kind.measures_time and not row.timed)
+            result = self._run_row(index, replace(self._request, action="check") if only_checked else self._request)
+            if _ends_the_run(result):
+                return self._total(self._rows)
+            self._on_event(Interim(self._total(self._rows, finished=False)))
+        return self._follow_one() if follows_one else self._total(self._rows)
+
+    def _follow_one(self) -> Result:
+        """Explain or debug the workload that the result shows. A failure stands even if it does not repeat."""
+        checked = workload_totals.shown(self._rows)
+        index = self._rows.index(checked)
+        again = self._run_row(index, self._request)
+        if checked.status in FAILURES and again.status not in (*FAILURES, "cancelled"):
+            summary = f"{checked.summary} Run again, it gave: {again.summary}"
+            self._rows[index] = replace(checked, summary=summary)
+        return self._total(self._rows)
+
+    def _run_row(self, index: int, request: Request) -> Result:
+        row, count = self._rows[index], len(self._rows)
+        place = f"{row.name} ({index + 1} of {count})" if count > 1 else row.name
+
+        def relay(event: Event) -> None:
+            if isinstance(event, Stage):
+                fraction = (index + (event.fraction or 0)) / count
+                is_last = index == count - 1
+                event = Stage(f"{place}: {event.text}", fraction, event.waiting, event.after_first_result and is_last)
+            elif isinstance(event, Interim):
+                rows = [*self._rows[:index], workload_totals.filled(row, event.result), *self._rows[index + 1 :]]
+                event = Interim(self._total(rows, finished=False))
+            self._on_event(event)
+
+        choice = replace(request.workloads, names=(row.name,), only_one=True)
+        result = replace(self._run_job(replace(request, workloads=choice), relay), action=request.action)
+        self._rows[index] = workload_totals.filled(row, result)
+        return result
+
+    def _total(self, rows: list[WorkloadRow], finished: bool = True) -> Result:
+        return workload_totals.total(self._request.action, rows, finished)
+
+
+def _ends_the_run(result: Result) -> bool:
+    """Whether the later workloads would only meet the same end, or each wait out the time limit."""
+    if result.status in ("cancelled", "timeout") or host_fault(result):
+        return True
+    needs_gpu = any(finding.code == "needs_gpu" for finding in result.findings)
+    return needs_gpu or (result.status == "compile_error" and not result.loaded)

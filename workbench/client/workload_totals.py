@@ -1,0 +1,171 @@
+"""One result for several workloads: its verdict, its summary, and the geometric mean of their times."""
+
+import statistics
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from workbench import sampling
+from workbench.core.actions import JOB_KINDS, Action
+from workbench.core.durations import duration
+from workbench.core.result import FAILURES, Finding, Result, Status, Timing, WorkloadRow
+
+NAMES_SHOWN = 4
+
+
+def filled(row: WorkloadRow, result: Result) -> WorkloadRow:
+    """The row with the result of the job that ran it."""
+    reduced = next((each.reduced for each in result.workloads if each.name == row.name), {})
+    own = replace(result, workloads=(), workload=row.name)
+    return replace(row, status=result.status, summary=result.summary, reduced=reduced, result=own)
+
+
+def of_one(action: Action, result: Result) -> Result:
+    """The result of a job that took one size, saying which workload that was."""
+    row = next((each for each in result.workloads if each.name == result.workload), None)
+    if row is None or row.result:
+        return result
+    result = replace(result, action=action)
+    if not result.kind.runs_candidate:  # it judged no workload
+        return replace(result, workloads=())
+    row, others = filled(row, result), len(result.workloads) - 1
+    summary = f"At workload {row.label}: {result.summary}"
+    if others:
+        summary += f" {result.kind.title} takes one workload, so {_others(others)} not run."
+    return replace(result, summary=summary, workloads=(_in_brief(row),))
+
+
+def shown(rows: Sequence[WorkloadRow]) -> WorkloadRow:
+    """The row whose details a result gives: the first that failed, or was not checked, or else the first."""
+    run = [row for row in rows if row.result] or rows[:1]
+    return min(run, key=lambda row: (row.status not in FAILURES, row.status == "ok"))
+
+
+def total(action: Action, rows: Sequence[WorkloadRow], finished: bool = True) -> Result:
+    """It passes only if every row does. Its times are geometric means, and are left out unless it passes."""
+    first = shown(rows)
+    status = _status(rows, first)
+    result = replace(first.result or Result(status, ""), status=status, action=action)
+    if len(rows) == 1:
+        summary = f"At workload {first.label}: {first.summary}"
+        return replace(result, summary=summary, workloads=(_in_brief(first),))
+    results = [row.result for row in rows if row.result]
+    timed = [row.result for row in rows if row.result and row.timed] if status == "ok" else []
+    timings = geometric_means([each.timings for each in timed])
+    return replace(
+        result,
+        summary=_summary(action, rows, timings, finished),
+        diagnostics=tuple(dict.fromkeys(d for each in (result, *results) for d in each.diagnostics)),
+        findings=_findings(rows),
+        builds=tuple(b for each in results for b in each.builds if each is results[0] or b.kind != "cached"),
+        timings=timings,
+        graph_timings=geometric_means([each.graph_timings for each in timed]),
+        roofline=None,
+        size="workloads",
+        reduced={},
+        allclose_passed=_allclose(rows),
+        workloads=tuple(map(_in_brief, rows)),
+    )
+
+
+def geometric_means(rows: Sequence[Sequence[Timing]]) -> tuple[Timing, ...]:
+    """Of each model that was timed in every row. The ratio of two such means is the mean of their speed-ups."""
+    if not rows or not all(rows):
+        return ()
+    by_name = [{timing.name: timing for timing in row} for row in rows]
+    means = []
+    for name in (timing.name for timing in rows[0] if all(timing.name in row for row in by_name)):
+        times = [(row[name].median_ms, row[name].low_ms, row[name].high_ms) for row in by_name]
+        median, low, high = map(_geometric_mean, zip(*times, strict=True))
+        means.append(Timing(name, median, low, high))
+    return sampling.with_speedups(*means)
+
+
+def _geometric_mean(times_ms: Sequence[float]) -> float:
+    return statistics.geometric_mean(max(each, sampling.RESOLUTION_MS) for each in times_ms)
+
+
+def _status(rows: Sequence[WorkloadRow], first: WorkloadRow) -> Status:
+    if any(row.status == "cancelled" for row in rows):
+        return "cancelled"
+    if first.status in FAILURES:
+        return first.status
+    return "ok" if all(row.status == "ok" for row in rows) else "not_checked"
+
+
+def _summary(action: Action, rows: Sequence[WorkloadRow], timings: Sequence[Timing], finished: bool) -> str:
+    first, count = shown(rows), len(rows)
+    failed = [row for row in rows if row.status in FAILURES]
+    passed = [row for row in rows if row.status == "ok"]
+    unchecked = [row for row in rows if row.result and row.status == "not_checked"]
+    not_run = count - len(failed) - len(passed) - len(unchecked)
+    sentences = ["Cancelled."] if any(row.status == "cancelled" for row in rows) else []
+    if failed:
+        sentences.append(f"Fails at {len(failed)} of {count} workloads ({_names(failed)}).")
+    elif len(passed) == count:
+        sentences.append(f"Correct at all {count} workloads.")
+    elif passed:
+        sentences.append(f"Correct at {len(passed)} of {count} workloads{'' if finished else ' so far'}.")
+    if failed or unchecked:
+        sentences.append(f"At {first.label}: {first.summary}")
+    if unchecked and unchecked != [first]:
+        sentences.append(f"{len(unchecked)} could not be checked ({_names(unchecked)}).")
+    if not_run and finished:
+        sentences.append(f"{not_run} of {count} {'was' if not_run == 1 else 'were'} not run.")
+    if smaller := [row for row in passed if row.reduced]:
+        sentences.append(f"{len(smaller)} passed only at a reduced size ({_names(smaller)}).")
+    if timings:
+        sentences.append(_mean_sentence(rows, timings))
+    if JOB_KINDS[action].workloads == "first failing" and first.status == "ok" and finished:
+        sentences.append(f"The details are of {first.name}.")
+    return " ".join(sentences) or f"Running {count} workloads."
+
+
+def _mean_sentence(rows: Sequence[WorkloadRow], timings: Sequence[Timing]) -> str:
+    candidate, *baselines = timings
+    timed = [row for row in rows if row.timed and row.result]
+    over = "" if len(timed) == len(rows) else f" of the {len(timed)} that {'is' if len(timed) == 1 else 'are'} timed"
+    compared = ", ".join(sampling.against(candidate, baseline) for baseline in baselines)
+    sentence = f"Geometric mean{over}: {duration(candidate.median_ms)}, {compared}."
+    everywhere = {timing.name for timing in timings}
+    somewhere = dict.fromkeys(timing.name for row in timed if row.result for timing in row.result.timings)
+    if partial := [name for name in somewhere if name not in everywhere]:
+        sentence += f" There is none for {', '.join(partial)}, which was not timed at every workload."
+    return sentence
+
+
+def _findings(rows: Sequence[WorkloadRow]) -> tuple[Finding, ...]:
+    """Each once, with the workloads that it holds for unless that is all of them."""
+    run = [row for row in rows if row.result]
+    holders: dict[Finding, list[WorkloadRow]] = {}
+    for row in run:
+        for finding in dict.fromkeys(row.result.findings if row.result else ()):
+            holders.setdefault(finding, []).append(row)
+    return tuple(
+        finding if len(where) == len(run) else replace(finding, message=f"At {_names(where)}: {finding.message}")
+        for finding, where in holders.items()
+    )
+
+
+def _allclose(rows: Sequence[WorkloadRow]) -> bool | None:
+    verdicts = {row.result.allclose_passed if row.result else None for row in rows}
+    return False if False in verdicts else None if None in verdicts else True
+
+
+def _in_brief(row: WorkloadRow) -> WorkloadRow:
+    """Without what is bulky: dozens of rows' samples would make every stored run megabytes long."""
+    if (result := row.result) is None:
+        return row
+    timings = tuple(replace(timing, samples_ms=()) for timing in result.timings)
+    graph_timings = tuple(replace(timing, samples_ms=()) for timing in result.graph_timings)
+    brief = replace(result, timings=timings, graph_timings=graph_timings, timelines=(), listings=(), counters=None)
+    return replace(row, result=replace(brief, profile=None, shapes=(), sweep=(), variants=()))
+
+
+def _names(rows: Sequence[WorkloadRow]) -> str:
+    more = len(rows) - NAMES_SHOWN
+    return ", ".join(row.name for row in rows[:NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+
+def _others(count: int) -> str:
+    return "the other was" if count == 1 else f"the other {count} were"
