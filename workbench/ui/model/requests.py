@@ -20,9 +20,10 @@ def same_check(request: Request) -> dict[str, Any]:
 
 
 def _size(action: Action, state: State) -> str:
-    """A full size that the user did not choose goes as "auto", which the worker may reduce to fit in memory."""
+    """A size that the user did not choose goes as "auto": it may be reduced, and it leaves the workloads to run."""
     size = state.size_for(action)
-    return state.options.size if device_unknown(state) or size == "full" else size
+    has_workloads = state.problem is not None and "WORKLOADS" in state.problem.source.text
+    return state.options.size if device_unknown(state) or size == "full" or has_workloads else size
 
 
 def request_for(action: Action, state: State, candidate: Candidate) -> Request:
