@@ -10,6 +10,7 @@ from typing import Self, get_args
 from msgspec.structs import replace
 
 from workbench import sampling
+from workbench.client import hang_replay
 from workbench.client.runner import Interrupted, Runner
 from workbench.client.tuner import tune
 from workbench.client.workload_runs import run_workloads
@@ -185,9 +186,11 @@ def run(request: Request, on_event: OnEvent = _ignore, cancel: threading.Event |
 def _run_on(runner: Runner, request: Request, on_event: OnEvent, cancel: threading.Event | None) -> Result:
     known = Result("cancelled", "Cancelled.")
     stage = f"Starting the worker on {runner.host.label}" if runner.host else "Starting the worker"
+    heard_at = time.monotonic()
 
     def hear(reply: Reply) -> None:
-        nonlocal known, stage
+        nonlocal known, stage, heard_at
+        heard_at = time.monotonic()
         if isinstance(reply, Checkpoint | Interim):
             known = reply.result
         if isinstance(reply, Stage):
@@ -208,7 +211,11 @@ def _run_on(runner: Runner, request: Request, on_event: OnEvent, cancel: threadi
             ended = crash.crashed(known, request, stage, end.exit_code, end.output)
         else:
             ended = replace(known, status="cancelled", summary="Cancelled.")
-        return crash.with_post_mortem(ended, request, end.post_mortem)
+        found = end.post_mortem
+        is_stuck = end.reason != "died" and time.monotonic() - heard_at >= hang_replay.STUCK_S
+        if is_stuck and crash.waited_for_kernel(known, end.output) and request.kind.replays:
+            found = hang_replay.find_hang(runner, request, on_event)
+        return crash.with_post_mortem(ended, request, found)
     if done.result is None:
         return Result("not_checked", f"The workbench failed, not your kernel: {done.failure}")
     return failed_by_findings(done.result)

@@ -46,3 +46,15 @@ def test_only_a_summary_of_no_errors_is_a_pass():
 def test_what_the_candidate_prints_in_between_changes_nothing(noise):
     mixed = "".join(f"{line}\nprinted {text}\n" for line, text in zip(RACE.splitlines(), noise, strict=True))
     assert sanitizer_log.parse(mixed) == sanitizer_log.parse(RACE)
+
+
+def test_a_bad_access_and_a_failed_assert_name_their_block_and_thread():
+    log = (
+        "cuda.cu:44: void asserts(float *): block: [7,1,0], thread: [4,0,2] Assertion `i != 900` failed.\n"
+        "========= Invalid __global__ write of size 4 bytes\n"
+        "=========     at stray(float *)+0x90 in cuda.cu:23\n"
+        "=========     by thread (5,0,1) in block (8,2,0)\n"
+    )
+    (failed,), (access,) = sanitizer_log.failed_asserts(log), sanitizer_log.parse(log)
+    assert (failed.accesses, failed.block, failed.thread) == (((("cuda.cu", 44),),), (7, 1, 0), (4, 0, 2))
+    assert (access.accesses, access.block, access.thread) == (((("cuda.cu", 23),),), (8, 2, 0), (5, 0, 1))

@@ -12,7 +12,7 @@ from pathlib import Path
 from workbench.core.packets import Packet, PacketKind
 from workbench.core.protocol import TAIL_BYTES
 
-GRACE_S = 10.0
+GRACE_S = 45.0  # the supervisor may first wait for a dump of a hung GPU, and read it
 
 
 class Pipes:

@@ -178,9 +178,9 @@ class Runner:
         self._worker: Worker | None = None
         self._spare: Worker | None = None
 
-    def helper(self) -> "Runner":
+    def helper(self, variables: Mapping[str, str] | None = None) -> "Runner":
         """Another runner with the same kind of worker, whose job stops when this one closes."""
-        return Runner(self, self.host, self._variables)
+        return Runner(self, self.host, self._variables | dict(variables or {}))
 
     def warm(self, device: str = "auto") -> None:
         """From now on keep a worker and a spare with torch loaded, so that neither a job nor a crash waits for it."""

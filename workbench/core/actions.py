@@ -17,6 +17,7 @@ Action = Literal[
     "describe",
     "explain",
     "debug",
+    "replay",
 ]
 
 
@@ -44,6 +45,7 @@ class JobKind:
     line_info: bool = False  # its builds record which source line each instruction came from
     under_sanitizer: bool = False
     under_profiler: bool = False  # Nsight Compute watches a second forward pass, after one that warms up
+    replays: bool = True  # after a hang or a fault on the GPU, it runs the candidate again to find the line
     expects_errors: bool = False  # the candidate may refuse some of its inputs, so tracebacks stay out of the log
     measures_time: bool = False  # so an interpreter cannot stand in for the GPU
     times_torch_compile: bool = False  # on a GPU, unless the request names its own baselines
@@ -69,6 +71,8 @@ JOB_KINDS: dict[Action, JobKind] = {
     ),
     "check": JobKind("Run Correctness", "Checking", workloads="all", reports_allclose=True, needs_plots=True),
     "explain": JobKind("Explain", "Explaining", workloads="first failing", reports_allclose=True, needs_plots=True),
+    # One forward pass of the candidate alone, for the client to stop where it hangs.
+    "replay": JobKind("Replay", "Replaying", replays=False, stored=False),
     "bench": JobKind(
         "Benchmark",
         "Timing",
@@ -81,7 +85,9 @@ JOB_KINDS: dict[Action, JobKind] = {
     "debug": JobKind(
         "Debug the Thread", "Starting the debugger", workloads="first failing", stored=False, needs_plots=True
     ),
-    "shapes": JobKind("Check Shapes", "Checking shapes", "Shapes pass", default_size="small", expects_errors=True),
+    "shapes": JobKind(
+        "Check Shapes", "Checking shapes", "Shapes pass", default_size="small", expects_errors=True, replays=False
+    ),
     "sanitize": JobKind(
         "Sanitize",
         "Sanitizing",
@@ -89,6 +95,7 @@ JOB_KINDS: dict[Action, JobKind] = {
         default_size="small",
         line_info=True,
         under_sanitizer=True,
+        replays=False,
         shows_diagnostics=True,
     ),
     # Once the profiler has run, it slows every later launch in its process.

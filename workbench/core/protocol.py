@@ -18,6 +18,9 @@ PROBLEM_FILE = "workbench_problem.py"
 
 WARM_DEVICE_VARIABLE = "KERNEL_WORKBENCH_WARM_DEVICE"  # where a preloading worker warms up, as in `Request.device`
 
+# Set for a worker whose supervisor dumps the GPU's threads when it is stopped.
+GPU_DUMPS_VARIABLE = "KERNEL_WORKBENCH_GPU_DUMPS"
+
 LOG_LIMIT_BYTES = 256 * 1024  # of one job's own output; a flood must not drown the window
 TAIL_BYTES = 32 * 1024  # of its end, which is kept for a post-mortem
 

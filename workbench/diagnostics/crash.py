@@ -12,6 +12,9 @@ from workbench.core.result import Diagnostic, Finding, Result, Status
 from workbench.diagnostics.hints import Hint, with_hint
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)
+_CANDIDATE_CODE = (f"/{CANDIDATE_FILE}", "/worker/models/candidate.py")
+# The innermost Python frames from which a wait for the GPU starts: the candidate's own, our wrappers, and torch's.
+_WAITS_FOR_GPU = re.compile(rf"/{CANDIDATE_FILE}$|/workbench/worker/|/torch/(cuda/|_ops\.py)|/triton/backends/")
 _CAUSES: dict[int, str] = {
     signal.SIGSEGV: "a segmentation fault: host code used a bad pointer",
     signal.SIGBUS: "a bus error: host code used a bad pointer",
@@ -36,6 +39,17 @@ def crashed(known: Result, request: Request, stage: str, exit_code: int, output:
 def timed_out(known: Result, request: Request, stage: str, output: str) -> Result:
     what = f"Stopped at the time limit of {request.timeout_s:g} s"
     return _stopped_result(known, request, "timeout", what, stage, output)
+
+
+def waited_for_kernel(known: Result, output: str) -> bool:
+    """Whether the stack of a stopped worker shows the candidate in native code on a GPU, and not, say, compiling."""
+    if not known.device.startswith("cuda"):
+        return False
+    for stack in output.split("(most recent call first)")[1:]:
+        paths = [path for path, _ in _FRAME.findall(stack)]
+        if any(path.endswith(_CANDIDATE_CODE) for path in paths) and _WAITS_FOR_GPU.search(paths[0]):
+            return True
+    return False
 
 
 def host_failed(known: Result, fault: HostFault) -> Result:

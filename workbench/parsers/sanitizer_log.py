@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from workbench.core.explanation import Coordinates
 from workbench.core.request import SanitizerTool
 
 Frame = tuple[str, int]  # file and line
@@ -21,6 +22,11 @@ _PLACE = re.compile(r" in (?!.* in )(.+):(\d+)(?: \[\d+ hazards?\])?$")
 _RACE = re.compile(r"((?i:error|warning)): Race reported between (\w+) access")
 _DEADLOCK = re.compile(r"(?:(?i:error|warning): )?Deadlock detected in (.+?) called by (.+?), \(active mask")
 _SEVERITY = re.compile(r"^(?i:error|warning): (?=Potential )")
+_WHO = re.compile(r"by thread \((\d+),(\d+),(\d+)\) in block \((\d+),(\d+),(\d+)\)")
+_ASSERT = re.compile(
+    r"^(.+?):(\d+): .*block: \[(\d+),(\d+),(\d+)\], thread: \[(\d+),(\d+),(\d+)\] (Assertion `.*` failed\.)",
+    re.MULTILINE,
+)
 _FAULT = re.compile(
     r"Invalid |Uninitialized |Barrier error|Out-of-range |Misaligned |Illegal |Malloc/Free |Stack overflow"
     r"|Trace/breakpoint|Host API memory access error|Warpgroup MMA|Cluster target|Potential |Warp |Tensor Memory "
@@ -34,6 +40,8 @@ class Fault:
     severity: Literal["error", "warning"]
     message: str
     accesses: tuple[tuple[Frame, ...], ...]  # a race has several; each is a stack, innermost first
+    block: Coordinates | None = None
+    thread: Coordinates | None = None
 
 
 def parse(log: str) -> list[Fault]:
@@ -49,6 +57,14 @@ def parse(log: str) -> list[Fault]:
     for fault in filter(None, map(_fault, blocks)):
         faults.setdefault((fault.message.partition(".")[0], fault.accesses), fault)
     return list(faults.values())
+
+
+def failed_asserts(log: str) -> list[Fault]:
+    """The driver reports these itself, among the program's output."""
+    return [
+        Fault("error", found[9], (((found[1], int(found[2])),),), _coordinates(found, 3), _coordinates(found, 6))
+        for found in _ASSERT.finditer(log)
+    ]
 
 
 def completed(log: str) -> bool:
@@ -86,4 +102,11 @@ def _fault(block: list[str]) -> Fault | None:
         line for line in details if re.match(r"(Address|Access (at|to)) .* is |and is |Uninitialized access", line)
     ]
     message = ". ".join([head.rstrip("."), *([" ".join(causes)] if causes else [])])
-    return Fault("error", re.sub(r"( at)? 0x[0-9a-f]+", "", message) + ".", (tuple(_frames(details)),))
+    message = re.sub(r"( at)? 0x[0-9a-f]+", "", message) + "."
+    who = _WHO.search("\n".join(details))
+    block_index, thread = (_coordinates(who, 4), _coordinates(who, 1)) if who else (None, None)
+    return Fault("error", message, (tuple(_frames(details)),), block_index, thread)
+
+
+def _coordinates(found: re.Match[str], first_group: int) -> Coordinates:
+    return int(found[first_group]), int(found[first_group + 1]), int(found[first_group + 2])

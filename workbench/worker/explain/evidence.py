@@ -1,19 +1,55 @@
 """What a worker leaves in its scratch folder, so that a hang or a crash can be explained without it."""
 
+import os
 import pickle
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # every worker imports this module as it starts
     from workbench.worker.explain.job_notes import JobNotes
 
+# Threads and code are all that is read. The process is left to print its Python stack.
+_DUMP_FLAGS = (
+    "skip_nonrelocated_elf_images",
+    "skip_global_memory",
+    "skip_shared_memory",
+    "skip_local_memory",
+    "skip_constbank_memory",
+    "skip_abort",
+)
+
 
 class Evidence:
     """The files, for the worker that writes them and for the supervisor that reads them."""
 
     def __init__(self, scratch: Path) -> None:
+        self.gpu_dump = scratch / "gpu.core"
         self.host_stack = scratch / "host.stack"
+        self._dump_trigger = (
+            scratch / "gpu.%p.pipe"
+        )  # the driver fills in the process's id: children inherit the setting
         self._notes = scratch / "job.notes"
+
+    def enable_gpu_dumps(self) -> None:
+        """Let a dump be asked for. Call it before CUDA starts."""
+        trigger = {"CUDA_ENABLE_USER_TRIGGERED_COREDUMP": "1", "CUDA_COREDUMP_PIPE": str(self._dump_trigger)}
+        os.environ.update(dump_variables(self.gpu_dump) | trigger)
+
+    def request_gpu_dump(self, process_id: int) -> bool:
+        """False if no driver is listening."""
+        try:
+            pipe = os.open(str(self._dump_trigger).replace("%p", str(process_id)), os.O_WRONLY | os.O_NONBLOCK)
+        except OSError:
+            return False
+        with suppress(OSError):
+            os.write(pipe, bytes(1 << 16))
+        os.close(pipe)
+        return True
+
+    @property
+    def is_in_job(self) -> bool:
+        return self._notes.exists()
 
     def write_notes(self, notes: "JobNotes") -> None:
         self._notes.write_bytes(pickle.dumps(notes))
@@ -23,5 +59,11 @@ class Evidence:
         return notes
 
     def clear(self) -> None:
-        self._notes.unlink(missing_ok=True)
-        self.host_stack.unlink(missing_ok=True)
+        """At a job's end. A dump ends the kernel and so perhaps the job, but its notes are still needed."""
+        if not self.gpu_dump.exists():
+            self._notes.unlink(missing_ok=True)
+            self.host_stack.unlink(missing_ok=True)
+
+
+def dump_variables(dump: Path) -> dict[str, str]:
+    return {"CUDA_COREDUMP_FILE": str(dump), "CUDA_COREDUMP_GENERATION_FLAGS": ",".join(_DUMP_FLAGS)}

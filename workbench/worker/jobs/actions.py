@@ -21,6 +21,7 @@ from workbench.worker.jobs.compiling import compile_all
 from workbench.worker.jobs.profile import with_kernel_profile
 from workbench.worker.jobs.sanitize import sanitize
 from workbench.worker.jobs.shapes import ShapeCheck
+from workbench.worker.models import inputs as input_sets
 from workbench.worker.models.candidate import Candidate
 from workbench.worker.models.conduct import Conduct
 from workbench.worker.models.dimensions import resized, swept_values
@@ -57,6 +58,7 @@ class Actions:
             "check": lambda: self._check(self._problem)[2],
             "explain": self._explain,
             "debug": self._debug,
+            "replay": self._replay,
             "bench": self._check_and_time,
             "shapes": self._shapes,
             "sanitize": lambda: sanitize(self._problem, self._candidate, self._on_event),
@@ -99,6 +101,15 @@ class Actions:
         result = explain(verdict, result, self._on_event)
         self.debugger, state = debug_job.start_debugger(verdict, result, self._on_event)
         return replace(result, debug=state)
+
+    def _replay(self) -> Result:
+        seed = self._request.check.seed
+        forward = self._candidate.forward(self._problem, seed)
+        inputs = input_sets.draw(self._problem, self._candidate.device, seed)
+        result = Result("not_checked", "The candidate was only run, and not judged.")
+        self._on_event(Interim(result))
+        forward.run(inputs)
+        return result
 
     def _check_and_time(self) -> Result:
         check, verdict, result = self._check(self._problem)

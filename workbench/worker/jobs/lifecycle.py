@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -25,6 +26,7 @@ from workbench.worker.explain.debugger import Debugger
 from workbench.worker.explain.witness import Witness
 from workbench.worker.jobs import compiling
 from workbench.worker.jobs.actions import BUILD_ACTIONS, Actions
+from workbench.worker.jobs.fault_line import find_fault
 from workbench.worker.jobs.profile import with_unrun_profile
 from workbench.worker.models import inputs as input_sets
 from workbench.worker.models.candidate import Candidate
@@ -132,6 +134,7 @@ class _Job:
         self._space = space
         self._send = send
         self._witness = witness
+        self._deadline = time.monotonic() + request.timeout_s
         self._device: torch.device | None = None
         self._sizing = Sizing(request)
         self._reduced: dict[str, str] = {}
@@ -193,7 +196,13 @@ class _Job:
             return result
         if not devices.lasting_error():
             return with_post_mortem(result, self._request, self._witness.refused_launch)
-        return result
+        if not (self._problem and self._candidate and self._request.kind.replays):
+            return result
+        self._relay(Interim(result))
+        self._send(Stage("Finding the line of the fault", after_first_result=True))
+        left_s = self._deadline - time.monotonic()
+        found = find_fault(self._problem, self._candidate, self._witness.notes, left_s)
+        return with_post_mortem(result, self._request, found)
 
     def _act(self, device: torch.device) -> Result:
         request = self._request

@@ -25,11 +25,20 @@ _START = "import sys; sys.path.append(sys.argv[1]); from workbench.worker.jobs.u
 
 
 def run_under(
-    tool: Sequence[str | Path], problem: Problem, candidate: Candidate, environment: Mapping[str, str] | None = None
+    tool: Sequence[str | Path],
+    problem: Problem,
+    candidate: Candidate,
+    environment: Mapping[str, str] | None = None,
+    limit_s: float | None = None,
+    line_info: bool = False,
 ) -> str:
-    """Returns all that the tool and the candidate printed."""
+    """Returns all that the tool and the candidate printed. Raises `subprocess.TimeoutExpired` after `limit_s`.
+
+    With `line_info` the candidate is built and run as for Sanitize, whatever the job is.
+    """
     overrides = {name: repr(value) for name, value in problem.overrides.items()}
     request = replace(candidate.request, device=str(candidate.device), overrides=overrides)
+    request = replace(request, action="sanitize") if line_info else request
     done = subprocess.run(
         [*tool, sys.executable, "-P", "-c", _START, Path(__file__).parents[3], candidate.space.top],
         input=msgspec.json.encode(request),
@@ -38,6 +47,7 @@ def run_under(
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         check=False,
+        timeout=limit_s,
     )
     return done.stdout.decode(errors="replace")
 

@@ -150,7 +150,7 @@ class Candidate:
         summary = f"The candidate failed at line {diagnostics[0].line}. {message}"
         lasting = devices.lasting_error()
         if lasting in devices.ADDRESS_ERRORS:
-            advice = "A kernel used an address that it may not use. Sanitize finds the line."
+            advice = "A kernel used an address that it may not use. Sanitize lists every bad access."
             return Fault("runtime_error", summary, diagnostics, (Finding("illegal_address", advice, "error"),))
         from_cuda = lasting or "CUDA error" in str(error)
         is_a_typo = isinstance(error, NameError | AttributeError | TypeError | ImportError)

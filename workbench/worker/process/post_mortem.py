@@ -3,21 +3,39 @@
 import array
 import os
 import signal
+import time
 import traceback
 from pathlib import Path
 from typing import NoReturn
 
 from workbench.core.protocol import PostMortem, post_mortem_line
+from workbench.parsers.elf import Elf, NotElf
 from workbench.worker.explain.evidence import Evidence
 
+DUMP_LIMIT_S = 15.0  # a dump of 135,000 threads takes 2.5 s on an H100, and longer on a GPU that is shared
 # After Cancel or a time limit, somebody is waiting for the worker to go. After a crash, they wait for its line.
-LIMIT_AFTER_HANG_UP_S = 5
+LIMIT_AFTER_HANG_UP_S = 15
 LIMIT_AFTER_CRASH_S = 30
+
+
+def dump_gpu(scratch: Path, worker: int) -> None:
+    """While the worker still lives, have the driver write down where the GPU's threads are, if it is able to."""
+    evidence = Evidence(scratch)
+    if not evidence.is_in_job or not evidence.request_gpu_dump(worker):
+        return
+    deadline = time.monotonic() + DUMP_LIMIT_S
+    while time.monotonic() < deadline:
+        time.sleep(0.02)
+        try:
+            Elf(evidence.gpu_dump.read_bytes())
+        except (OSError, NotElf):
+            continue
+        return
 
 
 def has_evidence(scratch: Path) -> bool:
     evidence = Evidence(scratch)
-    return _has_content(evidence.host_stack)
+    return _has_content(evidence.gpu_dump) or _has_content(evidence.host_stack)
 
 
 def report(scratch: Path, hung_up: bool) -> NoReturn:
@@ -36,10 +54,14 @@ def report(scratch: Path, hung_up: bool) -> NoReturn:
 
 
 def _examine(evidence: Evidence) -> PostMortem | None:
+    """A fault on the GPU comes first, since host code often aborts because of one."""
     # Here, because every worker would otherwise wait for the compiler's modules as it starts.
+    from workbench.worker.explain.gpu_stop import explain_dump
     from workbench.worker.explain.host_stack import explain_crash
 
     notes = evidence.read_notes()
+    if _has_content(evidence.gpu_dump) and (found := explain_dump(evidence.gpu_dump.read_bytes(), notes)):
+        return found
     if _has_content(evidence.host_stack):
         return explain_crash(array.array("Q", evidence.host_stack.read_bytes()), notes)
     return None

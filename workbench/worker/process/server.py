@@ -20,6 +20,7 @@ from workbench.core import protocol
 from workbench.core.protocol import Done, Job, Reply
 from workbench.diagnostics.python_errors import unreadable
 from workbench.paths import cache_dir
+from workbench.worker.explain.evidence import Evidence
 
 if TYPE_CHECKING:
     from workbench.worker.jobs.lifecycle import JobRunner
@@ -131,6 +132,8 @@ def serve(scratch: Path, preload: bool) -> NoReturn:
     # NVIDIA's containers force TF32 with the first. The bounds and the baselines choose their own arithmetic.
     for name in ("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "NVIDIA_TF32_OVERRIDE"):
         os.environ.pop(name, None)
+    if os.environ.get(protocol.GPU_DUMPS_VARIABLE):
+        Evidence(scratch).enable_gpu_dumps()
     sys.argv = sys.argv[:1]
     streams = sys.stdout, sys.stderr
     server = Server(channel, scratch)

@@ -46,6 +46,8 @@ def supervise(preload: bool) -> NoReturn:
     statuses: dict[int, int] = {}
     _wait_for_an_end(worker, statuses)
     hung_up = worker not in statuses
+    if hung_up:
+        post_mortem.dump_gpu(scratch, worker)
     _end_descendants(statuses)
     if post_mortem.has_evidence(scratch):
         if (examiner := os.fork()) == 0:
