@@ -214,7 +214,7 @@ def _run_on(runner: Runner, request: Request, on_event: OnEvent, cancel: threadi
         found = end.post_mortem
         is_stuck = end.reason != "died" and time.monotonic() - heard_at >= hang_replay.STUCK_S
         if is_stuck and crash.waited_for_kernel(known, end.output) and request.kind.replays:
-            found = hang_replay.find_hang(runner, request, on_event)
+            found = hang_replay.find_hang(runner, request, on_event, cancel if end.reason == "timeout" else None)
         return crash.with_post_mortem(ended, request, found)
     if done.result is None:
         return Result("not_checked", f"The workbench failed, not your kernel: {done.failure}")

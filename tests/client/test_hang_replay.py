@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 
 from tests.worker.explain.kernels import request
@@ -46,5 +48,13 @@ class ModelNew(torch.nn.Module):
             pass
 """
     asked = request("check", Source("new.py", text), device="cpu")
-    assert hang_replay.find_hang(Runner(), asked, lambda event: None) is None
+    assert hang_replay.find_hang(Runner(), asked, lambda event: None, None) is None
     assert reached.exists()
+
+
+@pytest.mark.slow
+def test_cancel_ends_the_search_for_a_hang(monkeypatch):
+    monkeypatch.setattr(hang_replay, "LIMIT_S", float("inf"))
+    cancel = threading.Event()
+    never_loads = request("check", Source("new.py", "while True: pass"), device="cpu")
+    assert hang_replay.find_hang(Runner(), never_loads, lambda event: cancel.set(), cancel) is None

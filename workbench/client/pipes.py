@@ -10,9 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from workbench.core.packets import Packet, PacketKind
-from workbench.core.protocol import TAIL_BYTES
-
-GRACE_S = 45.0  # the supervisor may first wait for a dump of a hung GPU, and read it
+from workbench.core.protocol import ENDING_LIMIT_S, TAIL_BYTES
 
 
 class Pipes:
@@ -81,7 +79,7 @@ class Pipes:
         """Wait until the process and its descendants are gone, and return what they printed last."""
         self.dismiss()
         final_output = b""
-        deadline = time.monotonic() + GRACE_S
+        deadline = time.monotonic() + ENDING_LIMIT_S
         while not self._prints.closed:
             ended = not self.alive
             data = self._prints.read(1 << 20)

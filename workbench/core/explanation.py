@@ -6,6 +6,7 @@ from workbench.core.record import Record
 from workbench.core.report import OutputReport
 
 Coordinates = tuple[int, int, int]  # x, y, z
+STEP_TOOL = "explain step"  # the `Diagnostic.tool` of the marks in the reference
 
 
 class Writer(Record):
@@ -79,10 +80,14 @@ class Steps(Record):
         if self.mistakes:
             ways = ", or ".join(mistake.words for mistake in self.mistakes[:3])
             sentences.append(f"Your output equals the reference {ways}.")
+        differs = f"`{self.differs.name}` on line {self.differs.line}"
         if self.agrees:
-            sentences.append(f"The last step that agrees is `{self.agrees.name}` on line {self.agrees.line}.")
-        if self.agrees or self.differs.report:
-            sentences.append(f"The first that differs is `{self.differs.name}` on line {self.differs.line}.")
+            agrees = f"`{self.agrees.name}` on line {self.agrees.line}"
+            sentences.append(
+                f"In the reference, the last step that agrees is {agrees}, and the first that differs is {differs}."
+            )
+        elif self.differs.report:
+            sentences.append(f"In the reference, the first step that differs is {differs}.")
         if self.differs.report:
             value = f"what {self.differs.kernel} leaves for it" if self.differs.kernel else "your value for it"
             sentences.append(f"The rest of the reference turns {value} into your output.")

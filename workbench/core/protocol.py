@@ -21,6 +21,8 @@ WARM_DEVICE_VARIABLE = "KERNEL_WORKBENCH_WARM_DEVICE"  # where a preloading work
 # Set for a worker whose supervisor dumps the GPU's threads when it is stopped.
 GPU_DUMPS_VARIABLE = "KERNEL_WORKBENCH_GPU_DUMPS"
 
+ENDING_LIMIT_S = 45.0  # for a dismissed worker: its supervisor may first wait for a dump of a hung GPU, and read it
+
 LOG_LIMIT_BYTES = 256 * 1024  # of one job's own output; a flood must not drown the window
 TAIL_BYTES = 32 * 1024  # of its end, which is kept for a post-mortem
 

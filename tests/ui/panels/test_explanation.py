@@ -53,6 +53,8 @@ def test_a_step_far_down_the_reference_comes_into_view_and_its_map_says_that_it_
     line = live.run("explain", "incorrect").explanation.reference_line
     assert line > 60 and line - 1 in reference.lines_in_view()
     assert heatmap.figure.has_outline
+    said = heatmap.explanation.text.text()
+    assert "In the reference, the last step that agrees" in said and "at line 4 of candidate.py" in said
 
     live.pick(heatmap.outputs, 1)
     assert heatmap.caption.text().startswith("Your values for line 9: mul.")
@@ -62,6 +64,25 @@ def test_a_step_far_down_the_reference_comes_into_view_and_its_map_says_that_it_
     live.run("explain", "incorrect")
     live.run("check", "incorrect")
     assert not heatmap.figure.has_outline, "it belongs to the run that was explained"
+
+
+def test_the_writer_is_marked_before_the_step_is_found_and_an_edit_drops_the_steps_marks(live):
+    live.open_relu()
+    live.editor.set_text(
+        "import torch\nclass ModelNew(torch.nn.Module):\n    def forward(self, x):\n        return x * 1\n"
+    )
+    reference, early = live.window.panels.reference.view, []
+    live.window.controller.writer_found.connect(
+        lambda run: early.append((live.editor.caret_place()[0], live.editor.message_under(3), reference.diagnostics))
+    )
+    live.run("explain", "incorrect")
+    ((caret, message, steps),) = early
+    assert (caret, "mul wrote" in message, steps) == (4, True, ())
+    assert "Your output equals the reference without" in reference.diagnostics[0].message
+
+    live.edit("import torch\n", "import torch\n# edited\n")
+    live.window.tabs.publish()
+    assert not reference.diagnostics and live.editor.has_margin_mark("note", 4)
 
 
 def test_the_heatmaps_tools_drop_their_labels_where_those_would_be_cut(live):

@@ -1,5 +1,7 @@
 """From a wrong cell to the thread that wrote it, and through that thread's lines."""
 
+from pathlib import Path
+
 import pytest
 from PySide6.QtCore import QPointF, Qt
 from PySide6.QtTest import QTest
@@ -11,54 +13,9 @@ from workbench.ui.model.debugging import values_by_line
 from workbench.ui.model.requests import request_for
 from workbench.ui.model.state import RunResult
 
-PROBLEM = """\
-import torch
-
-ROWS, COLUMNS = 48, 96
-
-
-class Model(torch.nn.Module):
-    def forward(self, x, bias):
-        return torch.relu(x + bias)
-
-
-def get_inputs():
-    return [torch.randn(ROWS, COLUMNS), torch.randn(COLUMNS)]
-
-
-def get_init_inputs():
-    return []
-"""
-CANDIDATE = '''\
-import torch
-from torch.utils.cpp_extension import load_inline
-
-SOURCE = r"""
-__global__ void bias_relu(float* x, float* bias, float* out, int columns) {
-    int row = blockIdx.y;
-    int column = blockIdx.x * blockDim.x + threadIdx.x;
-    if (column >= columns) return;
-    int bias_index = threadIdx.x;
-    float sum = x[row * columns + column] + bias[bias_index];
-    out[row * columns + column] = fmaxf(sum, 0);
-}
-
-torch::Tensor run(torch::Tensor x, torch::Tensor bias) {
-    auto out = torch::empty_like(x);
-    dim3 grid((x.size(1) + 63) / 64, x.size(0));
-    bias_relu<<<grid, 64>>>(x.data_ptr<float>(), bias.data_ptr<float>(),
-                            out.data_ptr<float>(), x.size(1));
-    return out;
-}
-"""
-declaration = "torch::Tensor run(torch::Tensor, torch::Tensor);"
-extension = load_inline("bias_relu", declaration, SOURCE, functions=["run"])
-
-
-class ModelNew(torch.nn.Module):
-    def forward(self, x, bias):
-        return extension.run(x, bias)
-'''
+EXAMPLES = Path(__file__).parents[3] / "docs" / "examples"
+PROBLEM = (EXAMPLES / "bias_relu.py").read_text()
+CANDIDATE = (EXAMPLES / "bias_relu_wrong.py").read_text()
 FIRST, INDEX, STORE = 6, 9, 11  # lines of the kernel
 VARIABLES = (Variable("column", "70"), Variable("bias_index", "6"), Variable("x", "0x7f00"), Variable("row", "3"))
 

@@ -14,13 +14,12 @@ from contextlib import suppress
 from workbench.client.ssh import command, handshake
 from workbench.core.host import Host, HostFault
 from workbench.core.packets import Outbox, Packet, PacketKind, read_some, take_packets
-from workbench.core.protocol import TAIL_BYTES
+from workbench.core.protocol import ENDING_LIMIT_S, TAIL_BYTES
 
 CONNECT_LIMIT_S = 30.0
 BEAT_S = 1.0
 SILENCE_S = 30.0  # after which each end takes the other for gone
 PARTING_SILENCE_S = 3.0  # the same, once we only wait for last words: Cancel must not wait out a dead link
-PARTING_LIMIT_S = 10.0
 
 
 class Link:
@@ -127,7 +126,7 @@ class Link:
                 return command.dropped(self._host, "", now - heard)
             if self._dismissed is not None:
                 self._input.close()
-                if now - self._dismissed > PARTING_LIMIT_S:
+                if now - self._dismissed > ENDING_LIMIT_S:
                     return None
             else:
                 while not self._jobs.empty():

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from msgspec.structs import replace
 
+from workbench.core.explanation import STEP_TOOL
 from workbench.core.request import Request
 from workbench.core.result import Result
 from workbench.ui.model.state import CANDIDATE, Marks
@@ -50,7 +51,10 @@ def marks_of(request: Request, result: Result) -> Marks:
 
 
 def follow(marks: Marks, texts: Mapping[str, str]) -> Marks:
-    """Move the marks to where their lines now are, and drop those whose line was edited."""
+    """Move the marks to where their lines now are, and drop those whose line was edited.
+
+    Explain's marks in the reference speak of the whole candidate, so any edit drops them.
+    """
     changed = {name: texts[name] for name, text in marks.texts.items() if texts.get(name, text) != text}
     if not changed or not (marks.diagnostics or marks.kernels):
         return marks
@@ -59,9 +63,10 @@ def follow(marks: Marks, texts: Mapping[str, str]) -> Marks:
     def moved(file: str, line: int) -> int | None:
         return maps[file](line) if file in maps else line
 
+    diagnostics = (d for d in marks.diagnostics if d.tool != STEP_TOOL)
     return Marks(
         {**marks.texts, **changed},
-        tuple(replace(d, line=line) for d in marks.diagnostics if (line := moved(d.file, d.line)) is not None),
+        tuple(replace(d, line=line) for d in diagnostics if (line := moved(d.file, d.line)) is not None),
         tuple(replace(k, line=line) for k in marks.kernels if (line := moved(k.file, k.line)) is not None),
     )
 

@@ -32,6 +32,7 @@ class Controller(QObject):
 
     started = Signal(str)  # the action
     logged = Signal(str)
+    writer_found = Signal(object)  # the interim RunResult of an Explain that goes on to look for the step
     finished = Signal(object)  # the RunResult
 
     def __init__(self, parent: QObject, store: Store, engine: Engine, tasks: Tasks) -> None:
@@ -100,10 +101,19 @@ class Controller(QObject):
         if isinstance(stage := newest.get(Stage), Stage) and (job := self._store.state.job):
             self._store.update(job=replace(job, stage=stage))
         if isinstance(interim := newest.get(Interim), Interim):
-            run = RunResult(request, interim.result, interim=True)
-            self._store.update(
-                results_by_candidate=self._results_with(candidate.key, lambda results: results.after(run))
-            )
+            self._take_interim(candidate, RunResult(request, interim.result, interim=True))
+
+    def _take_interim(self, candidate: Candidate, run: RunResult) -> None:
+        """Marks wait for the run's end, except that of an element's writer, which a click is waiting for."""
+
+        def with_this_run(results: CandidateResults) -> CandidateResults:
+            if run.result.explanation:
+                results = replace(results, marks=marks.with_run(results.marks, run.request, run.result))
+            return results.after(run)
+
+        self._store.update(results_by_candidate=self._results_with(candidate.key, with_this_run))
+        if run.result.explanation and self._store.state.results.latest is run:
+            self.writer_found.emit(run)
 
     def _finish(self, asked_in: State, candidate: Candidate, run: RunResult) -> None:
         self._job = None

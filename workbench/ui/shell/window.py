@@ -199,6 +199,7 @@ class Window(QMainWindow):
         self.banner.run_requested.connect(self.run)
         self.controller.started.connect(self._run_started)
         self.controller.logged.connect(self.panels.log.append)
+        self.controller.writer_found.connect(self.navigator.show_writer)
         self.controller.finished.connect(self._run_finished)
         self.tasks.failed.connect(self.report_failure)
         self.files.folder_opened.connect(lambda: self.docks.reveal(Panels.folder.key, focus=True))

@@ -26,9 +26,8 @@ class Evidence:
     def __init__(self, scratch: Path) -> None:
         self.gpu_dump = scratch / "gpu.core"
         self.host_stack = scratch / "host.stack"
-        self._dump_trigger = (
-            scratch / "gpu.%p.pipe"
-        )  # the driver fills in the process's id: children inherit the setting
+        # The driver fills in the process's id, so a child that inherits the setting gets a pipe of its own.
+        self._dump_trigger = scratch / "gpu.%p.pipe"
         self._notes = scratch / "job.notes"
 
     def enable_gpu_dumps(self) -> None:

@@ -4,8 +4,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from workbench.core.events import OnEvent, Stage
-from workbench.core.explanation import Explanation, Origin, Steps
+from workbench.core.events import Interim, OnEvent, Stage
+from workbench.core.explanation import STEP_TOOL, Explanation, Origin, Steps
 from workbench.core.report import CheckReport
 from workbench.core.request import ElementChoice, Source
 from workbench.core.result import Diagnostic, Finding, Result
@@ -23,7 +23,7 @@ class NoSuchElement(Exception):
     """The request names an element that the outputs do not have."""
 
 
-def explain(verdict: Verdict, result: Result, on_event: OnEvent) -> Result:
+def explain(verdict: Verdict, result: Result, on_event: OnEvent, with_steps: bool = True) -> Result:
     """`result` with an explanation. Its verdict stays the check's."""
     assert result.check
     candidate = verdict.candidate_model.candidate
@@ -44,12 +44,17 @@ def explain(verdict: Verdict, result: Result, on_event: OnEvent) -> Result:
     on_event(Stage(f"Finding who wrote {explanation.element}"))
     origin = find_origin(verdict.candidate_model, inputs, shown.seed, comparison.name, index, value, on_event)
     explanation = replace(explanation, origin=origin)
-    marks = _marks(candidate, explanation.element, origin)
-    if not comparison.passed and not verdict.statistical:
-        on_event(Stage("Finding the step that differs"))
-        if steps := _find_steps(verdict, comparison, inputs):
-            explanation = replace(explanation, steps=steps, reference_line=steps.line)
-            marks += _step_marks(reference.problem.source, steps)
+    marks = _writer_marks(candidate, explanation.element, origin)
+    result = replace(result, explanation=explanation, diagnostics=(*result.diagnostics, *marks))
+    if comparison.passed or verdict.statistical or not with_steps:
+        return result
+
+    on_event(Interim(result))  # the writer is known long before the step
+    on_event(Stage("Finding the step that differs"))
+    if (steps := _find_steps(verdict, comparison, inputs)) is None:
+        return result
+    explanation = replace(explanation, steps=steps, reference_line=steps.line)
+    marks = _step_marks(reference.problem.source, steps)
     return replace(result, explanation=explanation, diagnostics=(*result.diagnostics, *marks))
 
 
@@ -75,7 +80,7 @@ def _step_marks(problem: Source, steps: Steps) -> list[Diagnostic]:
     for mistake in steps.mistakes[:3]:
         notes[mistake.line] = "warning", f"Your output equals the reference {mistake.words}."
     marks = (
-        replace(on_line(problem, line, text), severity=severity, tool="explain")
+        replace(on_line(problem, line, text), severity=severity, tool=STEP_TOOL)
         for line, (severity, text) in notes.items()
     )
     return list(marks)
@@ -103,7 +108,7 @@ def _chosen(report: CheckReport, choice: ElementChoice) -> tuple[int, tuple[int,
     raise NoSuchElement(f"{worst.name} has the shape {list(worst.shape)}, so it has no element {list(choice.index)}.")
 
 
-def _marks(candidate: Candidate, element: str, origin: Origin) -> list[Diagnostic]:
+def _writer_marks(candidate: Candidate, element: str, origin: Origin) -> list[Diagnostic]:
     """A note on each line that wrote the element, the last writer's first."""
     sources = {source.name: source for source in (candidate.request.candidate, *candidate.request.local_files)}
     marks: dict[tuple[str, int], Diagnostic] = {}

@@ -194,4 +194,4 @@ def _described(writer: Writer) -> str:
 
 
 def _at(writer: Writer) -> str:
-    return f" at line {writer.line}" if writer.line else ""
+    return f" at line {writer.line} of {writer.file}" if writer.line else ""

@@ -98,7 +98,7 @@ class Actions:
         if lowered:
             sizes = ", ".join(f"{name}={value}" for name, value in lowered.items())
             result = replace(result, summary=f"At {sizes}: {result.summary}")
-        result = explain(verdict, result, self._on_event)
+        result = explain(verdict, result, self._on_event, with_steps=False)
         self.debugger, state = debug_job.start_debugger(verdict, result, self._on_event)
         return replace(result, debug=state)
 

@@ -12,7 +12,7 @@ from workbench.core.protocol import PostMortem, post_mortem_line
 from workbench.parsers.elf import Elf, NotElf
 from workbench.worker.explain.evidence import Evidence
 
-DUMP_LIMIT_S = 15.0  # a dump of 135,000 threads takes 2.5 s on an H100, and longer on a GPU that is shared
+DUMP_LIMIT_S = 15.0  # a dump lists every resident thread, which takes seconds on a full GPU
 # After Cancel or a time limit, somebody is waiting for the worker to go. After a crash, they wait for its line.
 LIMIT_AFTER_HANG_UP_S = 15
 LIMIT_AFTER_CRASH_S = 30
