@@ -118,4 +118,4 @@ class Explanation(Record):
     def sentences(self) -> tuple[str, ...]:
         """All of it in words, for every front end."""
         values = f"{self.element} is {self.candidate:.7g}, and the reference gives {self.reference:.7g}."
-        return (values, *(part.summary for part in (self.steps, self.origin) if part and part.summary))
+        return (values, *(part.summary for part in (self.origin, self.steps) if part and part.summary))

@@ -64,7 +64,7 @@ def test_one_wrong_element_of_a_value_that_is_overwritten_later_is_found(explain
 def test_a_simple_mistake_in_a_fused_kernel_is_named(explain, expression, line, words):
     explanation = explain(fused(expression)).explanation
     assert explanation.reference_line == line
-    assert f"Your output equals the reference {words}." in explanation.sentences[1]
+    assert f"Your output equals the reference {words}." in explanation.sentences[-1]
 
 
 def test_a_fused_kernel_with_another_mistake_gets_no_line(explain):

@@ -40,11 +40,12 @@ class ExplanationStrip(QWidget):
         if explanation is None:
             return
         values, *findings = (escape(wording.prose(sentence)) for sentence in explanation.sentences)
-        text = " ".join(findings)
+        text = findings.pop(0) if explanation.origin else ""
         if explanation.origin and explanation.origin.line:
             text += f" <a href='#writer' style='color:{state.theme.accent}'>Go to line {explanation.origin.line}</a>"
         if explanation.origin and any(writer.thread for writer in explanation.origin.writers):
             text += f" &nbsp;<a href='#debug' style='color:{state.theme.accent}'>Debug this thread</a>"
+        text = "<br>".join([text, *findings])  # the writer's lines are the candidate's, and the steps' the reference's
         tone = state.theme.muted if state.out_of_date(run) else state.theme.text
         self.text.setText(f"<span style='color:{tone}'><b>{values}</b> {text}</span>")
 
