@@ -51,8 +51,8 @@ class Entry(Record):
     action: Action
     status: Status
     summary: str
-    problem: str  # the file's name without folder or suffix; "" without a problem
-    candidate: str
+    problem: str  # the file's name without folder or suffix, and any ":function"; "" without a problem
+    candidate: str  # the file's name, and any ":function"
     source_hash: str
     device_name: str
     size: str  # with any overrides: "full N=4"
@@ -93,8 +93,8 @@ class History:
             request.action,
             result.status,
             result.summary,
-            Path(request.problem.name).stem if request.problem else "",
-            request.candidate.name,
+            request.problem.with_entry(Path(request.problem.name).stem) if request.problem else "",
+            request.candidate.with_entry(request.candidate.name),
             request.candidate.digest,
             result.device_name,
             _size(request, result),

@@ -78,7 +78,9 @@ def _from_manifest(path: Path, problems: Pairing, given: OpenedProblem | None) -
         if line.candidate is None:
             job, project = _from_code(line.kernel_code or ""), Project()
         else:
-            job, project = _from_file(line.candidate, path.parent / line.candidate)
+            file, entry = documents.file_and_entry(line.candidate, path.parent)
+            job, project = _from_file(file, path.parent / file)
+            job = replace(job, id=line.candidate, candidate=replace(job.candidate, entry=entry))
         name = job.id if line.id is None else str(line.id)
         if line.id is None:  # one file may be judged at several sizes
             while uses[name]:
@@ -125,7 +127,7 @@ def _problem_of(line: _Line, base: Path, problems: Pairing, given: OpenedProblem
     if line.level is not None and line.problem_id is not None:
         return problems.numbered(line.level, line.problem_id)
     if given is None and line.candidate is not None:
-        return problems.for_candidate(base / line.candidate)
+        return problems.for_candidate(base / documents.file_and_entry(line.candidate, base)[0])
     if given is None:
         raise documents.DocumentError('Its line has no "problem". Add one, or give --problem.')
     return given

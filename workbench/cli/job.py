@@ -20,7 +20,7 @@ from workbench.history import History
 from workbench.source import documents, projects
 from workbench.source.projects import Project
 
-PROBLEM_HELP = "A shipped problem's name, or a KernelBench-format file."
+PROBLEM_HELP = "A shipped problem's name, a KernelBench-format file, or FILE.py:FUNCTION."
 ProblemOption = Annotated[str | None, typer.Option("--problem", help=PROBLEM_HELP)]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
@@ -74,7 +74,9 @@ def _run(
 ) -> int:
     request = None
     try:
-        source = _read(candidate)
+        path, entry = documents.file_and_entry(str(candidate))
+        candidate = Path(path)
+        source = replace(_read(candidate), entry=entry)
         reference, its_project = (None, Project()) if problem is None else _problem(problem)
         request = Request(action, source, reference, **fields)
         request = projects.attached(request, projects.read(candidate, source.text), its_project)
@@ -104,7 +106,8 @@ def _read(path: Path) -> Source:
 def _problem(key: str) -> tuple[Source, Project]:
     problem = problems.find(key)
     _warn(problem.encoding_warning)
-    return _named_as_typed(problem.source, Path(key)) if problem.path else problem.short_source, problem.project
+    as_typed = Path(documents.file_and_entry(key)[0])
+    return _named_as_typed(problem.source, as_typed) if problem.path else problem.short_source, problem.project
 
 
 def _named_as_typed(source: Source, path: Path) -> Source:

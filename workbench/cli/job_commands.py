@@ -19,7 +19,7 @@ from workbench.core.request import (
 COMPILE_MODES = ("default", "max-autotune", "max-autotune-no-cudagraphs", "reduce-overhead")
 DEFAULTS = CheckSettings()
 
-Candidate = Annotated[Path, typer.Argument(help="A file that defines ModelNew.")]
+Candidate = Annotated[Path, typer.Argument(help="A file that defines ModelNew, or FILE.py:FUNCTION.")]
 Tolerance = Annotated[
     float, typer.Option(min=0, help="For the one trial of allclose that is shown beside the verdict.")
 ]

@@ -27,10 +27,18 @@ class Source(Record):
 
     name: str
     text: str
+    # The function, class or operator to use, as in FILE.py:NAME. By default a problem's Model, a candidate's ModelNew.
+    entry: str | None = None
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(self.text.encode("utf-8", "surrogatepass")).hexdigest()
+        """Of the text and the entry: two functions of one file are two candidates."""
+        whole = self.text if self.entry is None else f"{self.text}\0{self.entry}"
+        return hashlib.sha256(whole.encode("utf-8", "surrogatepass")).hexdigest()
+
+    def with_entry(self, name: str) -> str:
+        """`name` and then the entry, if there is one, as in ops.py:rms_norm."""
+        return name if self.entry is None else f"{name}:{self.entry}"
 
     @property
     def is_binary(self) -> bool:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from workbench.formats import kernelbench, problems
 from workbench.formats.problems import OpenedProblem
-from workbench.source.documents import DocumentError
+from workbench.source.documents import DocumentError, file_and_entry
 
 
 def suggest_shipped(candidate: Path) -> OpenedProblem | None:
@@ -40,7 +40,12 @@ class Pairing:
         return known or kernelbench.is_in_levels(path, self._levels)
 
     def named(self, name: str, base: Path) -> OpenedProblem:
-        """A problem of the folder, a shipped one, or a path from `base`."""
+        """A problem of the folder, a shipped one, or a path from `base`. Its name may end in :FUNCTION."""
+        name, entry = file_and_entry(name, base)
+        problem = self._file_named(name, base)
+        return problem.entered_by(entry) if entry else problem
+
+    def _file_named(self, name: str, base: Path) -> OpenedProblem:
         if name in self._in_folder:
             return self._read(self._in_folder[name])
         if name in self._shipped:

@@ -4,15 +4,17 @@ import os
 import re
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
+
+from msgspec import structs
 
 from workbench import catalog
 from workbench.core.request import Source
 from workbench.formats import kernelbench
 from workbench.source import projects
-from workbench.source.documents import Document, DocumentError
+from workbench.source.documents import Document, DocumentError, file_and_entry
 from workbench.source.projects import Project
 
 SCAN_LIMIT = 20_000  # files and folders
@@ -49,12 +51,17 @@ class OpenedProblem:
     @property
     def key(self) -> str:
         """What `find` takes to read it again."""
-        return str(self.path or self.name)
+        return self.source.with_entry(str(self.path)) if self.path else self.name
 
     @property
     def short_source(self) -> Source:
         """The source, named without its folder."""
-        return Source(Path(self.source.name).name, self.source.text)
+        return structs.replace(self.source, name=Path(self.source.name).name)
+
+    def entered_by(self, entry: str | None) -> "OpenedProblem":
+        """The same file with another function or class as the reference. None means its Model."""
+        source = structs.replace(self.source, entry=entry)
+        return replace(self, name=source.with_entry(Path(source.name).stem), source=source)
 
 
 def shipped_names() -> list[str]:
@@ -67,8 +74,11 @@ def shipped(name: str) -> OpenedProblem:
 
 
 def find(key: str, base: Path = Path()) -> OpenedProblem:
-    """Read a shipped problem by its name, or any other by its path from `base`."""
-    return shipped(key) if key in shipped_names() else read(locate(key, base))
+    """Read a shipped problem by its name, or any other by its path from `base`, which may end in :NAME."""
+    if key in shipped_names():
+        return shipped(key)
+    path, entry = file_and_entry(key, base)
+    return read(locate(path, base), entry)
 
 
 def locate(key: str, base: Path) -> Path:
@@ -78,12 +88,16 @@ def locate(key: str, base: Path) -> Path:
     return base / key
 
 
-def read(path: Path) -> OpenedProblem:
+def read(path: Path, entry: str | None = None) -> OpenedProblem:
+    """`entry` names the reference, in a file that has no Model or has more than one thing to check against."""
     path = path.absolute()
     document = (_format_of(path) or FORMATS[-1]).read(path)
     name = str(path).encode(errors="replace").decode()  # a path need not be UTF-8, but a source's name must
     project = projects.with_files(projects.read(path, document.source.text), document.files)
-    return OpenedProblem(Path(name).stem, Source(name, document.source.text), path, document.encoding_warning, project)
+    problem = OpenedProblem(
+        Path(name).stem, structs.replace(document.source, name=name), path, document.encoding_warning, project
+    )
+    return problem.entered_by(entry) if entry else problem
 
 
 def why_unusable(problem: OpenedProblem) -> str | None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from workbench.core.record import Record
 from workbench.core.request import BINARY_SUFFIXES, Source
 from workbench.source.encoding import MIXED, DecodedFile, EncodingError, decode, encode
+from workbench.source.functions import split_entry
 from workbench.source.local_files import SUFFIXES, TooLarge, used_by
 from workbench.source.replacing import replace_file
 from workbench.source.wrappers import broken_tool_call, unwrap
@@ -45,6 +46,11 @@ def read(path: Path) -> Document:
         what = f"The {wrapper} in {path.name}" if wrapper else path.name
         raise DocumentError(f"{what} is empty. Choose a file that has code in it.")
     return Document(Source(path.name, text), decoded.encoding, _usual_line_end(decoded.text), wrapper, decoded.warning)
+
+
+def file_and_entry(argument: str, base: Path = Path()) -> tuple[str, str | None]:
+    """The two parts of FILE.py:NAME. A file whose own name has a colon is taken whole."""
+    return (argument, None) if os.path.exists(base / argument) else split_entry(argument)
 
 
 def from_text(name: str, text: str) -> Document:

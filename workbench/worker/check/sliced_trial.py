@@ -164,7 +164,7 @@ class SlicedTrial:
             self._slicing.guards_inputs = False
             gc.collect()
         outputs, findings = model.run(self._inputs, self._seed, poison, in_place=True)
-        if findings or self._reference.updated_inputs or self._reference.problem.scratch_inputs():
+        if findings or self._reference.updated_inputs or self._reference.scratch_inputs(self._inputs):
             self._draw()  # it may have changed them
         return outputs, findings
 

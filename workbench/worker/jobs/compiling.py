@@ -36,8 +36,10 @@ class ModelRehearsal:
 
     def _run(self, inputs_of: Problem | None) -> str | None:
         try:
-            forward = self._candidate.forward(self._problem, 0)
-            if inputs_of:
+            if inputs_of is None:
+                self._candidate.construct(self._problem, 0)
+            else:
+                forward = self._candidate.forward(self._problem, 0, inputs_of)
                 forward.run(input_sets.draw(inputs_of, self._candidate.device, 0))
         except NeedsGpu:
             return "The model needs a GPU to go further."

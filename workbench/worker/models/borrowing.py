@@ -45,15 +45,29 @@ class Loan:
 
 
 def is_only_the_reference(model_class: Any, problem: Problem, candidate_path: Path) -> bool:
-    """Whether it is a class of the problem, borrowed or imported, or a subclass that overrides none of it."""
-    if not isinstance(model_class, type):
-        return False
+    """Whether it is the reference, borrowed or imported, or a subclass that overrides none of it."""
+    if model_class is problem.entry.value:
+        return True
+    if not isinstance(model_class, type) or not isinstance(problem.entry.value, type):
+        return _is_same_definition(model_class, problem)
+    if _is_same_definition(model_class, problem):
+        return True
     for depth, base in enumerate(model_class.__mro__):
         file = getattr(sys.modules.get(base.__module__), "__file__", None)
-        if file and base.__module__ != candidate_path.stem and _holds_problem(Path(file), problem):
+        is_reference = base.__name__ == problem.entry.value.__name__ or not problem.source.entry
+        if is_reference and file and base.__module__ != candidate_path.stem and _holds_problem(Path(file), problem):
             own = {name for subclass in model_class.__mro__[:depth] for name in vars(subclass)} - _BOOKKEEPING
             return not any(hasattr(base, name) for name in own)
     return False
+
+
+def _is_same_definition(value: Any, problem: Problem) -> bool:
+    """The reference itself, from another run of the problem's text."""
+    name = getattr(problem.entry.value, "__qualname__", None)
+    if not problem.source.entry or name in (None, "<lambda>") or getattr(value, "__qualname__", None) != name:
+        return False
+    file = getattr(sys.modules.get(value.__module__), "__file__", None)
+    return "<locals>" not in value.__qualname__ and bool(file) and _holds_problem(Path(str(file)), problem)
 
 
 def _holds_problem(file: Path, problem: Problem) -> bool:

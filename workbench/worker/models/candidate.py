@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
@@ -14,11 +14,14 @@ from workbench.core.request import Request
 from workbench.core.result import Finding
 from workbench.diagnostics.crash import on_line
 from workbench.diagnostics.python_errors import runtime_hint
+from workbench.source import functions
 from workbench.worker.languages.base import Language, Setting
 from workbench.worker.languages.cuda import Cuda
 from workbench.worker.languages.table import other_languages
 from workbench.worker.languages.triton_launches import TritonLaunches
 from workbench.worker.models.borrowing import Loan, is_only_the_reference
+from workbench.worker.models.calling.adapter import Adapter
+from workbench.worker.models.calling.entries import Entry, NoEntry
 from workbench.worker.models.copied_constants import CopiedConstants
 from workbench.worker.models.forward import Forward
 from workbench.worker.models.large_draws import LargeDraws
@@ -44,7 +47,8 @@ class Candidate:
         self.loaded = False
         self.triton = TritonLaunches()
         self.isolation = Isolation()
-        self._model_class: Callable[..., torch.nn.Module] | None = None
+        self._entry: Entry | None = None
+        self._entry_name = request.candidate.entry
         self._loan: Loan | None = None
         self._names: dict[str, Any] = {}
         self._copies = CopiedConstants(request.candidate.text, None, {})
@@ -72,37 +76,76 @@ class Candidate:
         self._copies = CopiedConstants(source.text, problem, lent_constants)
         tree = self._copies.tree()
         with self.running():
-            self._names = names = vars(execute(tree, self.path, lent))
-        self._model_class = names.get("ModelNew", names.get("Model"))
+            self._names = vars(execute(tree, self.path, lent))
+        self._entry_name = self._entry_name or self._namesake(problem)
+        self._entry = self._named_entry(self._entry_name) if self._entry_name else self._default_entry()
+        is_same_entry = problem and source.entry and source.digest == problem.source.digest
+        if problem and (is_same_entry or is_only_the_reference(self._entry.value, problem, self.path)):
+            message = "The candidate has no model of its own: the problem's Model would be checked against itself."
+            hint = "Add `class ModelNew`. It may extend Model, and then overrides `forward` or `__init__`."
+            if self._entry_name or problem.source.entry:
+                message = "The candidate is the reference, which would be checked against itself."
+                hint = "Write a function of your own, and choose that one as the candidate."
+            raise Fault("compile_error", message, (on_line(source, self._entry_line(), message, hint),))
+        self.loaded = True
+
+    def _namesake(self, problem: Problem | None) -> str | None:
+        """A file with no model answers a function with its own of that name, if it has no other to choose."""
+        function = functions.obvious(self.request.candidate.text) if problem and problem.source.entry else None
+        return function.name if problem and function and function.name == problem.source.entry else None
+
+    def _named_entry(self, name: str) -> Entry:
+        source = self.request.candidate
+        try:
+            return Entry.named(name, self._names)
+        except NoEntry as reason:
+            message, hint = f"The candidate {reason}.", functions.how_to_choose(source)
+            mark = on_line(source, self._entry_line(), message, hint)
+            raise Fault("compile_error", f"{message} {hint}".strip(), (mark,)) from None
+
+    def _default_entry(self) -> Entry:
+        source, names = self.request.candidate, self._names
+        model_class = names.get("ModelNew", names.get("Model"))
         classes = [name for name, value in names.items() if isinstance(value, type)]
         # If ModelNew is misspelt beside a pasted copy of Model, the reference would be checked against itself.
         near_names = [name for name in classes if re.fullmatch(r"(?i)model_?new|new_?model", name)]
         misspelt = [] if "ModelNew" in names else near_names
-        if misspelt or not callable(self._model_class):
+        if misspelt or not callable(model_class):
             message = f"The candidate defines no class ModelNew{f', only {misspelt[0]}' if misspelt else ''}."
             hint = "Add `class ModelNew(nn.Module)`, with the same constructor and forward as the problem's Model."
-            raise Fault("compile_error", message, (on_line(source, 1, message, hint),))
-        if problem and is_only_the_reference(self._model_class, problem, self.path):
-            message = "The candidate has no model of its own: the problem's Model would be checked against itself."
-            hint = "Add `class ModelNew`. It may extend Model, and then overrides `forward` or `__init__`."
-            raise Fault("compile_error", message, (on_line(source, self._class_line(), message, hint),))
-        self.loaded = True
+            choices = "" if misspelt else functions.how_to_choose(source)
+            raise Fault("compile_error", f"{message} {choices}".strip(), (on_line(source, 1, message, hint),))
+        return Entry.of_model(model_class)
 
-    def model(self, problem: Problem, seed: int) -> torch.nn.Module:
-        assert self._model_class
+    def construct(self, problem: Problem, seed: int) -> torch.nn.Module:
+        """A new instance of the model, which may not yet take the problem's inputs as they are."""
+        assert self._entry
         if self._loan:
             self._loan.follow(problem)
         self._copies.follow(self._names, problem)
-        arguments = problem.init_inputs(seed)
+        init_inputs = problem.init_inputs(seed)
         devices.seed(self.device, seed, "weights")
         with self.running():
             with LargeDraws(self.device) if problem.drew_on_gpu else nullcontext():
-                model = self._model_class(*arguments)
+                model = self._entry.build(init_inputs)
             return model.to(self.device)
 
-    def forward(self, problem: Problem, seed: int) -> Forward:
+    def model(self, problem: Problem, seed: int, inputs_of: Problem | None = None) -> torch.nn.Module:
+        """A new instance of the model that takes the flat list of inputs: the problem's, or those of another size."""
+        assert self._entry
+        model, caller = self.construct(problem, seed), inputs_of or problem
+        adapter = Adapter.for_candidate(
+            caller.convention(self.device),
+            self._entry.parameters,
+            model,
+            None if self._entry.is_constructor else lambda: problem.model(self.device, seed),
+            lambda: caller.answer(self.device),
+        )
+        return adapter.install(model)
+
+    def forward(self, problem: Problem, seed: int, inputs_of: Problem | None = None) -> Forward:
         """A new instance of the model, ready to call."""
-        return Forward(self.model(problem, seed), self.running)
+        return Forward(self.model(problem, seed, inputs_of), self.running)
 
     @property
     def built_cuda(self) -> bool:
@@ -146,7 +189,7 @@ class Candidate:
         message = faults.describe(error)
         if not diagnostics:
             hint = runtime_hint(type(error).__name__, str(error))
-            diagnostics = (on_line(source, self._class_line(), message, hint),)
+            diagnostics = (on_line(source, self._entry_line(), message, hint),)
         summary = f"The candidate failed at line {diagnostics[0].line}. {message}"
         lasting = devices.lasting_error()
         if lasting in devices.ADDRESS_ERRORS:
@@ -156,7 +199,10 @@ class Candidate:
         is_a_typo = isinstance(error, NameError | AttributeError | TypeError | ImportError)
         return (Fault if from_cuda or is_a_typo else Refusal)("runtime_error", summary, diagnostics)
 
-    def _class_line(self) -> int:
+    def _entry_line(self) -> int:
+        if self._entry_name:
+            function = functions.find(self.request.candidate.text, self._entry_name)
+            return function.line if function else 1
         classes = [node for node in ast.parse(self.request.candidate.text).body if isinstance(node, ast.ClassDef)]
         lines = {node.name: node.lineno for node in classes}
         return lines.get("ModelNew", lines.get("Model", 1))

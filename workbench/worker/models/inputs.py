@@ -9,8 +9,6 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from workbench.worker.models.problem import Problem
-from workbench.worker.runtime import device as devices
-from workbench.worker.runtime.faults import is_out_of_memory
 from workbench.worker.runtime.tensors import comparable, identical, is_packed, map_tensors, tensors_in
 
 
@@ -62,13 +60,13 @@ class _Redrawn(TorchFunctionMode):
 
 def draw(problem: Problem, device: torch.device, seed: int, distribution: Distribution = PLAIN) -> list[Any]:
     if distribution == PLAIN:
-        return _generate(problem, device, seed)
+        return problem.inputs(device, seed)
     with _Redrawn(distribution) as redrawn:
-        inputs = _generate(problem, device, seed)
+        inputs = problem.inputs(device, seed)
     if not redrawn.draws:
         # A tensor that is the same under another seed, such as a mask, is not random, and is left alone.
         # If no tensor is random, all are varied.
-        others = tensors_in(_generate(problem, device, seed + 1)).values()
+        others = tensors_in(problem.inputs(device, seed + 1)).values()
         drawn = {
             id(t) for t, other in zip(tensors_in(inputs).values(), others, strict=False) if not identical(t, other)
         }
@@ -76,7 +74,7 @@ def draw(problem: Problem, device: torch.device, seed: int, distribution: Distri
     if all(_is_real(tensor) for tensor in tensors_in(inputs).values()):
         return inputs
     # Indices and masks may be made from uniform numbers, and must stay in their range.
-    plain = _generate(problem, device, seed)
+    plain = problem.inputs(device, seed)
     return list(pytree.tree_map(lambda new, old: new if _is_real(new) else old, inputs, plain))
 
 
@@ -101,20 +99,3 @@ def _varied(tensor: torch.Tensor, distribution: Distribution) -> torch.Tensor:
     if distribution.offset and values.numel() > 1:
         values += distribution.offset * values.std()
     return values.to(tensor.dtype).requires_grad_(tensor.requires_grad)
-
-
-def _generate(problem: Problem, device: torch.device, seed: int) -> list[Any]:
-    def on(where: torch.device) -> Any:
-        devices.seed(device, seed, "inputs")
-        with where:
-            return problem.names["get_inputs"]()
-
-    with problem.running():
-        try:
-            made = on(device)  # thousands of times faster than drawing on the CPU and copying
-        except Exception as error:
-            if device.type == "cpu" or is_out_of_memory(error):
-                raise
-            made = on(devices.CPU)
-        inputs = list(made) if isinstance(made, list | tuple) else [made]
-        return list(map_tensors(lambda tensor: tensor.detach().to(device).requires_grad_(tensor.requires_grad), inputs))

@@ -1,7 +1,6 @@
 """A problem file, executed at one size."""
 
 import ast
-import inspect
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -12,11 +11,17 @@ from typing import Any
 import torch
 
 from workbench.core.request import Source
-from workbench.source import constants
+from workbench.source import constants, functions
+from workbench.worker.models.calling import convention as conventions
+from workbench.worker.models.calling.adapter import Adapter, Answer
+from workbench.worker.models.calling.convention import Arguments, Convention
+from workbench.worker.models.calling.entries import Entry, NoEntry
+from workbench.worker.models.calling.parameters import arguments
 from workbench.worker.models.large_draws import LargeDraws
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime import faults, workspace
 from workbench.worker.runtime.faults import Fault, ReferenceFailed
+from workbench.worker.runtime.tensors import map_tensors
 
 
 def execute(tree: ast.Module, path: Path, lent: Mapping[str, Any]) -> ModuleType:
@@ -45,11 +50,27 @@ class Problem:
         with self.running():
             self._module = execute(tree, path, {})
         self.names: dict[str, Any] = vars(self._module)
-        if missing := [name for name in ("Model", "get_inputs") if not callable(self.names.get(name))]:
+        self.entry = self._find_entry()
+        self._conventions: dict[str, Convention] = {}  # by the type of the device
+        self._answers: dict[str, Answer] = {}
+
+    def _find_entry(self) -> Entry:
+        source = self.source
+        needed = ("get_inputs",) if source.entry else ("Model", "get_inputs")
+        if missing := [name for name in needed if not callable(self.names.get(name))]:
             advice = "A problem defines Model, get_inputs and get_init_inputs."
-            if "ModelNew" in self.names:
+            if source.entry:
+                advice = f"Add `def get_inputs()`, which returns the arguments of {source.entry}."
+            elif "ModelNew" in self.names:
                 advice = "It defines ModelNew: are problem and candidate the wrong way round? The problem comes first."
+            elif "Model" in missing:
+                advice = functions.how_to_choose(source) or advice
             raise Fault("not_checked", f"The problem {source.name} has no {' and no '.join(missing)}. {advice}")
+        try:
+            return Entry.named(source.entry, self.names) if source.entry else Entry.of_model(self.names["Model"])
+        except NoEntry as reason:
+            message = f"The problem {source.name} {reason}. {functions.how_to_choose(source)}"
+            raise Fault("not_checked", message.strip()) from None
 
     def resized(self, overrides: Mapping[str, Any]) -> "Problem":
         return Problem(self.source, self.path, self.overrides | dict(overrides))
@@ -78,19 +99,70 @@ class Problem:
                 raise faults.OutOfMemory("the reference") from None
             raise ReferenceFailed(faults.describe(error), faults.locate(error, self.source, self.path)) from None
 
-    def init_inputs(self, seed: int) -> list[Any]:
+    def init_inputs(self, seed: int) -> Any:
         devices.seed(devices.CPU, seed, "constructor arguments")
         with self.running():
-            return list(self.names.get("get_init_inputs", list)())
+            made = self.names.get("get_init_inputs", list)()
+            return made if isinstance(made, Mapping) else list(made)
+
+    def inputs(self, device: torch.device, seed: int) -> list[Any]:
+        """What `get_inputs` makes, as the flat list that both models take."""
+        convention = self.convention(device)
+        return convention.flat(self._arguments(device, seed))
+
+    def convention(self, device: torch.device) -> Convention:
+        """Which of the inputs are keywords, and which are output buffers."""
+
+        def run_reference(given: Arguments) -> None:
+            model = self._construct(device, 0)
+            with torch.no_grad(), self.running():
+                model(*given[0], **given[1])
+
+        if device.type not in self._conventions:
+            self._conventions[device.type] = conventions.learn(
+                lambda: self._arguments(device, 0), self.entry.parameters, self._scratch_inputs, run_reference
+            )
+        return self._conventions[device.type]
+
+    def answer(self, device: torch.device) -> Answer:
+        """The form of the reference's outputs, which takes a run of it."""
+        if device.type not in self._answers:
+            adapter = Adapter.for_reference(self.convention(device))
+            model, inputs = self._construct(device, 0), self.inputs(device, 0)
+            with torch.no_grad(), self.running():
+                self._answers[device.type] = Answer.of(*adapter.call(model, model, inputs))
+        return self._answers[device.type]
+
+    def _arguments(self, device: torch.device, seed: int) -> Arguments:
+        def on(where: torch.device) -> Any:
+            devices.seed(device, seed, "inputs")
+            with where:
+                return self.names["get_inputs"]()
+
+        with self.running():
+            try:
+                made = on(device)  # thousands of times faster than drawing on the CPU and copying
+            except Exception as error:
+                if device.type == "cpu" or faults.is_out_of_memory(error):
+                    raise
+                made = on(devices.CPU)
+            given = arguments(made, self.entry.parameters)
+            moved: Arguments = map_tensors(lambda t: t.detach().to(device).requires_grad_(t.requires_grad), given)
+            return moved
 
     def model(self, device: torch.device, seed: int) -> torch.nn.Module:
+        """The reference, ready for the list that `inputs` gives."""
+        adapter = Adapter.for_reference(self.convention(device))
+        return adapter.install(self._construct(device, seed))
+
+    def _construct(self, device: torch.device, seed: int) -> torch.nn.Module:
         """Built on the CPU and then moved, as KernelBench does: one seed then gives both models the same weights."""
-        arguments = self.init_inputs(seed)
+        init_inputs = self.init_inputs(seed)
         devices.seed(device, seed, "weights")
         draws = LargeDraws(device)
         with self.running():
             with draws if self.draws_on_gpu and device.type == "cuda" else nullcontext():
-                model: torch.nn.Module = self.names["Model"](*arguments)
+                model = self.entry.build(init_inputs)
             self.drew_on_gpu = draws.used
             return model.to(device)
 
@@ -104,18 +176,21 @@ class Problem:
             case other:
                 raise Fault("not_checked", f"INPUT_RANGE must be (low, high), with low below high, not {other!r}.")
 
-    def scratch_inputs(self) -> set[int]:
+    def scratch_inputs(self, device: torch.device) -> set[int]:
         """`SCRATCH_INPUTS = ("workspace", 2)`: the inputs, by name or position, whose final values do not matter."""
+        return self._scratch_inputs(self.convention(device))
+
+    def _scratch_inputs(self, convention: Convention) -> set[int]:
         marked = self.names.get("SCRATCH_INPUTS", ())
         if isinstance(marked, str | int):
             marked = (marked,)
         if not marked:
             return set()
-        parameters = list(inspect.signature(self.names["Model"].forward).parameters)[1:]
+        parameters = convention.reference.named
         if not isinstance(marked, tuple | list | set) or not all(type(e) is int or e in parameters for e in marked):
             message = f"SCRATCH_INPUTS must list positions or names of forward's inputs ({', '.join(parameters)})"
             raise Fault("not_checked", f"{message}, not {marked!r}.")
-        return {entry if isinstance(entry, int) else parameters.index(entry) for entry in marked}
+        return {at for at, name in enumerate(convention.names) if at in marked or name in marked}
 
     def constants(self) -> dict[str, Any]:
         def plain(value: Any) -> bool:

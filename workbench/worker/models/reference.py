@@ -81,7 +81,7 @@ class Reference:
         self.given_dtypes = _floating_dtypes([*tensors_in(inputs).values(), *self.model.parameters()])
 
     def scratch_inputs(self, inputs: list[Any]) -> set[str]:
-        positions = self.problem.scratch_inputs()
+        positions = self.problem.scratch_inputs(self.device)
         marked = tensors_in([value if at in positions else None for at, value in enumerate(inputs)])
         return marked.keys() | self._reshaped_inputs
 

@@ -1,0 +1,130 @@
+"""Functions, classes and operators as reference and candidate, with keywords and output buffers."""
+
+import pytest
+
+from workbench.core.request import Request, Source
+
+HEAD = "import torch\nfrom torch import nn\nN = 12\n"
+PLAIN = "[torch.randn(4, N), torch.randn(N)]"
+WITH_BUFFER = "[torch.randn(4, N), torch.randn(N), torch.empty(4, N)]"
+RETURNS = "def f(x, w, shift=0.5): return x * w + shift"
+WRITES = "def f(x, w, out): torch.add(x * w, 0.5, out=out)"
+WRITES_SOME = "def f(x, w, out): out[:, :-1] = (x * w + 0.5)[:, :-1]"
+AUTOGRAD = """
+class f(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, w, scale=1, shift=0.5): return x * w * scale + shift
+"""
+MODULE = """
+class f(nn.Module):
+    def forward(self, x, w, *, shift=0.5): return x * w + shift
+"""
+LINEAR = """
+class f(nn.Module):
+    def __init__(self, n=3, power=1):
+        super().__init__()
+        self.fc, self.norm, self.power = nn.Linear(n, n), nn.LayerNorm(n), power
+    def forward(self, x): return self.norm(self.fc(x)) ** self.power
+def get_init_inputs(): return [[N], {"power": 2}]
+"""
+
+
+@pytest.fixture
+def check(engine):
+    def check(reference, candidate, inputs=PLAIN, entry="f", action="check"):
+        problem = Source("ops.py", f"{HEAD}{reference}\ndef get_inputs(): return {inputs}\n", "f")
+        return engine.run(Request(action, Source("mine.py", HEAD + candidate, entry), problem, device="cpu"))
+
+    return check
+
+
+def codes(result):
+    return {finding.code for finding in result.findings}
+
+
+@pytest.mark.parametrize(
+    ("reference", "candidate", "inputs"),
+    [
+        (RETURNS, MODULE, "{'w': torch.randn(N), 'x': torch.randn(4, N), 'shift': 3}"),
+        (MODULE, AUTOGRAD, f"{PLAIN}, {{'shift': 3}}"),
+        (AUTOGRAD, RETURNS, f"[{PLAIN}, {{'shift': 3}}]"),
+    ],
+)
+def test_keywords_reach_both_sides(check, reference, candidate, inputs):
+    assert check(reference, candidate, inputs).status == "ok"
+    assert check(reference, "def f(x, w, shift): return x * w + 0.5", inputs).status == "incorrect"
+
+
+def test_a_dict_and_a_list_that_the_reference_takes_whole_stay_whole(check):
+    nested = "def f(xs, options): return xs[0] * xs[1] + options['shift']"
+    assert check(nested, nested, f"[{PLAIN}, {{'shift': 3}}]").status == "ok"
+    batch = "def f(batch): return batch['x'] * 2"
+    assert check(batch, batch, "{'x': torch.randn(N)}").status == "ok"
+
+
+@pytest.mark.parametrize(
+    ("reference", "inputs"),
+    [
+        (RETURNS, PLAIN),
+        (WRITES, WITH_BUFFER),
+        (RETURNS.replace(", shift=0.5", "").replace("shift", "0.5"), WITH_BUFFER),
+    ],
+)
+def test_either_side_may_write_a_buffer_and_what_it_leaves_out_is_caught(check, reference, inputs):
+    for right in (WRITES, "def f(x, w): return x * w + 0.5"):
+        assert check(reference, right, inputs).status == "ok"
+    assert "unwritten_output" in codes(check(reference, WRITES_SOME, inputs))
+    assert "unwritten_output" in codes(check(reference, "def f(x, w, out): return x * w + 0.5", inputs))
+
+
+def test_a_nested_buffer_is_poisoned(check):
+    inputs = "[(torch.randn(N), torch.empty(N))]"
+    reference = "def f(data): return data[1].copy_(data[0] * 2)"
+    assert check(reference, "def f(data): data[1][:] = data[0] + data[0]", inputs).status == "ok"
+    assert "unwritten_output" in codes(check(reference, "def f(data): data[1][1:] = data[0][1:] * 2", inputs))
+
+
+def test_what_is_returned_beside_a_buffer_is_judged_too(check):
+    reference = "def f(x, w, out):\n    out.copy_(x * w)\n    return x + w"
+    assert check(reference, reference, WITH_BUFFER).status == "ok"
+    assert check(reference, reference.replace("x + w", "x - w"), WITH_BUFFER).status == "incorrect"
+
+
+def test_a_buffer_may_come_first_and_the_references_defaults_are_supplied(check):
+    assert check(RETURNS, "def f(out, x, w, shift): out.copy_(x * w + shift)").status == "ok"
+
+
+def test_a_function_gets_the_weights_that_it_names(check):
+    right = """def f(x, fc_weight, fc_bias, norm_weight, norm_bias, eps, power):
+    return torch.layer_norm(x @ fc_weight.T + fc_bias, [N], norm_weight, norm_bias, eps) ** power"""
+    assert check(LINEAR, right, "[torch.randn(4, N)]").status == "ok"
+    assert check(LINEAR, right.replace("[N], norm_weight", "[N], None"), "[torch.randn(4, N)]").status == "incorrect"
+
+
+def test_two_functions_of_one_file(engine):
+    text = (
+        f"{HEAD}{RETURNS}\ndef g(x, w): return 0.5 + w * x\ndef h(x, w): return x * w\ndef get_inputs(): return {PLAIN}"
+    )
+
+    def status(entry):
+        request = Request("check", Source("ops.py", text, entry), Source("ops.py", text, "f"), device="cpu")
+        return engine.run(request).status
+
+    assert [status(entry) for entry in "ghf"] == ["ok", "incorrect", "compile_error"]
+
+
+def test_a_name_that_leads_nowhere_gets_the_files_functions(check):
+    two = f"{RETURNS}\ndef g(x, w): return x"
+    for entry in ("missing", "N", None):
+        result = check(RETURNS, two, entry=entry)
+        assert result.status == "compile_error"
+        assert "Its functions: f, g. Name one as FILE.py:NAME, such as mine.py:f." in result.summary
+
+
+def test_a_file_with_only_the_references_namesake_needs_no_name(check):
+    assert check(RETURNS, RETURNS, entry=None).status == "ok"
+
+
+@pytest.mark.parametrize("action", ["compile", "shapes", "explain"])
+def test_other_jobs_follow_a_buffer_to_their_sizes(check, action):
+    assert check(RETURNS, WRITES, action=action).status == "ok"
