@@ -4,6 +4,7 @@ import statistics
 import time
 
 from workbench import catalog
+from workbench.core.protocol import KEEP_VARIABLE
 from workbench.core.report import CheckReport
 from workbench.core.request import Request, Source
 from workbench.core.tiles import TileQuery
@@ -30,7 +31,7 @@ def tile_ms(engine: Engine, report: CheckReport) -> str:
 
 def main() -> None:
     print("| Problem | First check s | Later checks s | Peak GB | Tile ms |\n|---|---|---|---|---|")
-    with Engine() as engine:
+    with Engine(variables={KEEP_VARIABLE: "0"}) as engine:
         for problem in catalog.problems():
             eager = Source("eager.py", f"{problem.source.text}\nModelNew = Model\n")
             results = [engine.run(Request("check", eager, problem.source, size="full")) for _ in range(1 + REPEATS)]

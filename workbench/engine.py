@@ -21,6 +21,7 @@ from workbench.core.environment import CacheUsage, Environment
 from workbench.core.events import Event, Interim, Log, OnEvent, Stage
 from workbench.core.host import parse_host
 from workbench.core.protocol import (
+    KEEP_VARIABLE,
     Checkpoint,
     Debug,
     Done,
@@ -179,7 +180,7 @@ class Engine:
 
 def run(request: Request, on_event: OnEvent = _ignore, cancel: threading.Event | None = None) -> Result:
     """Run one job in a worker of its own."""
-    with Engine() as engine:
+    with Engine(variables={} if request.kind.runs_variants else {KEEP_VARIABLE: "0"}) as engine:
         return engine.run(request, on_event, cancel)
 
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from workbench.cli import display
 from workbench.core.host import HostError, parse_host
+from workbench.core.protocol import KEEP_VARIABLE
 from workbench.core.request import DEFAULT_TIMEOUT_S, Action, Request, Source
 from workbench.core.result import Result
 from workbench.engine import Engine
@@ -86,7 +87,8 @@ def _run(
         cancel = threading.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda number, frame: cancel.set())
-        with display.Progress(verbose) as progress, Engine(History(), host) as engine:
+        variables = {} if request.kind.runs_variants else {KEEP_VARIABLE: "0"}  # no second check will come
+        with display.Progress(verbose) as progress, Engine(History(), host, variables) as engine:
             result = engine.run(request, progress.hear, cancel)
         if not verbose and not as_json and result.status != "compile_error":
             progress.show_end_of_log(result)

@@ -50,6 +50,8 @@ class JobKind:
     measures_time: bool = False  # so an interpreter cannot stand in for the GPU
     times_torch_compile: bool = False  # on a GPU, unless the request names its own baselines
     retires_worker: bool = False  # on a GPU, where it would disturb the later jobs of its process
+    keeps_reference: bool = False  # its check may use the truth and bounds of earlier ones, and keep its own
+    keeps_gpu_memory: bool = False  # those may stay on the GPU, since it does nothing but check
 
     stored: bool = True  # in the history
     reports_allclose: bool = False  # its result says whether one trial of allclose passes
@@ -69,8 +71,23 @@ JOB_KINDS: dict[Action, JobKind] = {
         lists_kernels=True,
         shows_diagnostics=True,
     ),
-    "check": JobKind("Run Correctness", "Checking", workloads="all", reports_allclose=True, needs_plots=True),
-    "explain": JobKind("Explain", "Explaining", workloads="first failing", reports_allclose=True, needs_plots=True),
+    "check": JobKind(
+        "Run Correctness",
+        "Checking",
+        workloads="all",
+        reports_allclose=True,
+        needs_plots=True,
+        keeps_reference=True,
+        keeps_gpu_memory=True,
+    ),
+    "explain": JobKind(
+        "Explain",
+        "Explaining",
+        workloads="first failing",
+        reports_allclose=True,
+        needs_plots=True,
+        keeps_reference=True,
+    ),
     # One forward pass of the candidate alone, for the client to stop where it hangs.
     "replay": JobKind("Replay", "Replaying", replays=False, stored=False),
     "bench": JobKind(
@@ -81,6 +98,7 @@ JOB_KINDS: dict[Action, JobKind] = {
         times_torch_compile=True,
         reports_allclose=True,
         needs_plots=True,
+        keeps_reference=True,
     ),
     "debug": JobKind(
         "Debug the Thread", "Starting the debugger", workloads="first failing", stored=False, needs_plots=True

@@ -17,6 +17,7 @@ CANDIDATE_FILE = "workbench_candidate.py"
 PROBLEM_FILE = "workbench_problem.py"
 
 WARM_DEVICE_VARIABLE = "KERNEL_WORKBENCH_WARM_DEVICE"  # where a preloading worker warms up, as in `Request.device`
+KEEP_VARIABLE = "KERNEL_WORKBENCH_KEEP_REFERENCE"  # with "0", a worker keeps nothing of a check for the next one
 
 # Set for a worker whose supervisor dumps the GPU's threads when it is stopped.
 GPU_DUMPS_VARIABLE = "KERNEL_WORKBENCH_GPU_DUMPS"

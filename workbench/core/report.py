@@ -68,6 +68,7 @@ class CheckReport(Record):
     seconds: float = 0.0
     peak_memory_bytes: int | None = None
     dtype: str | None = None  # "bfloat16", "float16" or "float64", where the problem's type sets the bound
+    reused_trials: int = 0  # those whose truth and bounds were kept from an earlier check
 
     @property
     def bound_name(self) -> str:

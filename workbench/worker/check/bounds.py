@@ -63,6 +63,9 @@ class ErrorBounds:
         while not self._try_truth():
             pass
         self._match_extremes()
+        if self.own_outputs and self.reference.state.changed:
+            # The candidate's state is compared with what a plain run leaves, and taking the truth has put that back.
+            self.reference.run(self.inputs, self.seed, "default")
 
     def run_own(self) -> None:
         """Run the reference as it is. That shows which inputs it updates, and these need a truth too."""

@@ -14,17 +14,17 @@ from workbench.core.result import Finding
 from workbench.worker.check import statistical
 from workbench.worker.check.candidate_model import CandidateModel
 from workbench.worker.check.comparison import Comparison
+from workbench.worker.check.kept.reuse import Reuse
 from workbench.worker.check.memory import Layout
 from workbench.worker.check.sliced_trial import SlicedTrial
 from workbench.worker.check.slicing import Slicing, find_slicing
-from workbench.worker.check.trial import TrialResult, fair_trial
+from workbench.worker.check.trial import TrialResult
 from workbench.worker.models.arithmetics import LONGEST_FAIR_SUM
 from workbench.worker.models.candidate import Candidate
 from workbench.worker.models.inputs import Distribution
 from workbench.worker.models.problem import Problem
 from workbench.worker.models.reference import Reference
 from workbench.worker.models.weights import slots
-from workbench.worker.runtime import device as devices
 from workbench.worker.runtime.faults import is_out_of_memory
 from workbench.worker.runtime.tensors import identical, sample
 
@@ -116,7 +116,11 @@ class _AcrossTrials:
 class Check:
     """Checks one candidate against one problem at one size."""
 
-    def __init__(self, problem: Problem, candidate: Candidate, layout: Layout = "as given") -> None:
+    def __init__(
+        self, problem: Problem, candidate: Candidate, layout: Layout = "as given", reuse: Reuse | None = None
+    ) -> None:
+        self._reuse = reuse or Reuse()
+        problem.kept_draws = self._reuse.draws
         self._candidate = candidate
         self._layout = layout
         self._settings = candidate.request.check
@@ -208,7 +212,7 @@ class Check:
         held_bytes = sum(each.truth.values.nbytes + each.candidate.nbytes for each in result.comparisons)
         if self._slicing:
             return False
-        return held_bytes <= ALWAYS_KEPT_BYTES or held_bytes <= KEPT_SHARE * devices.free_bytes(self._candidate.device)
+        return held_bytes <= max(ALWAYS_KEPT_BYTES, KEPT_SHARE * self._reuse.free_bytes(self._candidate.device))
 
     def _new_candidate_model(self) -> CandidateModel:
         return CandidateModel(self._candidate, self._reference, self._seed, self._layout)
@@ -252,16 +256,16 @@ class Check:
                 result = sliced.judge(model, tightest, is_first, poison, show=is_last)
                 self._near_ties |= is_first and sliced.near_ties
                 return result
-            trial = fair_trial(reference, seed, distributions, self._settings)
-            if self._statistical:
-                return statistical.judge(trial, model, is_first)
-            result = trial.judge(model, tightest, is_first, poison)
+            with self._reuse.trial(reference, seed, distributions, self._settings) as trial:
+                if self._statistical:
+                    return statistical.judge(trial, model, is_first)
+                result = trial.judge(model, tightest, is_first, poison)
             self._near_ties |= is_first and trial.near_ties
             return result
 
         while True:
             try:
-                return attempt()
+                return self._reuse.giving_way(attempt)
             except Exception as error:
                 if not is_out_of_memory(error) or self._slicing or self._reference.may_narrow_to_fit:
                     raise

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 
-import torch
 from msgspec.structs import replace
 
 from workbench.core.actions import Action
@@ -12,6 +11,7 @@ from workbench.core.events import Event, Interim, OnEvent, Stage
 from workbench.core.result import Result, SweepPoint, failed_by_findings
 from workbench.worker.check.checker import Check, Verdict
 from workbench.worker.check.comparison import Comparison
+from workbench.worker.check.kept.reuse import Reuse
 from workbench.worker.check.verdict import to_result
 from workbench.worker.explain import debug_job
 from workbench.worker.explain.debugger import Debugger
@@ -40,8 +40,14 @@ class Actions:
     """The actions that run the candidate's model, for one job."""
 
     def __init__(
-        self, problem: Problem, candidate: Candidate, on_event: OnEvent, on_allclose: Callable[[bool], None]
+        self,
+        problem: Problem,
+        candidate: Candidate,
+        on_event: OnEvent,
+        on_allclose: Callable[[bool], None],
+        reuse: Reuse,
     ) -> None:
+        self._reuse = reuse
         self._on_allclose = on_allclose
         self._problem = problem
         self._candidate = candidate
@@ -65,7 +71,7 @@ class Actions:
             "profile": self._profile,
             "sweep": self._sweep,
         }
-        return actions[self._request.action]()
+        return self._reuse.giving_way(actions[self._request.action])
 
     def _reported(self, verdict: Verdict) -> Result:
         self.comparisons = verdict.shown.comparisons
@@ -76,15 +82,15 @@ class Actions:
 
     def _check(self, problem: Problem, on_event: OnEvent | None = None) -> tuple[Check, Verdict, Result]:
         self.comparisons = []
-        if self._on_gpu:
-            torch.cuda.reset_peak_memory_stats()
+        self._reuse.start_check(self._candidate.device)
         started = time.monotonic()
-        check = Check(problem, self._candidate)
+        check = Check(problem, self._candidate, reuse=self._reuse)
         verdict = check.run(on_event or self._on_event, self._on_allclose)
         result = self._reported(verdict)
         assert result.check
-        peak = torch.cuda.max_memory_allocated() if self._on_gpu else None
-        report = replace(result.check, seconds=time.monotonic() - started, peak_memory_bytes=peak)
+        peak = self._reuse.peak_bytes(self._candidate.device)
+        seconds = time.monotonic() - started
+        report = replace(result.check, seconds=seconds, peak_memory_bytes=peak, reused_trials=self._reuse.reused)
         return check, verdict, replace(result, check=report)
 
     def _explain(self) -> Result:
@@ -131,7 +137,7 @@ class Actions:
             first, result = result.check, self._reported(check.again(verdict))
             assert first and result.check
             report = replace(result.check, seconds=first.seconds, peak_memory_bytes=first.peak_memory_bytes)
-            result = replace(result, check=report)
+            result = replace(result, check=replace(report, reused_trials=self._reuse.reused))
         if self._request.cuda_graph:
             try:
                 bench.run_graphs()

@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import os
 import time
 import warnings
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from msgspec.structs import replace
 
 from workbench.core.debugging import DebugCommand, DebugState
 from workbench.core.events import Interim, Log, Stage
-from workbench.core.protocol import Checkpoint, Done, Reply
+from workbench.core.protocol import KEEP_VARIABLE, Checkpoint, Done, Reply
 from workbench.core.request import Request
 from workbench.core.result import Finding, Result, Suggestion
 from workbench.core.tiles import Tile, TileQuery
@@ -22,6 +23,8 @@ from workbench.diagnostics.crash import with_post_mortem
 from workbench.source import constants
 from workbench.worker.check import heatmap
 from workbench.worker.check.comparison import Comparison
+from workbench.worker.check.kept.reuse import Reuse
+from workbench.worker.check.kept.store import Store
 from workbench.worker.explain.debugger import Debugger
 from workbench.worker.explain.witness import Witness
 from workbench.worker.jobs import compiling
@@ -58,6 +61,8 @@ class JobRunner:
         self._count = 0
         self._token = ""
         self._comparisons: list[Comparison] = []
+        self._kept = Store()
+        self._keeps = os.environ.get(KEEP_VARIABLE) != "0"
         self._residue = Residue()
         self._debugger: Debugger | None = None
         gc.collect()
@@ -69,7 +74,7 @@ class JobRunner:
         leaky = False
         if request.kind.runs_candidate:  # other jobs need no memory, so the heatmap stays
             self._token, self._comparisons = "", []
-            leaky = _holds_gpu_memory()
+            leaky = _holds_gpu_memory(self._kept)
             if self._debugger:
                 self._debugger.close()
         self._count += 1
@@ -80,7 +85,7 @@ class JobRunner:
             warnings.catch_warnings(),
             Witness(request, self._scratch) as witness,
         ):
-            job = _Job(request, space, self._send, witness)
+            job = _Job(request, space, self._send, witness, Reuse(self._kept, request) if self._keeps else Reuse())
             result = job.run()
         self._debugger = job.debugger or self._debugger
         _end_leftover_processes(self._debugger.processes if self._debugger else set())
@@ -92,11 +97,17 @@ class JobRunner:
         broken = bool(devices.lasting_error())
         retire = broken or leaky or bool(left) or job.taints_process or self._count >= JOBS_PER_WORKER
         del job
+        if retire:
+            self._kept.drop()
         if result.loaded or result.status != "compile_error":  # else it made no tensors, and should not wait
             gc.collect()
         if not broken:
             torch.cuda.empty_cache()  # the GPU is the user's between jobs
         return Done(result=result, retire=retire)
+
+    def make_way(self) -> bool:
+        """Call it now and then between jobs, for as long as it says that memory is still held for later checks."""
+        return self._kept.make_way()
 
     def debug(self, command: DebugCommand) -> DebugState | None:
         return self._debugger.obey(command) if self._debugger and self._debugger.token == command.token else None
@@ -107,12 +118,15 @@ class JobRunner:
         return heatmap.tile(self._comparisons[query.output], query)
 
 
-def _holds_gpu_memory() -> bool:
+def _holds_gpu_memory(kept: Store) -> bool:
     """Whether earlier jobs left tensors that cannot be freed, such as the statics of an extension."""
-    if not torch.cuda.is_initialized() or torch.cuda.memory_allocated() < LEAK_LIMIT_BYTES:
+    if not torch.cuda.is_initialized():
+        return False
+    limit = LEAK_LIMIT_BYTES + kept.bytes_on(torch.device("cuda", torch.cuda.current_device()))
+    if torch.cuda.memory_allocated() < limit:
         return False
     gc.collect()
-    return torch.cuda.memory_allocated() >= LEAK_LIMIT_BYTES
+    return torch.cuda.memory_allocated() >= limit
 
 
 def _end_leftover_processes(spared: set[psutil.Process]) -> None:
@@ -129,7 +143,10 @@ def _listed(constants: dict[str, str]) -> str:
 class _Job:
     """One request, from loading its files to its result."""
 
-    def __init__(self, request: Request, space: Workspace, send: Callable[[Reply], None], witness: Witness) -> None:
+    def __init__(
+        self, request: Request, space: Workspace, send: Callable[[Reply], None], witness: Witness, reuse: Reuse
+    ) -> None:
+        self._reuse = reuse
         self._request = request
         self._space = space
         self._send = send
@@ -208,21 +225,21 @@ class _Job:
         request = self._request
         if request.problem:
             self._send(Stage("Loading the problem"))
-            self._problem = self._sizing.load(self._space, device)
+            self._problem = self._reuse.giving_way(lambda: self._sizing.load(self._space, device))
             if self._problem is None:
                 return Result("not_checked", "The workloads were listed, and none was run.")
             self._send(Checkpoint(self._with_build_info(Result("ok", ""))))
         elif request.kind.needs_problem:
             raise Fault("not_checked", f"There is no problem to {request.action} against. Choose one first.")
         if not request.kind.reads_candidate:
-            return self._describe(device)
+            return self._reuse.giving_way(lambda: self._describe(device))
 
         self._send(Stage("Loading the candidate"))
         self._candidate = candidate = Candidate(request, self._space, device, self._send)
         candidate.builder.on_library = self._witness.see
         with candidate.installed(), self._witness.explaining_refusals(device):
             if not request.kind.runs_candidate:
-                return BUILD_ACTIONS[request.action](candidate, self._problem)
+                return self._reuse.giving_way(lambda: BUILD_ACTIONS[request.action](candidate, self._problem))
             assert self._problem
             try:
                 return self._load_and_judge(self._problem, candidate, device)
@@ -237,7 +254,7 @@ class _Job:
 
     def _load_and_judge(self, problem: Problem, candidate: Candidate, device: torch.device) -> Result:
         try:
-            candidate.load(problem)
+            self._reuse.giving_way(lambda: candidate.load(problem))
             self._send(Checkpoint(self._with_build_info(Result("ok", ""))))
             if device.type == "cpu" and candidate.built_cuda:
                 raise NeedsGpu
@@ -260,7 +277,7 @@ class _Job:
                 self._sizing.size, self._reduced = "reduced", lowered(problem, sized)
                 self._send(Stage(f"Out of memory; trying {_listed(self._reduced)}"))
             try:
-                self._actions = Actions(sized, candidate, self._relay, self._keep_allclose)
+                self._actions = Actions(sized, candidate, self._relay, self._keep_allclose, self._reuse)
                 result = self._actions.run()
                 self.comparisons = self._actions.comparisons
                 return result

@@ -125,8 +125,9 @@ class Candidate:
         self._copies.follow(self._names, problem)
         init_inputs = problem.init_inputs(seed)
         devices.seed(self.device, seed, "weights")
+        kept = problem.kept_draws.for_candidate() if problem.kept_draws else nullcontext()
         with self.running():
-            with LargeDraws(self.device) if problem.drew_on_gpu else nullcontext():
+            with kept, LargeDraws(self.device) if problem.drew_on_gpu else nullcontext():
                 model = self._entry.build(init_inputs)
             return model.to(self.device)
 

@@ -17,6 +17,7 @@ from workbench.worker.models.calling.adapter import Adapter, Answer
 from workbench.worker.models.calling.convention import Arguments, Convention
 from workbench.worker.models.calling.entries import Entry, NoEntry
 from workbench.worker.models.calling.parameters import arguments
+from workbench.worker.models.kept_draws import KeptDraws
 from workbench.worker.models.large_draws import LargeDraws
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime import faults, workspace
@@ -43,6 +44,7 @@ class Problem:
         self.overrides = dict(overrides)
         self.draws_on_gpu = True  # whether its largest weights may come from the GPU's generator
         self.drew_on_gpu = False  # whether any did; the candidate's must then come from there too
+        self.kept_draws: KeptDraws | None = None  # of the CPU's generator, for both models' weights
         try:
             tree = constants.overridden(source.text, overrides)
         except constants.SizeError as error:
@@ -160,8 +162,9 @@ class Problem:
         init_inputs = self.init_inputs(seed)
         devices.seed(device, seed, "weights")
         draws = LargeDraws(device)
+        kept = self.kept_draws.for_reference((self.source, seed)) if self.kept_draws else nullcontext()
         with self.running():
-            with draws if self.draws_on_gpu and device.type == "cuda" else nullcontext():
+            with kept, draws if self.draws_on_gpu and device.type == "cuda" else nullcontext():
                 model = self.entry.build(init_inputs)
             self.drew_on_gpu = draws.used
             return model.to(device)

@@ -25,6 +25,8 @@ from workbench.worker.explain.evidence import Evidence
 if TYPE_CHECKING:
     from workbench.worker.jobs.lifecycle import JobRunner
 
+IDLE_POLL_S = 0.5
+
 
 class Channel:
     """The pipes to the runner, moved off descriptors 0 and 1, where compilers and device printf write."""
@@ -37,8 +39,8 @@ class Channel:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
 
-    def waiting(self) -> bool:
-        return bool(select.select([self._jobs], [], [], 0)[0])
+    def waiting(self, within_s: float = 0.0) -> bool:
+        return bool(select.select([self._jobs], [], [], within_s)[0])
 
     def receive(self) -> Job | None:
         while (body := protocol.take_frame(self._received)) is None:
@@ -81,6 +83,11 @@ class Server:
         from workbench.worker.runtime.device import warm_up
 
         yield from warm_up(os.environ.get(protocol.WARM_DEVICE_VARIABLE, "auto"))
+
+    def idle(self) -> None:
+        """Until the next message, gives the memory that is kept for later checks to whoever comes to need it."""
+        while self._jobs and not self._channel.waiting(IDLE_POLL_S) and self._jobs.make_way():
+            pass
 
     def answer(self, job: Job) -> Done:
         match job:
@@ -151,4 +158,6 @@ def serve(scratch: Path, preload: bool) -> NoReturn:
         sys.stdout, sys.stderr = streams
         ctypes.CDLL(None).fflush(None)  # C's printf buffers when it writes to a pipe
         channel.send(done)
+        if not done.retire:
+            server.idle()
     os._exit(0)

@@ -13,6 +13,10 @@ Box = tuple[slice, ...]
 
 # Elements per piece: enough to keep a GPU busy, or few enough to stay in a CPU's cache.
 CHUNK_ELEMENTS = {"cuda": 1 << 25, "cpu": 1 << 20}
+_BATCH_TENSORS, _BATCH_ELEMENTS = 64, 1 << 20
+_CHECKSUM_WORDS = 1 << 23
+# Odd, and with no pattern in their bits. Products wrap around.
+_PLACE_FACTOR, _MIXING_FACTOR = 0x2545F4914F6CDD1D, 0x5851F42D4C957F2D
 
 
 def leaves(value: Any, name: str) -> dict[str, Any]:
@@ -92,11 +96,45 @@ def identical(first: torch.Tensor, second: torch.Tensor) -> bool:
 def checksum(tensor: torch.Tensor) -> int:
     """Stands in for a copy where there is no room for one. It changes with any bit, and with the elements' order."""
     values, total = bits(comparable(tensor)), 0
+    count = min(values.numel(), _CHECKSUM_WORDS)
+    places = torch.arange(count, device=values.device).mul_(_PLACE_FACTOR)
     for box in pieces(values):
-        piece = values[box].reshape(-1)
-        weights = torch.arange(1, 2 * len(piece), 2, device=piece.device)
-        total = hash((total, int(weights.mul_(piece).sum())))
+        sums = []
+        for words in _words(values[box]).split(_CHECKSUM_WORDS):
+            mixed = torch.add(places[: len(words)], words, alpha=_MIXING_FACTOR)
+            # In a sum that is linear in the bits, one change to many elements cancels, such as a flip of every sign.
+            sums.append(mixed.bitwise_xor_(mixed >> 32).sum())
+        total = hash((total, *torch.stack(sums).tolist()))
     return total
+
+
+def _words(integers: torch.Tensor) -> torch.Tensor:
+    """A flat tensor with the same bits: in 64-bit words, which are the fastest, wherever they fill these evenly."""
+    flat = integers.contiguous().view(-1)
+    if flat.nbytes % 8 or flat.dtype == torch.int64:
+        return flat
+    return (flat.clone() if flat.storage_offset() * flat.element_size() % 8 else flat).view(torch.int64)
+
+
+def checksum_of_all(value: Any) -> int:
+    """Of nested tensors and numbers, with their names, shapes and types. Small tensors are taken many at a time."""
+    forms: list[Any] = []
+    batches: dict[tuple[torch.device, torch.dtype], list[torch.Tensor]] = {}
+    for name, leaf in leaves(value, "").items():
+        if not isinstance(leaf, torch.Tensor):
+            forms.append((name, repr(leaf) if isinstance(leaf, int | float | complex | str) else type(leaf).__name__))
+            continue
+        forms.append((name, leaf.shape, leaf.dtype))
+        values = comparable(leaf.dequantize() if leaf.is_quantized else leaf)
+        if values.numel() >= _BATCH_ELEMENTS:
+            forms.append(checksum(values))
+            continue
+        batch = batches.setdefault((values.device, values.dtype), [])
+        batch.append(values.reshape(-1))
+        if len(batch) == _BATCH_TENSORS:
+            forms.append(checksum(torch.cat(batch)))
+            batch.clear()
+    return hash((*forms, *(checksum(torch.cat(batch)) for batch in batches.values() if batch)))
 
 
 def roughly_equal(want: torch.Tensor, got: torch.Tensor) -> bool:

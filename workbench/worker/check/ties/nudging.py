@@ -101,7 +101,7 @@ class Nudged(DecisionMode):
             moved[position] = operand + signs * radii[position]
             if decision.kind == "rounding" and position in recorded and operand.numel() >= FEW_ELEMENTS:
                 # The result may be an index, which must not leave the range that it has in the reference's own runs.
-                inside = moved[position].clamp(recorded[position].low, recorded[position].high)
+                inside = moved[position].clamp(*recorded[position].range(self._arithmetics))
                 moved[position] = torch.where(operand.isfinite(), inside, operand)
         decided = decision.evaluate(moved)
         if decision.kind != "comparison" and decision.name not in ("sign", "sgn", "heaviside"):

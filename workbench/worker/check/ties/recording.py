@@ -27,7 +27,8 @@ class RecordedOperand:
         self.values = values
         self._errors = MeasuredErrors(Truth(values))
         self._epsilons: dict[Arithmetic, float] = {}  # only of runs in which it had any error
-        self.low, self.high = _finite_range(values)
+        self._true_range = _finite_range(values)
+        self._ranges: dict[Arithmetic, tuple[float, float]] = {}
 
     def measure(self, arithmetic: Arithmetic, values: torch.Tensor) -> None:
         epsilon = torch.finfo(values.dtype).eps
@@ -37,8 +38,12 @@ class RecordedOperand:
             return
         self._epsilons[arithmetic] = epsilon = max(epsilon, 2 * self._proportional_error(values))
         self._errors.add(arithmetic, values, discount=epsilon)
-        low, high = _finite_range(values)
-        self.low, self.high = min(self.low, low), max(self.high, high)
+        self._ranges[arithmetic] = _finite_range(values)
+
+    def range(self, arithmetics: Sequence[Arithmetic]) -> tuple[float, float]:
+        """Its lowest and highest finite value, in the truth and in these runs."""
+        ranges = [self._true_range, *(self._ranges[each] for each in arithmetics if each in self._ranges)]
+        return min(low for low, _ in ranges), max(high for _, high in ranges)
 
     def _proportional_error(self, values: torch.Tensor) -> float:
         """The worst relative error, if errors are in proportion to the values, as after a rounded scale. Else 0."""
