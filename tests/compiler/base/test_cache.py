@@ -45,6 +45,21 @@ print((lease.obtain("shared", make) / "data").stat().st_size)"""
     assert sorted(printed) == ["5000000"] * 3 + ["made"]
 
 
+def test_a_lock_that_is_given_up_at_the_moment_of_asking_is_no_error(monkeypatch):
+    refused, mkdir = [], os.mkdir
+
+    def mkdir_as_the_holder_leaves(path, *arguments):
+        if "making-" in str(path) and not refused:
+            refused.append(path)
+            raise FileExistsError
+        mkdir(path, *arguments)
+
+    monkeypatch.setattr(os, "mkdir", mkdir_as_the_holder_leaves)
+    with cache.Lease() as lease:
+        assert (lease.obtain("contended", lambda folder: {"data": b"whole"}) / "data").read_bytes() == b"whole"
+    assert refused
+
+
 def test_a_kill_in_mid_write_leaves_no_entry_no_lock_and_no_litter():
     with start("""
 def make(folder):

@@ -201,8 +201,10 @@ class Lease:
 def _making_lock(name: str, stop: threading.Event) -> Iterator[None]:
     """Wait until no other process is making this entry, and keep the others waiting."""
     folder = _folder("scratch") / f"making-{name}"
+    folder.parent.mkdir(parents=True, exist_ok=True)
     while True:
-        folder.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(FileExistsError):  # exist_ok would raise if the holder removes it just then
+            folder.mkdir()
         if (descriptor := _lock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)) is not None:
             break
         if stop.wait(0.05):
