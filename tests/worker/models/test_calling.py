@@ -128,3 +128,27 @@ def test_a_file_with_only_the_references_namesake_needs_no_name(check):
 @pytest.mark.parametrize("action", ["compile", "shapes", "explain"])
 def test_other_jobs_follow_a_buffer_to_their_sizes(check, action):
     assert check(RETURNS, WRITES, action=action).status == "ok"
+
+
+OPERATORS = """
+WORKLOADS = {"narrow": {"N": 8}, "wide": {"N": 24}}
+
+@torch.library.custom_op("calling::mean", mutates_args=())
+def f(x: torch.Tensor, w: torch.Tensor, *, shift: float = 0.5) -> torch.Tensor:
+    return ((x * w).float().sum(-1) / N + shift).to(x.dtype)
+
+library = torch.library.Library("calling_low", "DEF")
+library.define("mean(Tensor x, Tensor w, Tensor(a!) into, float shift) -> ()")
+library.impl("mean", lambda x, w, into, shift: into.copy_((x * w).mean(-1) + shift).sum().item() and None, "CPU")
+"""
+
+
+def test_operators_of_one_file_follow_its_sizes_and_no_candidate_replaces_the_references(engine):
+    text = f"{HEAD}{OPERATORS}\ndef get_inputs(): return {PLAIN}, {{'shift': 2.0}}\n"
+    problem = Source("ops.py", text, "f")
+    result = engine.run(Request("check", Source("ops.py", text, "calling_low::mean"), problem, device="cpu"))
+    assert [row.status for row in result.workloads] == ["ok", "ok"], result.summary
+
+    edited = Source("mine.py", text.replace("/ N + shift", "/ N"), "f")
+    result = engine.run(Request("check", edited, problem, device="cpu"))
+    assert "defines the operator calling::mean too" in result.summary and result.status != "ok"

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import torch
 
 from workbench.core.result import Finding
-from workbench.worker.models.operators import OperatorMode
+from workbench.worker.models.operators import TORCH_NAMESPACES, OperatorMode
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime.tensors import (
     bits,
@@ -144,6 +144,8 @@ class PoisonedAllocations(OperatorMode):
     Fresh memory otherwise holds whatever was last there, which may well be the reference's answer.
     """
 
+    opens_python_operators = False  # `call` opens every operator of the candidate's
+
     def __init__(self, poison: Poison, on_custom_operator: Callable[[], None]) -> None:
         super().__init__()
         self._poison: Poison = poison
@@ -152,13 +154,10 @@ class PoisonedAllocations(OperatorMode):
         self._guarded_bytes = 0
 
     def call(self, operator: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        if operator.namespace not in ("aten", "prim", "prims", "inductor") and (given := tensors_in([args, kwargs])):
+        if operator.namespace not in TORCH_NAMESPACES and (given := tensors_in([args, kwargs])):
             # The candidate's own operator: go on watching inside it.
             self._on_custom_operator()
-            on_gpu = any(tensor.is_cuda for tensor in given.values())
-            backend = torch._C.DispatchKey.CUDA if on_gpu else torch._C.DispatchKey.CPU
-            with self:
-                return operator.redispatch(torch._C.DispatchKeySet(backend), *args, **kwargs)
+            return self.call_inside(operator, any(tensor.is_cuda for tensor in given.values()), args, kwargs)
         result = operator(*args, **kwargs)
         if name not in _ALLOCATORS + _FILLERS or result.layout != torch.strided or result.is_meta or not result.numel():
             return result

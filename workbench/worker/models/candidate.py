@@ -22,6 +22,7 @@ from workbench.worker.languages.triton_launches import TritonLaunches
 from workbench.worker.models.borrowing import Loan, is_only_the_reference
 from workbench.worker.models.calling.adapter import Adapter
 from workbench.worker.models.calling.entries import Entry, NoEntry
+from workbench.worker.models.calling.registrations import Registrations
 from workbench.worker.models.copied_constants import CopiedConstants
 from workbench.worker.models.forward import Forward
 from workbench.worker.models.large_draws import LargeDraws
@@ -49,6 +50,7 @@ class Candidate:
         self.isolation = Isolation()
         self._entry: Entry | None = None
         self._entry_name = request.candidate.entry
+        self._registrations = Registrations(is_problem=False)
         self._loan: Loan | None = None
         self._names: dict[str, Any] = {}
         self._copies = CopiedConstants(request.candidate.text, None, {})
@@ -75,7 +77,7 @@ class Candidate:
         lent_constants = {name: lent[name] for name in problem.constants() if name in lent} if problem else {}
         self._copies = CopiedConstants(source.text, problem, lent_constants)
         tree = self._copies.tree()
-        with self.running():
+        with self.running(), self._registrations.recording():
             self._names = vars(execute(tree, self.path, lent))
         self._entry_name = self._entry_name or self._namesake(problem)
         self._entry = self._named_entry(self._entry_name) if self._entry_name else self._default_entry()
@@ -129,7 +131,7 @@ class Candidate:
         with self.running():
             with kept, LargeDraws(self.device) if problem.drew_on_gpu else nullcontext():
                 model = self._entry.build(init_inputs)
-            return model.to(self.device)
+            return problem.placed(model, self.device)
 
     def model(self, problem: Problem, seed: int, inputs_of: Problem | None = None) -> torch.nn.Module:
         """A new instance of the model that takes the flat list of inputs: the problem's, or those of another size."""
@@ -159,6 +161,7 @@ class Candidate:
     @contextmanager
     def running(self) -> Iterator[None]:
         """Whatever goes wrong inside, or in the GPU work that it leaves behind, is the candidate's fault."""
+        self._registrations.activate()
         try:
             with ExitStack() as stack:
                 for language in self.languages:

@@ -9,6 +9,8 @@ from workbench.worker.runtime.tensors import tensors_in
 
 Site = tuple[str, int]  # an operator, and how many calls of it came before in the run
 
+TORCH_NAMESPACES = ("aten", "prim", "prims", "inductor")
+
 # Operators that multiply on tensor cores, and which of their arguments are the factors.
 _FACTORS: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(("mm", "bmm", "mv", "dot", "convolution", "_convolution"), (0, 1)),
@@ -30,6 +32,7 @@ class OperatorMode(TorchDispatchMode):
     """Sees each operator. Unlike its base it leaves torch.compile alone, and does not spend seconds importing it."""
 
     supports_higher_order_operators = True
+    opens_python_operators = True  # it sees the operators that a `torch.library` operator is written with
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -42,10 +45,25 @@ class OperatorMode(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not isinstance(func, torch._ops.OpOverload):
             return func(*args, **(kwargs or {}))
+        if self.opens_python_operators and _is_written_in_python(func) and (given := tensors_in([args, kwargs])):
+            return self.call_inside(func, any(tensor.is_cuda for tensor in given.values()), args, kwargs or {})
         return self.call(func, func.overloadpacket.__name__, list(args), dict(kwargs or {}))
 
     def call(self, operator: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
+
+    def call_inside(self, operator: Any, on_gpu: bool, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Run an operator's own kernel, and go on seeing what that calls."""
+        backend = torch._C.DispatchKey.CUDA if on_gpu else torch._C.DispatchKey.CPU
+        with self:
+            return operator.redispatch(torch._C.DispatchKeySet(backend), *args, **kwargs)
+
+
+def _is_written_in_python(operator: Any) -> bool:
+    if operator.namespace in TORCH_NAMESPACES:
+        return False
+    name = operator.name().replace("::", "/")
+    return any(f"{name}/{key}" in torch.library._impls for key in ("CPU", "CUDA", "CompositeExplicitAutograd"))
 
 
 class Interceptor(OperatorMode):

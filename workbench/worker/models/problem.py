@@ -17,6 +17,7 @@ from workbench.worker.models.calling.adapter import Adapter, Answer
 from workbench.worker.models.calling.convention import Arguments, Convention
 from workbench.worker.models.calling.entries import Entry, NoEntry
 from workbench.worker.models.calling.parameters import arguments
+from workbench.worker.models.calling.registrations import Registrations
 from workbench.worker.models.kept_draws import KeptDraws
 from workbench.worker.models.large_draws import LargeDraws
 from workbench.worker.runtime import device as devices
@@ -49,7 +50,8 @@ class Problem:
             tree = constants.overridden(source.text, overrides)
         except constants.SizeError as error:
             raise Fault("not_checked", str(error)) from None
-        with self.running():
+        self._registrations = Registrations(is_problem=True)
+        with self.running(), self._registrations.recording():
             self._module = execute(tree, path, {})
         self.names: dict[str, Any] = vars(self._module)
         self.entry = self._find_entry()
@@ -91,6 +93,7 @@ class Problem:
     @contextmanager
     def running(self) -> Iterator[None]:
         """Whatever is raised inside is the reference's fault."""
+        self._registrations.activate()
         try:
             with workspace.as_the_problem():
                 yield
@@ -167,7 +170,14 @@ class Problem:
             with kept, draws if self.draws_on_gpu and device.type == "cuda" else nullcontext():
                 model = self.entry.build(init_inputs)
             self.drew_on_gpu = draws.used
-            return model.to(device)
+            return self.placed(model, device)
+
+    def placed(self, model: torch.nn.Module, device: torch.device) -> torch.nn.Module:
+        """`MODEL_DTYPE = torch.bfloat16` converts the floating-point weights of both models."""
+        dtype = self.names.get("MODEL_DTYPE")
+        if not isinstance(dtype, torch.dtype | None):
+            raise Fault("not_checked", f"MODEL_DTYPE must be a dtype such as torch.bfloat16, not {dtype!r:.100}.")
+        return model.to(device) if dtype is None else model.to(device, dtype)
 
     def input_range(self) -> tuple[float, float] | None:
         """`INPUT_RANGE = (low, high)`: where floating-point inputs are valid."""
