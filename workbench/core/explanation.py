@@ -42,7 +42,7 @@ class Step(Record):
     """A call that a line of the problem makes."""
 
     line: int
-    name: str  # of torch's function
+    name: str  # of torch's function, with a number if the line calls it several times: "linear #2"
     # The candidate's value for it, against the truth. None for the step that is the output itself.
     report: OutputReport | None = None
     kernel: str | None = None  # the one that left that value
@@ -80,21 +80,19 @@ class Steps(Record):
         if self.mistakes:
             ways = ", or ".join(mistake.words for mistake in self.mistakes[:3])
             sentences.append(f"Your output equals the reference {ways}.")
-        differs = f"`{self.differs.name}` on line {self.differs.line}"
+        # Of the other suspects the candidate has no value, so they may differ too.
+        seen = "is seen to differ" if len(self.suspect_lines) > 1 else "differs"
+        differs = f"that {seen} is `{self.differs.name}` on line {self.differs.line}"
         if self.agrees:
-            agrees = f"`{self.agrees.name}` on line {self.agrees.line}"
-            sentences.append(
-                f"In the reference, the last step that agrees is {agrees}, and the first that differs is {differs}."
-            )
+            agrees = f"that agrees is `{self.agrees.name}` on line {self.agrees.line}"
+            sentences.append(f"In the reference, the last step {agrees}, and the first {differs}.")
         elif self.differs.report:
-            sentences.append(f"In the reference, the first step that differs is {differs}.")
+            sentences.append(f"In the reference, the first step {differs}.")
         if self.differs.report:
             value = f"what {self.differs.kernel} leaves for it" if self.differs.kernel else "your value for it"
             sentences.append(f"The rest of the reference turns {value} into your output.")
         if not self.mistakes and len(lines := self.suspect_lines) > 1:
-            sentences.append(
-                f"No value that you allocate tells lines {lines[0]} to {lines[-1]} of the reference apart."
-            )
+            sentences.append(f"The numbers do not tell lines {lines[0]} to {lines[-1]} of the reference apart.")
         return " ".join(sentences)
 
 

@@ -82,3 +82,40 @@ def test_a_branch_that_agrees_clears_only_its_own_steps(explain):
     reference = "left = x.sin()\nright = x.exp()\nreturn left * right"
     explanation = explain("fused(lambda x, r: np.sin(x * 1.1) * r, x, x.exp())", reference).explanation
     assert (explanation.steps.agrees.line, explanation.steps.suspect_lines) == (11, (10, 12))
+
+
+def test_a_step_that_changes_nothing_is_not_cleared_by_the_value_before_it(explain):
+    reference = "x = x.sin()\nx = x.clamp(-5, 5)\nreturn x.exp()"
+    explanation = explain("x = x.sin()\nx = x.clamp(-5, 0.5)\nreturn x.exp()", reference).explanation
+    assert (explanation.steps.agrees.line, explanation.reference_line) == (10, 11)
+
+
+@pytest.mark.parametrize(
+    ("reference", "candidate", "suspects"),
+    [
+        ("y = x.sin()\ny = y[:, :50]\nreturn y.exp()", "x.sin()[:, 50:].exp()", (11, 12)),
+        ("y = x.sin()\nreturn y[:, :50]", "x.sin()[:, 50:]", (10, 11)),
+        (
+            "y = x.sin()\ny = y.view(24, 10, 10).transpose(1, 2).reshape(24, 100)\nreturn y.exp()",
+            "x.sin().exp()",
+            (11, 12),
+        ),
+        ("y = x.sin()\ny = y.view(24, 10, 10)\nreturn y.exp()", "x.sin().view(24, 10, 10).exp2()", (12,)),
+    ],
+    ids=["slice", "slice of the output", "transpose", "a view in the same order"],
+)
+def test_a_line_that_rearranges_values_stays_a_suspect(explain, reference, candidate, suspects):
+    assert explain(candidate, reference).explanation.steps.suspect_lines == suspects
+
+
+def test_of_a_line_with_several_calls_only_the_one_that_is_left_out_is_named(explain):
+    explanation = explain("x.sin().exp().sin().exp()", "return x.sin().exp().sin().sin().exp()").explanation
+    assert [mistake.words for mistake in explanation.steps.mistakes] == ["without `sin #3` on line 10"]
+
+
+def test_an_error_that_hides_in_a_steps_tolerance_is_not_blamed_on_the_next_step(explain):
+    # The first step's tolerance comes from its large half, which the second step drops.
+    reference = "y = x * torch.tensor([1e6, 1.0]).repeat(50)\nreturn y.clamp(max=1.0)"
+    hidden = "fused(lambda x: x * np.tile([1e6, 1.001], 50), x).clone()"
+    steps = explain(f"return {hidden}.clamp(max=1.0)", reference).explanation.steps
+    assert (steps.line, steps.differs.name) == (10, "mul")

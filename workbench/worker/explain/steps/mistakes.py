@@ -1,6 +1,6 @@
 """Simple mistakes, each as a change to the reference that can be run and compared with the candidate's output."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,14 +24,17 @@ class Mistake:
     change: Change  # for one run
 
 
-def simple_mistakes(suspects: Sequence[Step], model: nn.Module, parameters: dict[int, list[str]]) -> Iterator[Mistake]:
+def simple_mistakes(
+    suspects: Sequence[Step], every_step: Collection[Step], model: nn.Module, parameters: dict[int, list[str]]
+) -> Iterator[Mistake]:
     """The likeliest first. `parameters` names those that each step reads, by its number."""
     for line in dict.fromkeys(step.line for step in suspects):
         steps = [step for step in suspects if step.line == line]
-        if len(steps) > 1:
+        is_whole_line = len(steps) == sum(step.line == line for step in every_step)
+        if is_whole_line and len(steps) > 1:
             yield Mistake(steps[0], f"without line {line}", _left_out(steps[0], steps[-1], 0))
         for step in steps:
-            what = f"line {line}" if len(steps) == 1 else f"`{step.name}` on line {line}"
+            what = f"line {line}" if is_whole_line and len(steps) == 1 else f"`{step.label}` on line {line}"
             for operand in range(max(1, len(step.parents)) + (step.name in ("add", "mul"))):
                 yield Mistake(step, f"without {what}", _left_out(step, step, operand))
     for step in suspects:
@@ -43,7 +46,7 @@ def simple_mistakes(suspects: Sequence[Step], model: nn.Module, parameters: dict
         for first in (parent for parent in second.parents if parent in suspects):
             places = f"lines {first.line} and {second.line}"
             if first.line == second.line:
-                places = f"`{first.name}` and `{second.name}` on line {first.line}"
+                places = f"`{first.label}` and `{second.label}` on line {first.line}"
             yield Mistake(first, f"with {places} swapped", _swapped(first, second))
 
 

@@ -1,6 +1,7 @@
 """Sees the reference as steps: the calls of torch's functions that its own lines make."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -73,6 +74,9 @@ class Step:
     shape: torch.Size
     parents: list["Step"]  # the steps whose values it reads
     sample: torch.Tensor | None  # of its true values, if they are floating-point numbers
+    # The lines that slice or transpose its arguments. They compute nothing, but a candidate can get them wrong.
+    view_lines: frozenset[int] = frozenset()
+    label: str = ""  # its name, with a number if its line makes several such calls
     error: float = 0.0  # the worst that the cheaper arithmetics have in that sample
     epsilon: float = 0.0  # of its type
 
@@ -85,35 +89,73 @@ class Step:
         return found
 
 
+_ViewKey = tuple[StorageWeakRef, int, tuple[int, ...], tuple[int, ...]]
+
+
+def _memory(tensor: torch.Tensor) -> StorageWeakRef:
+    return StorageWeakRef(tensor.untyped_storage())
+
+
+def _view_key(tensor: torch.Tensor) -> _ViewKey:
+    return _memory(tensor), int(tensor.storage_offset()), tuple(tensor.shape), tensor.stride()
+
+
+def _rearranges(source: torch.Tensor, view: torch.Tensor) -> bool:
+    """Whether a view has other elements than its source, or has them in another order."""
+
+    def long_axes(tensor: torch.Tensor) -> list[tuple[int, int]]:
+        return [axis for axis in zip(tensor.shape, tensor.stride(), strict=True) if axis[0] > 1]
+
+    both_contiguous = source.is_contiguous() and view.is_contiguous()
+    return source.numel() != view.numel() or not (both_contiguous or long_axes(source) == long_axes(view))
+
+
 @dataclass
 class Tracer:
     """Collects the steps of a run, and which of them wrote each tensor's memory last."""
 
     steps: dict[int, Step] = field(default_factory=dict)
     _writers: dict[StorageWeakRef, Step] = field(default_factory=dict)
+    _view_lines: dict[_ViewKey, frozenset[int]] = field(default_factory=dict)
 
     def writer(self, tensor: torch.Tensor) -> Step | None:
-        return self._writers.get(StorageWeakRef(tensor.untyped_storage()))
+        return self._writers.get(_memory(tensor))
+
+    def view_lines(self, tensor: torch.Tensor) -> frozenset[int]:
+        """The lines that have sliced or transposed a tensor since a step made it."""
+        return self._view_lines.get(_view_key(tensor), frozenset())
 
     def trace(self, call: Call) -> Any:
         given = call.tensors()
         parents = list(dict.fromkeys(filter(None, map(self.writer, given))))
-        versions = {StorageWeakRef(each.untyped_storage()): each._version for each in given}
+        versions = {_memory(each): each._version for each in given}
+        view_lines = frozenset[int]().union(*map(self.view_lines, given))
         result = call.run()
-        if (value := call.value(result)) is None or versions.get(
-            StorageWeakRef(value.untyped_storage())
-        ) == value._version:
-            return result  # a view
-        step: Step | None
-        if call.name in _COPIES and is_real(value):
-            step = parents[0] if parents else None
+        if (value := call.value(result)) is None:
+            return result
+        made = [each for each in (value, *tensors_in(result).values()) if each.layout == torch.strided]
+        if versions.get(_memory(value)) == value._version:  # a view
+            view_lines |= {call.line} if _rearranges(given[0], value) else set()
+            self._view_lines |= dict.fromkeys(map(_view_key, made), view_lines)
+        elif call.name in _COPIES and is_real(value):
+            self._view_lines[_view_key(value)] = view_lines
+            self._writers |= {_memory(value): parent for parent in parents[:1]}
         else:
             values = sample(value.detach()).double() if is_real(value) else None
-            step = self.steps[call.number] = Step(call.number, call.line, call.name, value.shape, parents, values)
-        for each in (value, *tensors_in(result).values()) if step else ():
-            if step and each.layout == torch.strided:
-                self._writers[StorageWeakRef(each.untyped_storage())] = step
+            step = Step(call.number, call.line, call.name, value.shape, parents, values, view_lines)
+            self.steps[call.number] = step
+            self._view_lines |= dict.fromkeys(map(_view_key, made), frozenset[int]())
+            self._writers |= dict.fromkeys(map(_memory, made), step)
         return result
+
+    def label_steps(self) -> None:
+        """After the run. A line in a loop, or one that calls a Sequential, makes the same call several times."""
+        alike = defaultdict(list)
+        for step in self.steps.values():
+            alike[step.line, step.name].append(step)
+        for steps in alike.values():
+            for number, step in enumerate(steps, 1):
+                step.label = step.name if len(steps) == 1 else f"{step.name} #{number}"
 
     def measure(self, call: Call) -> Any:
         """For a later run in a cheaper arithmetic."""

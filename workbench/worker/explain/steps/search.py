@@ -29,7 +29,7 @@ WIDEST_TOLERANCE = 0.25
 # A changed reference explains the output if it leaves no more than this share of the error.
 UNEXPLAINED_SHARE = 0.1
 MOST_SUBSTITUTIONS = 12
-SEARCH_LIMIT_S = 4.0  # for each of the two kinds of experiment
+SEARCH_LIMIT_S = 4.0  # for each kind of experiment
 
 
 @dataclass
@@ -56,7 +56,9 @@ class StepSearch:
         truth = self._run_reference(self._reference.truth_arithmetic, self._tracer.trace, dense=False)
         if (last := self._tracer.writer(truth) if truth.layout == torch.strided else None) is None:
             return None
+        output_view_lines = self._tracer.view_lines(truth)
         del truth
+        self._tracer.label_steps()
         for arithmetic in self._verdict.shown.arithmetics:
             self._run_reference(arithmetic, self._measure)
         steps = sorted(last.with_ancestors() - {last}, key=lambda step: step.number)
@@ -67,16 +69,17 @@ class StepSearch:
         )
         self._output = comparable_tensors(outputs)[self._failed.name]
 
-        agreeing = self._agreeing(telling, values)
+        agreeing = self._without_culprits(self._agreeing(telling, values))
         cleared = {ancestor for step in agreeing for ancestor in step.with_ancestors()}
         spare = [value for value in values if not any(value is each for each in agreeing.values())]
-        differing, value = self._first_differing([step for step in telling if step not in cleared], spare) or (
-            last,
-            None,
-        )
+        doubtful = [step for step in telling if step not in cleared]
+        differing, value = self._first_differing(doubtful, spare) or (last, None)
         upstream = sorted(differing.with_ancestors(), key=lambda step: step.number)
         suspects = [step for step in upstream if step not in cleared]
-        mistakes = self._matching(simple_mistakes(suspects, self._reference.model, self._parameters))
+        suspect_lines = {line for step in suspects for line in (step.line, *step.view_lines)}
+        suspect_lines |= output_view_lines if differing is last else set()
+        every_step = self._tracer.steps.values()
+        mistakes = self._matching(simple_mistakes(suspects, every_step, self._reference.model, self._parameters))
 
         shown = {step: agreeing[step] for step in [step for step in upstream if step in agreeing][-1:]}
         agrees = next(iter(shown), None)
@@ -85,12 +88,12 @@ class StepSearch:
 
         def described(step: Step) -> explanation.Step:
             report = inspect(comparisons[step], step.error) if step in comparisons else None
-            return explanation.Step(step.line, step.name, report, kernels.get(id(shown.get(step))))
+            return explanation.Step(step.line, step.label, report, kernels.get(id(shown.get(step))))
 
         found = explanation.Steps(
             agrees=described(agrees) if agrees else None,
             differs=described(differing),
-            suspect_lines=tuple(sorted({step.line for step in suspects})),
+            suspect_lines=tuple(sorted(suspect_lines)),
             mistakes=tuple(explanation.Mistake(mistake.step.line, mistake.words) for mistake in mistakes),
         )
         return Found(found, list(comparisons.values()))
@@ -109,7 +112,11 @@ class StepSearch:
         return self._tracer.measure(call)
 
     def _agreeing(self, steps: list[Step], values: list[torch.Tensor]) -> dict[Step, torch.Tensor]:
-        """The steps that one of the candidate's values equals in every element. A sample tells which to compare."""
+        """The steps that one of the candidate's values equals in every element. A sample tells which to compare.
+
+        A value stands for one step of a chain. Otherwise a step that changes nothing on these inputs, such as a wide
+        clamp, would be cleared by the value that came before it.
+        """
         samples = [sample(value) for value in values]
         likely = {
             step.number: [
@@ -119,20 +126,38 @@ class StepSearch:
             ]
             for step in steps
         }
-        agreeing = {}
+        agreeing: dict[Step, torch.Tensor] = {}
 
         def compare(call: Call) -> Any:
             result = call.run()
             if likely.get(call.number):
                 step, truth = self._tracer.steps[call.number], call.value(result)
+                taken = {id(agreeing[earlier]) for earlier in step.with_ancestors() if earlier in agreeing}
                 for value in likely[call.number]:
-                    if step not in agreeing and _compared(step, truth, value).passed:
+                    if step not in agreeing and id(value) not in taken and _compared(step, truth, value).passed:
                         agreeing[step] = value
             return result
 
         if any(likely.values()):
             self._run_reference(self._reference.truth_arithmetic, compare)
         return agreeing
+
+    def _without_culprits(self, agreeing: dict[Step, torch.Tensor]) -> dict[Step, torch.Tensor]:
+        """A value may be within its step's tolerance, and yet hold the error for which the output fails.
+
+        If so, the rest of the reference turns it into the candidate's output, and it does not count as agreeing.
+        """
+        kept, cleared = dict(agreeing), set[Step]()
+        deadline = time.monotonic() + SEARCH_LIMIT_S
+        for step in sorted(agreeing, key=lambda step: -step.number):
+            if step in cleared:
+                continue
+            is_late = time.monotonic() > deadline  # what could not be tested is not said to agree
+            if is_late or self._gives_the_output(with_value(step, agreeing[step])):
+                del kept[step]
+            else:
+                cleared |= step.with_ancestors()
+        return kept
 
     def _first_differing(self, steps: list[Step], values: list[torch.Tensor]) -> tuple[Step, torch.Tensor] | None:
         """The earliest step for which the candidate has a wrong value that accounts for its output.
@@ -218,7 +243,7 @@ def _is_telling(step: Step) -> bool:
 
 def _compared(step: Step, truth: torch.Tensor | None, value: torch.Tensor) -> Comparison:
     assert truth is not None
-    name = f"line {step.line}: {step.name}"
+    name = f"line {step.line}: {step.label}"
     return Comparison(name, Truth(truth.detach()), value.reshape(truth.shape), _bound(step), value.dtype)
 
 
