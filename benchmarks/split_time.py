@@ -2,12 +2,15 @@
 
     python benchmarks/split_time.py [--size 1000]
 
-Prints the processor time for each shape of file at that size and at four times it. A ratio near 4 is linear.
+Prints the least processor time of three tries, for each shape of file at that size and at four times it. A ratio near
+4 is linear. Python's collector is off meanwhile: its passes over all objects come in steps, which blur the ratio.
 """
 
 import argparse
 import contextlib
+import functools
 import time
+import timeit
 
 from workbench.compiler.base.errors import Unsplittable
 from workbench.compiler.base.recipe import File
@@ -38,9 +41,7 @@ def split(text: str) -> None:
 
 def seconds(shape: str, count: int) -> float:
     text = "".join(shape.replace("@", str(number + 1)).replace("^", str(number)) for number in range(count))
-    started = time.process_time()
-    split(text)
-    return time.process_time() - started
+    return min(timeit.repeat(functools.partial(split, text), timer=time.process_time, repeat=3, number=1))
 
 
 def main() -> None:

@@ -85,6 +85,9 @@ def places(text):
         ("struct S { static const int n = probe; __device__ int f(); };", False, True),
         ("constexpr int (f)(int) { return probe; }", True, True),
         ("#define FIELD at::Tensor pro##be;\nstruct S { FIELD __device__ int f(); };\nvoid f(S);", True, True),
+        ("template struct S<probe>; __device__ S<int> s;", True, True),
+        ("constexpr int N = probe; __global__ void k(int i) { while (i-->N); }", False, True),
+        ("void f() {\n/* a\n b */ /* c */ #define N probe\n}\n__device__ int d = N;", True, True),
         ("#if 0\nit's { not code\n#endif\nvoid f() { probe; }", True, False),
     ],
 )
@@ -169,6 +172,10 @@ def test_any_text_is_split_or_refused(pieces):
         ("int fo\\\no;", "broken over two lines"),
         ("int n; namespace a { const int n = sizeof(std::string); __device__ int d = n; }", "n needs torch"),
         ("struct S { static const int n = at::kInt; }; __device__ int d = S{}.n;", "member n needs torch"),
+        ("auto f(K) { return 1; } __device__ int d = sizeof(f(K{}));", "asks about the function 'f'"),
+        ("std::string f(K); __device__ int d = [](auto k) { return requires { f(k); }; }(K{});", "function 'f'"),
+        ("#define TYPE(e) decltype(e)\nat::Tensor operator-(K); __global__ void k() { TYPE(-K{}) x; }", "function '-'"),
+        ("struct K { __device__ auto f() { return 1; } }; int g() { return sizeof K{}.f(); }", "function 'f'"),
         ("struct S {" * 200 + "};" * 200, "nested too deeply"),
     ],
     ids=lambda text: text[:30],
@@ -176,3 +183,22 @@ def test_any_text_is_split_or_refused(pieces):
 def test_what_the_reader_could_not_read_is_refused(text, reason):
     with pytest.raises(Unsplittable, match=reason):
         halves(text)
+
+
+@pytest.mark.parametrize(
+    ("header", "reason"),
+    [
+        ('#pragma once\n#include "own.h"\nint a;', None),
+        (
+            '#if !defined(OWN)\n#define OWN\n#ifdef A\n#pragma once\n#else\n#endif\n#include "own.h"\nint a;\n#endif',
+            None,
+        ),
+        ('#ifndef OWN\n#define OWN\n#include "own.h"\n#else\nint a;\n#endif', "includes itself"),
+        ('#ifndef OWN\n#define OWN\n#include "own.h"\n#endif\nint a;', "includes itself"),
+        ("#ifdef _MSC_VER\n#pragma once\n#endif\nint a;", "once under an #if"),
+    ],
+)
+def test_a_header_is_skipped_only_where_the_preprocessor_would_skip_it(header, reason):
+    with pytest.raises(Unsplittable, match=reason) if reason else contextlib.nullcontext():
+        source = FlatSource(File("cuda.cu", '#include "own.h"'), lambda name, beside: File("own.h", header))
+        assert preprocess(source.text).split() == ["int", "a;"]

@@ -2,6 +2,7 @@
 
 import bisect
 import functools
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -49,23 +50,59 @@ def _with_local_headers_found(text: str, file: File, find: FindHeader) -> str:
     return _HAS_INCLUDE.sub(answer, text)
 
 
+def _depths(directives: Sequence[lexer.Directive]) -> list[int]:
+    """How many conditionals are open after each directive."""
+    return list(itertools.accumulate(line.keyword.startswith("if") - (line.keyword == "endif") for line in directives))
+
+
+def _is_pragma_once(line: lexer.Directive) -> bool:
+    return line.keyword == "pragma" and [token.text for token in line.tokens] == ["once"]
+
+
+def _has_guard(file: lexer.Lexed) -> bool:
+    """Whether all of it lies in one `#ifndef NAME`, with `#define NAME` next and no other branch."""
+    lines = [line for line in file.directives if not _is_pragma_once(line)]
+    if len(lines) < 3 or lines[1].keyword != "define" or not lines[1].tokens:
+        return False
+    name = lines[1].tokens[0].text
+    test = [lines[0].keyword, *(token.text for token in lines[0].tokens if token.text not in "()")]
+    return (
+        test in (["ifndef", name], ["if", "!", "defined", name])
+        and all(depth > line.keyword.startswith("el") for line, depth in zip(lines[:-1], _depths(lines), strict=False))
+        and all(lines[0].start < token.start < lines[-1].start for token in file.tokens)
+    )
+
+
+def _has_pragma_once(file: lexer.Lexed, name: str) -> bool:
+    """One under an #if counts only in a header whose guard has the same effect."""
+    depths = [at for line, at in zip(file.directives, _depths(file.directives), strict=True) if _is_pragma_once(line)]
+    if depths and all(depths) and not _has_guard(file):
+        raise Unsplittable(f"{name} has #pragma once under an #if")
+    return 0 in depths
+
+
 def _inline(file: File, find: FindHeader, stack: tuple[File, ...], entered: list[File]) -> str:
     text = file.text.removeprefix("\xef\xbb\xbf").replace("\r\n", "\n")
-    pieces, position, once = [], 0, False
-    for directive in lexer.lex(text).directives:
+    lexed = lexer.lex(text)
+    once = _has_pragma_once(lexed, file.name)
+    if file in stack:
+        if not (once or _has_guard(lexed)):
+            raise Unsplittable(f"{file.name} includes itself, and has no guard")
+        return ""
+    pieces, position = [], 0
+    for directive in lexed.directives:
         named = lexer.included_name(directive)
         if directive.keyword == "line" or directive.keyword.isdecimal():
             raise Unsplittable(f"{file.name} sets its own line numbers")
         if directive.keyword.startswith("include") and named is None:
             raise Unsplittable(f"{file.name} names a header through a macro")
-        if directive.keyword == "pragma" and [token.text for token in directive.tokens] == ["once"]:
-            once, replacement = True, ""
+        if _is_pragma_once(directive):
+            replacement = "\n" * text.count("\n", directive.start, directive.end)
         elif named and (header := find(named[0], file if named[1] else None)):
             entered.append(header)
             if len(entered) > _MOST_HEADERS:
                 raise Unsplittable(f"{named[0]} brings in a large header library")
-            # A header that includes itself, however indirectly, is guarded and adds nothing the second time.
-            body = "" if header in (*stack, file) else _inline(header, find, (*stack, file), entered)
+            body = _inline(header, find, (*stack, file), entered)
             resume = marker(text.count("\n", 0, directive.end) + 1, file.name, " 2")
             replacement = f"{marker(1, header.name, ' 1')}{body}\n{resume}"
         elif any(token.text.startswith("__has_include") for token in directive.tokens):

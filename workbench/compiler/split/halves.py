@@ -13,7 +13,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from workbench.compiler.base.errors import UnpairedBracket, Unsplittable
-from workbench.compiler.split import header_roles, launches
+from workbench.compiler.split import header_roles, inspection, launches
 from workbench.compiler.split.flatten import Edit, FlatSource
 from workbench.compiler.split.visibility import Visibility, is_understood, is_used_on_loading
 from workbench.source.cxx import declarations, lexer
@@ -163,6 +163,15 @@ class _Half:
                     marked |= fresh
                     pending += fresh
         return marked
+
+    def refuse_if_inspected(self, kept: set[Declaration], words: set[str], absent: Iterable[Declaration] = ()) -> None:
+        """Refuse if the kept code asks about an `absent` function, or about a type that a dropped body would give."""
+        cut_at = {edit.start for one in kept for edit in self.edits[one]}
+        bodiless = (one for one in with_members(kept) if one.body and one.body[0].start in cut_at)
+        if unknown := [*absent, *filter(inspection.deduces_its_type, bodiless)]:
+            asked = inspection.inspected((self.tokens[one] for one in kept), words, self._macros)
+            for name in sorted(asked.intersection(map(inspection.spelling, unknown))):
+                raise Unsplittable(f"one half asks about the function '{name}', which only the other half has")
 
     def render(self, kept: set[Declaration]) -> list[Edit]:
         """The edits that leave only the kept declarations."""
@@ -338,6 +347,7 @@ class Split:
         functions = self.host_functions | self.device_functions
         code = _outside(self.flat.tokens, edits)
         self._refuse_what_needs_nvcc(code, words, kernels - functions)
+        half.refuse_if_inspected(self._on_host, words)
         for tokens in (code, *(macro.body for macro in self.macros.definitions)):
             for launch in launches.find_launches(tokens):
                 if launch.name in functions and launch.name not in kernels:
@@ -392,6 +402,7 @@ class Split:
         kept = self._device_closure(self._device_roots | (set(self.declarations) - self._on_host), named)
         words = self._device.words(kept, named)
         self._refuse_if_missed(kept, words)
+        self._device.refuse_if_inspected(kept, words, filter(_runs_on_host_only, self._host_only - kept))
         words |= {f"using namespace {opened}" for one in kept if (opened := _opened_namespace(one))}
         members = {
             name

@@ -96,7 +96,9 @@ def _may_run_code(variable: Declaration, macros: Macros) -> bool:
 
 
 def is_used_on_loading(declaration: Declaration, macros: Macros) -> bool:
-    """Whether it defines a host object that counts though no code names it: one that is exported, or made by code."""
+    """Whether it defines something for the host that counts though no code names it: exported, or made by code."""
+    if [token.text for token in declaration.tokens[:2]] in (["template", "struct"], ["template", "class"]):
+        return True  # an explicit instantiation, whose members another file may call
     if declaration.kind == "function" or declaration.head & _NOT_MADE_BY_THE_HOST:
         return False
     if declaration.kind == "variable":

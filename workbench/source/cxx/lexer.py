@@ -15,7 +15,8 @@ _LITERAL = rf"(?:u8|[uUL])?(?:{_RAW_STRING}|{_QUOTED}|{_CHARACTER})"
 _NUMBER = r"\.?\d(?:[eEpP][+-]|'\w|[\w.])*"
 _NAME = r"(?u:[\w$\x80-\xff]+)"  # the compiler's texts have one character for each byte of UTF-8
 _CONTINUATION = r"\\[ \t]*\r?\n"
-_DIRECTIVE = rf"""^[ \t]*(?:/\*.*?\*/[ \t]*)?\#(?:{_CONTINUATION}|{_COMMENT}|{_QUOTED}|'"'|[^\n])*"""
+_BEFORE_HASH = r"[ \t\f\v]*+(?:/\*(?s:.*?)\*/[ \t\f\v]*)*+"
+_DIRECTIVE = rf"""^{_BEFORE_HASH}\#(?:{_CONTINUATION}|{_COMMENT}|{_QUOTED}|'"'|[^\n])*"""
 _CODE = rf"(?P<skip>{_COMMENT}|{_CONTINUATION})|{_LITERAL}|{_NUMBER}|{_NAME}|::|->|\#\#|\S"
 
 _TOKEN = re.compile(_CODE, re.ASCII)
@@ -24,8 +25,8 @@ _TOKEN_OR_DIRECTIVE = re.compile(rf"(?P<directive>{_DIRECTIVE})|{_CODE}", re.MUL
 _TOKEN_IN_FRAGMENT = re.compile(rf"(?P<comment>{_COMMENT}|/\*(?s:.*))|{_CODE}", re.ASCII)
 _LAYOUT = re.compile(rf"(?P<kept>{_LITERAL}|{_NUMBER}|\w+)|(?P<marker>\n\#(?:line)? \d+[^\n]*\n)|{_COMMENT}", re.ASCII)
 
-# After these, `.` ends an ellipsis and `->` may start a return type, so the next name need not be a member.
-_NO_OBJECT = {".", ")", "const", "noexcept", "mutable", "constexpr", "&"}
+# After these, `.` ends an ellipsis, and `->` may start a return type or be part of `i-->N`, so no member need follow.
+_NO_OBJECT = {".", "-", "}", ")", "const", "noexcept", "mutable", "constexpr", "&"}
 
 
 class Token(NamedTuple):
@@ -94,7 +95,7 @@ def _mask_open_raw_strings(text: str) -> str:
 
 
 def _directive(text: str, masked: str, start: int, end: int) -> Directive:
-    after_hash = next(found.end() for found in re.finditer(r"/\*.*?\*/|#", masked[start:end]) if found[0] == "#")
+    after_hash = next(found.end() for found in re.finditer(r"(?s)/\*.*?\*/|#", masked[start:end]) if found[0] == "#")
     matches = _TOKEN.finditer(masked, start + after_hash, end)
     own = [Token(text[found.start() : found.end()], found.start()) for found in matches if found.lastgroup != "skip"]
     return Directive(own[0].text if own else "", own[1:], start, end)
