@@ -45,10 +45,12 @@ torch.compiler.config.job_id = "left"
 os.umask(0o123)
 gc.disable()"""
     in_problem = "import math\ntorch.tanh = lambda x: x\nmath.cbrt = lambda x: x\n"
+    in_problem += "torch.Tensor.mH = property(lambda x: None)\n"
     looks = """import gc, math
 assert "made_up" not in sys.modules and gc.isenabled() and os.umask(0o22) != 0o123
 assert torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction and torch.backends.cuda.flash_sdp_enabled()
-assert torch.compiler.config.job_id != "left" and torch.tanh(torch.ones(1)) < 1 and math.cbrt(8) == 2"""
+assert torch.compiler.config.job_id != "left" and torch.tanh(torch.ones(1)) < 1 and math.cbrt(8) == 2
+assert torch.ones(1, 1).mH is not None"""
     first, second = run(engine, changes, in_problem), run(engine, looks)
     assert first[:2] == second[:2] == ("ok", first[1]), first[2] + second[2]
 
@@ -67,11 +69,13 @@ def test_what_cannot_be_put_back_is_found_and_ends_the_worker(tmp_path):
     helper = (
         "import torch, json\ntorch.library.define('own::op', '() -> ()')\njson.detect_encoding = lambda text: 'utf-8'"
     )
+    helper += "\ntorch._factor = 2\nsetattr(torch.nn.Module, 'table', {})\nimport wave, helper\nwave.mine = helper"
     with Engine() as engine:
         build_library(2)
         status, _, log = run(engine, loads, factor="N", helper=helper)
         assert status == "ok"
-        assert all(left in log for left in ("an operator", "libmine.so", "a patch of json.detect_encoding")), log
+        left = ("an operator", "libmine.so", "json.detect_encoding", "torch._factor", "Module.table", "wave.mine")
+        assert all(one in log for one in left), log
         build_library(3)
         assert run(engine, loads, factor="N", helper=helper)[0] == "incorrect"
 

@@ -78,8 +78,9 @@ class JobRunner:
             if self._debugger:
                 self._debugger.close()
         self._count += 1
+        sources = (request.candidate, request.problem, *request.local_files)
         with (
-            self._residue.watching(),
+            self._residue.watching(source.text for source in sources if source),
             workspace(request, self._scratch) as space,
             kept_process(),
             warnings.catch_warnings(),
@@ -92,7 +93,7 @@ class JobRunner:
         if result.check:
             self._token, self._comparisons = result.check.token, job.comparisons
         if left := self._residue.found:
-            named = ", ".join(list(dict.fromkeys(left))[:5])
+            named = ", ".join(list(dict.fromkeys(left))[:8])
             self._send(Log(f"The next run gets a new process, because this one left behind: {named}.\n"))
         broken = bool(devices.lasting_error())
         retire = broken or leaky or bool(left) or job.taints_process or self._count >= JOBS_PER_WORKER

@@ -155,6 +155,11 @@ def _is_torchs_own(value: Any) -> bool:
     return "/torch/_dynamo/" in file or file.endswith("/torch/_compile.py")
 
 
+def _is_code(value: Any) -> bool:
+    """A function or a class, or the likes of a property, which is not callable itself."""
+    return callable(value) or hasattr(type(value), "__get__")
+
+
 def _assign(owner: Any, name: str, value: Any) -> None:
     if value is _ABSENT:
         delattr(owner, name)
@@ -240,6 +245,6 @@ class Isolation:
         # A name that is new in a module hides nothing; one that is new in a class may hide an inherited method.
         for name in original.keys() | current.keys() if isinstance(owner, type) else original:
             before, after = original.get(name, _ABSENT), current.get(name, _ABSENT)
-            if before is not after and (callable(before) or callable(after)) and not _is_torchs_own(after):
+            if before is not after and (_is_code(before) or _is_code(after)) and not _is_torchs_own(after):
                 _assign(owner, name, before)
                 yield owner, name, after

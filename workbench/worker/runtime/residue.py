@@ -1,6 +1,6 @@
 """Finds what a job has left in the process that cannot be undone, so that its worker is replaced.
 
-It looks at the process itself, never at the text of the job's files.
+It looks at the process itself. The text of the job's files only helps to tell who added a name to a module.
 """
 
 import ctypes
@@ -13,7 +13,7 @@ import signal
 import sys
 import threading
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,8 @@ _LIBRARY = re.compile(r"^\S+ ..x. \S+ \S+ \d+ +(/.*)$", re.MULTILINE)
 _SYSTEM_FOLDERS = ("/usr/lib", "/lib/", "/lib64/", "/usr/local/cuda", "/usr/local/nvidia", "/opt/nvidia", "/opt/cuda")
 _NVIDIA_LIBRARY = re.compile(r"/lib(cuda|nvidia-|nvrtc|nvJitLink|nvperf|cupti|cublas|cudnn)[^/]*\.so\.\d[^/]*$")
 _LIMITS = [value for name, value in vars(resource).items() if name.startswith("RLIMIT_") and name != "RLIMIT_STACK"]
+# `a.NAME = `, `setattr(a, "NAME"` and `a.__dict__["NAME"`
+_SETS_ATTRIBUTE = re.compile(r"""(?:(?<!self)\.(?=\w+ *=[^=])|(?:setattr\([\w.]+, *|__dict__\[)["'])(\w+)""")
 _TORCH_GRAIN = 32768  # the fewest elements that torch gives to one thread
 
 
@@ -78,6 +80,12 @@ def _is_users_code(value: object) -> bool:
     return type(value) is types.FunctionType and is_users(value.__code__.co_filename)
 
 
+def _is_made_by_user(value: object) -> bool:
+    """One of the user's functions or modules."""
+    file = namespace_of(value).get("__file__") if type(value) is types.ModuleType else None
+    return is_users(file) if isinstance(file, str) else _is_users_code(value)
+
+
 def _runs_users_code(frame: types.FrameType | None, past_imports: bool) -> bool:
     """Whether the user's code is on this stack. What an installed module does as it is imported is its own doing."""
     while frame and not is_users(frame.f_code.co_filename):
@@ -87,18 +95,24 @@ def _runs_users_code(frame: types.FrameType | None, past_imports: bool) -> bool:
     return frame is not None
 
 
+def _namespaces() -> dict[str, Mapping[str, Any]]:
+    """A copy of the names in each module, and in the two classes that every model uses."""
+    classes = {kind.__name__: dict(vars(kind)) for kind in (torch.Tensor, torch.nn.Module)}
+    return {name: namespace_of(module) for name, module in list(sys.modules.items())} | classes
+
+
 class Residue:
     """Watches the jobs of one process."""
 
     def __init__(self) -> None:
         self.found: list[str] = []  # what the last job left, in words for the log
         self._libraries = _libraries()
-        self._namespaces = {name: list(namespace_of(module).values()) for name, module in list(sys.modules.items())}
+        self._namespaces = _namespaces()
         self._stamps: dict[str, tuple[int, ...] | None] = {}
 
     @contextmanager
-    def watching(self) -> Iterator[None]:
-        """Around a job and all that is put back after it. Afterwards, `found` lists what stayed."""
+    def watching(self, sources: Iterable[str]) -> Iterator[None]:
+        """Around a job with these files, and all that is put back after it. Afterwards, `found` lists what stayed."""
         self.found = []
         state, threads, finders = _process_state(), set(threading.enumerate()), list(sys.meta_path)
         make_library = torch._C._dispatch_library
@@ -121,7 +135,7 @@ class Residue:
         if not self.found and not _threads_compute_normally():
             self.found.append("a floating-point mode")
         self._look_at_libraries()
-        self._look_at_modules()
+        self._look_at_modules({name for text in sources for name in _SETS_ATTRIBUTE.findall(text)})
 
     def _look_at_libraries(self) -> None:
         """A library stays loaded with its state, and the loader would hand it back after its file is rebuilt."""
@@ -132,19 +146,23 @@ class Residue:
             elif not path.startswith(str(cache_dir())):
                 self._stamps[path] = _stamp(path)
 
-    def _look_at_modules(self) -> None:
-        for name, module in list(sys.modules.items()):
-            names = namespace_of(module)
+    def _look_at_modules(self, set_by_job: set[str]) -> None:
+        """Code keeps things for later on a module, as in `torch._extension = load_inline(...)`, or patches one."""
+        for name, names in _namespaces().items():
             known = self._namespaces.get(name)
-            if known is not None and len(known) == len(names) and all(map(operator.is_, known, names.values())):
+            if known and len(known) == len(names) and all(map(operator.is_, known.values(), names.values())):
                 continue
             file = names.get("__file__")
             if isinstance(file, str) and is_users(file):
                 continue
             if known is None and isinstance(file, str) and name.partition(".")[0] != "torch" and os.path.isabs(file):
                 self._stamps[file] = _stamp(file)
-            self._namespaces[name] = list(names.values())
-            self.found += [f"a patch of {name}.{key}" for key, value in names.items() if _is_users_code(value)]
+            self._namespaces[name] = names
+            # A package also gains a name for each of its modules that is imported, or that it loads on first use.
+            added = set_by_job & (names.keys() - known.keys()) if known else set()
+            patched = [key for key in sorted(added) if f"{name}.{key}" not in sys.modules]
+            patched += [key for key, value in names.items() if _is_made_by_user(value)]
+            self.found += [f"a patch of {name}.{key}" for key in patched]
 
     def is_outdated(self) -> bool:
         """Whether a package or a library that an earlier job loaded has been installed anew since."""
