@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from workbench.batch.jobs import BatchError, Job
 from workbench.core.request import Source
-from workbench.formats import kernelbench
-from workbench.formats.pairing import Pairing
+from workbench.formats import gpu_mode, kernelbench, sol_execbench
+from workbench.formats.pairing import Pairing, is_part_of_a_problem
 from workbench.formats.problems import OpenedProblem, walk
 from workbench.source import documents, projects
 from workbench.source.projects import Project
@@ -55,9 +55,11 @@ def read_jobs(source: Path, problem: str | None = None, problems_folder: Path | 
 def _from_folder(folder: Path, problems: Pairing, given: OpenedProblem | None) -> list[Job]:
     jobs = {}
     for path in walk(folder):
-        is_module = path.suffix == ".py" and not path.name.startswith((".", "__")) and not path.is_dir()
-        if is_module and not problems.is_problem(path):
+        is_module = path.suffix == ".py" and not path.name.startswith((".", "__"))
+        if (is_module or path.match("solution*.json")) and not path.is_dir() and not problems.is_problem(path):
             job, project = _from_file(_printable(path.relative_to(folder)), path)
+            if not job.obstacle and is_part_of_a_problem(path, job.candidate.text):
+                continue
             jobs[path] = _with_problem(job, project, partial(_or_else, given, partial(problems.for_candidate, path)))
     imported = {
         os.path.abspath(path.parent / file.name) for path, job in jobs.items() for file in job.local_files
@@ -66,9 +68,15 @@ def _from_folder(folder: Path, problems: Pairing, given: OpenedProblem | None) -
     def is_candidate(path: Path, job: Job) -> bool:
         # An answer too broken to have its class still counts, where it is known what it answers.
         answers = job.problem is not None and os.path.abspath(path) not in imported
-        return answers or kernelbench.looks_like_candidate(path, job.candidate.text)
+        return answers or _is_marked_as_answer(path, job)
 
     return [job for path, job in jobs.items() if is_candidate(path, job)]
+
+
+def _is_marked_as_answer(path: Path, job: Job) -> bool:
+    if kernelbench.looks_like_answer(path, job.candidate.text):
+        return True
+    return any(each.looks_like_answer(path, job.candidate.text) for each in (gpu_mode, sol_execbench))
 
 
 def _from_manifest(path: Path, problems: Pairing, given: OpenedProblem | None) -> list[Job]:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from workbench.batch.jobs import Job, Judgement, Settings
+from workbench.core.published import FormatVerdict
 from workbench.core.record import Record
 from workbench.core.result import Build, Diagnostic, Finding, Status
 
@@ -37,6 +38,7 @@ class Row(Record):
     settings: Settings
     source: str = ""
     format: int = FORMAT
+    format_verdict: FormatVerdict | None = None  # for a problem in someone else's format
 
 
 class Summary(Record):
@@ -55,6 +57,7 @@ class Summary(Record):
     kernelbench_correct_rate: float
     fast_p: dict[str, float]  # by p: correct, ran a kernel of its own, and over p times as fast as eager
     geometric_mean_speedup: float | None
+    format_correct: int | None = None  # passed by their format's own check; None if no row has such a verdict
 
 
 def row_of(job: Job, settings: Settings, judgement: Judgement) -> Row:
@@ -86,6 +89,7 @@ def row_of(job: Job, settings: Settings, judgement: Judgement) -> Row:
         digest=job.digest,
         settings=settings,
         source=job.source,
+        format_verdict=result.format_verdict,
     )
 
 
@@ -94,6 +98,7 @@ def summarize(rows: Sequence[Row]) -> Summary:
     correct = sum(row.correct for row in rows)
     theirs = sum(row.kernelbench_correct for row in rows)
     speedups = [row.speedup for row in rows if row.correct and row.kernel_ran and row.speedup]
+    verdicts = [row.format_verdict for row in rows if row.format_verdict]
     total = max(1, len(rows))
     timed = any(row.settings.timing for row in rows)
     return Summary(
@@ -110,4 +115,5 @@ def summarize(rows: Sequence[Row]) -> Summary:
         kernelbench_correct_rate=theirs / total,
         fast_p={f"{p:g}": sum(speedup > p for speedup in speedups) / total for p in SPEEDUPS if timed},
         geometric_mean_speedup=statistics.geometric_mean(speedups) if speedups else None,
+        format_correct=sum(verdict.passed for verdict in verdicts) if verdicts else None,
     )

@@ -116,6 +116,8 @@ def print_report(report: Report) -> None:
         summary.kernelbench_correct,
         some(summary.only_kernelbench_correct, "are not correct"),
     )
+    if summary.format_correct is not None:
+        add("Pass their format's own check", summary.format_correct)
     for speedup, share in summary.fast_p.items():
         add(f"fast_{speedup}", round(share * summary.candidates))
     console.print(table, soft_wrap=False)

@@ -121,6 +121,8 @@ def print_result(result: Result, request: Request | None) -> None:
             console.print(Text(f"\nAt {result.workload}:", "bold"))
     if result.check and result.check.outputs:
         _print_check(console, result.check)
+    if result.format_verdict:
+        console.print(Text(result.format_verdict.sentence))
     if result.explanation:
         console.print(Text("\n".join(result.explanation.sentences), "bold"))
     for part in performance.describe(result, texts, raw_counters=bool(request and request.counters_for)):

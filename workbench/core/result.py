@@ -9,6 +9,7 @@ from workbench.core.debugging import DebugState
 from workbench.core.explanation import Explanation
 from workbench.core.performance import Autotuning, Counters, Listing, Roofline, Timeline
 from workbench.core.profile import KernelProfile
+from workbench.core.published import FormatVerdict
 from workbench.core.record import Record
 from workbench.core.report import CheckReport
 
@@ -111,7 +112,7 @@ class Change(Record):
 class Timing(Record):
     """The time of one forward pass. `low_ms` to `high_ms` is the 95% interval of the median."""
 
-    name: str  # "candidate", "eager", "compile" or "compile <mode>"; in `graph_timings` the same names
+    name: str  # "candidate", "eager", "compile", "compile <mode>" or "sota.py"; in `graph_timings` the same names
     median_ms: float
     low_ms: float
     high_ms: float
@@ -220,6 +221,7 @@ class Result(Record):
     # With several, `timings` are geometric means over the timed ones, and are given only if every one passed.
     workloads: tuple[WorkloadRow, ...] = ()
     workload: str = ""  # the one that `check`, `tensors` and the like describe
+    format_verdict: FormatVerdict | None = None  # for a problem in someone else's format
 
     @property
     def kind(self) -> JobKind:

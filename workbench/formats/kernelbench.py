@@ -51,7 +51,7 @@ def looks_like_problem(text: str) -> bool:
     return not has_kernel and _defines(text, "Model") and _defines(text, "get_inputs")
 
 
-def looks_like_candidate(path: Path, text: str) -> bool:
+def looks_like_answer(path: Path, text: str) -> bool:
     return is_numbered_answer(path) or "class ModelNew" in text
 
 

@@ -1,5 +1,6 @@
 """Works out which problem a candidate answers, from what its file or its folder is called."""
 
+import contextlib
 import re
 from pathlib import Path
 
@@ -14,6 +15,24 @@ def suggest_shipped(candidate: Path) -> OpenedProblem | None:
         if name in candidate.stem or name == candidate.parent.name:
             return problems.shipped(name)
     return None
+
+
+def suggest_enclosing(candidate: Path) -> OpenedProblem | None:
+    """The problem whose folder a file lies in, if that can be read."""
+    with contextlib.suppress(DocumentError):
+        return problems.read(folder) if (folder := _enclosing(candidate)) else None
+    return None
+
+
+def is_part_of_a_problem(path: Path, text: str) -> bool:
+    """Whether a file lies in a problem's folder without being an answer, as a harness or a template does."""
+    folder = _enclosing(path)
+    problem_format = problems.format_of(folder) if folder else None
+    return problem_format is not None and not problem_format.looks_like_answer(path, text)
+
+
+def _enclosing(path: Path) -> Path | None:
+    return next(filter(problems.format_of, path.absolute().parents), None)
 
 
 class Pairing:

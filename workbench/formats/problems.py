@@ -12,12 +12,13 @@ from msgspec import structs
 
 from workbench import catalog
 from workbench.core.request import Source
-from workbench.formats import kernelbench
-from workbench.source import projects
+from workbench.formats import gpu_mode, kernelbench, shape_sweep, sol_execbench
+from workbench.source import projects, published_text
 from workbench.source.documents import Document, DocumentError, file_and_entry
 from workbench.source.projects import Project
 
 SCAN_LIMIT = 20_000  # files and folders
+_STAND_FOR_THEIR_FOLDER = ("task.yml", "definition.json", "workload.jsonl", "shapes.py", "problem.yaml")
 _NOT_SEARCHED = {"__pycache__", "node_modules", "site-packages"}
 
 
@@ -33,9 +34,12 @@ class Format(Protocol):
     def problem_for(self, candidate: Path, start: Path) -> Path | None:
         """The problem that this format's naming gives a candidate, looked for in and above `start`, or None."""
 
+    def looks_like_answer(self, path: Path, text: str) -> bool:
+        """Whether a file's name or code marks it as a candidate for a problem in this format."""
+
 
 # The first that recognises a path reads it. The last also reads what none recognises, or says why it cannot.
-FORMATS: list[Format] = [kernelbench]
+FORMATS: list[Format] = [gpu_mode, sol_execbench, shape_sweep, kernelbench]
 
 
 @dataclass(frozen=True)
@@ -90,30 +94,41 @@ def locate(key: str, base: Path) -> Path:
 
 def read(path: Path, entry: str | None = None) -> OpenedProblem:
     """`entry` names the reference, in a file that has no Model or has more than one thing to check against."""
-    path = path.absolute()
-    document = (_format_of(path) or FORMATS[-1]).read(path)
+    path = _whole_problem(path.absolute()) if entry is None else path.absolute()
+    document = (format_of(path) or FORMATS[-1]).read(path)
     name = str(path).encode(errors="replace").decode()  # a path need not be UTF-8, but a source's name must
     project = projects.with_files(projects.read(path, document.source.text), document.files)
     problem = OpenedProblem(
-        Path(name).stem, structs.replace(document.source, name=name), path, document.encoding_warning, project
+        name_of(path), structs.replace(document.source, name=name), path, document.encoding_warning, project
     )
     return problem.entered_by(entry) if entry else problem
 
 
+def name_of(path: Path) -> str:
+    """What the problem in a file or a folder is called."""
+    return (path.name if path.is_dir() else path.stem).encode(errors="replace").decode()
+
+
 def why_unusable(problem: OpenedProblem) -> str | None:
     """Say why a file that was chosen as the problem cannot be one, where its text shows that."""
+    if published_text.published_in(problem.source.text):
+        return None
     return kernelbench.why_not_a_problem(problem.short_source.name, problem.source.text)
 
 
 def scan(folder: Path, cancel: threading.Event) -> tuple[dict[str, list[Path]], bool]:
     """Return a folder's problems by subfolder, and whether the search stopped at its limit."""
     root = kernelbench.problems_folder(folder)
+    if format_of(root):
+        return {root.parent.name: [root]}, False
     found: list[Path] = []
+    found_folders: set[Path] = set()  # what lies in one of these is a part of its problem
     for count, path in enumerate(walk(root)):
         cut_short = count >= SCAN_LIMIT
         if cut_short or cancel.is_set():
             return _by_subfolder(root, found), cut_short
-        if _format_of(path):
+        if format_of(path) and not (found_folders & set(path.parents)):
+            found_folders |= {path} if path.is_dir() else set()
             found.append(path)
     return _by_subfolder(root, found), False
 
@@ -126,7 +141,15 @@ def walk(root: Path) -> Iterator[Path]:
             yield Path(parent, name)
 
 
-def _format_of(path: Path) -> Format | None:
+def _whole_problem(path: Path) -> Path:
+    """A dialog can choose only files, so one that describes a folder's problem opens it."""
+    describes = path.name in _STAND_FOR_THEIR_FOLDER or (path.name == "reference.py" and not format_of(path))
+    if path.is_dir():
+        return Path(os.path.normpath(path))  # so that ".." has a name
+    return path.parent if describes and format_of(path.parent) else path
+
+
+def format_of(path: Path) -> Format | None:
     return next((each for each in FORMATS if each.recognises(path)), None)
 
 

@@ -171,6 +171,8 @@ def _details(result: Result) -> Iterator[str]:
         if close := report.allclose:
             verdict = "passes" if close.passed else "fails"
             yield f"One trial of allclose {verdict}. {close.disagreement or ''}".strip()
+    if result.format_verdict:
+        yield result.format_verdict.sentence
     if result.explanation:
         yield from result.explanation.sentences
     yield from (f"{case.label}: {case.outcome}. {case.detail}" for case in result.shapes[:MAX_ITEMS])

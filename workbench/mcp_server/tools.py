@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from pydantic import Field
 
 from workbench.core.precision import resolved, sixteen_bit_type
+from workbench.core.published import GpuModeTask, ShapesProblem, SolProblem
 from workbench.core.request import Action, ElementChoice
 from workbench.core.result import Result
 from workbench.engine import Engine
@@ -21,7 +22,7 @@ from workbench.mcp_server import replies
 from workbench.mcp_server.assembly_reply import Excerpt
 from workbench.mcp_server.config import NO_CODE, ServerConfig, ServerError
 from workbench.mcp_server.queue import CallQueue
-from workbench.source import constants, documents
+from workbench.source import constants, documents, published_text
 
 RIGHTS = "Candidates run as programs with the rights of the user who started this server. It is not a sandbox."
 MAX_TENSORS = 40
@@ -33,7 +34,11 @@ _TASK = (
 )
 
 KernelCode = Annotated[
-    str, Field(description="The whole text of a Python file that defines ModelNew, with its indentation. Not a path.")
+    str,
+    Field(
+        description="The whole text of a Python file that defines ModelNew, or what get_problem asks for, with its "
+        "indentation. Not a path."
+    ),
 ]
 ProblemName = Annotated[
     str | None, Field(description="A name from list_problems, never a path. Leave it out for the default problem.")
@@ -45,6 +50,21 @@ KernelName = Annotated[str | None, Field(description="The name of one of its ker
 Constants = Annotated[
     list[str] | None, Field(description="Constants of the problem to vary besides the batch and spatial sizes.")
 ]
+
+
+def _task_for(problem_text: str) -> str:
+    match published_text.published_in(problem_text):
+        case GpuModeTask():
+            return "Write a GPU MODE submission: one Python file whose custom_kernel(data) returns what ref_kernel does."
+        case SolProblem():
+            return (
+                "Write a SOL-ExecBench solution: the text of its solution.json, with every source's content, or one "
+                "Python file whose run takes the reference's arguments and returns its outputs."
+            )
+        case ShapesProblem(forbidden=forbidden):
+            task = "Write one Python file that defines Model, with the reference's constructor, state_dict and forward."
+            return task + (f" Its text may not contain: {', '.join(forbidden)}." if forbidden else "")
+    return _TASK
 
 
 class Tools:
@@ -161,6 +181,7 @@ class Tools:
             lines.append(f"… and {more} more tensors.")
         if result.status != "ok":
             lines.append(f"Its shapes are not known: {replies.plain(result.summary)}")
+        task, source = _task_for(chosen.source.text), published_text.reference_of(chosen.source.text)
         data = {
             **{key: replies.plain(getattr(result, key)) for key in ("status", "summary", "device", "device_name")},
             "name": chosen.name,
@@ -169,10 +190,10 @@ class Tools:
             "precision": precision,
             "constants": constants.constants(chosen.source.text),
             "tensors": list(map(replies.plain, tensors)),
-            "task": _TASK,
-            "source": chosen.source.text,
+            "task": task,
+            "source": source,
         }
-        return _answer("\n".join([*lines, _TASK, "", chosen.source.text]), data)
+        return _answer("\n".join([*lines, task, "", source]), data)
 
     async def _judge(
         self,

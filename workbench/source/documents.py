@@ -5,10 +5,12 @@ import contextlib
 import os
 import re
 import stat
+from collections.abc import Callable
 from pathlib import Path
 
 from workbench.core.record import Record
 from workbench.core.request import BINARY_SUFFIXES, Source
+from workbench.source import sol_solution
 from workbench.source.encoding import MIXED, DecodedFile, EncodingError, decode, encode
 from workbench.source.functions import split_entry
 from workbench.source.local_files import SUFFIXES, TooLarge, used_by
@@ -41,6 +43,10 @@ def read(path: Path) -> Document:
     path = Path(path)
     decoded = _read_text(path)
     text = _with_plain_line_ends(decoded.text)
+    if sol_solution.is_solution(text):
+        code, is_whole = _solution_code(path.name, text, lambda name: local_text(path.parent / name))
+        wrapper = None if is_whole and path.suffix == ".json" else "SOL-ExecBench solution"
+        return Document(Source(path.name, code), wrapper=wrapper)
     text, wrapper = (text, None) if path.suffix.lower() in SUFFIXES else _unwrapped(path.name, text)
     if not text.strip():
         what = f"The {wrapper} in {path.name}" if wrapper else path.name
@@ -59,6 +65,8 @@ def from_text(name: str, text: str) -> Document:
         raise DocumentError(f"{name} is over the limit of {MAX_BYTES // 10**6} MB. Give one Python file's text.")
     if _is_binary(text):
         raise DocumentError(f"{name} has control characters, so it is not text. Give one Python file's text.")
+    if sol_solution.is_solution(text):
+        return Document(Source(name, _solution_code(name, text, lambda name: None)[0]))
     text, wrapper = _unwrapped(name, _with_plain_line_ends(text.lstrip("\ufeff")))
     if not text.strip():
         what = f"The {wrapper} in {name}" if wrapper else name
@@ -77,6 +85,11 @@ def write(path: Path, text: str, encoding: str = "utf-8", newline: str = "\n", r
     Bytes that are not UTF-8 are copied from `read_from`, or else from the file that is replaced.
     """
     path = Path(path)
+    if path.suffix == ".json" and (sol_solution.is_code_of_solution(text) or path.name.startswith("solution")):
+        try:
+            text = sol_solution.to_json(text)
+        except sol_solution.SolutionError as error:
+            raise DocumentError(f"Cannot save {path.name} as a solution: {error}. Mend that, or save as .py.") from None
     original = b""
     if encoding == MIXED and os.path.isfile(read_from or path):
         with contextlib.suppress(OSError):  # without the original, the text is saved as plain UTF-8
@@ -100,10 +113,17 @@ def write(path: Path, text: str, encoding: str = "utf-8", newline: str = "\n", r
 
 def local_files(path: Path, text: str) -> tuple[Source, ...]:
     """The files that a candidate uses, or none if they are too large. A run takes them from `projects.read`."""
+    if sol_solution.is_code_of_solution(text):
+        return ()
     try:
         return used_by(Path(path), text, local_text).files
     except TooLarge:
         return ()
+
+
+def plain_text(path: Path) -> str:
+    """A file's text as it is, with "\\n" line ends."""
+    return _with_plain_line_ends(_read_text(path).text)
 
 
 def local_text(path: Path) -> str | None:
@@ -111,7 +131,7 @@ def local_text(path: Path) -> str | None:
     try:
         if path.name.endswith(BINARY_SUFFIXES):
             return base64.b64encode(_read_bytes(path)).decode()
-        return _with_plain_line_ends(_read_text(path).text)
+        return plain_text(path)
     except DocumentError:
         return None
 
@@ -152,6 +172,13 @@ def _is_binary(text: str) -> bool:
 
 def _with_plain_line_ends(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _solution_code(name: str, text: str, beside: Callable[[str], str | None]) -> tuple[str, bool]:
+    try:
+        return sol_solution.to_code(text, beside)
+    except sol_solution.SolutionError as error:
+        raise DocumentError(f"{name} looks like a SOL-ExecBench solution, but {error}.") from None
 
 
 def _unwrapped(name: str, text: str) -> tuple[str, str | None]:

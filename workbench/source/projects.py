@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from workbench.core.layout import Layout, Place
 from workbench.core.request import Request, Source
-from workbench.source import documents
+from workbench.source import documents, sol_solution
 from workbench.source.local_files import Project as Project
 from workbench.source.local_files import TooLarge, used_by
 
@@ -19,6 +19,8 @@ def read(path: Path, text: str, unsaved: Mapping[Path, str] | None = None) -> Pr
 
     Raises `DocumentError` if that is over the limits.
     """
+    if sol_solution.is_code_of_solution(text):  # it holds all of its sources
+        return Project()
     edited = {os.path.realpath(each): text for each, text in (unsaved or {}).items()}
 
     def text_of(file: Path) -> str | None:

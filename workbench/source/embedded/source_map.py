@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from workbench.core.request import Source
+from workbench.source import sol_solution
 from workbench.source.embedded import literals, similar_lines
 from workbench.source.embedded.evaluator import traced
 from workbench.source.embedded.evaluator.expressions import text_of
@@ -42,6 +43,10 @@ class SourceMap:
             for file, base in zip(local_files, self._bases[1:], strict=False)
         }
         self.tree = parse_or_none(candidate.text) or ast.Module([], [])
+        # A SOL-ExecBench solution carries its files in its own strings, and writes them out when it is loaded.
+        nodes = sol_solution.source_nodes(candidate.text, self.tree)
+        self.carried = {name: text_of(self.lines, node) for name, node in nodes.items()}
+        self.files |= self.carried
         self.calls = builder_calls(self.tree, self.lines, candidate.name, self.files, arch)
 
     def position(self, origin: int) -> Position:

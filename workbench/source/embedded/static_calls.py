@@ -32,8 +32,9 @@ def find_calls(candidate: Source, local_files: Sequence[Source] = (), arch: str 
     `arch`, such as "sm_90", answers a file that asks torch for the GPU's compute capability.
     """
     found: list[StaticCall] = []
-    for call in SourceMap(candidate, tuple(local_files), arch).calls:
-        if (static := _static(call, {file.name for file in local_files})) not in found:
+    sources = SourceMap(candidate, tuple(local_files), arch)
+    for call in sources.calls:
+        if (static := _static(call, set(sources.files))) not in found:
             found.append(static)
     return found
 

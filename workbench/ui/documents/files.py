@@ -14,12 +14,13 @@ from workbench.core.request import Source
 from workbench.formats import fit, kernelbench, pairing, problems
 from workbench.formats.problems import OpenedProblem
 from workbench.history import Run
-from workbench.source import documents, wrappers
+from workbench.source import documents, published_text, wrappers
 from workbench.source.documents import Document, DocumentError
 from workbench.ui.documents.buffer import Buffer, is_cuda_name
 from workbench.ui.documents.run_inputs import RunInputs
 from workbench.ui.documents.tabs import Tabs
 from workbench.ui.model import marks
+from workbench.ui.model.published_skeleton import submission
 from workbench.ui.model.skeleton import Language, SkeletonError, skeleton
 from workbench.ui.model.state import CandidateResults, RunResult, State, Store
 from workbench.ui.runs.restore_options import offer_restore_options
@@ -28,6 +29,7 @@ _DISK_POLL_MS = 700  # polling also sees files that are replaced by a rename, an
 _RECENT_FILES = 12
 _LOCAL_TABS = 6  # the others open from Go to File, or from their diagnostics
 _OPEN_FILTER = "Candidates and sources (*.py *.cu *.cuh *.cpp *.h *.hpp *.md *.txt *.json);;All files (*)"
+_PROBLEM_FILTER = "Problems (*.py task.yml definition.json);;All files (*)"
 
 
 class Files(QObject):
@@ -76,18 +78,22 @@ class Files(QObject):
         self.open_kernel(catalog.starter(problem_name, self._store.state.on_gpu)).is_starter = True
 
     def new_candidate(self, problem: OpenedProblem | None = None, language: Language | None = None) -> None:
-        """By default in CUDA where there is a GPU, and otherwise in C++."""
+        """By default in CUDA where there is a GPU, and otherwise in C++, or in Triton if it is to be submitted."""
         problem = problem or self._store.state.problem
-        language = language or ("cuda" if self._store.state.on_gpu else "cpp")
+        published = published_text.published_in(problem.source.text) if problem else None
+        language = language or ("cuda" if self._store.state.on_gpu else "triton" if published else "cpp")
         try:
             if problem is None:
                 raise SkeletonError("A new candidate starts from a problem. Choose one first.")
-            text = skeleton(problem.name, problem.source.text, language)
+            if published:
+                source = submission(problem.name, problem.source.text, published, language)
+            else:
+                source = Source(f"{problem.name}_candidate.py", skeleton(problem.name, problem.source.text, language))
         except SkeletonError as error:
             self._tabs.notices.post("open", str(error), tone="bad")
         else:
             self._tabs.notices.dismiss("open")
-            self.open_copy(Source(f"{problem.name}_candidate.py", text), problem)
+            self.open_copy(source, problem)
 
     def take_problem(self, key: str, new_candidate: bool) -> None:
         if not new_candidate:
@@ -266,8 +272,10 @@ class Files(QObject):
             self.open_problem(str(path))
 
     def _problem_for(self, path: Path) -> OpenedProblem | None:
-        """A candidate that is named after a shipped problem, or lies in its folder, is meant for it."""
+        """A candidate that is named after a shipped problem, or lies in a problem's folder, is meant for it."""
         current = self._store.state.problem
+        if not is_cuda_name(path.name) and (enclosing := pairing.suggest_enclosing(path)):
+            return enclosing
         if is_cuda_name(path.name) or (current and current.path):
             return current
         return pairing.suggest_shipped(path) or current
@@ -336,7 +344,7 @@ class Files(QObject):
             self.open(Path(name))
 
     def ask_problem(self) -> None:
-        if name := QFileDialog.getOpenFileName(self._tabs, "Open Problem", str(self._folder()), "*.py;;*")[0]:
+        if name := QFileDialog.getOpenFileName(self._tabs, "Open Problem", str(self._folder()), _PROBLEM_FILTER)[0]:
             self.use_problem(name)
 
     def ask_folder(self) -> None:

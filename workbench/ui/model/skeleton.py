@@ -7,13 +7,13 @@ from string import Template
 from typing import Literal, NamedTuple
 
 from workbench.paths import shipped_dir
+from workbench.source.dependencies import DEFINITIONS, needed
 
 Language = Literal["cuda", "cpp", "triton"]  # each has a template in resources/skeletons
 
 _LOAD_INLINE = ("from torch.utils.cpp_extension import load_inline",)
 _IMPORTS = {"cuda": _LOAD_INLINE, "cpp": _LOAD_INLINE, "triton": ("import triton", "import triton.language as tl")}
-_INPUT_MAKERS = ("get_inputs", "get_init_inputs")
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_INPUT_MAKERS = ("get_inputs", "generate_input")
 
 
 class _Dtype(NamedTuple):
@@ -39,15 +39,17 @@ class SkeletonError(Exception):
     """The message is for the user."""
 
 
-def skeleton(problem_name: str, text: str, language: Language) -> str:
+def skeleton(problem_name: str, text: str, language: Language, name: str = "Model", new_name: str = "ModelNew") -> str:
+    """It starts from the class or function `name`, which it calls `new_name`."""
     try:
         body = ast.parse(text).body
     except (SyntaxError, ValueError) as error:
         raise SkeletonError(f"Python cannot read the problem {problem_name}: {error}") from error
-    model = next((node for node in reversed(body) if isinstance(node, ast.ClassDef) and node.name == "Model"), None)
+    definitions = [node for node in body if isinstance(node, ast.ClassDef | ast.FunctionDef)]
+    model = next((node for node in reversed(definitions) if node.name == name), None)
     if model is None:
-        raise SkeletonError(f"The problem {problem_name} has no class Model to start from.")
-    lines = _rewritten(text, model)
+        raise SkeletonError(f"The problem {problem_name} has no {'class ' * (name == 'Model')}{name} to start from.")
+    lines = _rewritten(text, model, new_name)
 
     def source(node: ast.stmt) -> str:
         first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
@@ -55,7 +57,7 @@ def skeleton(problem_name: str, text: str, language: Language) -> str:
 
     imports = [ast.unparse(node) for node in body if isinstance(node, ast.Import | ast.ImportFrom)]
     imports = list(dict.fromkeys([*imports, "import torch", *_IMPORTS[language]]))
-    parts = list(dict.fromkeys((source(node), isinstance(node, _DEFINITIONS)) for node in _needed(body, model)))
+    parts = list(dict.fromkeys((source(node), isinstance(node, DEFINITIONS)) for node in needed(body, model)))
     template = (shipped_dir("resources") / "skeletons" / f"{language}.txt").read_text("utf-8")
     identifier = re.sub(r"\W", "_", problem_name, flags=re.ASCII)
     return Template(template).substitute(
@@ -68,30 +70,33 @@ def skeleton(problem_name: str, text: str, language: Language) -> str:
     )
 
 
-def _rewritten(text: str, model: ast.ClassDef) -> list[str]:
-    """The problem's lines, with Model renamed and whatever its forward returns passed through the kernel."""
+def _forwards(model: ast.ClassDef | ast.FunctionDef) -> list[ast.FunctionDef]:
+    if isinstance(model, ast.FunctionDef):
+        return [model]
+    return [node for node in model.body if isinstance(node, ast.FunctionDef) and node.name == "forward"]
+
+
+def _rewritten(text: str, model: ast.ClassDef | ast.FunctionDef, new_name: str) -> list[str]:
+    """The problem's lines, with the model renamed and whatever its forward returns passed through the kernel."""
     insertions = []
-    for method in model.body:
-        if isinstance(method, ast.FunctionDef) and method.name == "forward":
-            for value in _returned(method):
-                opening, closing = ("((", "))") if isinstance(value, ast.Tuple) else ("(", ")")
-                insertions.append((value.lineno, value.col_offset, "through_kernel" + opening))
-                insertions.append((value.end_lineno or 0, value.end_col_offset or 0, closing))
+    for value in (value for method in _forwards(model) for value in _returned(method)):
+        opening, closing = ("((", "))") if isinstance(value, ast.Tuple) else ("(", ")")
+        insertions.append((value.lineno, value.col_offset, "through_kernel" + opening))
+        insertions.append((value.end_lineno or 0, value.end_col_offset or 0, closing))
     lines = [line.encode() for line in text.split("\n")]
     for number, column, addition in sorted(insertions, reverse=True):
         lines[number - 1] = lines[number - 1][:column] + addition.encode() + lines[number - 1][column:]
-    return [re.sub(r"(?<![\w.])Model(?=[(:,.)])", "ModelNew", line.decode()) for line in lines]
+    return [re.sub(rf"(?<![\w.]){model.name}(?=[(:,.)])", new_name, line.decode()) for line in lines]
 
 
-def _dtype(body: list[ast.stmt], model: ast.ClassDef) -> _Dtype:
+def _dtype(body: list[ast.stmt], model: ast.ClassDef | ast.FunctionDef) -> _Dtype:
     """The likely type of the result: what `forward` finally casts to, or else the first that the inputs name."""
-    forward = [node for node in model.body if isinstance(node, ast.FunctionDef) and node.name == "forward"]
     casts: list[ast.AST] = []
-    for value in (value for method in forward for value in _returned(method)):
+    for value in (value for method in _forwards(model) for value in _returned(method)):
         if isinstance(value, ast.Call) and isinstance(value.func, ast.Attribute):
             casts += [value.func, *(value.args if value.func.attr == "to" else ())]
-    inputs = [node for node in body if isinstance(node, ast.FunctionDef) and node.name == "get_inputs"]
-    for_inputs = [*inputs, *(needed for function in inputs for needed in _needed(body, function))]
+    inputs = [node for node in body if isinstance(node, ast.FunctionDef) and node.name in _INPUT_MAKERS]
+    for_inputs = [*inputs, *(part for function in inputs for part in needed(body, function))]
     for node in (*casts, *(inner for statement in for_inputs for inner in ast.walk(statement))):
         if isinstance(node, ast.Attribute) and node.attr in _DTYPES:
             return _DTYPES[node.attr]
@@ -102,40 +107,5 @@ def _returned(node: ast.AST) -> Iterator[ast.expr]:
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.Return) and child.value:
             yield child.value
-        elif not isinstance(child, _DEFINITIONS):
+        elif not isinstance(child, DEFINITIONS):
             yield from _returned(child)
-
-
-def _needed(body: list[ast.stmt], definition: ast.stmt) -> list[ast.stmt]:
-    """The module's statements that a class or a function depends on, in their order."""
-
-    def binds(node: ast.stmt) -> set[str]:
-        if isinstance(node, _DEFINITIONS):
-            return {node.name} - {*_INPUT_MAKERS}
-        if isinstance(node, ast.Import | ast.ImportFrom) or "__main__" in ast.unparse(node):
-            return set()
-        inner = list(ast.walk(node))
-        stored = {n.id for n in inner if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
-        defined = {n.name for n in inner if isinstance(n, _DEFINITIONS)}
-        return stored | defined | {(n.asname or n.name).partition(".")[0] for n in inner if isinstance(n, ast.alias)}
-
-    def uses(node: ast.stmt) -> set[str]:
-        inner = list(ast.walk(node))
-        parameters = {n.arg for n in inner if isinstance(n, ast.arg)}
-        read = {n.id for n in inner if isinstance(n, ast.Name)}
-        # A name that is a parameter of one method may be the module's in another.
-        scopes = [n for n in inner if isinstance(n, ast.FunctionDef)]
-        free = {
-            name
-            for scope in scopes
-            for name in {n.id for n in ast.walk(scope) if isinstance(n, ast.Name)}
-            - {n.arg for n in ast.walk(scope) if isinstance(n, ast.arg)}
-        }
-        defaults = {n.id for scope in scopes for n in ast.walk(scope.args) if isinstance(n, ast.Name)}
-        return (read - parameters) | free | defaults
-
-    needed: list[ast.stmt] = [definition]
-    for node in needed:
-        names = uses(node)
-        needed += [other for other in body if other not in needed and binds(other) & names]
-    return [node for node in body if node in needed]

@@ -118,6 +118,12 @@ def shown_trial(report: CheckReport) -> str:
     return f"Trial {report.shown_trial + 1} of {len(report.trials)}: {trial.name}, seed {trial.seed}."
 
 
+def why_no_elements(result: Result) -> str | None:
+    if result.format_verdict is None or not result.format_verdict.decides:
+        return None
+    return "This task's answers need not be unique, so its own checker decides, and no elements are compared."
+
+
 def timing_name(timing: Timing) -> str:
     return f"torch.{timing.name}" if timing.name.startswith("compile") else timing.name
 

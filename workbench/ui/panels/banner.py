@@ -6,6 +6,7 @@ from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtWidgets import QFrame, QProgressBar, QPushButton, QVBoxLayout
 
 from workbench.core.actions import JOB_KINDS
+from workbench.core.published import FormatVerdict
 from workbench.core.request import Request
 from workbench.core.result import Result
 from workbench.ui import appearance, widgets
@@ -32,6 +33,7 @@ class Banner(QFrame):
         self.stale = widgets.label("Out of date")
         self.stale.setObjectName("stale")
         self.stale.setToolTip("The file or the problem has changed since this run.")
+        self.format_verdict = widgets.label()
         self.sanitize_button = QPushButton("Sanitize")
         self.sanitize_button.setToolTip("Run compute-sanitizer to find the line that made the illegal access")
         self.sanitize_button.clicked.connect(lambda: self.run_requested.emit("sanitize"))
@@ -48,7 +50,7 @@ class Banner(QFrame):
         layout = widgets.row(self._picture, self.headline, margins=(12, 4, 14, 2), spacing=10)
         layout.addSpacing(6)
         layout.addLayout(lines, 1)
-        for widget in (self.stale, self.sanitize_button, self.explain_button, self.speed):
+        for widget in (self.stale, self.format_verdict, self.sanitize_button, self.explain_button, self.speed):
             layout.addWidget(widget, 0, Qt.AlignmentFlag.AlignVCenter)
         widgets.column(self, layout, self._progress)
         self.setFixedHeight(self.fontMetrics().height() * 2 + 20)
@@ -72,6 +74,7 @@ class Banner(QFrame):
         stale = state.out_of_date(run)
         result = run.result if run else None
         self.stale.setVisible(stale)
+        self._show_format_verdict(state, result.format_verdict if result else None, stale)
         self.sanitize_button.setVisible(
             bool(result and not result.kind.under_sanitizer and _has_illegal_address(result))
         )
@@ -103,6 +106,16 @@ class Banner(QFrame):
             self._clock.stop()
         self.headline.setText(headline.text)
         self._paint(state, headline, stale)
+
+    def _show_format_verdict(self, state: State, verdict: FormatVerdict | None, stale: bool) -> None:
+        self.format_verdict.setVisible(verdict is not None)
+        if verdict:
+            colour = state.theme.colour("muted" if stale else "good" if verdict.passed else "bad")
+            self.format_verdict.setText(f"{verdict.format}: {'✓ passes' if verdict.passed else '✗ fails'}")
+            self.format_verdict.setToolTip(widgets.tooltip(verdict.sentence))
+            self.format_verdict.setStyleSheet(
+                f"QLabel {{ color: {colour}; border: 1px solid {colour}; border-radius: 4px; padding: 2px 4px; }}"
+            )
 
     def _paint(self, state: State, headline: Headline, stale: bool) -> None:
         theme, tone = state.theme, "muted" if stale else headline.tone

@@ -54,7 +54,8 @@ class ErrorsPanel(widgets.Panel):
         report = run.result.check if run else None
         self.table.clear()
         if run is None or report is None or not report.outputs:
-            self.show_hint("Run Correctness (F5) lists the worst elements and charts the error of all.")
+            unrun = "Run Correctness (F5) lists the worst elements and charts the error of all."
+            self.show_hint((run and wording.why_no_elements(run.result)) or unrun)
             return
         self._output = min(state.output, len(report.outputs) - 1)
         output = report.outputs[self._output]

@@ -6,6 +6,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QTreeWidgetItem
 
 from workbench.formats import problems
+from workbench.formats.problems import name_of
 from workbench.ui import widgets
 from workbench.ui.model import wording
 from workbench.ui.model.state import State
@@ -46,7 +47,7 @@ class FolderPanel(widgets.Panel):
         if self._scan:
             self._scan.cancel.set()
         if (folder := state.folder) is None:
-            self.show_hint("Open a KernelBench checkout, or any folder of problems, to browse it here.")
+            self.show_hint("Open a checkout of KernelBench, GPU MODE or SOL-ExecBench, or any folder of problems.")
             return
         self.show_hint(f"Looking through {folder}…")
         self._scan = self._tasks.stream(
@@ -59,14 +60,15 @@ class FolderPanel(widgets.Panel):
         self.tree.clear()
         limit = f" (in its first {problems.SCAN_LIMIT:,} files)" if cut_short else ""
         if not groups:
-            self.show_hint(f"There is no problem in {folder}{limit}. A problem is a Python file with get_inputs.")
+            kinds = "a Python file with get_inputs, or a folder with task.yml, definition.json or shapes.py"
+            self.show_hint(f"There is no problem in {folder}{limit}. A problem is {kinds}.")
             return
         for name, paths in groups.items():
             group = self.tree.add(f"{name}  ({len(paths)})")
             for path in paths:
-                item = QTreeWidgetItem(group, [path.stem])
+                item = QTreeWidgetItem(group, [name_of(path)])
                 item.setData(0, Qt.ItemDataRole.UserRole, str(path))
-                item.setToolTip(0, widgets.tooltip(path.stem))
+                item.setToolTip(0, widgets.tooltip(name_of(path)))
         count = wording.counted(sum(map(len, groups.values())), "problem")
         self.search.setPlaceholderText(f"Search {count}")
         self.limit_note.setText(f"Only the first {problems.SCAN_LIMIT:,} files were looked at.")

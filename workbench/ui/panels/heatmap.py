@@ -135,7 +135,8 @@ class HeatmapPanel(widgets.Panel):
             self._report = self.view = self.coarse = self.fine = None
             self.worst.hide()
             self.whole.hide()
-            self.show_hint("Run Correctness (F5) maps where the candidate differs from the reference.")
+            unrun = "Run Correctness (F5) maps where the candidate differs from the reference."
+            self.show_hint((run and wording.why_no_elements(run.result)) or unrun)
             return
         if (explanation := run.result.explanation) and explanation.steps:
             report = structs.replace(report, outputs=(*report.outputs, *explanation.steps.reports))

@@ -7,7 +7,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QFormLayout, QLineEdit, QPushButton, QScrollArea, QSplitter, QWidget
 
-from workbench.source import constants
+from workbench.source import constants, published_text
 from workbench.ui import widgets
 from workbench.ui.editor.code_editor import CodeEditor
 from workbench.ui.model import wording
@@ -16,6 +16,7 @@ from workbench.ui.panels.context import PanelContext
 
 _NO_PROBLEM = "Choose a problem from the Problem menu, or open one from a file."
 _FRACTION = re.compile(r"\.|\de")  # such a constant is no length, so the small size keeps it
+_COMPUTATION = re.compile(r"^(?:    def forward|def ref_kernel\(|def run\()", re.MULTILINE)
 _ROOMY_VALUE = "00000000"
 _FIELD_PADDING_PIXELS = 22
 _FORM_PADDING_PIXELS = 40  # its margins and its scroll bar
@@ -71,10 +72,10 @@ class ReferencePanel(widgets.Panel):
         if state.problem is None:
             self.show_hint(_NO_PROBLEM)
             return
-        text = state.problem.source.text
+        text = published_text.reference_of(state.problem.source.text)
         self.notices.dismiss("read-only")
         self.view.load(text, read_only=True)
-        forward = text.count("\n", 0, max(text.find("    def forward"), 0))
+        forward = text.count("\n", 0, found.start() if (found := _COMPUTATION.search(text)) else 0)
         self.view.go_to(forward + 1)  # so that a key does not scroll back to the top
         if (docstring := _long_docstring_line(text, forward + 1)) and self.view.is_line_shown(docstring):
             self.view.toggle_fold(docstring - 1)  # it would fill the panel, and hide the computation

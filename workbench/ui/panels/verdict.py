@@ -6,6 +6,7 @@ from html import escape
 from PySide6.QtCore import QUrl
 
 from workbench.core.actions import JOB_KINDS
+from workbench.core.published import FormatVerdict
 from workbench.core.report import CheckReport
 from workbench.core.result import Result
 from workbench.ui import widgets
@@ -57,7 +58,7 @@ class _Page:
                 kind = self._toned(finding.severity.capitalize() + ":", SEVERITY_TONES[finding.severity])
                 self._paragraph(f"{kind} {escape(wording.prose(finding.message))}")
         if result.check:
-            self._check(result.check, result.status != "incorrect")
+            self._check(result.check, result.status != "incorrect", result.format_verdict)
         if result.builds:
             rows = ([escape(b.name), escape(wording.build(b)), escape(b.note or "")] for b in result.builds)
             self._table(
@@ -68,7 +69,7 @@ class _Page:
             self._table(("Kernel", "Architecture", "Resources"), rows)
         return "".join(self._parts)
 
-    def _check(self, report: CheckReport, passed: bool) -> None:
+    def _check(self, report: CheckReport, passed: bool, theirs: FormatVerdict | None) -> None:
         for output in report.outputs:
             if output.pattern and output.pattern not in "".join(self._parts):
                 named = f" in {output.name}" if len(report.outputs) > 1 else ""
@@ -76,11 +77,22 @@ class _Page:
         method = f"{report.bound_name} tolerance, against {report.truth}"
         if report.random == "statistical":
             method += "; means and spreads only"
+        decided = theirs is not None and theirs.decides
+        if decided:
+            method = "the task's checker on new inputs, in guarded memory"
         verdicts = [["Workbench", self._mark(passed), escape(method)]]
+        if theirs:
+            verdicts.append([escape(theirs.format), self._mark(theirs.passed), escape(theirs.method)])
         if allclose := report.allclose:
             tolerances = f"one trial, atol {allclose.atol:g}, rtol {allclose.rtol:g}; approximates KernelBench's test"
             verdicts.append(["allclose", self._mark(allclose.passed), tolerances])
         self._table(("Judge", "Verdict", "Method"), verdicts)
+        if theirs and theirs.message and escape(theirs.message) not in "".join(self._parts):
+            self._paragraph(f"{self._toned(f'{theirs.format}:', 'muted')} {escape(theirs.message)}")
+        if decided:
+            rows = ([escape(trial.name), self._mark(trial.passed), str(trial.seed)] for trial in report.trials)
+            self._table(("Trial", "Verdict", "Seed"), rows)
+            return
         if allclose and allclose.disagreement:
             self._paragraph(self._toned(allclose.disagreement, "warn"))
         unknown = "cannot be told from these outputs" if passed else "none"

@@ -9,9 +9,10 @@ import torch
 
 from workbench.core import report
 from workbench.core.events import Stage
+from workbench.core.published import FormatVerdict
 from workbench.core.request import Precision
 from workbench.core.result import Finding
-from workbench.worker.check import statistical
+from workbench.worker.check import published, statistical
 from workbench.worker.check.candidate_model import CandidateModel
 from workbench.worker.check.comparison import Comparison
 from workbench.worker.check.kept.reuse import Reuse
@@ -74,6 +75,8 @@ class Verdict:
     near_ties: bool  # whether the first trial passed only on the other side of some
     findings: list[Finding] = field(default_factory=list)
     slicing: Slicing | None = None  # how the reference was cut up, if it did not fit whole
+    checker_decides: bool = False  # the problem's own checker judged the trials, so they have no comparisons
+    format_verdict: FormatVerdict | None = None
 
 
 class _AcrossTrials:
@@ -88,7 +91,7 @@ class _AcrossTrials:
         """True if the candidate gave the last trial's answer again."""
         now = [(sample(each.truth.values).to(each.candidate.device), sample(each.candidate)) for each in comparisons]
         last, self._last = self._last, now
-        self._zeros_pass &= all(each.truth.finite and each.truth.largest <= each.bound.floor for each in comparisons)
+        self._zeros_pass &= bool(now) and all(each.truth.finite and each.truth.largest <= each.bound.floor for each in comparisons)
         if not now or [truth.shape for truth, _ in now] != [truth.shape for truth, _ in last]:
             return False
         if same_weights:
@@ -137,6 +140,14 @@ class Check:
         self._copied_weights = False
         self._allclose = self._near_ties = False
         self._slicing: Slicing | None = None
+        self._checker_decides = published.checker_decides(self._reference, self._seed)
+        self._format_verdict: FormatVerdict | None = None
+
+    def ask_the_format(self) -> None:
+        """Run the test of the problem's own format, if it has one. Do so first: it may reuse the candidate's buffers."""
+        self._format_verdict = published.format_verdict(
+            self._reference, self._candidate, self._seed, self._checker_decides
+        )
 
     def run(
         self,
@@ -190,6 +201,8 @@ class Check:
             self._near_ties,
             shown.faults + warnings,
             self._slicing,
+            self._checker_decides,
+            self._format_verdict,
         )
 
     def again(self, verdict: Verdict) -> Verdict:
@@ -224,7 +237,7 @@ class Check:
         differs = is_first and self._candidate_model.matching.differs()
         seed, distributions = self._seed + index * SEED_STEP, _plan(self._input_range, self._reference)[index]
         result = self._judge(seed, distributions, tightest, is_first, is_last)
-        if is_first:
+        if is_first and not self._checker_decides:
             self._allclose = bool(result.allclose)
             on_allclose(self._allclose)
         if differs and not result.passed:
@@ -251,6 +264,8 @@ class Check:
 
         def attempt() -> TrialResult:
             reference, model = self._reference, self._candidate_model
+            if self._checker_decides:
+                return published.decided_trial(model, seed, tightest)
             if self._slicing:
                 sliced = SlicedTrial(reference, seed, distributions, self._settings, self._slicing)
                 result = sliced.judge(model, tightest, is_first, poison, show=is_last)

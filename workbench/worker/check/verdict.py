@@ -18,8 +18,10 @@ LEAST_FOR_A_PRECISION = 16
 
 def to_result(verdict: Verdict, settings: CheckSettings) -> Result:
     shown = verdict.shown
+    if verdict.checker_decides:
+        return _decided_by_checker(verdict)
     outputs = tuple(inspect(each, shown.reference_errors[each.name]) for each in shown.comparisons)
-    findings = verdict.findings + _unwritten(outputs) + _fallback(verdict) + _sliced(verdict)
+    findings = verdict.findings + _unwritten(outputs) + _fallback(verdict) + _sliced(verdict) + _of_format(verdict)
 
     tightest: Precision | None = verdict.tightest
     if tightest and verdict.reference.sixteen_bit_type:
@@ -54,7 +56,40 @@ def to_result(verdict: Verdict, settings: CheckSettings) -> Result:
         check=report,
         tensors=shown.tensors,
         suggestions=_suggestions(verdict, report),
+        format_verdict=verdict.format_verdict,
     )
+
+
+def _decided_by_checker(verdict: Verdict) -> Result:
+    shown, trials = verdict.shown, tuple(verdict.trials)
+    why = "Its answers need not be unique, so they are not compared with float64"
+    summary = f"Correct by the task's own checker in {len(trials)} trials. {why}."
+    if not shown.passed:
+        summary = f"Incorrect on {shown.label} (seed {shown.seed}). {shown.faults[0].message}"
+    note = Finding("checker_decides", f"The task's own checker decides. {why}.", "note")
+    report = CheckReport(
+        uuid.uuid4().hex, shown.precision, None, "the task's checker", "same", trials, verdict.shown_index, (), None
+    )
+    return Result(
+        "ok" if shown.passed else "incorrect",
+        summary,
+        findings=tuple(dict.fromkeys([*verdict.findings, *_of_format(verdict), note])),
+        check=report,
+        tensors=shown.tensors,
+        format_verdict=verdict.format_verdict,
+    )
+
+
+def _of_format(verdict: Verdict) -> list[Finding]:
+    """A pass here must not be taken for a pass there."""
+    harness, theirs = verdict.reference.problem.harness, verdict.format_verdict
+    if harness is None:
+        return []
+    found = harness.findings()
+    if theirs and not theirs.passed and verdict.shown.passed:
+        message = f"{theirs.format}'s own check fails it. {theirs.message}"
+        found.append(Finding("format_rejects", message, "error" if theirs.decides else "warning"))
+    return found
 
 
 def _suggestions(verdict: Verdict, report: CheckReport) -> tuple[Suggestion, ...]:

@@ -85,6 +85,7 @@ class Actions:
         self._reuse.start_check(self._candidate.device)
         started = time.monotonic()
         check = Check(problem, self._candidate, reuse=self._reuse)
+        check.ask_the_format()
         verdict = check.run(on_event or self._on_event, self._on_allclose)
         result = self._reported(verdict)
         assert result.check

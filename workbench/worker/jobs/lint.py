@@ -7,10 +7,11 @@ from msgspec.structs import replace
 from workbench.compiler.base import architectures
 from workbench.compiler.lint import lint as lint_call
 from workbench.core.events import Interim, OnEvent
-from workbench.core.request import Request
+from workbench.core.request import Request, Source
 from workbench.core.result import Result
 from workbench.core.transcript import Transcript
 from workbench.diagnostics.undefined_names import undefined_names
+from workbench.source.embedded.source_map import source_map
 from workbench.source.embedded.static_calls import find_calls
 from workbench.worker.languages.build_report import report_builds
 from workbench.worker.languages.table import lint_others
@@ -31,7 +32,9 @@ def _compile_from_text(request: Request, scratch: Path, arch: str, on_event: OnE
         on_event(Interim(report_builds(Result("ok", "The device code compiles."), request, [transcript])))
 
     calls = [call for call in find_calls(request.candidate, request.local_files, arch) if not call.unresolved]
-    with workspace(request, scratch) as space:
+    carried = {name: Source(name, str(text)) for name, text in source_map(request.candidate).carried.items()}
+    files = {file.name: file for file in request.local_files} | carried
+    with workspace(replace(request, local_files=tuple(files.values())), scratch) as space:
         found = [
             lint_call(
                 call.function, (), call.kwargs, call.line, space.root, arch, bool(request.arch), report_device_code

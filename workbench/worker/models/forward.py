@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from workbench.worker.formats.base import FillsOutputs
 from workbench.worker.runtime.isolation import tf32
 
 
@@ -27,6 +28,8 @@ class Forward:
 
     def bind(self, inputs: list[Any]) -> Callable[[], Any]:
         """The bare call, for timing. Make it inside `conditions`."""
+        if isinstance(self.model, FillsOutputs):
+            return self.model.prepared_call(*inputs)
         return partial(self.model, *inputs)
 
     @contextmanager

@@ -7,7 +7,7 @@ reaches for CUDA fails as it does on any machine without a GPU.
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from types import MethodWrapperType, ModuleType, SimpleNamespace
 from typing import Any, Self
@@ -36,9 +36,12 @@ def is_left_on_host(value: object) -> bool:
     return isinstance(value, torch.Tensor) and value in _left_on_host
 
 
+def _names_cuda(value: Any) -> bool:
+    return isinstance(value, torch.device | str) and re.fullmatch(r"cuda(:\d+)?", str(value)) is not None
+
+
 def _on_cpu(value: Any) -> Any:
-    is_cuda = isinstance(value, torch.device | str) and re.fullmatch(r"cuda(:\d+)?", str(value))
-    return torch.device("cpu") if is_cuda else value
+    return torch.device("cpu") if _names_cuda(value) else value
 
 
 def _asked_from(folder: Path) -> bool:
@@ -173,3 +176,32 @@ def eager_compile(folder: Path) -> AbstractContextManager[None]:
         return compile_nothing if model is None else model
 
     return _seen_from(folder, torch, compile=compile_nothing)
+
+
+class _CudaAs(TorchFunctionMode):
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self._device = device
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def placed(value: Any) -> Any:
+            return self._device if _names_cuda(value) else value
+
+        if func is torch.Tensor.cuda:
+            return args[0].to(self._device)
+        return func(*map(placed, args), **{name: placed(value) for name, value in (kwargs or {}).items()})
+
+
+def cuda_means(device: torch.device, folder: Path) -> AbstractContextManager[None]:
+    """For a reference in this folder that names "cuda" for its tensors and generators, to run on another device."""
+    return nullcontext() if device.type == "cuda" else _cuda_elsewhere(device, folder)
+
+
+@contextmanager
+def _cuda_elsewhere(device: torch.device, folder: Path) -> Iterator[None]:
+    with (
+        _seen_from(folder, torch, Generator=lambda device=None: torch._C.Generator()),
+        _seen_from(folder, torch.cuda, synchronize=_nothing, empty_cache=_nothing),
+        _CudaAs(device),
+    ):
+        yield

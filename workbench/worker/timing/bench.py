@@ -33,6 +33,7 @@ MOST_CALLS_A_TURN = 20
 INPUT_BYTES_A_TURN = 2 << 30
 LAUNCH_BOUND_MS = 0.02
 REPORT_EVERY_S = 0.25
+LIBRARY = "sota.py"
 
 
 @dataclass
@@ -97,6 +98,7 @@ class Bench:
 
     def run(self, compile_modes: Sequence[str]) -> None:
         """The first figures go out at once. After each baseline has compiled, all are timed afresh, together."""
+        self._add_library()
         self._measure(self._models, self._show)
         with exclusive(self._device, self._on_event, self._warn), suppress(OutOfMemory, torch.OutOfMemoryError):
             floor = roofline(self._reference, self._checked.tensors, self._allow_tf32)
@@ -153,11 +155,30 @@ class Bench:
     def _draw(self) -> list[Any]:
         return input_sets.draw(self._reference.problem, self._device, next(self._seeds))
 
+    def _add_library(self) -> None:
+        """The baseline that the problem names. One that does not run here costs only its own bar."""
+        problem = self._reference.problem
+        if problem.harness is None or not problem.harness.has_baseline:
+            return
+        try:
+            with problem.running():
+                baseline = problem.harness.baseline(self._reference.model)
+            if isinstance(baseline, str):
+                cause = baseline
+            else:
+                timed = _TimedModel(LIBRARY, Forward(baseline, problem.running, self._allow_tf32))
+                timed.forward.run(self._draw())
+                self._models.append(timed)
+                return
+        except (ReferenceFailed, OutOfMemory) as error:
+            cause = error.cause if isinstance(error, ReferenceFailed) else "Out of memory."
+        self._warn(Finding("library_not_timed", f"The problem's baseline, {LIBRARY}, was not timed. {cause}", "note"))
+
     def _compile(self, mode: str) -> bool:
         name = "compile" if mode == "default" else f"compile {mode}"
         try:
             with self._reference.problem.running():
-                if len(self._models) == 2:
+                if not any(timed.name.startswith("compile") for timed in self._models):
                     torch.compiler.reset()  # earlier jobs' graphs count against its limit on recompiling
                 model = torch.compile(self._reference.model, mode=mode, dynamic=False)
             timed = _TimedModel(name, Forward(model, self._reference.problem.running, self._allow_tf32))

@@ -1,0 +1,118 @@
+"""What a format provides in the worker."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+
+from workbench.core.result import Finding
+from workbench.worker.runtime.tensors import tensors_in
+
+ModelMaker = Callable[..., torch.nn.Module]
+
+
+class NoEntry(Exception):
+    """The candidate lacks what the format calls. The first argument says so, and the second what to add."""
+
+
+@dataclass(frozen=True)
+class Contest:
+    """The two models, as a format's own test needs them. Each call gets a copy of the inputs."""
+
+    device: torch.device
+    candidate_text: str
+    # The candidate starts with weights of its own. This gives it the reference's, or says why it cannot.
+    load_reference_state: Callable[[], str | None]
+    reference: Callable[[list[Any]], Any]
+    candidate: Callable[[list[Any]], Any]
+    draw: Callable[[int], list[Any]]  # the problem's inputs for a seed
+    as_problem: Callable[[], AbstractContextManager[None]]  # around the problem's own code
+
+
+class Harness(ABC):
+    """One published problem at one size. `names` are those of its executed text."""
+
+    title: ClassVar[str]
+    # Whether `judge_answer` takes the place of the comparison with float64.
+    checker_decides = False
+    has_baseline = False
+    in_eval_mode = False  # whether both models run in it
+
+    def __init__(self, names: Mapping[str, Any], folder: Path) -> None:
+        self._names = names
+        self._folder = folder
+
+    @property
+    @abstractmethod
+    def method(self) -> str:
+        """How `judge` judges, in a few words."""
+
+    @abstractmethod
+    def definitions(self) -> dict[str, Any]:
+        """What makes it a problem of the workbench's own kind: `Model`, `get_inputs` and the like."""
+
+    @abstractmethod
+    def entry(self, names: Mapping[str, Any], text: str) -> Any:
+        """What the format calls, among the names of an executed candidate. Raises `NoEntry`."""
+
+    @abstractmethod
+    def model_maker(self, entry: Any, text: str) -> ModelMaker:
+        """Makes a candidate's entry into a model that is built and called as `Model` is."""
+
+    @abstractmethod
+    def judge(self, contest: Contest) -> str | None:
+        """Run the format's own test. Returns why it fails the candidate, or None."""
+
+    def judge_answer(self, inputs: list[Any], answer: Any) -> str | None:
+        """Why the problem's own checker rejects this answer, or None. Only a format with a checker has this."""
+        raise NotImplementedError
+
+    def baseline(self, reference: torch.nn.Module) -> Callable[..., Any] | str:
+        """With `has_baseline`: the library's version, called as the model is, or else why it cannot be had."""
+        raise NotImplementedError
+
+    def findings(self) -> list[Finding]:
+        """What every verdict on this problem must say."""
+        return []
+
+
+class Calling(torch.nn.Module):
+    """A function as a model."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs: Any) -> Any:
+        return self.function(*inputs)
+
+
+class FillsOutputs(Calling):
+    """A function in destination-passing style, whose last arguments are its outputs."""
+
+    def __init__(self, function: Callable[..., Any], new_outputs: Callable[[torch.device], list[torch.Tensor]]) -> None:
+        super().__init__(function)
+        self._new_outputs = new_outputs
+
+    def prepared_call(self, *inputs: Any) -> Callable[[], Any]:
+        """The outputs are made now, so that this is no part of the call's time."""
+        outputs = self._new_outputs(device_of(inputs))
+
+        def call() -> Any:
+            self.function(*inputs, *outputs)
+            return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+        return call
+
+    def forward(self, *inputs: Any) -> Any:
+        return self.prepared_call(*inputs)()
+
+
+def device_of(inputs: Any) -> torch.device:
+    """Where a call with these inputs runs."""
+    found = (tensor.device for tensor in tensors_in(inputs).values())
+    return next((device for device in found if device.type != "cpu"), torch.device("cpu"))

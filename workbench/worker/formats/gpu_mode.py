@@ -1,0 +1,117 @@
+"""Runs a GPU MODE task: one `data` argument from `generate_input`, and `check_implementation` for the verdict."""
+
+import os
+import random
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from workbench.core.published import GpuModeTask
+from workbench.worker.formats.base import Calling, Contest, Harness, ModelMaker, NoEntry, device_of
+from workbench.worker.runtime import device as devices
+from workbench.worker.runtime.faults import Fault
+from workbench.worker.runtime.pretend_cuda import cuda_means
+from workbench.worker.runtime.tensors import bits, leaves
+
+# Generators also use their seed as a number, such as a mean, so a trial's stays near the published one.
+SEED_SPREAD = 1 << 14
+_HARNESS_SEED = 42  # what the harness gives torch's own generator
+_ALLOCATORS = (torch.empty, torch.empty_like, torch.empty_strided, torch.Tensor.new_empty)
+
+
+class GpuMode(Harness):
+    title = "GPU MODE"
+
+    def __init__(self, task: GpuModeTask, names: Mapping[str, Any], folder: Path) -> None:
+        super().__init__(names, folder)
+        self.checker_decides = task.checker_decides
+        values = {argument: names[constant] for argument, constant in task.constants.items()}
+        self._arguments = {argument: value for argument, value in values.items() if value is not None}
+        self._seeds = [case.seed for case in task.cases if case.arguments == values]
+        self._is_listed = bool(self._seeds)
+        self._seeds = list(dict.fromkeys(self._seeds)) or [task.cases[0].seed]
+        # References ask for deterministic algorithms, which cuBLAS has only with this. It ends with the job.
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+
+    @property
+    def method(self) -> str:
+        return f"the task's checker, {'on its published seed' if self._is_listed else 'at a size that it does not list'}"
+
+    def definitions(self) -> dict[str, Any]:
+        def reference(data: Any) -> Any:
+            with cuda_means(device_of(data), self._folder):
+                return _as_its_buffer(self._names["ref_kernel"](data), data)
+
+        def get_inputs() -> list[Any]:
+            seed = None if self._seeds[0] is None else self._seeds[0] + random.randrange(SEED_SPREAD)
+            return [self._generate(torch.get_default_device(), seed)]
+
+        # Only what is returned counts there, so an answer may use or ignore the buffers, and work in place.
+        return {"Model": lambda: Calling(reference), "get_inputs": get_inputs, "SCRATCH_INPUTS": (0,)}
+
+    def entry(self, names: Mapping[str, Any], text: str) -> Any:
+        if not callable(function := names.get("custom_kernel")):
+            raise NoEntry("The submission defines no custom_kernel.", "Add `def custom_kernel(data)`.")
+        return function
+
+    def model_maker(self, entry: Any, text: str) -> ModelMaker:
+        return lambda: _Submission(entry)
+
+    def judge(self, contest: Contest) -> str | None:
+        for seed in self._seeds:
+            devices.seed(contest.device, _HARNESS_SEED, "weights")
+            with contest.as_problem():
+                data = self._generate(contest.device, seed)
+            answer = contest.candidate([data])
+            with contest.as_problem():
+                if reason := self.judge_answer([data], answer):
+                    return reason
+        return None
+
+    def judge_answer(self, inputs: list[Any], answer: Any) -> str | None:
+        try:
+            with cuda_means(device_of(inputs), self._folder):
+                verdict = self._names["check_implementation"](inputs[0], answer)
+        except (AttributeError, TypeError, ValueError, IndexError, RuntimeError) as error:
+            if devices.lasting_error() or isinstance(error, torch.OutOfMemoryError):
+                raise
+            return f"The checker cannot take this answer. {type(error).__name__}: {error}"
+        # An older task returns only its message, which is empty for a pass.
+        passed, message = verdict if isinstance(verdict, tuple) else (not verdict, verdict)
+        return None if passed else str(message) or "The checker gave no reason."
+
+    def _generate(self, device: torch.device, seed: int | None) -> Any:
+        arguments = self._arguments if seed is None else {**self._arguments, "seed": seed}
+        with torch.device("cpu"), cuda_means(device, self._folder), _UnsetBuffers():
+            data = self._names["generate_input"](**arguments)
+        if held := next((each for each in leaves(data, "data").values() if isinstance(each, torch.nn.Module)), None):
+            what = f"The task's inputs hold a {type(held).__name__}, a module with a state of its own"
+            raise Fault("not_checked", f"{what}, so the reference and the candidate cannot be given the same.")
+        return data
+
+
+class _Submission(Calling):
+    def forward(self, *inputs: Any) -> Any:
+        return _as_its_buffer(self.function(*inputs), inputs[0])
+
+
+class _UnsetBuffers(TorchFunctionMode):
+    """An output buffer comes from `torch.empty`, and might otherwise hold the last run's right answer."""
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func in _ALLOCATORS and result.dtype != torch.bool:
+            bits(result).fill_(255 if result.element_size() == 1 else -1)  # NaN, in every floating-point type
+        return result
+
+
+def _as_its_buffer(answer: Any, data: Any) -> Any:
+    """A reference may return its float64 working values. The task's type is then that of the output buffer."""
+    if isinstance(answer, torch.Tensor) and answer.dtype == torch.float64 and isinstance(data, tuple):
+        buffer = data[-1]
+        if isinstance(buffer, torch.Tensor) and buffer.is_floating_point() and buffer.shape == answer.shape:
+            return answer.to(buffer.dtype)
+    return answer
