@@ -5,6 +5,7 @@ from rich.text import Text
 
 from workbench.cli.performance import plain_table
 from workbench.core.durations import duration
+from workbench.core.published import FormatVerdict
 from workbench.core.result import Result, Timing, WorkloadRow
 
 
@@ -12,13 +13,15 @@ def table(result: Result) -> Table:
     timings = [row.result.timings if row.result else () for row in result.workloads]
     baselines = list(dict.fromkeys(timing.name for each in timings for timing in each[1:]))
     headers = ["time", *(f"over {name}" for name in baselines)] if baselines else []
-    rows = plain_table("workload", "constants", "status", *headers)
+    verdicts = [row.result.format_verdict if row.result else None for row in result.workloads]
+    judges = list({verdict.format for verdict in verdicts if verdict})
+    rows = plain_table("workload", "constants", "status", *judges, *headers)
     rows.columns[0].overflow = rows.columns[1].overflow = "fold"
-    for row, times in zip(result.workloads, timings, strict=True):
+    for row, times, verdict in zip(result.workloads, timings, verdicts, strict=True):
         figures = _figures(times, baselines) if row.status == "ok" else []
-        rows.add_row(Text(row.name), Text(row.constants), _status(row), *figures)
+        rows.add_row(Text(row.name), Text(row.constants), _status(row), *[_verdict(verdict)] * len(judges), *figures)
     if result.timings:
-        rows.add_row("geometric mean", "", "", *_figures(result.timings, baselines), style="bold")
+        rows.add_row("geometric mean", "", "", *[""] * len(judges), *_figures(result.timings, baselines), style="bold")
     return rows
 
 
@@ -28,6 +31,12 @@ def _status(row: WorkloadRow) -> Text:
     if row.status in ("not_checked", "cancelled"):
         return Text(row.status if row.result else "not run", "yellow")
     return Text(row.status, "bold red")
+
+
+def _verdict(verdict: FormatVerdict | None) -> Text:
+    if verdict is None:
+        return Text()
+    return Text("passes", "green") if verdict.passed else Text("fails", "bold red")
 
 
 def _figures(timings: tuple[Timing, ...], baselines: list[str]) -> list[str]:

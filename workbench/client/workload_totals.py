@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from workbench import sampling
 from workbench.core.actions import JOB_KINDS, Action
 from workbench.core.durations import duration
+from workbench.core.published import FormatVerdict
 from workbench.core.result import FAILURES, Finding, Result, Status, Timing, WorkloadRow
 
 NAMES_SHOWN = 4
@@ -64,6 +65,7 @@ def total(action: Action, rows: Sequence[WorkloadRow], finished: bool = True) ->
         size="workloads",
         reduced={},
         allclose_passed=_allclose(rows),
+        format_verdict=_format_verdict(rows),
         workloads=tuple(map(_in_brief, rows)),
     )
 
@@ -150,6 +152,15 @@ def _findings(rows: Sequence[WorkloadRow]) -> tuple[Finding, ...]:
 def _allclose(rows: Sequence[WorkloadRow]) -> bool | None:
     verdicts = {row.result.allclose_passed if row.result else None for row in rows}
     return False if False in verdicts else None if None in verdicts else True
+
+
+def _format_verdict(rows: Sequence[WorkloadRow]) -> FormatVerdict | None:
+    """The first failure. It passes only if it was asked at every workload, and at that workload's own size."""
+    verdicts = [row.result.format_verdict if row.result else None for row in rows]
+    for row, verdict in zip(rows, verdicts, strict=True):
+        if verdict and not verdict.passed:
+            return replace(verdict, message=f"At {row.label}: {verdict.message}")
+    return verdicts[0] if all(verdicts) and not any(row.reduced for row in rows) else None
 
 
 def _in_brief(row: WorkloadRow) -> WorkloadRow:
