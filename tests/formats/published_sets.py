@@ -103,7 +103,10 @@ def sol_problem(root, workloads=None, **changes):
         "reference": SCALING,
     }
     workloads = workloads or [{"axes": {"rows": 3}, "inputs": {"shift": {"type": "scalar", "value": 0.5}}}]
-    files = {"definition.json": json.dumps(definition | changes), "workload.jsonl": "\n".join(map(json.dumps, workloads))}
+    files = {
+        "definition.json": json.dumps(definition | changes),
+        "workload.jsonl": "\n".join(map(json.dumps, workloads)),
+    }
     return written(root / "scale", files)
 
 

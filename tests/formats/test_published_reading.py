@@ -133,7 +133,12 @@ def test_an_edited_solution_is_saved_as_json_or_not_at_all(tmp_path):
     documents.write(path, code.replace("int one", "int two"))
     saved = path.read_text()
     assert json.loads(saved)["sources"] == [{"path": "k.cu", "content": "int two;\n"}]
-    for edited in (code + "print(1)\n", "import sys\n" + code, code.replace("SOURCES = {", "x = 1\nSOURCES = {"), "x = 1"):
+    for edited in (
+        code + "print(1)\n",
+        "import sys\n" + code,
+        code.replace("SOURCES = {", "x = 1\nSOURCES = {"),
+        "x = 1",
+    ):
         with pytest.raises(DocumentError, match=r"Cannot save solution\.json"):
             documents.write(path, edited)
     assert path.read_text() == saved
@@ -195,4 +200,6 @@ def test_a_new_candidate_has_the_name_and_the_entry_that_its_format_takes(tmp_pa
     solution = json.loads((tmp_path / "solution.json").read_text())
     assert solution["definition"] == "scale"
     assert solution["spec"]["entry_point"] == f"{solution['sources'][0]['path']}::run"
-    assert ("load_inline" not in solution["sources"][0]["content"]) and documents.read(tmp_path / source.name).source == source
+    assert ("load_inline" not in solution["sources"][0]["content"]) and documents.read(
+        tmp_path / source.name
+    ).source == source

@@ -79,7 +79,10 @@ def test_a_solution_fills_zeroed_outputs_or_returns_them(judge, tmp_path):
     adds = "def go(x, w, shift, y):\n    y += x * w + shift\n"
     assert verdicts(judge(problem, sol_solution({"kernel.py": adds}, "kernel.py::go"))) == ("ok", True)
     assert verdicts(judge(problem, adds.replace("go", "run"))) == ("ok", True)
-    package = {"ops/main.py": "from .core import run\n", "ops/core.py": "def run(x, w, s):\n    return {'y': x * w + s}\n"}
+    package = {
+        "ops/main.py": "from .core import run\n",
+        "ops/core.py": "def run(x, w, s):\n    return {'y': x * w + s}\n",
+    }
     assert verdicts(judge(problem, sol_solution(package, "ops/main.py::run", destination_passing_style=False))) == (
         "ok",
         True,
@@ -88,7 +91,10 @@ def test_a_solution_fills_zeroed_outputs_or_returns_them(judge, tmp_path):
 
 
 def test_ignoring_a_norms_weight_passes_there_and_fails_here(judge, tmp_path):
-    assert verdicts(judge(sol_problem(tmp_path), "def run(x, w, shift):\n    return x + shift\n")) == ("incorrect", True)
+    assert verdicts(judge(sol_problem(tmp_path), "def run(x, w, shift):\n    return x + shift\n")) == (
+        "incorrect",
+        True,
+    )
 
 
 def test_a_sweeps_models_run_in_eval_mode_and_its_forbidden_calls_are_found(judge, tmp_path):

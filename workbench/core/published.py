@@ -35,7 +35,9 @@ class FormatVerdict(Record):
 
     @property
     def sentence(self) -> str:
-        return f"{self.format}'s own check ({self.method}): {'passes' if self.passed else 'fails'}. {self.message}".strip()
+        return (
+            f"{self.format}'s own check ({self.method}): {'passes' if self.passed else 'fails'}. {self.message}".strip()
+        )
 
 
 class GpuModeCase(Record):

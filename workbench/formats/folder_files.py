@@ -75,7 +75,9 @@ def distinct(workloads: Mapping[str, dict[str, Any]]) -> dict[str, dict[str, Any
     return {name: workloads[name] for name in first.values()}
 
 
-def problem_document(folder: Path, reference: str, published: Published, assignments: Mapping[str, Any], files: tuple[Source, ...] = ()) -> Document:
+def problem_document(
+    folder: Path, reference: str, published: Published, assignments: Mapping[str, Any], files: tuple[Source, ...] = ()
+) -> Document:
     try:
         return Document(Source(folder.name, published_text.with_footer(reference, published, assignments)), files=files)
     except ValueError as error:

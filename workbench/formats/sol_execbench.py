@@ -53,7 +53,9 @@ def read(path: Path) -> Document:
     listed = _workloads(path / "workload.jsonl", definition)
     cases = [_case(each) for each in listed if all(given.type != "safetensors" for given in each.inputs.values())]
     if not cases:
-        raise DocumentError(f"Every workload of {path.name} takes its inputs from safetensors files, which are not read.")
+        raise DocumentError(
+            f"Every workload of {path.name} takes its inputs from safetensors files, which are not read."
+        )
     names = published_text.constant_names(reference, dict.fromkeys(key for case in cases for key in case.arguments))
     published = SolProblem(
         definition.name,

@@ -55,7 +55,9 @@ Constants = Annotated[
 def _task_for(problem_text: str) -> str:
     match published_text.published_in(problem_text):
         case GpuModeTask():
-            return "Write a GPU MODE submission: one Python file whose custom_kernel(data) returns what ref_kernel does."
+            return (
+                "Write a GPU MODE submission: one Python file whose custom_kernel(data) returns what ref_kernel does."
+            )
         case SolProblem():
             return (
                 "Write a SOL-ExecBench solution: the text of its solution.json, with every source's content, or one "

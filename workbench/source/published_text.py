@@ -18,7 +18,10 @@ from workbench.core.published import Published, SolProblem
 
 _FOOTER = "\n\n# Kernel Workbench read the rest from the problem's other files.\n"
 _RECORD = "PUBLISHED = "
-_RESERVED = {"PUBLISHED", "PRESETS", "WORKLOADS", "CHECK_ONLY_WORKLOADS", "INPUT_RANGE", "SCRATCH_INPUTS", "Model"}
+_RESERVED = {
+    *("PUBLISHED", "PRESETS", "WORKLOADS", "CHECK_ONLY_WORKLOADS", "INPUT_RANGE", "SCRATCH_INPUTS", "MODEL_DTYPE"),
+    *("Model", "get_inputs", "get_init_inputs"),
+}
 
 
 def with_footer(reference: str, published: Published, assignments: Mapping[str, Any]) -> str:

@@ -19,7 +19,9 @@ from workbench.core.record import Record
 from workbench.source import constants
 from workbench.source.python_text import parse_or_none
 
-_FOOTER = "\n\n# SOL-ExecBench's description of this solution. Saved as solution.json, the file can be submitted there.\n"
+_FOOTER = (
+    "\n\n# SOL-ExecBench's description of this solution. Saved as solution.json, the file can be submitted there.\n"
+)
 _COMPILED = (".cu", ".cpp", ".cc", ".cxx", ".c")
 _TABLE_HEADING = '"""The sources of a SOL-ExecBench solution. Only SOURCES and SOLUTION are saved in its JSON."""\n'
 _WRITE = """\
@@ -89,8 +91,9 @@ def is_code_of_solution(text: str) -> bool:
 
 def spec_in(code: str) -> Spec | None:
     """How a solution's code is called. None for a file that describes no solution."""
+    _, found, after = code.rpartition(_FOOTER)
     try:
-        return msgspec.convert(constants.literal(code, "SOLUTION")["spec"], Spec)
+        return msgspec.convert(constants.literal(after, "SOLUTION")["spec"], Spec) if found else None
     except (TypeError, KeyError, msgspec.ValidationError):
         return None
 
@@ -157,7 +160,7 @@ def to_json(code: str) -> str:
     if not found:
         raise SolutionError("it lacks the comment and the SOLUTION that New Candidate ends a solution with")
     description = constants.literal(after, "SOLUTION")
-    if (spec := spec_in(after)) is None:
+    if (spec := spec_in(code)) is None:
         raise SolutionError("its SOLUTION is not a plain dict with a spec and an entry_point")
     sources = constants.literal(before, "SOURCES") if before.startswith(_TABLE_HEADING) else {spec.file: before}
     if not isinstance(sources, dict) or not all(isinstance(part, str) for pair in sources.items() for part in pair):

@@ -1,4 +1,4 @@
-"""Writes a first candidate for a problem in someone else's format, under the name and in the form that it is submitted."""
+"""Writes a first candidate for a problem in someone else's format, in the form in which it is submitted."""
 
 import re
 from string import Template
@@ -44,10 +44,10 @@ def submission(problem_name: str, text: str, published: Published, language: Lan
 def _sol_cuda(problem: SolProblem) -> str:
     parameters = [(_identifier(name), _cxx_type(tensor), tensor) for name, tensor in problem.inputs.items()]
     parameters += [(_identifier(name), "torch::Tensor", tensor) for name, tensor in problem.outputs.items()]
-    lines = [
-        f"    {kind} {name}{',' * (at < len(parameters))}  // {tensor.dtype} [{', '.join(map(_identifier, tensor.shape or ()))}]"
-        for at, (name, kind, tensor) in enumerate(parameters, 1)
-    ]
+    lines = []
+    for number, (name, kind, tensor) in enumerate(parameters, 1):
+        shape = ", ".join(map(_identifier, tensor.shape or ()))
+        lines.append(f"    {kind} {name}{',' * (number < len(parameters))}  // {tensor.dtype} [{shape}]")
     name, output = next(iter(problem.outputs.items()))
     return Template((shipped_dir("resources") / "skeletons" / "sol_cuda.txt").read_text("utf-8")).substitute(
         problem=_identifier(problem.name),

@@ -91,7 +91,9 @@ class _AcrossTrials:
         """True if the candidate gave the last trial's answer again."""
         now = [(sample(each.truth.values).to(each.candidate.device), sample(each.candidate)) for each in comparisons]
         last, self._last = self._last, now
-        self._zeros_pass &= bool(now) and all(each.truth.finite and each.truth.largest <= each.bound.floor for each in comparisons)
+        self._zeros_pass &= bool(now) and all(
+            each.truth.finite and each.truth.largest <= each.bound.floor for each in comparisons
+        )
         if not now or [truth.shape for truth, _ in now] != [truth.shape for truth, _ in last]:
             return False
         if same_weights:
@@ -144,7 +146,7 @@ class Check:
         self._format_verdict: FormatVerdict | None = None
 
     def ask_the_format(self) -> None:
-        """Run the test of the problem's own format, if it has one. Do so first: it may reuse the candidate's buffers."""
+        """Run the test of the problem's format, if it has one. Do so first: a candidate may reuse its buffers."""
         self._format_verdict = published.format_verdict(
             self._reference, self._candidate, self._seed, self._checker_decides
         )

@@ -12,12 +12,6 @@ import torch
 from workbench.core.result import Finding
 from workbench.worker.runtime.tensors import tensors_in
 
-ModelMaker = Callable[..., torch.nn.Module]
-
-
-class NoEntry(Exception):
-    """The candidate lacks what the format calls. The first argument says so, and the second what to add."""
-
 
 @dataclass(frozen=True)
 class Contest:
@@ -51,17 +45,17 @@ class Harness(ABC):
     def method(self) -> str:
         """How `judge` judges, in a few words."""
 
-    @abstractmethod
     def definitions(self) -> dict[str, Any]:
-        """What makes it a problem of the workbench's own kind: `Model`, `get_inputs` and the like."""
+        """What it lacks of a problem of the workbench's own kind: `Model`, `get_inputs` and the like."""
+        return {}
 
-    @abstractmethod
-    def entry(self, names: Mapping[str, Any], text: str) -> Any:
-        """What the format calls, among the names of an executed candidate. Raises `NoEntry`."""
+    def function_name(self, candidate_text: str) -> str | None:
+        """The candidate's function that the format calls. None where an answer is a model, as in KernelBench."""
+        return None
 
-    @abstractmethod
-    def model_maker(self, entry: Any, text: str) -> ModelMaker:
-        """Makes a candidate's entry into a model that is built and called as `Model` is."""
+    def model_of(self, function: Callable[..., Any], candidate_text: str) -> torch.nn.Module:
+        """That function, called as `Model` is."""
+        return Calling(function)
 
     @abstractmethod
     def judge(self, contest: Contest) -> str | None:

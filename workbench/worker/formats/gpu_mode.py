@@ -10,7 +10,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from workbench.core.published import GpuModeTask
-from workbench.worker.formats.base import Calling, Contest, Harness, ModelMaker, NoEntry, device_of
+from workbench.worker.formats.base import Calling, Contest, Harness, device_of
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime.faults import Fault
 from workbench.worker.runtime.pretend_cuda import cuda_means
@@ -38,7 +38,9 @@ class GpuMode(Harness):
 
     @property
     def method(self) -> str:
-        return f"the task's checker, {'on its published seed' if self._is_listed else 'at a size that it does not list'}"
+        return (
+            f"the task's checker, {'on its published seed' if self._is_listed else 'at a size that it does not list'}"
+        )
 
     def definitions(self) -> dict[str, Any]:
         def reference(data: Any) -> Any:
@@ -52,13 +54,11 @@ class GpuMode(Harness):
         # Only what is returned counts there, so an answer may use or ignore the buffers, and work in place.
         return {"Model": lambda: Calling(reference), "get_inputs": get_inputs, "SCRATCH_INPUTS": (0,)}
 
-    def entry(self, names: Mapping[str, Any], text: str) -> Any:
-        if not callable(function := names.get("custom_kernel")):
-            raise NoEntry("The submission defines no custom_kernel.", "Add `def custom_kernel(data)`.")
-        return function
+    def function_name(self, candidate_text: str) -> str:
+        return "custom_kernel"
 
-    def model_maker(self, entry: Any, text: str) -> ModelMaker:
-        return lambda: _Submission(entry)
+    def model_of(self, function: Callable[..., Any], candidate_text: str) -> torch.nn.Module:
+        return Calling(lambda data: _as_its_buffer(function(data), data))
 
     def judge(self, contest: Contest) -> str | None:
         for seed in self._seeds:
@@ -91,11 +91,6 @@ class GpuMode(Harness):
             what = f"The task's inputs hold a {type(held).__name__}, a module with a state of its own"
             raise Fault("not_checked", f"{what}, so the reference and the candidate cannot be given the same.")
         return data
-
-
-class _Submission(Calling):
-    def forward(self, *inputs: Any) -> Any:
-        return _as_its_buffer(self.function(*inputs), inputs[0])
 
 
 class _UnsetBuffers(TorchFunctionMode):

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -10,13 +11,15 @@ from typing import Any
 import torch
 
 from workbench.core.published import ShapesProblem
-from workbench.worker.formats.base import Contest, Harness, ModelMaker, NoEntry
+from workbench.worker.formats.base import Contest, Harness
 from workbench.worker.runtime.tensors import comparable, dtype_name, pieces, tensors_in
 
 SEEDS = (42, 123, 456)
 _DEFAULT_TOLERANCE = 1e-4
 _TOLERANCES = {"float16": 1e-2, "bfloat16": 1e-2, "float8_e4m3fn": 0.1, "float8_e5m2": 0.1}
 _MODEL_PARAMETERS = ("model", "ref_model", "reference")
+_HAS_MODEL_NEW = re.compile(r"^class ModelNew\b", re.MULTILINE)
+_MODEL_IS_NEW = re.compile(r"^(?:Model *= *ModelNew|class Model\(ModelNew\))", re.MULTILINE)
 
 
 class ShapeSweep(Harness):
@@ -32,22 +35,11 @@ class ShapeSweep(Harness):
     def method(self) -> str:
         return f"its forbidden calls, state_dict, and tolerance on {len(SEEDS)} seeds; not its stress cases"
 
-    def definitions(self) -> dict[str, Any]:
-        return {}
-
-    def entry(self, names: Mapping[str, Any], text: str) -> Any:
-        if not callable(model := names.get("ModelNew", names.get("Model"))):
-            hint = "Add `class Model(nn.Module)`, with the same constructor, parameters and forward as the reference's."
-            raise NoEntry("The solution defines no class Model.", hint)
-        return model
-
-    def model_maker(self, entry: Any, text: str) -> ModelMaker:
-        maker: ModelMaker = entry
-        return maker
-
     def judge(self, contest: Contest) -> str | None:
         if used := [text for text in self._problem.forbidden if text in contest.candidate_text]:
             return f"Its text has {used[0]}, which the problem forbids."
+        if _HAS_MODEL_NEW.search(contest.candidate_text) and not _MODEL_IS_NEW.search(contest.candidate_text):
+            return "It runs the class Model, and not ModelNew. Add `Model = ModelNew`."
         if fault := contest.load_reference_state():
             return f"It cannot load the reference's state_dict. {fault}"
         for seed in SEEDS:

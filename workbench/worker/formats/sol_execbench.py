@@ -11,7 +11,7 @@ import torch
 from workbench.core.published import SolCase, SolProblem, SolTolerance
 from workbench.core.result import Finding
 from workbench.source import sol_axes, sol_solution
-from workbench.worker.formats.base import Calling, Contest, FillsOutputs, Harness, ModelMaker, NoEntry, device_of
+from workbench.worker.formats.base import Calling, Contest, FillsOutputs, Harness, device_of
 from workbench.worker.formats.sol_inputs import dtype_of, random_input
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime.faults import Fault
@@ -49,17 +49,14 @@ class SolExecBench(Harness):
 
         return {"Model": lambda: Calling(reference), "get_inputs": partial(self._inputs, self._cases[0], True)}
 
-    def entry(self, names: Mapping[str, Any], text: str) -> Any:
-        name = spec.function if (spec := sol_solution.spec_in(text)) else "run"
-        if not callable(function := names.get(name)):
-            raise NoEntry(f"The solution defines no {name}.", f"Add `def {name}({', '.join(self._problem.inputs)})`.")
-        return function
+    def function_name(self, candidate_text: str) -> str:
+        return spec.function if (spec := sol_solution.spec_in(candidate_text)) else "run"
 
-    def model_maker(self, entry: Any, text: str) -> ModelMaker:
-        spec = sol_solution.spec_in(text)
-        if spec.destination_passing_style if spec else self._takes_outputs(entry):
-            return lambda: FillsOutputs(entry, self._new_outputs)
-        return lambda: Calling(lambda *inputs: self._in_order(entry(*inputs), inputs))
+    def model_of(self, function: Callable[..., Any], candidate_text: str) -> torch.nn.Module:
+        spec = sol_solution.spec_in(candidate_text)
+        if spec.destination_passing_style if spec else self._takes_outputs(function):
+            return FillsOutputs(function, self._new_outputs)
+        return Calling(lambda *inputs: self._in_order(function(*inputs), inputs))
 
     def judge(self, contest: Contest) -> str | None:
         for case in self._cases:

@@ -14,7 +14,7 @@ from workbench.core.request import Request
 from workbench.core.result import Finding
 from workbench.diagnostics.crash import on_line
 from workbench.diagnostics.python_errors import runtime_hint
-from workbench.source import functions
+from workbench.source import functions, sol_solution
 from workbench.worker.languages.base import Language, Setting
 from workbench.worker.languages.cuda import Cuda
 from workbench.worker.languages.table import other_languages
@@ -51,6 +51,7 @@ class Candidate:
         self._entry: Entry | None = None
         self._entry_name = request.candidate.entry
         self._registrations = Registrations(is_problem=False)
+        self._is_formats_function = False
         self._loan: Loan | None = None
         self._names: dict[str, Any] = {}
         self._copies = CopiedConstants(request.candidate.text, None, {})
@@ -69,17 +70,21 @@ class Candidate:
 
     def load(self, problem: Problem | None) -> None:
         source = self.request.candidate
-        self._loan = Loan(problem, source.text) if problem else None
+        harness = problem.harness if problem else None
+        lender = None if harness else problem  # another format's own harness runs an answer as a file by itself
+        self._loan = Loan(lender, source.text) if lender else None
         lent = self._loan.values if self._loan else {}
         if lent:
             message = f"The candidate uses {', '.join(lent)} from the problem, so its file does not run alone."
             self.findings.append(Finding("borrowed_constants", message))
         lent_constants = {name: lent[name] for name in problem.constants() if name in lent} if problem else {}
-        self._copies = CopiedConstants(source.text, problem, lent_constants)
+        self._copies = CopiedConstants(source.text, lender, lent_constants)
         tree = self._copies.tree()
         with self.running(), self._registrations.recording():
             self._names = vars(execute(tree, self.path, lent))
-        self._entry_name = self._entry_name or self._namesake(problem)
+        called = harness.function_name(source.text) if harness else None
+        self._is_formats_function = called is not None
+        self._entry_name = self._entry_name or called or self._namesake(problem)
         self._entry = self._named_entry(self._entry_name) if self._entry_name else self._default_entry()
         is_same_entry = problem and source.entry and source.digest == problem.source.digest
         if problem and (is_same_entry or is_only_the_reference(self._entry.value, problem, self.path)):
@@ -93,6 +98,8 @@ class Candidate:
 
     def _namesake(self, problem: Problem | None) -> str | None:
         """A file with no model answers a function with its own of that name, if it has no other to choose."""
+        if spec := sol_solution.spec_in(self.request.candidate.text):
+            return spec.function
         function = functions.obvious(self.request.candidate.text) if problem and problem.source.entry else None
         return function.name if problem and function and function.name == problem.source.entry else None
 
@@ -122,6 +129,8 @@ class Candidate:
     def construct(self, problem: Problem, seed: int) -> torch.nn.Module:
         """A new instance of the model, which may not yet take the problem's inputs as they are."""
         assert self._entry
+        if problem.harness and self._is_formats_function:
+            return problem.harness.model_of(self._entry.value, self.request.candidate.text)
         if self._loan:
             self._loan.follow(problem)
         self._copies.follow(self._names, problem)
@@ -136,6 +145,8 @@ class Candidate:
     def model(self, problem: Problem, seed: int, inputs_of: Problem | None = None) -> torch.nn.Module:
         """A new instance of the model that takes the flat list of inputs: the problem's, or those of another size."""
         assert self._entry
+        if self._is_formats_function:
+            return self.construct(inputs_of or problem, seed)
         model, caller = self.construct(problem, seed), inputs_of or problem
         adapter = Adapter.for_candidate(
             caller.convention(self.device),

@@ -12,6 +12,7 @@ import torch
 
 from workbench.core.request import Source
 from workbench.source import constants, functions
+from workbench.worker.formats.table import harness_for
 from workbench.worker.models.calling import convention as conventions
 from workbench.worker.models.calling.adapter import Adapter, Answer
 from workbench.worker.models.calling.convention import Arguments, Convention
@@ -54,6 +55,9 @@ class Problem:
         with self.running(), self._registrations.recording():
             self._module = execute(tree, path, {})
         self.names: dict[str, Any] = vars(self._module)
+        self.harness = harness_for(source.text, self.names, path.parent)  # of a problem in someone else's format
+        if self.harness:
+            self.names = self.names | self.harness.definitions()
         self.entry = self._find_entry()
         self._conventions: dict[str, Convention] = {}  # by the type of the device
         self._answers: dict[str, Answer] = {}
@@ -177,6 +181,8 @@ class Problem:
         dtype = self.names.get("MODEL_DTYPE")
         if not isinstance(dtype, torch.dtype | None):
             raise Fault("not_checked", f"MODEL_DTYPE must be a dtype such as torch.bfloat16, not {dtype!r:.100}.")
+        if self.harness and self.harness.in_eval_mode:
+            model.eval()
         return model.to(device) if dtype is None else model.to(device, dtype)
 
     def input_range(self) -> tuple[float, float] | None:
