@@ -21,7 +21,7 @@ from workbench.history import History
 from workbench.source import documents, projects
 from workbench.source.projects import Project
 
-PROBLEM_HELP = "A shipped problem's name, a KernelBench-format file, or FILE.py:FUNCTION."
+PROBLEM_HELP = "A shipped problem's name, a KernelBench-format file, FILE.py:FUNCTION, or a published problem's folder."
 ProblemOption = Annotated[str | None, typer.Option("--problem", help=PROBLEM_HELP)]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 

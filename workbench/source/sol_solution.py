@@ -98,15 +98,17 @@ def spec_in(code: str) -> Spec | None:
         return None
 
 
-def source_nodes(code: str, tree: ast.Module) -> dict[str, ast.expr]:
+def source_nodes(code: str, tree: ast.Module) -> dict[str, ast.Constant]:
     """The string that holds each file of a table of sources, by the file's name. Empty for any other code."""
+    found = {}
     for node in tree.body if code.startswith(_TABLE_HEADING) else ():
         match node:
             case ast.Assign(targets=[ast.Name(id="SOURCES")], value=ast.Dict(keys=keys, values=values)):
-                names = [key.value if isinstance(key, ast.Constant) else None for key in keys]
-                texts = {name: value for name, value in zip(names, values, strict=True) if isinstance(name, str)}
-                return {name: value for name, value in texts.items() if _is_inside(name) and _is_text(value)}
-    return {}
+                for pair in zip(keys, values, strict=True):
+                    match pair:
+                        case (ast.Constant(value=str(name)), ast.Constant(value=str()) as text) if _is_inside(name):
+                            found[name] = text
+    return found
 
 
 def to_code(text: str, beside: Callable[[str], str | None]) -> tuple[str, bool]:
@@ -180,10 +182,6 @@ def to_json(code: str) -> str:
 def _is_inside(name: str) -> bool:
     path = PurePosixPath(name)
     return bool(path.name) and not path.is_absolute() and ".." not in path.parts and "\0" not in name
-
-
-def _is_text(node: ast.expr) -> bool:
-    return isinstance(node, ast.Constant) and isinstance(node.value, str)
 
 
 def _same_code(first: str, second: str) -> bool:
