@@ -94,7 +94,7 @@ def start_debugger(verdict: Verdict, result: Result, on_event: OnEvent) -> tuple
     program = find_tool("cuda-gdb")
     assert program
     on_event(Stage("Starting cuda-gdb"))
-    debugger = Debugger(program, Task(request, request.check.seed % SEED_STEP, writer), *found)
+    debugger = Debugger(program, Task(request, request.check.seed % SEED_STEP, shown.seed, writer), *found)
     inputs = input_sets.draw(problem, candidate.device, shown.seed, shown.distribution)
     return debugger, debugger.start(inputs, verdict.candidate_model.model.state_dict())
 

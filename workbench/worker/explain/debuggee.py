@@ -28,7 +28,8 @@ TENSORS_FILE = "tensors.pt"  # the inputs, and the model's state
 
 class Task(Record):
     request: Request
-    seed: int
+    model_seed: int
+    trial_seed: int  # for the random numbers that the forward pass draws
     writer: Writer
 
 
@@ -76,10 +77,10 @@ def main() -> None:
             inputs, state = torch.load(folder / TENSORS_FILE, weights_only=False)
             with candidate.installed():
                 candidate.load(problem)
-                model = candidate.model(problem, task.seed)
+                model = candidate.model(problem, task.model_seed)
                 model.load_state_dict(state, strict=False)
                 launches = Launches(candidate, lambda event: None, debuggable=True)
-                devices.seed(device, task.seed, "forward")
+                devices.seed(device, task.trial_seed, "forward")
                 with launches.watched_by(_Trap(task.writer, launches.arch)):
                     Forward(model, candidate.running).run(inputs)
         except Fault as fault:
