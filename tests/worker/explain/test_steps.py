@@ -119,3 +119,23 @@ def test_an_error_that_hides_in_a_steps_tolerance_is_not_blamed_on_the_next_step
     hidden = "fused(lambda x: x * np.tile([1e6, 1.001], 50), x).clone()"
     steps = explain(f"return {hidden}.clamp(max=1.0)", reference).explanation.steps
     assert (steps.line, steps.differs.name) == (10, "mul")
+
+
+def test_a_failure_on_other_inputs_is_explained_on_those_inputs(explain):
+    result = explain("x = x * 2\nreturn x + 1", "x = x * 2\nx = x.relu()\nreturn x + 1")
+    assert result.check.trials[0].passed and "watched run" not in result.explanation.origin.summary
+    assert [mistake.words for mistake in result.explanation.steps.mistakes] == ["without line 11"]
+
+
+def test_a_failure_is_explained_with_its_own_weights_though_a_later_trial_moves_them(judge):
+    reference = "x = self.norm(x)\nreturn x * 3"
+    candidate = "x = self.norm(x).bfloat16().float()\nreturn x * 3"
+    result = judge(reference, candidate, init="self.norm = nn.LayerNorm(100)", action="explain")
+    assert (result.status, result.check.trials[-1].name) == ("incorrect", "perturbed parameters")
+    assert "watched run" not in result.explanation.origin.summary and result.explanation.steps.agrees.line == 10
+
+
+def test_a_failure_that_does_not_come_back_gets_no_step(explain):
+    flaky = "self.calls = getattr(self, 'calls', 0) + 1\nreturn x.sin() * (3 if self.calls < 3 else 2)"
+    explanation = explain(flaky, "x = x.sin()\nreturn x * 2").explanation
+    assert explanation.steps is None and "In the watched run it came out as" in explanation.origin.summary

@@ -25,7 +25,7 @@ from workbench.worker.models.candidate import Candidate
 from workbench.worker.models.inputs import Distribution
 from workbench.worker.models.problem import Problem
 from workbench.worker.models.reference import Reference
-from workbench.worker.models.weights import slots
+from workbench.worker.models.weights import Slot, slots
 from workbench.worker.runtime.faults import is_out_of_memory
 from workbench.worker.runtime.tensors import identical, sample
 
@@ -140,6 +140,7 @@ class Check:
             self._reference = Reference(problem, candidate.device, self._seed)
             self._candidate_model = self._new_candidate_model()
         self._copied_weights = False
+        self._unperturbed: list[tuple[Slot, float]] = []  # the reference's constant tensors, once they have been moved
         self._allclose = self._near_ties = False
         self._slicing: Slicing | None = None
         self._checker_decides = published.checker_decides(self._reference, self._seed)
@@ -218,6 +219,21 @@ class Check:
         return replace(
             verdict, shown=result, shown_index=len(trials) - 1, trials=trials, tightest=tightest, findings=findings
         )
+
+    def rewind(self, verdict: Verdict) -> Verdict:
+        """Give both models the weights of the trial that is shown, which a later trial may have perturbed."""
+        if not self._unperturbed or verdict.shown_index == TRIALS - 1:
+            return verdict
+        self._reference.reset()
+        for slot, constant in self._unperturbed:
+            slot.tensor.detach().fill_(constant)
+        self._unperturbed = []
+        self._reference.keep_state()
+        self._candidate_model = self._new_candidate_model()
+        if self._copied_weights:
+            self._candidate_model.matching.copy()
+            self._candidate_model.keep_state()
+        return replace(verdict, candidate_model=self._candidate_model)
 
     @property
     def _statistical(self) -> bool:
@@ -298,8 +314,10 @@ class Check:
         """
         self._reference.reset()
         fresh = self._new_candidate_model()
+        constants = {slot.name: slot.constant() for slot in slots(self._reference.model) if slot.starts_constant()}
         if not (moved := fresh.matching.perturb(self._seed)):
             return False
+        self._unperturbed = [(slot, constants[slot.name] or 0.0) for slot in moved]
         fresh.matching.copy(None if self._copied_weights else moved)
         fresh.keep_state()
         self._reference.keep_state()

@@ -105,6 +105,7 @@ class SlicedTrial:
     ) -> TrialResult:
         tensors = self._reference.describe(self._inputs, self._forms)
         result = TrialResult(self._distribution.label, self._seed, self._precision, tensors, findings, meets=tightest)
+        result.distribution = self._distribution
         if mismatch := form_mismatch(self._forms, outputs):
             return replace(result, findings=[mismatch, *findings], meets=None, allclose=False)
         result.allclose, show = True, show or bool(result.faults)

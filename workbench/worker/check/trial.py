@@ -165,6 +165,7 @@ class Trial:
         """With a fault if the outputs do not have the reference's form, and with nothing compared yet."""
         tensors = self.reference.describe(self.bounds.inputs, self.bounds.own_outputs)
         result = TrialResult(self.distribution.label, self.seed, self.precision, tensors)
+        result.distribution = self.distribution
         result.reference_errors = self.bounds.own_errors()
         result.arithmetics = self.arithmetics(self.precision, thorough=True)
         if mismatch := form_mismatch(self.bounds.own_outputs, outputs):

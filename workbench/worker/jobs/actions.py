@@ -95,13 +95,14 @@ class Actions:
         return check, verdict, replace(result, check=report)
 
     def _explain(self) -> Result:
-        _, verdict, result = self._check(self._problem)
-        return explain(verdict, result, self._on_event)
+        check, verdict, result = self._check(self._problem)
+        return explain(check.rewind(verdict), result, self._on_event)
 
     def _debug(self) -> Result:
         debug_job.require_debugger(self._candidate)
         problem, lowered = debug_job.smallest_failing(self._problem, self._candidate, self._on_event)
-        _, verdict, result = self._check(problem)
+        check, verdict, result = self._check(problem)
+        verdict = check.rewind(verdict)
         if lowered:
             sizes = ", ".join(f"{name}={value}" for name, value in lowered.items())
             result = replace(result, summary=f"At {sizes}: {result.summary}")

@@ -52,7 +52,7 @@ class StepSearch:
         self._parameters: dict[int, list[str]] = {}
 
     def run(self) -> Found | None:
-        """None if the output is not the value of any step, as when it is an input that nothing touches."""
+        """None if the output is not the value of any step, or if the candidate does not fail again, as in a race."""
         truth = self._run_reference(self._reference.truth_arithmetic, self._tracer.trace, dense=False)
         if (last := self._tracer.writer(truth) if truth.layout == torch.strided else None) is None:
             return None
@@ -67,7 +67,9 @@ class StepSearch:
         outputs, values, kernels = candidate_values.collect(
             self._verdict.candidate_model, self._inputs, self._verdict.shown.seed, sizes
         )
-        self._output = comparable_tensors(outputs)[self._failed.name]
+        failed, self._output = self._failed, comparable_tensors(outputs)[self._failed.name]
+        if Comparison("", failed.truth, self._output, failed.bound, self._output.dtype).passed:
+            return None
 
         agreeing = self._without_culprits(self._agreeing(telling, values))
         cleared = {ancestor for step in agreeing for ancestor in step.with_ancestors()}
