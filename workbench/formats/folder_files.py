@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
-import yaml
 
 from workbench.core.published import Published
 from workbench.core.request import Source
@@ -28,6 +27,8 @@ def parse_python(name: str, text: str) -> ast.Module:
 
 
 def read_yaml(path: Path, shape: type[Shape]) -> Shape:
+    import yaml  # here, so that no launch waits for it
+
     try:
         value = yaml.safe_load(documents.plain_text(path))
     except yaml.MarkedYAMLError as error:

@@ -110,3 +110,8 @@ def device_of(inputs: Any) -> torch.device:
     """Where a call with these inputs runs."""
     found = (tensor.device for tensor in tensors_in(inputs).values())
     return next((device for device in found if device.type != "cpu"), torch.device("cpu"))
+
+
+def default_device() -> torch.device:
+    """The one that `get_inputs` is asked to draw on."""
+    return torch.empty(0).device

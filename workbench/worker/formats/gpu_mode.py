@@ -10,7 +10,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from workbench.core.published import GpuModeTask
-from workbench.worker.formats.base import Calling, Contest, Harness, device_of
+from workbench.worker.formats.base import Calling, Contest, Harness, default_device, device_of
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime.faults import Fault
 from workbench.worker.runtime.pretend_cuda import cuda_means
@@ -49,7 +49,7 @@ class GpuMode(Harness):
 
         def get_inputs() -> list[Any]:
             seed = None if self._seeds[0] is None else self._seeds[0] + random.randrange(SEED_SPREAD)
-            return [self._generate(torch.get_default_device(), seed)]
+            return [self._generate(default_device(), seed)]
 
         # Only what is returned counts there, so an answer may use or ignore the buffers, and work in place.
         return {"Model": lambda: Calling(reference), "get_inputs": get_inputs, "SCRATCH_INPUTS": (0,)}

@@ -11,7 +11,7 @@ import torch
 from workbench.core.published import SolCase, SolProblem, SolTolerance
 from workbench.core.result import Finding
 from workbench.source import sol_axes, sol_solution
-from workbench.worker.formats.base import Calling, Contest, FillsOutputs, Harness, device_of
+from workbench.worker.formats.base import Calling, Contest, FillsOutputs, Harness, default_device, device_of
 from workbench.worker.formats.sol_inputs import dtype_of, random_input
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime.faults import Fault
@@ -79,7 +79,7 @@ class SolExecBench(Harness):
         return [Finding("workloads_left_out", message)]
 
     def _inputs(self, case: SolCase, varies_norms: bool) -> list[Any]:
-        device, problem = torch.get_default_device(), self._problem
+        device, problem = default_device(), self._problem
         custom = {}
         if case.custom_inputs and problem.input_maker:
             with cuda_means(device, self._folder):
