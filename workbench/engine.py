@@ -15,6 +15,7 @@ from workbench.client.runner import Interrupted, Runner
 from workbench.client.tuner import tune
 from workbench.client.workload_runs import run_workloads
 from workbench.client.workload_totals import of_one
+from workbench.core import sent
 from workbench.core.actions import Action
 from workbench.core.debugging import DebugCommand, DebugState
 from workbench.core.environment import CacheUsage, Environment
@@ -112,6 +113,8 @@ class Engine:
         def relay(event: Event) -> None:
             on_event(Interim(stamped(failed_by_findings(event.result))) if isinstance(event, Interim) else event)
 
+        if not request.kind.text_only and (listed := sent.log_text(request)):
+            on_event(Log(listed))
         # Parsing holds the interpreter's lock, and with it a window's keyboard. The worker makes the same check.
         is_long = len(request.candidate.text) > PARSED_HERE_CHARACTERS
         left_to_worker = self._is_warm and is_long and not request.kind.runs_variants
@@ -122,7 +125,7 @@ class Engine:
         else:
             runner = self._lints if request.kind.text_only else self._jobs
             result = run_workloads(request, lambda job, hear: _run_on(runner, job, hear, cancel), relay)
-        result = _with_saved_report(stamped(result))
+        result = _with_sent_files(_with_saved_report(stamped(result)), request)
         if self.history is None or not request.kind.stored:
             return result
         return _stored(self.history, request, result)
@@ -232,6 +235,12 @@ def _stored(history: History, request: Request, result: Result) -> Result:
         return replace(result, run_id=history.add(request, result))
     except HistoryError as error:
         return _with_finding(result, "history_unavailable", f"This run was not stored. {error}")
+
+
+def _with_sent_files(result: Result, request: Request) -> Result:
+    withheld = sent.withheld_text(request)
+    notes = (Finding("files_withheld", withheld, "note"),) if withheld else ()
+    return replace(result, sent=sent.sent_files(request), findings=(*result.findings, *notes))
 
 
 def _with_saved_report(result: Result) -> Result:

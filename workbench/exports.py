@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from workbench.core import sent
 from workbench.core.profile import KernelProfile
 from workbench.core.result import Result, Timing
 from workbench.history import Entry, Run
@@ -61,8 +62,9 @@ def to_html(run: Run) -> str:
         _table("", (), facts),
         *_sections(result),
     ]
-    for source in filter(None, (request.candidate, *request.local_files, request.problem)):
-        lines = "\n".join(f"<span>{escape(line)}</span>" for line in source.text.split("\n"))
+    for source in sent.all_sources(request):
+        text = f"Binary data, {sent.size_text(source.size_bytes)}" if source.is_binary else source.text
+        lines = "\n".join(f"<span>{escape(line)}</span>" for line in text.split("\n"))
         parts.append(f"<h2>{escape(source.name)}</h2><pre>{lines}</pre>")
     head = f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{escape(title)}</title><style>{_STYLE}</style>'
     return "\n".join([head, *filter(None, parts), "</html>\n"])

@@ -15,7 +15,7 @@ from workbench.core.request import Source
 from workbench.formats import gpu_mode, kernelbench, sol_execbench
 from workbench.formats.pairing import Pairing, is_part_of_a_problem
 from workbench.formats.problems import OpenedProblem, walk
-from workbench.source import documents, projects
+from workbench.source import documents, notebooks, projects
 from workbench.source.projects import Project
 
 
@@ -55,7 +55,7 @@ def read_jobs(source: Path, problem: str | None = None, problems_folder: Path | 
 def _from_folder(folder: Path, problems: Pairing, given: OpenedProblem | None) -> list[Job]:
     jobs = {}
     for path in walk(folder):
-        is_module = path.suffix == ".py" and not path.name.startswith((".", "__"))
+        is_module = path.suffix in (".py", notebooks.SUFFIX) and not path.name.startswith((".", "__"))
         if (is_module or path.match("solution*.json")) and not path.is_dir() and not problems.is_problem(path):
             job, project = _from_file(_printable(path.relative_to(folder)), path)
             if not job.obstacle and is_part_of_a_problem(path, job.candidate.text):

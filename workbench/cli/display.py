@@ -13,6 +13,7 @@ from rich.text import Text
 from workbench.cli import performance, workloads
 from workbench.cli.performance import plain_table
 from workbench.core.environment import Environment
+from workbench.core import sent
 from workbench.core.events import Event, Interim, Log, Stage
 from workbench.core.report import CheckReport
 from workbench.core.request import Request
@@ -99,10 +100,11 @@ def print_file(text: str) -> None:
 
 def print_result(result: Result, request: Request | None) -> None:
     console = console_for()
-    sources = (request.candidate, request.problem, *request.local_files) if request else ()
-    texts = {source.name: source.text for source in sources if source}
+    texts = {source.name: source.text for source in (sent.all_sources(request) if request else ())}
     for diagnostic in result.diagnostics:
         console.print(_diagnostic(diagnostic, texts.get(diagnostic.file, "")))
+    if result.sent:
+        console.print(Text(sent.summary_text(result.sent, 5), "dim"))
     for build in result.builds:
         note = f" ({build.note})" if build.note else ""
         console.print(Text(f"{build.name}: {build.kind} build, {build.seconds:.1f} s{note}", "dim"))

@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any
 from unittest import mock
 
+from msgspec.structs import replace
 from torch.utils import cpp_extension
 
 from workbench.compiler import loader, stock
@@ -71,8 +72,11 @@ class Builder:
         on_load: Callable[[Extension, bool], None],
         line_info: bool = False,
         arch_chosen: bool = False,
+        helpers: Mapping[str, str] | None = None,
     ) -> None:
-        """`arch_chosen`: the user named `arch`, so it wins over the candidate's own TORCH_CUDA_ARCH_LIST."""
+        """`arch_chosen`: the user named `arch`, so it wins over the candidate's own TORCH_CUDA_ARCH_LIST.
+        `helpers`: the names of the candidate's other files, by their paths below `root`.
+        """
         self.attempts: list[Attempt] = []
         self.libraries: list[LoadedLibrary] = []
         self.on_library: Callable[[LoadedLibrary], None] = lambda library: None
@@ -81,6 +85,7 @@ class Builder:
         self.taints_process = False
         self._root = root
         self._candidate = candidate
+        self._helpers = helpers or {}
         self._arch = arch
         self._arch_chosen = arch_chosen
         self._inherited_arch_list = os.environ.get(architectures.VARIABLE, "")
@@ -104,18 +109,23 @@ class Builder:
             yield
 
     def build_unreached(
-        self, function: str, args: Sequence[Any], kwargs: Mapping[str, Any], call_line: int | None
+        self,
+        function: str,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        call_line: int | None,
+        helper_call: tuple[str, int] | None = None,
     ) -> None:
         """Build a call that was found in the text. What happens is in `attempts` and `missing_tool`."""
         try:
             recipe = read_call(function, args, kwargs, self._root)
             if not recipe.needs_torch_builder:
-                self._extension_for(recipe, call_line)
+                self._extension_for(recipe, call_line, helper_call)
         except (BuildFailed, ToolMissing):
             pass
         except (TypeError, ValueError, AttributeError, OSError) as error:
             log = f"error: {error}\n".replace(f"{self._root.resolve()}/", "")
-            self.attempts.append(Attempt(Transcript(function, call_line, (), (), log, True), None, False))
+            self.attempts.append(Attempt(Transcript(function, call_line, (), (), log, True, helper_call), None, False))
 
     def _replacement(self, function: str) -> Callable[..., Any]:
         @functools.wraps(stock.ORIGINALS[function])
@@ -124,7 +134,7 @@ class Builder:
             if recipe.needs_torch_builder:
                 self.taints_process = True
                 return stock.ORIGINALS[function](*args, **kwargs)
-            return self._extension_for(recipe, None)
+            return self._extension_for(recipe, self._call_line(), self._helper_call())
 
         return replacement
 
@@ -134,13 +144,21 @@ class Builder:
             frame = frame.f_back
         return frame.f_lineno if frame else None
 
-    def _extension_for(self, recipe: Recipe, call_line: int | None) -> Extension:
+    def _helper_call(self) -> tuple[str, int] | None:
+        frame = inspect.currentframe()
+        while frame and (path := os.path.normpath(frame.f_code.co_filename)) != str(self._candidate):
+            if path in self._helpers:
+                return self._helpers[path], frame.f_lineno
+            frame = frame.f_back
+        return None
+
+    def _extension_for(self, recipe: Recipe, call_line: int | None, helper_call: tuple[str, int] | None) -> Extension:
         """Build once for each recipe. A repeated call gets the same extension, or the same error."""
         key = (recipe, os.environ.get(architectures.VARIABLE))
         with self._build_lock:
             if key not in self._extensions:
                 try:
-                    self._extensions[key] = self._attempt(recipe, call_line or self._call_line())
+                    self._extensions[key] = self._attempt(recipe, call_line or self._call_line(), helper_call)
                 except ToolMissing as error:
                     self.missing_tool = str(error)
                     self.disk_full = isinstance(error, DiskFull)
@@ -150,7 +168,9 @@ class Builder:
             raise BuildFailed(*known.args)
         return known
 
-    def _attempt(self, recipe: Recipe, call_line: int | None) -> Extension | BuildFailed:
+    def _attempt(
+        self, recipe: Recipe, call_line: int | None, helper_call: tuple[str, int] | None
+    ) -> Extension | BuildFailed:
         started = time.perf_counter()
         streamed: list[str] = []
         self._last_event = None
@@ -162,7 +182,11 @@ class Builder:
         def record(log: str, build: Build | None) -> None:
             if rest := log.removeprefix("".join(streamed)):
                 self._on_event(Log(rest))
-            self.attempts.append(Attempt(recipe.transcript(call_line, log, build is None), build, recipe.cuda))
+            folder = os.path.relpath(self._candidate.parent, self._root)
+            transcript = replace(
+                recipe.transcript(call_line, log, build is None), helper_call=helper_call, folder=folder
+            )
+            self.attempts.append(Attempt(transcript, build, recipe.cuda))
 
         try:
             with cache.Lease() as lease:

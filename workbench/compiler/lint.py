@@ -47,7 +47,7 @@ def lint(
     """
     try:
         recipe = read_call(function, args, kwargs, root)
-        own_list = architectures.list_in(path.read_text(errors="replace") for path in sorted(root.glob("*.py")))
+        own_list = architectures.list_in(path.read_text(errors="replace") for path in sorted(root.rglob("*.py")))
         target = architectures.for_build(arch, arch_chosen, own_list)
         flags.require_toolchain(recipe, target)
     except (ToolMissing, TypeError, ValueError, AttributeError, OSError):

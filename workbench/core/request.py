@@ -51,7 +51,7 @@ class Source(Record):
 
     @property
     def size_bytes(self) -> int:
-        return len(self.content)
+        return len(self.text.rstrip("=")) * 3 // 4 if self.is_binary else len(self.content)
 
     @property
     def is_cxx_source(self) -> bool:

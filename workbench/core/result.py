@@ -11,6 +11,7 @@ from workbench.core.performance import Autotuning, Counters, Listing, Roofline, 
 from workbench.core.profile import KernelProfile
 from workbench.core.published import FormatVerdict
 from workbench.core.record import Record
+from workbench.core.sent import SentFile
 from workbench.core.report import CheckReport
 
 Status = Literal["ok", "compile_error", "incorrect", "runtime_error", "crashed", "timeout", "cancelled", "not_checked"]
@@ -222,6 +223,7 @@ class Result(Record):
     workloads: tuple[WorkloadRow, ...] = ()
     workload: str = ""  # the one that `check`, `tensors` and the like describe
     format_verdict: FormatVerdict | None = None  # for a problem in someone else's format
+    sent: tuple[SentFile, ...] = ()  # the files that went to the worker besides the candidate and the problem
 
     @property
     def kind(self) -> JobKind:

@@ -2,8 +2,10 @@
 
 from typing import Literal
 
+from msgspec.structs import replace
+
 from workbench.core.record import Record
-from workbench.core.request import Request
+from workbench.core.request import Request, Source
 
 _NAMED_IN_LOG = 20
 
@@ -36,6 +38,20 @@ def total_text(files: tuple[SentFile, ...]) -> str:
     return f"{len(files):,} file{'s' * (len(files) != 1)}, {size_text(sum(file.size_bytes for file in files))}"
 
 
+def summary_text(files: tuple[SentFile, ...], most_names: int) -> str:
+    """One line, or nothing if there are no files."""
+    more = f" and {len(files) - most_names:,} more" if len(files) > most_names else ""
+    names = ", ".join(file.name for file in files[:most_names])
+    return f"Also sent ({total_text(files)}): {names}{more}" if files else ""
+
+
+def all_sources(request: Request) -> list[Source]:
+    """Every file of a request, once, under the name that diagnostics give it."""
+    problems = (replace(file, name=request.name_of_problem_file(file.name)) for file in request.problem_files)
+    own = [request.candidate, *request.local_files]
+    return [*own, *filter(None, [request.problem]), *(file for file in problems if file not in own)]
+
+
 def withheld_text(request: Request) -> str:
     """Names the files that were kept back. Empty if there are none."""
     if request.layout is None:
@@ -46,8 +62,5 @@ def withheld_text(request: Request) -> str:
 
 def log_text(request: Request) -> str:
     """The lines for the log. Empty if only the candidate and the problem went."""
-    files, lines = sent_files(request), []
-    if files:
-        more = f" and {len(files) - _NAMED_IN_LOG:,} more" if len(files) > _NAMED_IN_LOG else ""
-        lines.append(f"Also sent ({total_text(files)}): {', '.join(f.name for f in files[:_NAMED_IN_LOG])}{more}.")
-    return "".join(f"{line}\n" for line in (*lines, withheld_text(request)) if line)
+    lines = summary_text(sent_files(request), _NAMED_IN_LOG), withheld_text(request)
+    return "".join(f"{line}\n" for line in lines if line)

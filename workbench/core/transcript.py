@@ -30,3 +30,6 @@ class Transcript(Record):
     functions: tuple[str, ...]
     log: str  # the tools' output, `ptxas -v` included; local files appear by a path that ends in their name
     failed: bool
+    # The local file and the line of the call, if a helper module made it.
+    helper_call: tuple[str, int] | None = None
+    folder: str = "."  # the candidate's, from where the paths in `log` start

@@ -8,6 +8,8 @@ from workbench.core.layout import Layout, Place
 from workbench.core.protocol import CANDIDATE_FILE, PROBLEM_FILE
 from workbench.core.request import Request, Source
 
+CANDIDATE_TOP = "files"
+
 
 class Tree:
     """Paths are relative to the job's folder. The two sides lie apart, unless they have files in common.
@@ -17,8 +19,9 @@ class Tree:
 
     def __init__(self, request: Request) -> None:
         layout = request.layout or Layout()
-        self.candidate_folder = _folder("files", layout.candidate, request.local_files)
-        self.problem_folder = _folder("files" if layout.shared else "problem", layout.problem, request.problem_files)
+        problem_top = CANDIDATE_TOP if layout.shared else "problem"
+        self.candidate_folder = _folder(CANDIDATE_TOP, layout.candidate, request.local_files)
+        self.problem_folder = _folder(problem_top, layout.problem, request.problem_files)
         if request.layout is None and not request.problem_files:  # a program may list both sides' files as local
             self.problem_folder = self.candidate_folder
         problems = {
@@ -40,6 +43,11 @@ class Tree:
             path = _inside(folder, place.name)
             if source and path in self.sources and self.sources[path].text == source.text:
                 self.sources[path] = source
+
+    def find(self, path: str) -> str | None:
+        """The key in `sources` for a path that a worker printed, whichever job's folder it names."""
+        path = posixpath.normpath(path)
+        return max((key for key in self.sources if path.endswith(f"/{key}")), key=len, default=None)
 
 
 def _folder(top: str, place: Place, files: tuple[Source, ...]) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from workbench.core.request import Request
+from workbench.core.tree import Tree
 
 _FIELD_TYPES = {field.name: field.type for field in msgspec.structs.fields(Request)}
 _ADVICE = {"overrides": ' Give each value as text, such as {"N": "4"}.'}
@@ -16,7 +17,12 @@ class RequestError(ValueError):
 
 def validated(request: Request) -> Request:
     """The request as a worker would receive it, with lists made tuples. Raises `RequestError`."""
-    return Request(**{name: validated_field(name, getattr(request, name)) for name in _FIELD_TYPES})
+    request = Request(**{name: validated_field(name, getattr(request, name)) for name in _FIELD_TYPES})
+    try:
+        Tree(request)
+    except ValueError as error:
+        raise RequestError(str(error)) from None
+    return request
 
 
 def validated_field(name: str, value: object) -> Any:

@@ -1,6 +1,7 @@
 """Leads from the files of one build, as its tools name them, to the user's files."""
 
 import ast
+import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -44,16 +45,35 @@ class BuildMap:
         self.sources = sources
         self.transcript = transcript
         self.files = [CompiledFile(unit.name, Lines(unit.text), unit.segments) for unit in transcript.units]
-        self.files += [CompiledFile(name, Lines(text), None) for name, text in sources.files.items()]
+        self.files += [
+            CompiledFile(name, Lines(text), None) for name, text in sources.files.items() if not name.endswith(".py")
+        ]
         self._traces: dict[Segment, Traced | None] = {}
 
     def file(self, path: str) -> CompiledFile | None:
         """The file whose name is the longest end of the path."""
         path = "/" + re.sub(r"[^/.][^/]*/\.\./|(?<=/)\./", "", path)
-        fitting = [file for file in self.files if path.endswith(f"/{file.name}")]
         if _LIBRARY_HEADER.search(path[1:]):
             return None
-        return max(fitting, key=lambda file: len(file.name), default=None)
+        fitting = [(len(name), file) for file in self.files for name in self._names(file) if path.endswith(f"/{name}")]
+        return max(fitting, key=lambda pair: pair[0])[1] if fitting else None
+
+    def _names(self, file: CompiledFile) -> tuple[str, ...]:
+        """A local file is also known by its path from the top of the project, which tells ../k.cu from k.cu."""
+        if file.segments is not None:
+            return (file.name,)
+        return file.name, posixpath.normpath(posixpath.join(self.transcript.folder, file.name)).replace("../", "")
+
+    def traced_segments(self) -> int:
+        """How many of the compiled strings are known to come from these files."""
+        segments = (segment for unit in self.transcript.units for segment in unit.segments)
+        return sum(self._trace(segment) is not None for segment in segments)
+
+    def _trace(self, segment: Segment) -> Traced | None:
+        if segment not in self._traces:
+            line = self.transcript.call_line
+            self._traces[segment] = self.sources.trace(segment.text, line, segment.argument, segment.position)
+        return self._traces[segment]
 
     def spot(self, place: Place, message: str = "") -> CompiledOffset | None:
         if file := self.file(place.file):
@@ -85,9 +105,7 @@ class BuildMap:
             return NOWHERE
         segment, offset = found
         line = self.transcript.call_line
-        if segment not in self._traces:
-            self._traces[segment] = self.sources.trace(segment.text, line, segment.argument, segment.position)
-        trace = self._traces[segment]
+        trace = self._trace(segment)
         if trace is not None and trace.origins[offset] != NOWHERE:
             return trace.origins[offset]
         return self.sources.guess(segment.text, offset, line)

@@ -9,6 +9,7 @@ from workbench.core.host import HostFault
 from workbench.core.protocol import CANDIDATE_FILE, PROBLEM_FILE, PostMortem
 from workbench.core.request import Request, Source
 from workbench.core.result import Diagnostic, Finding, Result, Status
+from workbench.core.tree import Tree
 from workbench.diagnostics.hints import Hint, with_hint
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)
@@ -79,14 +80,16 @@ def on_line(source: Source, line: int, message: str, hint: Hint | None = None) -
 
 def _stopped_result(known: Result, request: Request, status: Status, what: str, stage: str, output: str) -> Result:
     """Puts the stop on the innermost line of the user's files in the stack. A crash in the problem is no verdict."""
-    sources = {CANDIDATE_FILE: request.candidate, PROBLEM_FILE: request.problem}
     where = f"stage: {stage}"
     diagnostics = known.diagnostics
-    for path, line in _FRAME.findall(output):
-        if source := sources.get(path.rpartition("/")[2]):
-            diagnostics = (on_line(source, int(line), f"{what}."), *diagnostics)
-            where = f"{source.name}, line {line}; {where}"
-            if source is request.problem and status == "crashed":
-                status, what = "not_checked", f"The reference failed. {what}"
-            break
+    tree = Tree(request)
+    frames = [(key, int(line)) for path, line in _FRAME.findall(output) if (key := tree.find(path))]
+    if frames:
+        source, line = tree.sources[frames[0][0]], frames[0][1]
+        diagnostics = (on_line(source, line, f"{what}."), *diagnostics)
+        where = f"{source.name}, line {line}; {where}"
+        # A helper that both sides use fails for the one that called it.
+        caller = next((key for key, _ in frames if key.endswith((CANDIDATE_FILE, PROBLEM_FILE))), frames[0][0])
+        if caller in tree.only_the_problems and status == "crashed":
+            status, what = "not_checked", f"The reference failed. {what}"
     return replace(known, status=status, summary=f"{what} ({where}).", diagnostics=diagnostics)

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from workbench.core.request import Source
 from workbench.core.result import Diagnostic, KernelResources
 from workbench.core.transcript import Transcript
@@ -63,7 +65,15 @@ def place(
 
 
 def _build_map(candidate: Source, local_files: Sequence[Source], transcript: Transcript) -> BuildMap:
-    return BuildMap(source_map(candidate, tuple(local_files)), transcript)
+    own = BuildMap(source_map(candidate, tuple(local_files)), transcript)
+    name, line = transcript.helper_call or ("", 0)
+    helper = next((file for file in (candidate, *local_files) if file.name == name), None)
+    if helper is None:
+        return own
+    sources = own.sources if helper is candidate else source_map(helper, tuple(local_files), True)
+    helpers = BuildMap(sources, replace(transcript, call_line=line))
+    # A helper may only pass on the strings that the candidate gives it.
+    return own if own.traced_segments() > helpers.traced_segments() else helpers
 
 
 def _likeliest_cause(log: str) -> str:

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from workbench.core.record import Record
 from workbench.core.request import BINARY_SUFFIXES, Source
-from workbench.source import sol_solution
+from workbench.source import notebooks, sol_solution
 from workbench.source.encoding import MIXED, DecodedFile, EncodingError, decode, encode
 from workbench.source.functions import split_entry
-from workbench.source.local_files import SUFFIXES, TooLarge, used_by
+from workbench.source.local_files import DATA_SUFFIXES, SUFFIXES, TooLarge, used_by
 from workbench.source.replacing import replace_file
-from workbench.source.wrappers import broken_tool_call, unwrap
+from workbench.source.wrappers import CODE_KEY, NOTEBOOK, broken_tool_call, unwrap
 
 MAX_BYTES = 5_000_000
 
@@ -33,7 +33,7 @@ class Document(Record, frozen=True):
     source: Source
     encoding: str = "utf-8"  # pass it back to `write`
     newline: str = "\n"
-    wrapper: str | None = None  # "chat reply" or "tool call": the file holds more than the code, so do not save over it
+    wrapper: str | None = None  # such as "chat reply": the file holds more than the code, so do not save over it
     encoding_warning: str | None = None  # for the user: the file has bytes that are not UTF-8
     files: tuple[Source, ...] = ()  # what a format adds to the files that its code names, or puts in their place
 
@@ -57,6 +57,17 @@ def read(path: Path) -> Document:
 def file_and_entry(argument: str, base: Path = Path()) -> tuple[str, str | None]:
     """The two parts of FILE.py:NAME. A file whose own name has a colon is taken whole."""
     return (argument, None) if os.path.exists(base / argument) else split_entry(argument)
+
+
+def read_for_editing(path: Path) -> Document:
+    """As `read`, but a data file with no code in it, such as settings in JSON, opens as it is."""
+    if path.name.endswith(DATA_SUFFIXES):
+        decoded = _read_text(path)
+        if unwrap(text := _with_plain_line_ends(decoded.text))[1] is None and CODE_KEY not in text and text.strip():
+            return Document(
+                Source(path.name, text), decoded.encoding, _usual_line_end(decoded.text), None, decoded.warning
+            )
+    return read(path)
 
 
 def from_text(name: str, text: str) -> Document:
@@ -90,6 +101,8 @@ def write(path: Path, text: str, encoding: str = "utf-8", newline: str = "\n", r
             text = sol_solution.to_json(text)
         except sol_solution.SolutionError as error:
             raise DocumentError(f"Cannot save {path.name} as a solution: {error}. Mend that, or save as .py.") from None
+    if _is_notebook(path.name):
+        raise DocumentError(f"{path.name} is a notebook's name, and this is only code. Save it as a .py file.")
     original = b""
     if encoding == MIXED and os.path.isfile(read_from or path):
         with contextlib.suppress(OSError):  # without the original, the text is saved as plain UTF-8
@@ -136,20 +149,26 @@ def local_text(path: Path) -> str | None:
         return None
 
 
+def _is_notebook(name: str) -> bool:
+    return name.lower().endswith(notebooks.SUFFIX)
+
+
 def _read_bytes(path: Path) -> bytes:
+    limit = notebooks.MAX_BYTES if _is_notebook(path.name) else MAX_BYTES
     try:
         mode = path.stat().st_mode
         if not stat.S_ISREG(mode):
             kind = "a folder" if stat.S_ISDIR(mode) else "a pipe or a device"
             raise DocumentError(f"{path} is {kind}. Choose a file.")
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            data = file.read(limit + 1)
     except FileNotFoundError as error:
         raise DocumentError(f"{path} does not exist. Check the path.") from error
     except OSError as error:
         raise DocumentError(f"Cannot read {path}: {error.strerror}.") from error
-    if len(data) > MAX_BYTES:
-        raise DocumentError(f"{path.name} is over the limit of {MAX_BYTES // 10**6} MB. Choose a source file.")
+    if len(data) > limit:
+        advice = "Clear its outputs." if _is_notebook(path.name) else "Choose a source file."
+        raise DocumentError(f"{path.name} is over the limit of {limit // 10**6} MB. {advice}")
     return data
 
 
@@ -182,7 +201,8 @@ def _solution_code(name: str, text: str, beside: Callable[[str], str | None]) ->
 
 
 def _unwrapped(name: str, text: str) -> tuple[str, str | None]:
-    code, wrapper = unwrap(text)
+    is_notebook = _is_notebook(name) or notebooks.looks_like_notebook(text)
+    code, wrapper = (_notebook_code(name, text), NOTEBOOK) if is_notebook else unwrap(text)
     if wrapper is None and (fault := broken_tool_call(code)):
         raise DocumentError(f"{name} looks like a tool call, but {fault}. Copy the whole call again.")
     # JSON can spell half of a character, which neither Python nor the history can take.
@@ -190,6 +210,16 @@ def _unwrapped(name: str, text: str) -> tuple[str, str | None]:
         line = code.count("\n", 0, half.start()) + 1
         raise DocumentError(f"Line {line} of the code in {name} has half a character, {half[0]!a}. Remove it.")
     return code, wrapper
+
+
+def _notebook_code(name: str, text: str) -> str:
+    try:
+        code = notebooks.code_of(text)
+    except notebooks.NotebookError as error:
+        raise DocumentError(f"{name} cannot be read as a notebook: {error}.") from None
+    if len(code) > MAX_BYTES:
+        raise DocumentError(f"The code in {name} is over the limit of {MAX_BYTES // 10**6} MB.")
+    return code
 
 
 def _decode(name: str, data: bytes) -> DecodedFile:

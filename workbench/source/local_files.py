@@ -47,10 +47,10 @@ class Project:
     package: str = ""
     roots: tuple[str, ...] = (".",)
     withheld: tuple[str, ...] = ()
+    given: tuple[Source, ...] = ()  # those of `files` that its format supplied
 
     def path_of(self, name: str) -> Path:
-        assert self.folder
-        return Path(os.path.normpath(self.folder / name))
+        return Path(os.path.normpath((self.folder or Path()) / name))
 
 
 def used_by(path: Path, text: str, text_of: Callable[[Path], str | None]) -> Project:
@@ -59,6 +59,23 @@ def used_by(path: Path, text: str, text_of: Callable[[Path], str | None]) -> Pro
     Raises `TooLarge`.
     """
     return _Search(Path(os.path.abspath(path)), text, text_of).project()
+
+
+def check_limits(user: str, sizes: dict[str, int]) -> None:
+    """Raises `TooLarge` if the files that `user` uses, with these sizes in bytes, are over a limit."""
+    total = sum(sizes.values())
+    if len(sizes) > MAX_FILES:
+        fault = f"uses more than {MAX_FILES:,} files, which is the limit"
+    elif total > MAX_BYTES:
+        fault = f"uses {size_text(total)} of files, and the limit is {size_text(MAX_BYTES)}"
+    elif max(sizes.values(), default=0) > MAX_FILE_BYTES:
+        fault = f"uses a file that is over the limit of {size_text(MAX_FILE_BYTES)}"
+    else:
+        return
+    largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:3]
+    named = ", ".join(f"{name} ({size_text(sizes[name])})" for name in largest)
+    advice = "Install a large package, and open large data by its absolute path, on the machine that runs the job."
+    raise TooLarge(f"{user} {fault}. The largest: {named}. {advice}")
 
 
 class _Search:
@@ -77,6 +94,7 @@ class _Search:
         nearby = (folder, *folder.parents)[: _LEVELS_WITHOUT_PROJECT + 1][-1]
         self._reach = min(nearby, self._top or folder, self._package_root, key=lambda each: len(each.parts))
         self._added_roots: list[Path] = []
+        self._folders: list[Path] = []  # in which sources and data are looked for
 
     def project(self) -> Project:
         seen = 0
@@ -85,7 +103,7 @@ class _Search:
             seen = len(self._code)
             self._follow_strings()
         self._follow_includes()
-        self._check_limits(self._sizes)
+        self._check_limits()
         known = [*self._roots(), *sorted(self._used_roots)]
         # In a package, a module beside the file must not hide an installed one.
         hidden = {self._folder} - {self._package_root, *self._added_roots}
@@ -195,7 +213,8 @@ class _Search:
             starts.setdefault(name.partition("/")[0], []).append(name)
         folders = [each for each in dict.fromkeys(bases) if self._is_within_reach(each)]
         for base in folders:  # grows while it is read
-            for start in sorted(starts.keys() & {".", "..", *self._disk.entries(base)}):
+            entries = self._disk.entries(base)
+            for start in (start for start in starts if start in entries or start in (".", "..")):
                 for found in (each for name in starts[start] for each in self._disk.find(base, name, folders=True)):
                     is_new = found not in folders and len(folders) < _MAX_FOLDERS
                     if is_new and self._is_within_reach(found) and not self._disk.is_build_folder(found):
@@ -242,7 +261,7 @@ class _Search:
             return False
         self._sizes[path] = size = os.path.getsize(path) if os.path.isfile(path) else 0
         if len(self._sizes) > MAX_FILES:
-            self._check_limits(self._sizes)
+            self._check_limits()
         if size > MAX_FILE_BYTES or sum(self._sizes.values()) > MAX_BYTES:
             return False  # the search goes on without reading, so that the refusal can name the largest
         if (text := self._text if path == self._path and path.suffix == ".py" else self._text_of(path)) is None:
@@ -256,17 +275,5 @@ class _Search:
             self._code.append((path.parent, said))
         return True
 
-    def _check_limits(self, sizes: dict[Path, int]) -> None:
-        total = sum(sizes.values())
-        if len(sizes) > MAX_FILES:
-            fault = f"uses more than {MAX_FILES:,} files, which is the limit"
-        elif total > MAX_BYTES:
-            fault = f"uses {size_text(total)} of files, and the limit is {size_text(MAX_BYTES)}"
-        elif max(sizes.values(), default=0) > MAX_FILE_BYTES:
-            fault = f"uses a file that is over the limit of {size_text(MAX_FILE_BYTES)}"
-        else:
-            return
-        largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:3]
-        named = ", ".join(f"{self._name(path)} ({size_text(sizes[path])})" for path in largest)
-        advice = "Install a large package, and open large data by its absolute path, on the machine that runs the job."
-        raise TooLarge(f"{self._path.name} {fault}. The largest: {named}. {advice}")
+    def _check_limits(self) -> None:
+        check_limits(self._path.name, {self._name(path): size for path, size in self._sizes.items()})

@@ -1,11 +1,14 @@
 """The user's disk as the search for local files sees it: without hidden files, environments and build folders."""
 
 import fnmatch
+import functools
 import os
 import re
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
+_CLOCK_TICK_S = 3
 _NEVER_ENTERED = {"__pycache__", "node_modules", "site-packages", "dist-packages"}
 _MARKS_ENVIRONMENT = {"pyvenv.cfg", "conda-meta"}
 _MARKS_BUILD = {"build.ninja", "CMakeCache.txt", "CACHEDIR.TAG"}
@@ -40,7 +43,7 @@ class Disk:
     def entries(self, folder: Path) -> dict[str, bool]:
         """Each visible name, and whether it is a folder. An environment looks empty."""
         if folder not in self._listings:
-            self._listings[folder] = _listing(folder)
+            self._listings[folder] = _recent_listing(folder)
         return self._listings[folder]
 
     def has_file(self, folder: Path, name: str) -> bool:
@@ -74,13 +77,29 @@ class Disk:
 
     def is_build_folder(self, folder: Path) -> bool:
         entries = self.entries(folder)
-        return not _MARKS_BUILD.isdisjoint(entries) and not any(name.endswith(".py") for name in entries)
+        return any(mark in entries for mark in _MARKS_BUILD) and not any(name.endswith(".py") for name in entries)
 
     def _names(self, folder: Path, part: str) -> list[str]:
         entries = self.entries(folder)
         if "*" not in part:
             return [part] if part in entries else []
         return [] if self.is_build_folder(folder) else fnmatch.filter(entries, part)
+
+
+def _recent_listing(folder: Path) -> dict[str, bool]:
+    """A batch asks about one folder for each of its thousands of candidates."""
+    try:
+        status = os.stat(folder)
+    except (OSError, ValueError):
+        return {}
+    # A second change within one tick of the file system's clock would leave the time as it is.
+    has_settled = time.time() - status.st_ctime > _CLOCK_TICK_S
+    return _settled_listing(folder, status.st_ino, status.st_ctime_ns) if has_settled else _listing(folder)
+
+
+@functools.lru_cache(maxsize=256)
+def _settled_listing(folder: Path, inode: int, changed_ns: int) -> dict[str, bool]:
+    return _listing(folder)
 
 
 def _listing(folder: Path) -> dict[str, bool]:

@@ -3,15 +3,15 @@
 import dataclasses
 import os
 from collections.abc import Mapping
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
 
 from workbench.core.layout import Layout, Place
-from workbench.core.request import Request, Source
+from workbench.core.request import BINARY_SUFFIXES, Request, Source
 from workbench.source import documents, sol_solution
 from workbench.source.local_files import Project as Project
-from workbench.source.local_files import TooLarge, used_by
+from workbench.source.local_files import TooLarge, check_limits, used_by
 
 
 def read(path: Path, text: str, unsaved: Mapping[Path, str] | None = None) -> Project:
@@ -35,7 +35,31 @@ def read(path: Path, text: str, unsaved: Mapping[Path, str] | None = None) -> Pr
 
 def with_files(project: Project, files: tuple[Source, ...]) -> Project:
     """These files join the project's, or take the place of those with the same names."""
-    return dataclasses.replace(project, files=tuple({file.name: file for file in (*project.files, *files)}.values()))
+    joined = {file.name: file for file in (*project.files, *files)}
+    return dataclasses.replace(project, files=tuple(joined.values()), given=files)
+
+
+def stored(files: tuple[Source, ...], place: Place) -> Project:
+    """One side of a stored run, whose files no longer lie anywhere."""
+    return Project(files, None, place.name, place.package, place.roots, place.withheld)
+
+
+def given(texts: Mapping[str, str]) -> Project:
+    """Files that come as text, by their relative names. Raises `DocumentError` for a bad name, or over the limits."""
+    for name in texts:
+        parts = name.split("/")
+        if not all(part.isprintable() and 0 < len(part.encode()) < 256 and part[0] != "." for part in parts):
+            raise documents.DocumentError(f"{name[:100]!r} is no name for a file. Give one such as csrc/kernel.cu.")
+        if name.endswith(BINARY_SUFFIXES):
+            raise documents.DocumentError(f"{name} is the name of a binary file, and only text can be given.")
+        if folder := next(filter(texts.__contains__, map(str, PurePosixPath(name).parents)), None):
+            raise documents.DocumentError(f"{folder} is given both as a file and as the folder of {name}.")
+    files = tuple(Source(name, text.replace("\r\n", "\n")) for name, text in sorted(texts.items()))
+    try:
+        check_limits("The candidate", {file.name: file.size_bytes for file in files})
+    except TooLarge as error:
+        raise documents.DocumentError(str(error)) from None
+    return Project(files)
 
 
 def attached(request: Request, candidate: Project, problem: Project) -> Request:
@@ -45,7 +69,7 @@ def attached(request: Request, candidate: Project, problem: Project) -> Request:
 
 def layout(candidate: Project, problem: Project) -> Layout | None:
     """It names no more of the user's folders than the files need."""
-    if candidate.folder is None and problem.folder is None:
+    if not any(each.folder or each.name or each.files for each in (candidate, problem)):
         return None
     own, other = _texts(candidate), _texts(problem)
     in_common = own.keys() & other.keys()
@@ -70,6 +94,7 @@ def _folders(project: Project) -> list[Path]:
 
 def _place(project: Project, folders: list[Path]) -> Place:
     if project.folder is None:
-        return Place()
-    folder = os.path.relpath(project.folder, os.path.commonpath(folders)).encode(errors="replace").decode()
+        folder = project.package.replace(".", "/") or "."
+    else:
+        folder = os.path.relpath(project.folder, os.path.commonpath(folders)).encode(errors="replace").decode()
     return Place(folder, project.name, project.package, project.roots, project.withheld)

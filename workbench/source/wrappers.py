@@ -1,16 +1,19 @@
-"""Finds the code inside a chat reply or a JSON tool call."""
+"""Finds the code inside a chat reply, a JSON tool call or a notebook."""
 
+import contextlib
 import json
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from workbench.source import notebooks
 from workbench.source.python_text import parse_or_none
 
 CHAT_REPLY = "chat reply"
 TOOL_CALL = "tool call"
+NOTEBOOK = "notebook"
 
-_CODE_KEY = "kernel_code"
+CODE_KEY = "kernel_code"
 _OPENING_FENCE = re.compile(r"(?P<indent>[ \t]*)(?P<fence>`{3,}|~{3,})[ \t]*(?P<language>[\w+#-]*)[^`]*")
 _PYTHON_STATEMENT = re.compile(r"^(?:import \w|from [\w.]+ import |class \w+[(:]|def \w+\()", re.MULTILINE)
 _TOP_LEVEL_NAME = re.compile(r"^(?:(?:def|class) (\w+)|(\w+)(?:: *\w+)? *=|(?:from|import) .*?(\w+)$)", re.MULTILINE)
@@ -24,6 +27,9 @@ class _Block(NamedTuple):
 def unwrap(text: str) -> tuple[str, str | None]:
     """Return the code and the kind of wrapper that it came in, or the text itself and None."""
     plain = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    if notebooks.looks_like_notebook(plain):
+        with contextlib.suppress(notebooks.NotebookError):
+            return notebooks.code_of(plain), NOTEBOOK
     if (code := _tool_call_code(plain)) is not None:
         return unwrap(code)[0].replace("\r\n", "\n"), TOOL_CALL
     if (code := _chat_code(plain)) is not None:
@@ -35,19 +41,19 @@ def broken_tool_call(text: str) -> str | None:
     """Say what is wrong with a text that looks like a tool call but did not unwrap."""
     start = _json_start(text)
     if start is None:
-        return f"it has no {_CODE_KEY}" if re.fullmatch(r'\s*\{\s*".*\}\s*', text, re.DOTALL) else None
+        return f"it has no {CODE_KEY}" if re.fullmatch(r'\s*\{\s*".*\}\s*', text, re.DOTALL) else None
     try:
         json.JSONDecoder(strict=False).raw_decode(text, start)
     except json.JSONDecodeError as error:
         return f"its JSON is broken at line {error.lineno}, column {error.colno} ({error.msg.removesuffix(' at')})"
     except (RecursionError, ValueError):
         return "its JSON cannot be read"
-    return f"its {_CODE_KEY} is not a string"
+    return f"its {CODE_KEY} is not a string"
 
 
 def _json_start(text: str) -> int | None:
     """Where the JSON of a tool call begins. Header lines may come before it, but Python may not."""
-    key = text.find(_CODE_KEY)
+    key = text.find(CODE_KEY)
     opening = re.search(r'\{\s*"|\[\s*\{\s*"', text[: key + 1]) if key >= 0 else None
     if opening is None:
         return None
@@ -69,8 +75,8 @@ def _tool_call_code(text: str) -> str | None:
 
 def _code_values(value: object) -> Iterator[str]:
     if isinstance(value, dict):
-        if isinstance(value.get(_CODE_KEY), str):
-            yield value[_CODE_KEY]
+        if isinstance(value.get(CODE_KEY), str):
+            yield value[CODE_KEY]
         value = list(value.values())
     if isinstance(value, list):
         for item in value:

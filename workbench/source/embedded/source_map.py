@@ -32,8 +32,12 @@ class Position(NamedTuple):
 class SourceMap:
     """A candidate's calls of load_inline and load, and the origin of each character in their sources."""
 
-    def __init__(self, candidate: Source, local_files: tuple[Source, ...], arch: str | None = None) -> None:
+    def __init__(
+        self, candidate: Source, local_files: tuple[Source, ...], arch: str | None = None, is_helper: bool = False
+    ) -> None:
+        """With `is_helper`, `candidate` is one of the local files, and the calls are that file's."""
         self.candidate = candidate
+        local_files = tuple(file for file in local_files if not file.is_binary)
         self._sources = (candidate, *local_files)
         self._lines = [Lines(source.text) for source in self._sources]
         self._bases = [0, *itertools.accumulate(len(source.text) + 1 for source in self._sources)]
@@ -47,7 +51,8 @@ class SourceMap:
         nodes = sol_solution.source_nodes(candidate.text, self.tree)
         self.carried = {name: text_of(self.lines, node) for name, node in nodes.items()}
         self.files |= self.carried
-        self.calls = builder_calls(self.tree, self.lines, candidate.name, self.files, arch)
+        path = candidate.name if is_helper else candidate.name.rpartition("/")[2]
+        self.calls = builder_calls(self.tree, self.lines, path, self.files, arch)
 
     def position(self, origin: int) -> Position:
         index = bisect.bisect_right(self._bases, origin) - 1
@@ -89,9 +94,9 @@ class SourceMap:
             yield from strings_of(call, argument)
 
 
-@functools.lru_cache(maxsize=2)
-def source_map(candidate: Source, local_files: tuple[Source, ...] = ()) -> SourceMap:
-    return SourceMap(candidate, local_files)
+@functools.lru_cache(maxsize=4)
+def source_map(candidate: Source, local_files: tuple[Source, ...] = (), is_helper: bool = False) -> SourceMap:
+    return SourceMap(candidate, local_files, is_helper=is_helper)
 
 
 def strings_of(call: Call, argument: str) -> list[Traced]:

@@ -39,7 +39,8 @@ def _place(lines: SourceLines, file: str, line: int) -> tuple[str, int] | None:
     if file.endswith(".py"):
         # A cached kernel names the folder of the job that compiled it, so only the end of the path can be compared.
         names = {CANDIDATE_FILE: lines.candidate.name} | {each.name: each.name for each in lines.local_files}
-        own = (name for ending, name in names.items() if f"/{file}".endswith(f"/{os.path.normpath(ending)}"))
-        return next(((name, line) for name in own), None)
+        endings = {f"/{os.path.normpath(ending).replace('../', '')}": name for ending, name in names.items()}
+        fitting = max((ending for ending in endings if f"/{file}".endswith(ending)), key=len, default=None)
+        return (endings[fitting], line) if fitting else None
     found = lines.transcript and diagnose.place(lines.candidate, lines.local_files, [lines.transcript], file, line)
     return found[:2] if found else None

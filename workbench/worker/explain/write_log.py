@@ -51,8 +51,9 @@ class WriteLog:
             self.add([Writer("call", self.function, *self.python_line()) if self.function else Writer("call", "")])
 
     def python_line(self) -> tuple[str, int] | tuple[None, None]:
-        """The innermost line of the candidate's file that is being executed."""
+        """The innermost line of the candidate's files that is being executed."""
         frame: FrameType | None = sys._getframe()
-        while frame and frame.f_code.co_filename != str(self._candidate.path):
+        sources = self._candidate.space.sources_of(self._candidate.path)
+        while frame and frame.f_code.co_filename not in sources:
             frame = frame.f_back
-        return (self._candidate.request.candidate.name, frame.f_lineno) if frame else (None, None)
+        return (sources[frame.f_code.co_filename].name, frame.f_lineno) if frame else (None, None)

@@ -29,7 +29,7 @@ class Cuda(Language):
         self.calls = ExtensionCalls(setting.device)
         space, line_info = setting.space, request.kind.line_info or request.counters_for is not None
         self.builder = Builder(
-            space.root,
+            space.candidate_top,
             space.candidate,
             self._arch,
             request.stock_build,
@@ -37,6 +37,7 @@ class Cuda(Language):
             self.calls.watch,
             line_info,
             bool(request.arch),
+            {path: source.name for path, source in space.sources_of(space.candidate).items()},
         )
 
     @property
@@ -62,16 +63,21 @@ class Cuda(Language):
 
     def unreached_calls(self) -> list[StaticCall]:
         """Calls of load_inline and load that the text shows and that have not been made."""
-        made = [transcript.call_line or 0 for transcript in self._transcripts]
-        calls = find_calls(self._request.candidate, self._request.local_files, self._arch)
-        return [call for call in calls if not any(call.line <= line <= call.end_line for line in made)]
+        own = self._request.candidate.name
+        made = [(own, each.call_line or 0) for each in self._transcripts]
+        made += [each.helper_call for each in self._transcripts if each.helper_call]
+        return [
+            call
+            for call in find_calls(self._request.candidate, self._request.local_files, self._arch)
+            if not any(file == (call.helper or own) and call.line <= line <= call.end_line for file, line in made)
+        ]
 
     def build_unreached(self) -> list[StaticCall]:
         """Build those calls from the text. Returns the ones that could not be built."""
         calls = self.unreached_calls()
         for call in calls:
             if not call.unresolved:
-                self.builder.build_unreached(call.function, (), call.kwargs, call.line)
+                self.builder.build_unreached(call.function, (), call.kwargs, *call.place)
         return [call for call in calls if call.unresolved]
 
     def compile(self, rehearsal: Rehearsal | None) -> Compiled:
@@ -87,8 +93,12 @@ class Cuda(Language):
             return Compiled(built)
         message = "This build was not reached, and its arguments cannot be worked out from the text"
         name = self._request.candidate.name
-        marks = tuple(Diagnostic("warning", name, call.line, 1, f"{message}: {call.unresolved}") for call in unresolved)
-        missed = f"The build at line {unresolved[0].line} was not compiled: the file never reached it."
+        marks = tuple(
+            Diagnostic("warning", call.helper or name, call.line, 1, f"{message}: {call.unresolved}")
+            for call in unresolved
+        )
+        where = f" of {unresolved[0].helper}" if unresolved[0].helper else ""
+        missed = f"The build at line {unresolved[0].line}{where} was not compiled: the file never reached it."
         return Compiled(built, missed, marks)
 
     def disassemble(self) -> Disassembly:

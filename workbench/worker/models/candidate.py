@@ -205,7 +205,11 @@ class Candidate:
         if not diagnostics:
             hint = runtime_hint(type(error).__name__, str(error))
             diagnostics = (on_line(source, self._entry_line(), message, hint),)
-        summary = f"The candidate failed at line {diagnostics[0].line}. {message}"
+        mark = diagnostics[0]
+        place = f"line {mark.line}" if mark.file == source.name else f"line {mark.line} of {mark.file}"
+        if isinstance(error, SyntaxError) and mark.file != source.name:
+            return Fault("compile_error", f"Python cannot read {place}: {mark.message}", diagnostics)
+        summary = f"The candidate failed at {place}. {message}"
         lasting = devices.lasting_error()
         if lasting in devices.ADDRESS_ERRORS:
             advice = "A kernel used an address that it may not use. Sanitize lists every bad access."

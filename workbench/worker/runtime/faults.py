@@ -1,13 +1,18 @@
 """The ways in which a job ends early through no fault of ours."""
 
+import os
 import traceback
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from workbench.core.request import Source
 from workbench.core.result import Diagnostic, Finding, Status, Suggestion
 from workbench.diagnostics.crash import on_line
 from workbench.diagnostics.hints import with_hint
-from workbench.diagnostics.python_errors import binding_mismatch, runtime_hint
+from workbench.diagnostics.python_errors import binding_mismatch, runtime_hint, syntax_error
+from workbench.source.python_text import Lines
+from workbench.worker.runtime import workspace
 
 MESSAGE_LIMIT = 600
 
@@ -76,19 +81,39 @@ def describe(error: BaseException) -> str:
 
 
 def locate(error: BaseException, source: Source, path: Path) -> tuple[Diagnostic, ...]:
-    """The error on the innermost line of `source` that it passed through."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-    if not frames or not frames[-1].lineno:
+    """The error on the innermost line of `source` or of its helpers that it passed through.
+
+    For one in a helper, a note marks the line of `source` that led there.
+    """
+    sources = _with_helpers(source, path)
+    stack = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.lineno]
+    frames = [(frame, file) for frame in stack if (file := sources.get(os.path.normpath(frame.filename)))]
+    unreadable = sources.get(os.path.normpath(error.filename or "")) if isinstance(error, SyntaxError) else None
+    mark = (unreadable and syntax_error(unreadable)) or (_on_frame(error, *frames[-1]) if frames else None)
+    if mark is None:
         return ()
-    frame, line = frames[-1], frames[-1].lineno
+    own_lines = [frame.lineno or 1 for frame, file in frames if file is source]
+    if mark.file == source.name or not own_lines:
+        return (mark,)
+    note = on_line(source, own_lines[-1], f"This leads to the error at line {mark.line} of {mark.file}.")
+    return mark, replace(note, severity="note")
+
+
+def _with_helpers(source: Source, path: Path) -> dict[str, Source]:
+    space = workspace.current()
+    return (space.sources_of(path) if space else {}) | {str(path): source}
+
+
+def _on_frame(error: BaseException, frame: traceback.FrameSummary, source: Source) -> Diagnostic:
+    line = frame.lineno or 1
     message, hint = describe(error), runtime_hint(type(error).__name__, str(error))
     if kernel_line := _triton_line(error, source):
-        return (on_line(source, kernel_line, message, hint),)
+        return on_line(source, kernel_line, message, hint)
     if frame.colno is None or frame.end_colno is None or frame.end_lineno != line:
-        return (on_line(source, line, message, hint),)
-    encoded = source.text.split("\n")[line - 1].encode()
+        return on_line(source, line, message, hint)
+    encoded = Lines(source.text).line(line).encode()
     start, end = (len(encoded[:offset].decode(errors="ignore")) + 1 for offset in (frame.colno, frame.end_colno))
-    return (with_hint(Diagnostic("error", source.name, line, start, message, end_column=end), hint),)
+    return with_hint(Diagnostic("error", source.name, line, start, message, end_column=end), hint)
 
 
 def _triton_line(error: BaseException, source: Source) -> int | None:
@@ -101,8 +126,11 @@ def _triton_line(error: BaseException, source: Source) -> int | None:
 
 
 def print_traceback(error: BaseException, source: Source, path: Path) -> None:
-    """From the user's first frame on, under the user's own name for the file."""
-    entry = error.__traceback__
-    while entry and entry.tb_frame.f_code.co_filename != str(path):
+    """From the user's first frame on, under the user's own name for each file."""
+    sources, entry = _with_helpers(source, path), error.__traceback__
+    while entry and entry.tb_frame.f_code.co_filename not in sources:
         entry = entry.tb_next
-    print("".join(traceback.format_exception(type(error), error, entry)).replace(str(path), source.name), end="")
+    text = "".join(traceback.format_exception(type(error), error, entry))
+    for name in sorted(sources, key=len, reverse=True):
+        text = text.replace(name, sources[name].name)
+    print(text, end="")

@@ -9,11 +9,12 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass, field
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 
 from workbench.source.local_files import RESERVED_MODULES
+from workbench.worker.runtime.shared_modules import SharedModules
 
 
 @dataclass
@@ -54,11 +55,32 @@ class Imports:
     def __init__(self, candidate: View, problem: View, always_shared: set[str]) -> None:
         self._candidate, self._problem = candidate, problem
         self._view = candidate
+        self._shared = SharedModules()
         self._names = (candidate.names() | problem.names()) - always_shared
         self._apart = {name for name in self._names if candidate.location(name) != problem.location(name)}
+        self._in_common = {name for name in self._names - self._apart if problem.location(name)}
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        return self._view.own_spec(name) if path is None and name in self._names else None
+        top, *inner = name.split(".")
+        if top not in self._names:
+            return None
+        if path is None:
+            return self._view.own_spec(name)
+        if not self._view.own_spec(top) or PathFinder.find_spec(name, path):
+            return None
+        return self._compiled_part(name, top, inner[:-1])
+
+    def _compiled_part(self, name: str, top: str, between: list[str]) -> ModuleSpec | None:
+        """Build products are not sent, so the likes of `mylib._C` come from where the package is installed."""
+        own = set(map(str, (*self._view.roots, *self._view.last_resorts)))
+        elsewhere = [entry for entry in sys.path if entry not in own]
+        others = (finder for finder in sys.meta_path if finder not in (self, PathFinder))
+        specs = [PathFinder.find_spec(top, elsewhere), *(finder.find_spec(top, None) for finder in others)]
+        folders = [
+            os.path.join(each, *between) for spec in specs if spec for each in spec.submodule_search_locations or ()
+        ]
+        spec = PathFinder.find_spec(name, folders)
+        return spec if spec and isinstance(spec.loader, ExtensionFileLoader) else None
 
     @contextmanager
     def installed(self) -> Iterator[None]:
@@ -87,10 +109,13 @@ class Imports:
             yield
             return
         self._switch_to(self._problem)
+        self._shared.undo_patches()
         try:
             with chdir(self._problem.folder):
                 yield
         finally:
+            modules = (sys.modules[name] for name in _loaded(self._in_common))
+            self._shared.redo_patches(module for module in modules if isinstance(module, ModuleType))
             self._switch_to(self._candidate)
 
     def _switch_to(self, view: View) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from workbench.core.layout import Layout, Place
 from workbench.core.protocol import CANDIDATE_FILE, PROBLEM_FILE
 from workbench.core.request import Request, Source
-from workbench.core.tree import Tree
+from workbench.core.tree import CANDIDATE_TOP, Tree
 from workbench.source.local_files import RESERVED_MODULES
 from workbench.worker.runtime.imports import Imports, View
 from workbench.worker.runtime.user_code import own_modules
@@ -26,6 +26,7 @@ class Workspace:
         self._request, self._tree = request, Tree(request)
         self._layout = request.layout or Layout()
         self.top = top
+        self.candidate_top = top / CANDIDATE_TOP  # all of the candidate's files lie below it
         self.root = top / self._tree.candidate_folder
         self.candidate = self.root / CANDIDATE_FILE
         self.problem = top / self._tree.problem_folder / PROBLEM_FILE
@@ -42,6 +43,11 @@ class Workspace:
             if source and not os.path.lexists(own):
                 own.write_bytes(source.content)
                 self.sources[str(own)] = source
+
+    def sources_of(self, path: Path) -> dict[str, Source]:
+        """The files on whose lines the errors of the candidate, or of the problem, are placed."""
+        others = {str(self.top / name) for name in self._tree.only_the_problems} if path == self.candidate else ()
+        return {name: source for name, source in self.sources.items() if name not in others}
 
     def module_names(self, path: Path) -> dict[str, str]:
         """What the candidate's or the problem's code is told about its own file."""

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import posixpath
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -51,11 +52,11 @@ class Call:
 
 
 def builder_calls(
-    tree: ast.Module, lines: Lines, name: str, files: Mapping[str, Traced], arch: str | None
+    tree: ast.Module, lines: Lines, path: str, files: Mapping[str, Traced], arch: str | None
 ) -> list[Call]:
     """Every call in the file, in the order of the text; one that is reached with several values comes once for each."""
     program = _Program(lines, files, arch)
-    program.module.names.update(__name__="candidate", __file__=f"{library.ROOT}/{name.rpartition('/')[2]}")
+    program.module.names.update(__name__="candidate", __file__=posixpath.normpath(f"{library.ROOT}/{path}"))
     program.explore(tree)
     live = {call.node for call in program.calls if call.live}
     calls = [call for call in program.calls if call.live or call.node not in live]

@@ -36,7 +36,7 @@ class Triton(Language):
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        session, folder = self._session, self._setting.space.root
+        session, folder = self._session, self._setting.space.candidate_top
         with ExitStack() as stack:
             if session.only_compiles or session.interprets:
                 stack.enter_context(pretend_cuda.eager_compile(folder))
