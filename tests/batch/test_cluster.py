@@ -33,10 +33,15 @@ def node_of(pid, cluster):
 
 
 def test_the_jobs_of_a_killed_node_are_judged_on_the_other(bench, cluster):
+    problem = bench.root / "double.py"
+    problem.write_text("import factor\n" + problem.read_text().replace("x * 2", "x * factor.TWO"))
+    (bench.root / "factor.py").write_text("TWO = 2")
+    (bench.folder / "factor.py").write_text("THREE = 3")
     for name in "ab":
         bench.add_waiting(name)
     threads = os.environ.get("OMP_NUM_THREADS")
-    bench.add("c", "x * 3", f"assert os.environ.get('OMP_NUM_THREADS') == {threads!r}, 'not as in a local batch'")
+    prelude = f"import factor\nassert os.environ.get('OMP_NUM_THREADS') == {threads!r}, 'not as in a local batch'"
+    bench.add("c", "x * factor.THREE", prelude)
     bench.add("d", "os.abort()")
     options = "--ray", cluster["address"], "--builders", "0", "--no-timing", "--json"
     process = bench.start(*options, env=cluster["environment"])

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.projects import TWO_SIDES, write
 from workbench import catalog
 from workbench.core.request import Request
 from workbench.mcp_server.config import NO_CODE, ServerConfig, ServerError
@@ -49,3 +50,9 @@ def test_without_a_default_problem_only_compiling_goes_without_a_name():
     assert config().request("compile", NO_CODE, None).problem is None
     with pytest.raises(ServerError, match="no default problem"):
         config().request("check", NO_CODE, None)
+
+
+def test_a_problems_files_are_those_of_start_up(tmp_path):
+    config = ServerConfig([str(write(tmp_path, TWO_SIDES) / "task/problem.py")], Request("check", NO_CODE))
+    write(tmp_path, {"task/factor.json": "3"})
+    assert config.request("check", NO_CODE, None).problem_files[0].text == "2"

@@ -119,7 +119,7 @@ def test_it_offers_its_tools_and_says_whose_rights_candidates_have(agent):
     for name, own in options.items():
         assert (tools[name]["required"], list(tools[name]["properties"])) == (
             ["kernel_code"],
-            ["kernel_code", "problem", *own],
+            ["kernel_code", "problem", *own, "files"],
         )
     assert "rights of the user" in agent.client.instructions
     assert "rights of the user" in (agent.folder / "stderr").read_text()
@@ -137,6 +137,15 @@ def test_problems_are_listed_and_described_as_they_were_at_start_up(agent):
     assert text.endswith(PROBLEM)
     _, data, _ = agent.call("get_problem", problem="cvae_loss")
     assert (data["status"], data["overrides"], data["tensors"][0]["shape"]) == ("ok", {}, [70, 784])
+
+
+def test_a_call_brings_its_own_files_and_their_errors_are_quoted(agent):
+    code, files = doing("import ops.zero; y += ops.zero.value()"), {"ops/zero.py": "def value():\n    return 0\n"}
+    _, data, _ = agent.call("run_correctness", kernel_code=code, files=files)
+    assert (data["status"], data["sent"][0]["name"]) == ("ok", "ops/zero.py")
+    text, _, _ = agent.call("run_correctness", kernel_code=code, files={"ops/zero.py": "\nvalue = 1 / 0\n"})
+    assert "ops/zero.py:2:9: error: ZeroDivisionError" in text and "value = 1 / 0" in text
+    assert agent.call("run_correctness", kernel_code=code, files={"../zero.py": ""})[2]
 
 
 def test_no_argument_leads_to_a_file(agent):

@@ -8,6 +8,7 @@ from workbench.batch.jobs import Job, Judgement, Settings
 from workbench.core.published import FormatVerdict
 from workbench.core.record import Record
 from workbench.core.result import Build, Diagnostic, Finding, Status
+from workbench.core.sent import SentFile
 
 FORMAT = 1
 SPEEDUPS = (0.0, 0.5, 1.0, 1.5, 2.0)
@@ -39,6 +40,7 @@ class Row(Record):
     source: str = ""
     format: int = FORMAT
     format_verdict: FormatVerdict | None = None  # for a problem in someone else's format
+    sent: tuple[SentFile, ...] = ()
 
 
 class Summary(Record):
@@ -84,6 +86,7 @@ def row_of(job: Job, settings: Settings, judgement: Judgement) -> Row:
         place=judgement.place,
         device_name=result.device_name,
         size=result.size,
+        sent=result.sent,
         elapsed_s=round(result.elapsed_s, 3),
         attempts=judgement.attempts,
         digest=job.digest,

@@ -12,8 +12,8 @@ from rich.text import Text
 
 from workbench.cli import performance, workloads
 from workbench.cli.performance import plain_table
-from workbench.core.environment import Environment
 from workbench.core import sent
+from workbench.core.environment import Environment
 from workbench.core.events import Event, Interim, Log, Stage
 from workbench.core.report import CheckReport
 from workbench.core.request import Request

@@ -8,7 +8,8 @@ import inspect
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import traceback
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -73,9 +74,11 @@ class Builder:
         line_info: bool = False,
         arch_chosen: bool = False,
         helpers: Mapping[str, str] | None = None,
+        problems_files: Collection[str] = (),
     ) -> None:
         """`arch_chosen`: the user named `arch`, so it wins over the candidate's own TORCH_CUDA_ARCH_LIST.
         `helpers`: the names of the candidate's other files, by their paths below `root`.
+        `problems_files`: the paths of files whose builds are not the candidate's, and are left to torch.
         """
         self.attempts: list[Attempt] = []
         self.libraries: list[LoadedLibrary] = []
@@ -86,6 +89,7 @@ class Builder:
         self._root = root
         self._candidate = candidate
         self._helpers = helpers or {}
+        self._problems_files = problems_files
         self._arch = arch
         self._arch_chosen = arch_chosen
         self._inherited_arch_list = os.environ.get(architectures.VARIABLE, "")
@@ -131,7 +135,7 @@ class Builder:
         @functools.wraps(stock.ORIGINALS[function])
         def replacement(*args: Any, **kwargs: Any) -> Any:
             recipe = read_call(function, args, kwargs, self._root)
-            if recipe.needs_torch_builder:
+            if recipe.needs_torch_builder or self._is_problems_call():
                 self.taints_process = True
                 return stock.ORIGINALS[function](*args, **kwargs)
             return self._extension_for(recipe, self._call_line(), self._helper_call())
@@ -143,6 +147,11 @@ class Builder:
         while frame and os.path.realpath(frame.f_code.co_filename) != os.path.realpath(self._candidate):
             frame = frame.f_back
         return frame.f_lineno if frame else None
+
+    def _is_problems_call(self) -> bool:
+        paths = (os.path.normpath(frame.f_code.co_filename) for frame, _ in traceback.walk_stack(None))
+        own = (path for path in paths if path in self._helpers or path in self._problems_files)
+        return next(own, None) in self._problems_files
 
     def _helper_call(self) -> tuple[str, int] | None:
         frame = inspect.currentframe()

@@ -11,8 +11,8 @@ from workbench.core.performance import Autotuning, Counters, Listing, Roofline, 
 from workbench.core.profile import KernelProfile
 from workbench.core.published import FormatVerdict
 from workbench.core.record import Record
-from workbench.core.sent import SentFile
 from workbench.core.report import CheckReport
+from workbench.core.sent import SentFile
 
 Status = Literal["ok", "compile_error", "incorrect", "runtime_error", "crashed", "timeout", "cancelled", "not_checked"]
 FAILURES: tuple[Status, ...] = ("compile_error", "incorrect", "runtime_error", "crashed", "timeout")

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -52,10 +52,13 @@ class ServerConfig:
             )
         return self.problems[name]
 
-    def request(self, action: Action, candidate: Source, name: str | None) -> Request:
-        """It has only the problem's files: what the candidate's code names is never looked for."""
+    def request(
+        self, action: Action, candidate: Source, name: str | None, files: Mapping[str, str] | None = None
+    ) -> Request:
+        """The candidate has only the `files` that the call gave: what its code names is never looked for on disk."""
+        own = projects.given(files or {})
         if not JOB_KINDS[action].needs_problem and not (name or self.default):
-            return replace(self.settings, action=action, candidate=candidate, overrides={})
+            return replace(self.settings, action=action, candidate=candidate, local_files=own.files, overrides={})
         problem = self.problem(name)
         overrides = {
             key: text
@@ -64,7 +67,7 @@ class ServerConfig:
         }
         request = replace(self.settings, action=action, candidate=candidate, problem=problem.source)
         project = self._projects.get(problem.name, Project())
-        return projects.attached(replace(request, overrides=overrides), Project(), project)
+        return projects.attached(replace(request, overrides=overrides), own, project)
 
 
 def _read(key: str) -> tuple[Problem, Project]:

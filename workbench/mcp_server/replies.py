@@ -14,6 +14,7 @@ from workbench.core.profile import KernelProfile
 from workbench.core.report import CheckReport, OutputReport
 from workbench.core.request import Request
 from workbench.core.result import Diagnostic, Result, ShapeCase, Timing
+from workbench.core.sent import all_sources
 from workbench.mcp_server import assembly_reply
 from workbench.mcp_server.assembly_reply import Excerpt
 from workbench.parsers.mangled_names import short_name
@@ -51,7 +52,8 @@ def reply(
     placed = [_placed(item, request) for item in ranked[:MAX_ITEMS]]
     summary = result.summary.replace(request.candidate.name, CODE) if request else result.summary
     check = result.check and _worst_first(result.check)
-    kernels = tuple(replace(kernel, file=CODE) for kernel in result.kernels)
+    helpers = {file.name for file in result.sent}
+    kernels = tuple(kernel if kernel.file in helpers else replace(kernel, file=CODE) for kernel in result.kernels)
     diagnostics = tuple(item for item, _ in placed)
     shown = replace(result, summary=summary, diagnostics=diagnostics, kernels=kernels, check=check)
     shown = replace(shown, autotuning=tuple(replace(tuning, file=CODE) for tuning in result.autotuning))
@@ -103,7 +105,7 @@ def _placed(item: Diagnostic, request: Request | None) -> tuple[Diagnostic, str]
     """The diagnostic in the caller's terms, and its line."""
     if request is None:
         return item, ""
-    source = next((each for each in (request.candidate, request.problem) if each and each.name == item.file), None)
+    source = next((each for each in all_sources(request) if each.name == item.file), None)
     if source is request.candidate:
         flattened = item.mistake is not None and item.mistake.code == "flattened_indentation"
         item = replace(item, file=CODE, hint=_FLATTENED_HINT if flattened else item.hint)

@@ -15,17 +15,21 @@ from pydantic import Field
 
 from workbench.core.precision import resolved, sixteen_bit_type
 from workbench.core.published import GpuModeTask, ShapesProblem, SolProblem
-from workbench.core.request import Action, ElementChoice
+from workbench.core.request import Action, ElementChoice, Source
 from workbench.core.result import Result
+from workbench.core.sent import size_text
 from workbench.engine import Engine
 from workbench.mcp_server import replies
 from workbench.mcp_server.assembly_reply import Excerpt
 from workbench.mcp_server.config import NO_CODE, ServerConfig, ServerError
 from workbench.mcp_server.queue import CallQueue
 from workbench.source import constants, documents, published_text
+from workbench.source.local_files import DATA_SUFFIXES
 
 RIGHTS = "Candidates run as programs with the rights of the user who started this server. It is not a sandbox."
 MAX_TENSORS = 40
+MAX_FILES_SHOWN = 40
+MAX_FILE_CHARACTERS = 30_000  # of all of a problem's files together
 
 _TASK = (
     "Write one Python file that defines ModelNew, a drop-in replacement for the problem's Model: the same constructor "
@@ -45,6 +49,9 @@ ProblemName = Annotated[
 ]
 Index = Annotated[
     list[int] | None, Field(description="An element of the output, such as [0, 3, 5]. Leave it out for the worst.")
+]
+Files = Annotated[
+    dict[str, str] | None, Field(description="Texts of other files that kernel_code uses, by relative name. Optional.")
 ]
 KernelName = Annotated[str | None, Field(description="The name of one of its kernels. Usually left out.")]
 Constants = Annotated[
@@ -77,46 +84,56 @@ class Tools:
         self._queue = CallQueue(engine)
 
     async def compile_kernel(
-        self, context: Context, kernel_code: KernelCode, problem: ProblemName = None
+        self, context: Context, kernel_code: KernelCode, problem: ProblemName = None, files: Files = None
     ) -> CallToolResult:
         """Build a candidate. Returns the errors and warnings on the lines of kernel_code, with hints, and each
         kernel's registers and shared memory. Needs no GPU, and says nothing about correctness.
         """
-        return await self._judge("compile", context, kernel_code, problem)
+        return await self._judge("compile", context, kernel_code, problem, files=files)
 
     async def run_correctness(
-        self, context: Context, kernel_code: KernelCode, problem: ProblemName = None
+        self, context: Context, kernel_code: KernelCode, problem: ProblemName = None, files: Files = None
     ) -> CallToolResult:
         """Build a candidate and compare it with the problem's Model in float64, on several kinds of input. When it
         is wrong, returns the worst elements, the pattern that they follow and the end of what it printed.
         """
-        return await self._judge("check", context, kernel_code, problem)
+        return await self._judge("check", context, kernel_code, problem, files=files)
 
     async def explain_kernel(
-        self, context: Context, kernel_code: KernelCode, problem: ProblemName = None, index: Index = None
+        self,
+        context: Context,
+        kernel_code: KernelCode,
+        problem: ProblemName = None,
+        index: Index = None,
+        files: Files = None,
     ) -> CallToolResult:
         """Check a candidate, then follow one wrong element back to where it was made. Use it when run_correctness
         fails and the cause is not plain.
         """
         element = ElementChoice(index=None if index is None else tuple(index))
-        return await self._judge("explain", context, kernel_code, problem, element=element)
+        return await self._judge("explain", context, kernel_code, problem, element=element, files=files)
 
     async def benchmark_kernel(
-        self, context: Context, kernel_code: KernelCode, problem: ProblemName = None
+        self, context: Context, kernel_code: KernelCode, problem: ProblemName = None, files: Files = None
     ) -> CallToolResult:
         """Build and check a candidate, then time it beside PyTorch eager and, on a GPU, torch.compile. Returns median
         times with their intervals, speed-ups, and the change since the last correct benchmark.
         """
-        return await self._judge("bench", context, kernel_code, problem)
+        return await self._judge("bench", context, kernel_code, problem, files=files)
 
     async def profile_kernel(
-        self, context: Context, kernel_code: KernelCode, problem: ProblemName = None, kernel: KernelName = None
+        self,
+        context: Context,
+        kernel_code: KernelCode,
+        problem: ProblemName = None,
+        kernel: KernelName = None,
+        files: Files = None,
     ) -> CallToolResult:
         """Check and time a candidate, then say why its costliest kernel is slow: at most three findings, each with
         its line, its estimated gain and what to try, then the occupancy and the hottest lines. Without Nsight Compute
         or a GPU, the findings are those that the machine code shows.
         """
-        return await self._judge("profile", context, kernel_code, problem, counters_for=kernel or None)
+        return await self._judge("profile", context, kernel_code, problem, counters_for=kernel or None, files=files)
 
     async def show_assembly(
         self,
@@ -127,33 +144,41 @@ class Tools:
         line: Annotated[int | None, Field(ge=1, description="Show only what this line of kernel_code became.")] = None,
         language: Literal["sass", "ptx"] = "sass",
         skip: Annotated[int, Field(ge=0, description="Rows of code to skip, for the next page.")] = 0,
+        files: Files = None,
     ) -> CallToolResult:
         """Build a candidate, and return each kernel's instruction mix and a page of SASS or PTX. Needs no GPU."""
-        return await self._judge("assembly", context, kernel_code, problem, Excerpt(language, kernel, line, skip))
+        return await self._judge(
+            "assembly", context, kernel_code, problem, Excerpt(language, kernel, line, skip), files=files
+        )
 
     async def check_shapes(
-        self, context: Context, kernel_code: KernelCode, problem: ProblemName = None, vary: Constants = None
+        self,
+        context: Context,
+        kernel_code: KernelCode,
+        problem: ProblemName = None,
+        vary: Constants = None,
+        files: Files = None,
     ) -> CallToolResult:
         """Check a candidate at odd and tiny sizes, and on strided and misaligned inputs. Returns the smallest case
         that fails, and the cases that fail or are refused.
         """
-        return await self._judge("shapes", context, kernel_code, problem, vary=tuple(vary or ()))
+        return await self._judge("shapes", context, kernel_code, problem, vary=tuple(vary or ()), files=files)
 
     async def sanitize_kernel(
-        self, context: Context, kernel_code: KernelCode, problem: ProblemName = None
+        self, context: Context, kernel_code: KernelCode, problem: ProblemName = None, files: Files = None
     ) -> CallToolResult:
         """Run a candidate under compute-sanitizer. Returns bad addresses, races, misused barriers and reads of unset
         memory, on the lines of kernel_code. Needs a GPU.
         """
-        return await self._judge("sanitize", context, kernel_code, problem)
+        return await self._judge("sanitize", context, kernel_code, problem, files=files)
 
     async def tune_kernel(
-        self, context: Context, kernel_code: KernelCode, problem: ProblemName = None
+        self, context: Context, kernel_code: KernelCode, problem: ProblemName = None, files: Files = None
     ) -> CallToolResult:
         """Build, check and time every combination, up to 64, of the values that comments list, as in
         `constexpr int TILE = 16;  // tune: 8, 16, 32` or `BLOCK = 64  # tune: 64, 128`. Returns the fastest first.
         """
-        return await self._judge("tune", context, kernel_code, problem)
+        return await self._judge("tune", context, kernel_code, problem, files=files)
 
     async def list_problems(self) -> CallToolResult:
         """List the problems that the other tools' `problem` argument can name."""
@@ -195,7 +220,10 @@ class Tools:
             "task": task,
             "source": source,
         }
-        return _answer("\n".join([*lines, task, "", source]), data)
+        helpers = _shown_files(request.problem_files)
+        listed = [f"# The problem's file {name}:\n{text}" for name, text in helpers.items()]
+        data |= {"files": helpers} if helpers else {}
+        return _answer("\n".join([*lines, task, "", source, *listed]), data)
 
     async def _judge(
         self,
@@ -204,13 +232,14 @@ class Tools:
         code: str,
         problem: str | None,
         excerpt: Excerpt | None = None,
+        files: dict[str, str] | None = None,
         **fields: Any,
     ) -> CallToolResult:
         try:
             candidate = replace(documents.from_text(replies.CODE, code).source, name=_candidate_name(context))
             if re.fullmatch(r"[\w./~-]+\.(py|cu|cpp|txt|md|json)", candidate.text.strip()):
                 raise ServerError(f"{replies.CODE} is a file's name. Send the file's text: this server opens no path.")
-            request = replace(self._config.request(action, candidate, problem), **fields)
+            request = replace(self._config.request(action, candidate, problem, files), **fields)
         except (documents.DocumentError, ServerError) as refusal:
             return _refused(refusal, action)
         result, log = await self._queue.run(request, context.report_progress)
@@ -244,6 +273,16 @@ def serve(config: ServerConfig, engine: Engine) -> None:
         anyio.run(server.run_stdio_async)
     except* BrokenPipeError:
         pass  # the client went while it was being answered
+
+
+def _shown_files(files: tuple[Source, ...]) -> dict[str, str]:
+    """A problem's helpers, nearest first. Of data, which may hold the expected answers, only the size is shown."""
+    shown, room = {}, MAX_FILE_CHARACTERS
+    for file in sorted(files, key=lambda file: file.name.count("/"))[:MAX_FILES_SHOWN]:
+        fits = len(file.text) <= room and not file.name.endswith(DATA_SUFFIXES)
+        shown[file.name] = file.text if fits else f"({size_text(file.size_bytes)}, not shown)"
+        room -= len(shown[file.name])
+    return shown
 
 
 def _version() -> str:

@@ -63,10 +63,10 @@ def read_for_editing(path: Path) -> Document:
     """As `read`, but a data file with no code in it, such as settings in JSON, opens as it is."""
     if path.name.endswith(DATA_SUFFIXES):
         decoded = _read_text(path)
-        if unwrap(text := _with_plain_line_ends(decoded.text))[1] is None and CODE_KEY not in text and text.strip():
-            return Document(
-                Source(path.name, text), decoded.encoding, _usual_line_end(decoded.text), None, decoded.warning
-            )
+        text, newline = _with_plain_line_ends(decoded.text), _usual_line_end(decoded.text)
+        has_code = CODE_KEY in text or sol_solution.is_solution(text) or unwrap(text)[1]
+        if text.strip() and not has_code:
+            return Document(Source(path.name, text), decoded.encoding, newline, None, decoded.warning)
     return read(path)
 
 

@@ -23,7 +23,8 @@ _TEMPLATE_SUFFIXES = (".jinja", ".jinja2", ".j2", ".tmpl", ".template", ".in")
 DATA_SUFFIXES = (*_TEXT_SUFFIXES, *_TEMPLATE_SUFFIXES, *BINARY_SUFFIXES)
 
 # The worker needs these itself, so no file of the user's takes their place.
-RESERVED_MODULES = frozenset({*sys.stdlib_module_names, "torch", "triton", "numpy", "workbench"})
+_WORKERS_PACKAGES = ("torch", "triton", "numpy", "sympy", "msgspec", "psutil", "filelock", "workbench")
+RESERVED_MODULES = frozenset({*sys.stdlib_module_names, *_WORKERS_PACKAGES})
 
 MAX_FILES = 2000
 MAX_BYTES = 25_000_000

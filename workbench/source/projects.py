@@ -67,6 +67,17 @@ def attached(request: Request, candidate: Project, problem: Project) -> Request:
     return replace(request, local_files=candidate.files, problem_files=problem.files, layout=layout(candidate, problem))
 
 
+def as_stored(request: Request, stored_layout: Layout | None) -> Request:
+    """A stored candidate shares files with its problem as it did, while that problem's are as they were."""
+    if not (stored_layout and stored_layout.shared and request.layout):
+        return request
+    then = replace(request, layout=stored_layout)
+    own = {file.name: file.text for file in request.local_files}
+    agree = all(own.get(then.name_of_problem_file(file.name), file.text) == file.text for file in request.problem_files)
+    is_same_problem = replace(request.layout.problem, folder="") == replace(stored_layout.problem, folder="")
+    return then if agree and is_same_problem else request
+
+
 def layout(candidate: Project, problem: Project) -> Layout | None:
     """It names no more of the user's folders than the files need."""
     if not any(each.folder or each.name or each.files for each in (candidate, problem)):

@@ -4,6 +4,7 @@ A worker with torch takes seconds to start, so the first test runs everything th
 """
 
 import os
+import shutil
 import threading
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.client.ssh.conftest import running
+from tests.projects import TWO_SIDES, request_for, write
 from tests.waiting import wait_until
 from workbench import catalog
 from workbench.client.runner import Interrupted, Runner
@@ -84,6 +86,11 @@ def test_a_host_judges_prints_zooms_and_crashes_as_this_machine_does(box, tmp_pa
         assert (len(errors), errors.index(max(errors))) == (300 * 400, 123 * 400 + 321)
         zoomed = engine.tile(replace(whole, rows=(123, 124), columns=(320, 322)))
         assert memoryview(zoomed.error).cast("d").tolist() == pytest.approx([0, max(errors)], abs=1e-6)
+
+        project = request_for(write(tmp_path / "project", TWO_SIDES), "work/mine.py", "task/problem.py")
+        shutil.rmtree(tmp_path / "project")  # the host shares this disk
+        judged = engine.run(project)
+        assert (judged.status, len(judged.sent)) == ("ok", 6), judged.summary
 
         heard, before = [], box.wire.carried_bytes
         flood = engine.run(doing("os.write(1, b'\\xff\\x00noise' * 1_000_000); print('the end')"), heard.append)

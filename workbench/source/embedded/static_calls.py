@@ -35,7 +35,7 @@ class StaticCall(Record, frozen=True):
 
 
 def find_calls(candidate: Source, local_files: Sequence[Source] = (), arch: str | None = None) -> list[StaticCall]:
-    """Calls in helper modules, and in code that does not run, count too. Paths come out relative to the candidate's folder.
+    """Calls in helpers, and in code that does not run, count too. Paths come out relative to the candidate's folder.
 
     `arch`, such as "sm_90", answers a file that asks torch for the GPU's compute capability.
     """

@@ -143,14 +143,14 @@ class Autosave(QObject):
         if tab.text is None:
             if path is None:
                 return None
-            buffer = self._tabs.add(documents.read(path), None, problem)
+            buffer = self._tabs.add(documents.read_for_editing(path), None, problem)
             buffer.path = path
         else:
             buffer = self._tabs.add(Document(Source(tab.name, tab.text), tab.encoding, tab.newline), path, problem)
             buffer.saved_digest = tab.saved_digest
             buffer.not_on_disk = tab.unsaved
             buffer.is_starter = tab.starter
-            buffer.stored_files = tab.stored_files
+            buffer.stored_files, buffer.stored_layout = tab.stored_files, tab.stored_layout
             buffer.wrapper_path = Path(tab.wrapper_path) if tab.wrapper_path else None
         buffer.check_disk(force=True)
         buffer.editor.go_to(tab.line, tab.column)
@@ -182,6 +182,7 @@ def _tab_of(buffer: Buffer, groups: EditorGroups) -> Tab:
         column=column,
         starter=buffer.is_starter,
         stored_files=buffer.stored_files,
+        stored_layout=buffer.stored_layout,
         on_right=groups.group_of(buffer) is groups.right,
         split=len(buffer.editors) > 1,
         in_sight=any(group.front and buffer_of(group.front) is buffer for group in groups.groups),

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QWidget
 
+from workbench.core.layout import Layout
 from workbench.core.request import Source
 from workbench.formats.problems import OpenedProblem
-from workbench.source import documents, local_files
+from workbench.source import documents, local_files, notebooks
 from workbench.source.documents import Document, DocumentError
 from workbench.ui.editor.code_editor import CodeEditor
 from workbench.ui.model.state import Store
@@ -47,8 +48,9 @@ class Buffer(QWidget):
         self.key = next(self._keys)
         self.name = document.source.name
         self.path = path  # None until a copy is first saved
-        self.wrapper_path: Path | None = None  # the chat reply or tool call that the code came out of
+        self.wrapper_path: Path | None = None  # the chat reply, tool call or notebook that the code came out of
         self.stored_files: tuple[Source, ...] = ()  # the local files of a version from the history
+        self.stored_layout: Layout | None = None
         self.problem = problem
         self.encoding, self.newline = document.encoding, document.newline
         self.saved_digest = document.source.digest  # of the text on disk, as last read or written
@@ -74,6 +76,12 @@ class Buffer(QWidget):
         return self.path or self.wrapper_path
 
     @property
+    def _followed(self) -> Path | None:
+        """The file whose changes the tab takes over. A notebook goes on being edited elsewhere."""
+        home = self.home
+        return home if self.path or (home and home.suffix.lower() == notebooks.SUFFIX) else None
+
+    @property
     def unsaved(self) -> bool:
         return self.not_on_disk or self.editor.is_modified()
 
@@ -90,20 +98,20 @@ class Buffer(QWidget):
 
     def reload(self) -> None:
         """Take the disk's text, as an edit that can be undone."""
-        assert self.path
+        assert self._followed
         try:
-            self._load(documents.read(self.path))
+            self._load(documents.read_for_editing(self._followed))
         except DocumentError as error:
             self.notices.post("disk", str(error), tone="bad")
 
     def check_disk(self, force: bool = False) -> None:
         """Follow a change made by another program, or ask if there are changes here too."""
-        stamp = stamp_of(self.path)
-        if self.path is None or (stamp == self._stamp and not force):
+        stamp = stamp_of(path := self._followed)
+        if path is None or (stamp == self._stamp and not force):
             return
         self._stamp = stamp
         try:
-            document = documents.read(self.path)
+            document = documents.read_for_editing(path)
         except DocumentError as error:
             cause = f"{self.name} is no longer on disk." if stamp is None else str(error)
             self.notices.post("disk", f"{cause} Your text is kept here; save to write it back.")
@@ -122,7 +130,7 @@ class Buffer(QWidget):
     def changed_on_disk(self) -> bool:
         """Whether a save would destroy what another program wrote. If so, the user is asked."""
         try:
-            changed = bool(self.path and documents.read(self.path).source.digest != self.saved_digest)
+            changed = bool(self.path and documents.read_for_editing(self.path).source.digest != self.saved_digest)
         except DocumentError:
             return False
         if changed:
@@ -138,9 +146,9 @@ class Buffer(QWidget):
         )
 
     def _keep_mine(self) -> None:
-        assert self.path
+        assert self._followed
         with contextlib.suppress(DocumentError):
-            self.saved_digest = documents.read(self.path).source.digest
+            self.saved_digest = documents.read_for_editing(self._followed).source.digest
         self.not_on_disk = True
         self.notices.dismiss("disk")
         self.editor.modified_changed.emit()
@@ -153,7 +161,7 @@ class Buffer(QWidget):
 
     def _load(self, document: Document) -> None:
         self.encoding, self.newline = document.encoding, document.newline
-        if document.wrapper:
+        if document.wrapper and self.path:
             self.path, self.wrapper_path = None, self.path
         place = self.editor.caret_place()
         self.editor.set_text(document.source.text)
@@ -162,7 +170,7 @@ class Buffer(QWidget):
         self._mark_saved(document.source)
 
     def _mark_saved(self, source: Source) -> None:
-        self.saved_digest, self._stamp, self.not_on_disk = source.digest, stamp_of(self.path), False
+        self.saved_digest, self._stamp, self.not_on_disk = source.digest, stamp_of(self._followed), False
         self.notices.dismiss("disk")
         self.editor.mark_saved()
         self.editor.modified_changed.emit()

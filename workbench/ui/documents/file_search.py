@@ -93,7 +93,7 @@ def _read_files(asked: Search, paths: Iterator[Path]) -> Iterator[OpenText]:
             if path.is_file() and path.resolve() not in open_paths:
                 name = path.relative_to(asked.folder or "").as_posix()
                 str(path).encode()  # a name that is not valid Unicode cannot be sent
-                yield OpenText(0, name, str(path), documents.read(path).source.text)
+                yield OpenText(0, name, str(path), documents.read_for_editing(path).source.text)
         except (OSError, UnicodeError, documents.DocumentError):
             continue
 

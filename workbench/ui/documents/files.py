@@ -10,11 +10,12 @@ from PySide6.QtWidgets import QFileDialog, QMessageBox
 
 from workbench import catalog
 from workbench.core.actions import JOB_KINDS
-from workbench.core.request import Source
+from workbench.core.layout import Layout
+from workbench.core.request import Request, Source
 from workbench.formats import fit, kernelbench, pairing, problems
 from workbench.formats.problems import OpenedProblem
 from workbench.history import Run
-from workbench.source import documents, published_text, wrappers
+from workbench.source import documents, projects, published_text, wrappers
 from workbench.source.documents import Document, DocumentError
 from workbench.ui.documents.buffer import Buffer, is_cuda_name
 from workbench.ui.documents.run_inputs import RunInputs
@@ -28,8 +29,14 @@ from workbench.ui.runs.restore_options import offer_restore_options
 _DISK_POLL_MS = 700  # polling also sees files that are replaced by a rename, and files on a network
 _RECENT_FILES = 12
 _LOCAL_TABS = 6  # the others open from Go to File, or from their diagnostics
-_OPEN_FILTER = "Candidates and sources (*.py *.cu *.cuh *.cpp *.h *.hpp *.md *.txt *.json);;All files (*)"
-_PROBLEM_FILTER = "Problems (*.py task.yml definition.json);;All files (*)"
+_OPEN_FILTER = "Candidates and sources (*.py *.ipynb *.cu *.cuh *.cpp *.h *.hpp *.md *.txt *.json);;All files (*)"
+_PROBLEM_FILTER = "Problems (*.py *.ipynb task.yml definition.json);;All files (*)"
+
+
+def _is_problem_of(request: Request, problem: OpenedProblem | None) -> bool:
+    """Whether a run judged this very problem, whatever it was called."""
+    same_text = problem and request.problem and problem.source.text == request.problem.text
+    return bool(problem and same_text and problem.project.files == request.problem_files)
 
 
 class Files(QObject):
@@ -104,18 +111,20 @@ class Files(QObject):
     def restore(self, run: Run) -> None:
         """Open a version from the history in a tab of its own, so that the current text stays as it is."""
         request, problem = run.request, self._store.state.problem
-        if (judged := request.problem) and not (problem and problem.source.text == judged.text):
+        if (judged := request.problem) and not _is_problem_of(request, problem):
+            project = projects.stored(request.problem_files, (request.layout or Layout()).problem)
             shipped = run.entry.problem in problems.shipped_names() and not Path(judged.name).is_absolute()
+            shipped = shipped and not project.files
             problem = (
                 problems.shipped(run.entry.problem)
                 if shipped
-                else OpenedProblem(run.entry.problem, judged, Path(judged.name))
+                else OpenedProblem(run.entry.problem, judged, Path(judged.name), project=project)
             )
         # An agent's runs are stored under this prefix, and the new tab's runs will be the user's.
         stem = re.sub(r"^agent(?=-|$)", "from-agent", Path(request.candidate.name).stem)
         name = f"{stem}_run{run.entry.id}.py"
         buffer = self.open_copy(Source(name, request.candidate.text), problem)
-        buffer.stored_files = request.local_files
+        buffer.stored_files, buffer.stored_layout = request.local_files, request.layout
         self._tabs.publish()
         self._restore_result(buffer, run)
         offer_restore_options(self._store, run, buffer.notices)
@@ -125,7 +134,7 @@ class Files(QObject):
         known, request = self._store.state.results_by_candidate, run.request
         if known[buffer.key].latest or run.entry.action not in JOB_KINDS:
             return
-        if buffer.problem and request.problem and buffer.problem.source.text == request.problem.text:
+        if buffer.problem and _is_problem_of(request, buffer.problem):
             request = structs.replace(request, problem=buffer.problem.source)  # which may have another name
         results = CandidateResults(marks=marks.marks_of(request, run.result)).after(RunResult(request, run.result))
         self._store.update(results_by_candidate={**known, buffer.key: results})
@@ -187,7 +196,7 @@ class Files(QObject):
                 tabs.set_problem(problem)
             return buffer
         try:
-            document = documents.read(path)
+            document = documents.read_for_editing(path)
         except DocumentError as error:
             tabs.notices.post("open", str(error), tone="bad")
             return None
@@ -201,6 +210,9 @@ class Files(QObject):
             buffer.notices.post("wrapper", note, tone="accent")
         else:
             buffer = self._add(document, path, problem)
+        if buffer is not tabs.candidate and not buffer.editor.cuda_file:  # a helper, or data
+            self._remember(path)
+            return buffer
         if kernelbench.looks_like_problem(document.source.text):
             note = f"{path.name} looks like a problem, not a candidate: it has get_inputs and no ModelNew."
             buffer.notices.post("role", note, ("Use as the Problem", lambda: self._turn_into_problem(buffer, path)))
@@ -224,10 +236,10 @@ class Files(QObject):
 
     def _open_local_files(self, candidate: Buffer, path: Path) -> None:
         files = documents.local_files(path, candidate.editor.text())
-        for file in [file for file in files if not file.name.endswith(".py")][:_LOCAL_TABS]:
+        for file in [file for file in files if is_cuda_name(file.name)][:_LOCAL_TABS]:
             if not self._tabs.buffer_for(local := path.parent / file.name):
                 with contextlib.suppress(DocumentError):  # an empty header has nothing to show
-                    self._tabs.add(documents.read(local), local, None)
+                    self._tabs.add(documents.read_for_editing(local), local, None)
         self._tabs.activate(candidate)
 
     def open_problem(self, key: str) -> bool:

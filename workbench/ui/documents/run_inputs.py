@@ -1,6 +1,7 @@
-"""Follows the files that a run reads besides the candidate: each tab's problem, and the local files of the results."""
+"""Follows the files that a run reads besides the candidate: each tab's problem and its files, and local files."""
 
 import contextlib
+import os
 from pathlib import Path
 
 from workbench.formats import problems
@@ -58,7 +59,7 @@ class RunInputs:
 
     def _local_file(self, path: Path) -> tuple[Stamp, str | None]:
         stamp, known = stamp_of(path), self._local_files.get(path)
-        return known if known and known[0] == stamp else (stamp, documents.local_text(path))
+        return known if known and known[0] == stamp else (stamp, documents.local_text(Path(os.path.normpath(path))))
 
 
 def _stamps_in(path: Path) -> list[Stamp]:

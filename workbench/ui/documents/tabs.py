@@ -10,8 +10,8 @@ from PySide6.QtWidgets import QApplication, QWidget
 
 from workbench.core.request import Source
 from workbench.formats.problems import OpenedProblem
-from workbench.source import documents
 from workbench.source.documents import Document
+from workbench.ui.documents import project_tabs
 from workbench.ui.documents.buffer import Buffer, is_library_header
 from workbench.ui.documents.editor_groups import EditorGroups
 from workbench.ui.documents.tab_group import Page, SecondView, buffer_of, editor_of
@@ -28,9 +28,9 @@ _PUBLISH_MS = 200  # longer than the gap between two keys, so that the panels' w
 class Tabs(QWidget):
     """The editor area: one `Buffer` a tab, with the find bar and the window's notices.
 
-    The candidate is the Python tab that was last in front. While a source or header is in front, it is a tab that uses
-    that file, so that no result is shown beside a file that had no part in it. A source that no tab uses is the
-    candidate itself, and is compiled on its own.
+    The candidate is the Python tab that was last in front. While a source, a helper or a data file is in front, it is
+    a tab that uses that file, so that no result is shown beside a file that had no part in it. A source that no tab
+    uses is the candidate itself, and is compiled on its own.
     """
 
     added = Signal(object)  # the Buffer
@@ -141,7 +141,11 @@ class Tabs(QWidget):
         self.publish()
 
     def with_unsaved_edits(self, problem: OpenedProblem | None) -> OpenedProblem | None:
-        """A problem whose file is open in a tab is run as it stands there, like any other file."""
+        """A problem whose file or helper is open in a tab is run as it stands there, like any other file."""
+        edited = self._with_unsaved_text(problem)
+        return problem and edited and project_tabs.with_unsaved_files(edited, edited is not problem, self.buffers)
+
+    def _with_unsaved_text(self, problem: OpenedProblem | None) -> OpenedProblem | None:
         for buffer in self.buffers:
             # The digests differ where the problem's text is made from the file and is not the file's own.
             edited = problem and buffer.unsaved and buffer.saved_digest == problem.source.digest
@@ -159,9 +163,9 @@ class Tabs(QWidget):
         """The file name that the candidate's diagnostics use for a tab, or None if they cannot refer to it."""
         if buffer is self.candidate:
             return CANDIDATE
-        if buffer.editor.cuda_file and buffer.path and self.candidate and self.candidate.home:
-            return os.path.relpath(buffer.path, self.candidate.home.parent)
-        return None
+        if self.candidate is None:
+            return None
+        return project_tabs.name_for(buffer, self.candidate, self._store.state)
 
     def with_editor(self, act: Callable[[CodeEditor], object]) -> None:
         if self.current:
@@ -181,6 +185,7 @@ class Tabs(QWidget):
                 chosen.home,
                 neighbours,
                 chosen.stored_files,
+                chosen.stored_layout,
             )
             self._store.update(candidate=candidate, problem=self.with_unsaved_edits(chosen.problem), in_front=in_front)
         else:
@@ -200,19 +205,15 @@ class Tabs(QWidget):
 
     def _local_name(self, buffer: Buffer) -> str | None:
         """The name under which a tab's text takes the place of a local file: a source, or an edited Python module."""
-        candidate = self.candidate
-        if candidate and candidate.home and buffer is not candidate and buffer.path and buffer.unsaved:
+        candidate, name = self.candidate, self.mark_name(buffer)
+        if name is None and candidate and candidate.home and buffer.path and buffer.unsaved:
             return os.path.relpath(buffer.path, candidate.home.parent)
-        return self.mark_name(buffer)
+        return name
 
     def _user_of(self, source: Buffer) -> Buffer | None:
-        """The candidate that uses a source or header: the present one if it does, or else another tab."""
-        for buffer in (self.candidate, *reversed(self.buffers)):
-            if buffer and buffer.home and source.path and not buffer.editor.cuda_file:
-                name = os.path.relpath(source.path.resolve(), buffer.home.parent.resolve())
-                if any(file.name == name for file in documents.local_files(buffer.home, buffer.editor.text())):
-                    return buffer
-        return None
+        """The candidate that uses a file: the present one if it does, or else another tab."""
+        tabs = [*filter(None, [self.candidate]), *reversed(self.buffers)]
+        return project_tabs.user_of(source, list(dict.fromkeys(tabs)), self._store.state)
 
     def _publish_caret(self) -> None:
         name = self.mark_name(self.current) if self.current else None
@@ -232,7 +233,7 @@ class Tabs(QWidget):
     def _switched(self) -> None:
         current = self.current
         if current is None or not current.editor.cuda_file:
-            self.candidate = current
+            self.candidate = (current and self._user_of(current)) or current
         elif not is_library_header(current.path):  # a look into one leaves the results in sight
             self.candidate = self._user_of(current) or (current if current.source.is_cxx_source else None)
         if current:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from workbench.core.request import Source
 from workbench.source import documents
 from workbench.source.cxx.lexer import blanked
+from workbench.source.local_files import DATA_SUFFIXES
 from workbench.ui.editor import languages
 
 FileId = int | Path  # the key of an open tab, or a file on disk
@@ -120,7 +121,7 @@ def _parts_of(main: OpenFile, project: Project) -> list[Part]:
     parts = [Part(main.key, main.path.name if main.path else "", main.text, main.cuda_file)]
     tabs = {tab.path.resolve(): tab for tab in (project.asked, *project.neighbours) if tab.path}
     for file in documents.local_files(main.path, main.text) if main.path else main.stored_files:
-        if not file.name.endswith((".py", ".ptx")):
+        if not file.name.endswith((".py", ".ptx", *DATA_SUFFIXES)):
             path = (main.path.parent / file.name).resolve() if main.path else Path(file.name)
             tab = tabs.get(path)
             if tab is None or tab.key != main.key:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from workbench.core.explanation import STEP_TOOL
 from workbench.core.request import Request
 from workbench.core.result import Result
+from workbench.core.sent import all_sources
 from workbench.ui.model.state import CANDIDATE, Marks
 
 _LINTED_TOOLS = ("nvcc", "ptxas", "g++", "python", "pyflakes", "triton")
@@ -38,7 +39,8 @@ def line_map(old: str, new: str) -> Callable[[int], int | None]:
 
 
 def texts_of(request: Request) -> dict[str, str]:
-    return {**{source.name: source.text for source in request.local_files}, CANDIDATE: request.candidate.text}
+    others = (file for file in all_sources(request) if file not in (request.candidate, request.problem))
+    return {**{file.name: file.text for file in others}, CANDIDATE: request.candidate.text}
 
 
 def marks_of(request: Request, result: Result) -> Marks:

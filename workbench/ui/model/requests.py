@@ -3,6 +3,7 @@
 from typing import Any
 
 from workbench.core.actions import JOB_KINDS
+from workbench.core.layout import Layout
 from workbench.core.request import Action, Request
 from workbench.source import projects
 from workbench.source.projects import Project
@@ -29,7 +30,8 @@ def _size(action: Action, state: State) -> str:
 def request_for(action: Action, state: State, candidate: Candidate) -> Request:
     """The request for an action. An open tab's text takes the place of its file's.
 
-    This reads the candidate's local files from disk, so call it on a background thread.
+    This reads the candidate's local files from disk, so call it on a background thread. It raises `DocumentError`
+    if they are over the limits.
     """
     options = state.options
     request = Request(
@@ -48,11 +50,13 @@ def request_for(action: Action, state: State, candidate: Candidate) -> Request:
         vary=options.vary,
         cuda_graph=options.cuda_graph,
     )
-    return projects.attached(request, _project_of(candidate), state.problem.project if state.problem else Project())
+    problem = state.problem.project if state.problem and request.kind.reads_problem else Project()
+    request = projects.attached(request, _project_of(candidate), problem)
+    return projects.as_stored(request, candidate.stored_layout) if candidate.path is None else request
 
 
 def _project_of(candidate: Candidate) -> Project:
     if candidate.path is None:
-        return Project(candidate.stored_files)
+        return projects.stored(candidate.stored_files, (candidate.stored_layout or Layout()).candidate)
     unsaved = {candidate.path.parent / file.name: file.text for file in candidate.neighbours}
     return projects.read(candidate.path, candidate.source.text, unsaved)

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock, Timeout
 
+from workbench.core.layout import Layout
 from workbench.core.record import Record
 from workbench.core.request import CheckSettings, Source
 from workbench.paths import data_dir
@@ -35,6 +36,7 @@ class Tab(Record):
     on_right: bool = False  # in the right group of a split editor
     split: bool = False  # with a second tab in the other group
     in_sight: bool = False  # at the front of a group
+    stored_layout: Layout | None = None
 
 
 class Session(Record):

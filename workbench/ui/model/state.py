@@ -12,6 +12,7 @@ from workbench.core.actions import JOB_KINDS
 from workbench.core.environment import Environment, Gpu
 from workbench.core.events import Stage
 from workbench.core.host import Host, parse_host
+from workbench.core.layout import Layout
 from workbench.core.request import DEFAULT_TIMEOUT_S, Action, CheckSettings, Request, Source
 from workbench.core.result import Diagnostic, KernelResources, Result, TensorInfo
 from workbench.formats.problems import OpenedProblem
@@ -30,8 +31,9 @@ class Candidate:
     key: int
     source: Source
     path: Path | None = None
-    neighbours: tuple[Source, ...] = ()  # open sources and headers, named relative to its folder
+    neighbours: tuple[Source, ...] = ()  # the open files that it or its problem uses, named relative to its folder
     stored_files: tuple[Source, ...] = ()  # the local files of a version from the history
+    stored_layout: Layout | None = None
 
     @cached_property
     def digest(self) -> str:
@@ -234,7 +236,7 @@ class State:
         return run, self.out_of_date(run), self.theme
 
     def out_of_date(self, run: RunResult | None) -> bool:
-        """Whether the candidate, its local files or the problem have changed since a run."""
+        """Whether the candidate, the problem or the files that they use have changed since a run."""
         if run is None or self.candidate is None:
             return False
         request, texts, path = run.request, self.candidate.texts, self.candidate.path

@@ -5,6 +5,7 @@ from html import escape
 
 from PySide6.QtCore import QUrl
 
+from workbench.core import sent
 from workbench.core.actions import JOB_KINDS
 from workbench.core.published import FormatVerdict
 from workbench.core.report import CheckReport
@@ -31,7 +32,8 @@ class VerdictPanel(widgets.Panel):
     def _render(self, state: State) -> None:
         if run := state.results.latest:
             scroll = self.view.verticalScrollBar().value()
-            self.view.setHtml(_Page(state.theme).write(run.result, state.out_of_date(run)))
+            folder = f"{state.problem.project.folder}/" if state.problem and state.problem.project.folder else ""
+            self.view.setHtml(_Page(state.theme).write(run.result, state.out_of_date(run), folder))
             self.view.verticalScrollBar().setValue(scroll)
             self.show_content()
         else:
@@ -49,7 +51,8 @@ class _Page:
         self._theme = theme
         self._parts: list[str] = []
 
-    def write(self, result: Result, stale: bool) -> str:
+    def write(self, result: Result, stale: bool, folder: str = "") -> str:
+        """The names of the problem's files are shown without `folder`."""
         if stale:
             self._paragraph(self._toned("Out of date: the file or the problem has changed since this run.", "warn"))
         self._paragraph(self._toned(wording.prose(result.summary), wording.headline(result).tone))
@@ -67,6 +70,9 @@ class _Page:
         if result.kernels:
             rows = ([escape(k.name), escape(k.arch), escape(wording.resources([k]))] for k in result.kernels)
             self._table(("Kernel", "Architecture", "Resources"), rows)
+        if result.sent:
+            rows = ([escape(f.name.removeprefix(folder)), f.used_by, sent.size_text(f.size_bytes)] for f in result.sent)
+            self._table((f"Also sent: {sent.total_text(result.sent)}", "Used by", "Size"), rows)
         return "".join(self._parts)
 
     def _check(self, report: CheckReport, passed: bool, theirs: FormatVerdict | None) -> None:

@@ -15,6 +15,7 @@ from workbench.core.host import host_fault
 from workbench.core.request import Action, Request, Source
 from workbench.core.result import Result
 from workbench.engine import Engine
+from workbench.source.documents import DocumentError
 from workbench.ui.model import marks
 from workbench.ui.model.requests import device_unknown, request_for
 from workbench.ui.model.state import Candidate, CandidateResults, Job, RunResult, State, Store
@@ -75,9 +76,13 @@ class Controller(QObject):
             return RunResult(asked[0], engine.run(asked[0], on_event, cancel))
 
         def failed(error: Exception) -> None:
-            self.logged.emit("".join(traceback.format_exception(error)))
-            summary = f"The workbench itself failed: {error}. The log has the details."
-            request = Request(action, candidate.source, state.problem.source if state.problem else None)
+            summary = str(error)
+            if not isinstance(error, DocumentError):
+                self.logged.emit("".join(traceback.format_exception(error)))
+                summary = f"The workbench itself failed: {error}. The log has the details."
+            request = Request(action, candidate.source)
+            if problem := state.problem:
+                request = structs.replace(request, problem=problem.source, problem_files=problem.project.files)
             self._finish(state, candidate, RunResult(request, Result("not_checked", summary, action)))
 
         self._store.update(job=Job(action, time.monotonic(), Stage("Starting")))
@@ -197,7 +202,8 @@ class Controller(QObject):
                 self._start_lint()
 
         def failed(error: Exception) -> None:
-            self.logged.emit("".join(traceback.format_exception(error)))
+            if not isinstance(error, DocumentError):  # files over the limit, which the next run reports
+                self.logged.emit("".join(traceback.format_exception(error)))
             done(None)
 
         self._lint = self._tasks.stream(work, done, heard, failed)

@@ -1,6 +1,8 @@
 """Takes the user to a place in the code."""
 
+import os
 from collections.abc import Callable
+from pathlib import Path
 
 from PySide6.QtWidgets import QToolTip
 
@@ -28,7 +30,9 @@ class Navigator:
             self._show_in_reference(diagnostic.line, diagnostic.column)
             return
         if diagnostic.file != CANDIDATE:
-            buffer = self._files.open(buffer.home.parent / diagnostic.file) if buffer and buffer.home else None
+            folder = buffer.home.parent if buffer and buffer.home else Path()
+            path = Path(os.path.normpath(folder / diagnostic.file))
+            buffer = self._files.open(path) if path.is_absolute() else None
         if buffer:
             if take_focus:
                 self._tabs.activate(buffer)

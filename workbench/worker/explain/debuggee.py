@@ -72,10 +72,10 @@ def main() -> None:
     with workspace(request, folder) as space:
         try:
             device = devices.choose(request)
-            problem = Problem(request.problem, space.problem, constants.parse_overrides(request.overrides))
             candidate = Candidate(request, space, device, lambda event: None)
-            inputs, state = torch.load(folder / TENSORS_FILE, weights_only=False)
             with candidate.installed():
+                problem = Problem(request.problem, space.problem, constants.parse_overrides(request.overrides))
+                inputs, state = torch.load(folder / TENSORS_FILE, weights_only=False)
                 candidate.load(problem)
                 model = candidate.model(problem, task.model_seed)
                 model.load_state_dict(state, strict=False)

@@ -6,7 +6,7 @@ import os
 import time
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
@@ -178,8 +178,8 @@ class _Job:
     def run(self) -> Result:
         try:
             self._device = devices.choose(self._request)
-            with devices.memory_limit(self._device), persisting_l2.kept_settings(self._device):
-                result = self._act(self._device)
+            with devices.memory_limit(self._device), persisting_l2.kept_settings(self._device), ExitStack() as stack:
+                result = self._act(self._device, stack)
         except Fault as fault:
             result = Result(
                 fault.status,
@@ -222,8 +222,16 @@ class _Job:
         found = find_fault(self._problem, self._candidate, self._witness.notes, left_s)
         return with_post_mortem(result, self._request, found)
 
-    def _act(self, device: torch.device) -> Result:
+    def _watch_compilers(self, device: torch.device, stack: ExitStack) -> Candidate:
+        self._candidate = candidate = Candidate(self._request, self._space, device, self._send)
+        candidate.builder.on_library = self._witness.see
+        stack.enter_context(candidate.installed())
+        return candidate
+
+    def _act(self, device: torch.device, stack: ExitStack) -> Result:
         request = self._request
+        if request.layout and request.layout.shared and request.kind.reads_candidate:
+            self._watch_compilers(device, stack)  # the problem's imports may be the first to reach the kernels
         if request.problem:
             self._send(Stage("Loading the problem"))
             self._problem = self._reuse.giving_way(lambda: self._sizing.load(self._space, device))
@@ -236,9 +244,8 @@ class _Job:
             return self._reuse.giving_way(lambda: self._describe(device))
 
         self._send(Stage("Loading the candidate"))
-        self._candidate = candidate = Candidate(request, self._space, device, self._send)
-        candidate.builder.on_library = self._witness.see
-        with candidate.installed(), self._witness.explaining_refusals(device):
+        candidate = self._candidate or self._watch_compilers(device, stack)
+        with self._witness.explaining_refusals(device):
             if not request.kind.runs_candidate:
                 return self._reuse.giving_way(lambda: BUILD_ACTIONS[request.action](candidate, self._problem))
             assert self._problem

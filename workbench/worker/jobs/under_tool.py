@@ -64,9 +64,9 @@ def _run_once(request: Request, space: Workspace) -> None:
     seed = request.check.seed
     try:
         device = devices.choose(request)
-        problem = Problem(request.problem, space.problem, constants.parse_overrides(request.overrides))
         candidate = Candidate(request, space, device, lambda event: None)
         with candidate.installed():
+            problem = Problem(request.problem, space.problem, constants.parse_overrides(request.overrides))
             candidate.load(problem)
             forward = candidate.forward(problem, seed)
             outputs = forward.run(input_sets.draw(problem, device, seed))

@@ -28,6 +28,7 @@ class Cuda(Language):
         self._arch = setting.arch
         self.calls = ExtensionCalls(setting.device)
         space, line_info = setting.space, request.kind.line_info or request.counters_for is not None
+        helpers = {path: source.name for path, source in space.sources_of(space.candidate).items()}
         self.builder = Builder(
             space.candidate_top,
             space.candidate,
@@ -37,7 +38,8 @@ class Cuda(Language):
             self.calls.watch,
             line_info,
             bool(request.arch),
-            {path: source.name for path, source in space.sources_of(space.candidate).items()},
+            helpers,
+            space.sources.keys() - helpers.keys(),
         )
 
     @property

@@ -55,7 +55,8 @@ def is_only_the_reference(model_class: Any, problem: Problem, candidate_path: Pa
     for depth, base in enumerate(model_class.__mro__):
         file = getattr(sys.modules.get(base.__module__), "__file__", None)
         is_reference = base.__name__ == problem.entry.value.__name__ or not problem.source.entry
-        if is_reference and file and base.__module__ != candidate_path.stem and _holds_problem(Path(file), problem):
+        is_copy = file and base.__module__ != candidate_path.stem and _holds_problem(Path(file), problem)
+        if (is_reference and is_copy) or base is problem.entry.value:  # which both may import from one helper
             own = {name for subclass in model_class.__mro__[:depth] for name in vars(subclass)} - _BOOKKEEPING
             return not any(hasattr(base, name) for name in own)
     return False
