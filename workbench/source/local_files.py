@@ -162,14 +162,21 @@ class _Search:
             return []
         absolute = [Path(os.path.normpath(each)) for each in said.absolute_paths if os.path.isdir(each)]
         outside = [each for each in absolute if not {"site-packages", "dist-packages"}.intersection(each.parts)]
-        return [*self._named_folders(self._bases(folder, said), said.strings), *outside]
+        bases = self._bases(folder, said)
+        named = self._named_folders(bases, said.strings)
+        return [*(each for each in named if each not in bases or self._is_top_level(each)), *outside]
+
+    def _is_top_level(self, folder: Path) -> bool:
+        """Whether its modules have names of their own: `import transformers` never means mylib/transformers."""
+        return not self._disk.has_file(folder, "__init__.py")
 
     def _import(self, parts: list[str]) -> None:
         if parts[0] in RESERVED_MODULES or not parts[0]:
             return
         # `from mylib.ops import x` inside mylib/, whether or not that has `__init__.py`.
         own = [each.parent for each in (self._folder, *self._folder.parents) if each.name == parts[0]]
-        for root in (*self._roots(), *(each for each in own if each.parent.is_relative_to(self._reach.parent.parent))):
+        above = [each for each in own if self._is_top_level(each) and each.is_relative_to(self._reach.parent)]
+        for root in (*self._roots(), *above):
             found = list(self._module_files(root, parts))
             if found:
                 self._used_roots.add(root)
