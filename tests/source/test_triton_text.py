@@ -57,3 +57,9 @@ def test_a_kernels_own_file_does_not_depend_on_what_is_above_it(lines):
         assert before.own_file == after.own_file
         start, end = after.name_columns
         assert text.split("\n")[after.line - 1][start - 1 : end - 1] == after.name
+
+
+def test_a_packages_kernels_count_only_in_the_files_that_are_in_use():
+    beside, used, other = (Source(name, "import triton") for name in ("kernels.py", "lib/norm.py", "lib/rope.py"))
+    request = Request("compile", Source("mine.py", ""), local_files=(beside, used, other))
+    assert triton_text.own_files(request, {used}) == [request.candidate, beside, used]

@@ -3,11 +3,13 @@
 import ast
 import functools
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from workbench.core.request import Request, Source
 from workbench.source.python_text import Lines, parse_or_none
+
+_MOST_PARSED = 16
 
 
 @dataclass(frozen=True)
@@ -43,11 +45,18 @@ def python_files(request: Request) -> list[Source]:
     return [request.candidate, *(file for file in request.local_files if file.name.endswith(".py"))]
 
 
+def own_files(request: Request, in_use: Collection[Source]) -> list[Source]:
+    """The files whose kernels are all meant for this candidate: those beside it, and a package's that are in use."""
+    in_package = request.layout is not None and request.layout.candidate.package != ""
+    candidate, *helpers = python_files(request)
+    return [candidate, *(file for file in helpers if file in in_use or not (in_package or "/" in file.name))]
+
+
 def defines_kernels(request: Request) -> bool:
     return any(map(_mentions_jit, python_files(request)))
 
 
-@functools.lru_cache(maxsize=16)
+@functools.lru_cache(maxsize=128)
 def _mentions_jit(source: Source) -> bool:
     """As a decorator, or in a call such as `kernel = triton.jit(function)`."""
     tree = tree_of(source)
@@ -55,7 +64,7 @@ def _mentions_jit(source: Source) -> bool:
     return any(is_jit(dotted_path(node, imports)) for node in ast.walk(tree) if isinstance(node, ast.expr))
 
 
-@functools.lru_cache(maxsize=16)
+@functools.lru_cache(maxsize=128)
 def tree_of(source: Source) -> ast.Module:
     """Empty for a file that is not Python or has nothing to do with Triton."""
     return ("triton" in source.text and parse_or_none(source.text)) or ast.Module([], [])
@@ -91,7 +100,7 @@ def is_jit(path: str) -> bool:
     return path.startswith("triton.") and path.endswith(".jit")
 
 
-@functools.lru_cache(maxsize=16)
+@functools.lru_cache(maxsize=128)
 def definitions(source: Source) -> tuple[Definition, ...]:
     """Every function, in the file's order, since `triton.jit` can also be called on one later."""
     tree = tree_of(source)
@@ -118,13 +127,20 @@ def host_nodes(source: Source) -> Iterator[ast.AST]:
 
 
 def host_digest(sources: Iterable[Source]) -> str:
-    """Stays the same while only comments, layout and the bodies of kernels change, and so do the launches."""
+    """Stays the same while only comments, layout and the bodies of kernels change, and so do the launches.
+
+    Parsing a whole package would take seconds, so any edit of a file in another folder changes it.
+    """
+    candidate, *helpers = sources
+    beside = [candidate, *(file for file in helpers if "/" not in file.name)]
+    parsed = beside if len(beside) <= _MOST_PARSED else [candidate]
     parts = [
         (type(node).__name__, [value for _, value in ast.iter_fields(node) if not isinstance(value, ast.AST | list)])
-        for source in sources
+        for source in parsed
         for node in host_nodes(source)
     ]
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()
+    others = [file.digest for file in helpers if file not in parsed]
+    return hashlib.sha256(ascii([*parts, *others]).encode()).hexdigest()
 
 
 def names_in(nodes: Iterable[ast.AST]) -> set[str]:

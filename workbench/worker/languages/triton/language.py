@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 
 from msgspec.structs import replace
 
+from workbench.core.request import Source
 from workbench.core.result import Diagnostic, Finding, KernelResources, Result
 from workbench.diagnostics.undefined_names import undefined_names
 from workbench.source import triton_text
@@ -100,7 +101,7 @@ class Triton(Language):
         built = {each.definition for each in session.built()}
         sources = [each.kernel.src for each in session.built()]
         passed_in = {session.functions.of(value) for source in sources for value in source.constants.values()}
-        entries = triton_text.entry_points(triton_text.python_files(self._request))
+        entries = triton_text.entry_points(self._own_files())
         missed = {kernel: named for kernel, named in entries.items() if kernel not in built | passed_in}
         marks = tuple(_not_compiled(kernel, named) for kernel, named in missed.items())
         count = f"{len(built)} Triton kernel{'s' * (len(built) > 1)}" if built else ""
@@ -114,6 +115,10 @@ class Triton(Language):
             why = stopped or (f"The model does not launch {them} at this size." if rehearsal else "")
         sentence = f"{', '.join(wanted) or 'The kernel'} {'were' if len(wanted) > 1 else 'was'} not compiled. {why}"
         return Compiled(count, (f"Compiled {count}, but " if built else "") + sentence.strip(), marks)
+
+    def _own_files(self) -> list[Source]:
+        tried = (attempt.definition for attempt in self._session.attempts)
+        return triton_text.own_files(self._request, {definition.source for definition in tried if definition})
 
     def disassemble(self) -> Disassembly:
         return Disassembly(builds.listings(self._session.built(), self._session.functions))
@@ -148,7 +153,7 @@ class Triton(Language):
     def _other_typos(self, reported: set[tuple[str, int, int]]) -> list[Diagnostic]:
         """The compiler stops at a kernel's first error. These are warnings, as it may skip their branch."""
         found = []
-        for source in triton_text.python_files(self._request):
+        for source in self._own_files():
             kernels = [each for each in triton_text.definitions(source) if each.is_jit]
             found += [mark for kernel in kernels for mark in errors.unknown_attributes(kernel)]
             for mark in undefined_names(source):

@@ -60,7 +60,7 @@ class Session:
         sources = triton_text.python_files(request)
         paths = [setting.space.candidate, *(setting.space.root / file.name for file in sources[1:])]
         self._sources = {os.path.normpath(path): source for path, source in zip(paths, sources, strict=True)}
-        self.functions = Functions(sources)
+        self.functions = Functions(triton_text.own_files(request, ()))  # the others join as they are made
         self.only_compiles = not request.kind.runs_candidate
         self.interprets = setting.device.type == "cpu" and not self.only_compiles
         times_count = not (self.only_compiles or self.interprets or request.kind.under_sanitizer)
