@@ -2,7 +2,9 @@
 
 import pytest
 
+from workbench.core.events import Log
 from workbench.core.tiles import TileQuery
+from workbench.worker.check import joined
 
 
 def short_of_memory(reference, limit_bytes=10_000):
@@ -85,6 +87,108 @@ def test_a_size_that_was_asked_for_is_never_changed(judge, fields):
     result = judge(short_of_memory("return x - x.mean()", 5000), "x - x.mean()", fields=fields)
     assert (result.status, result.reduced) == ("not_checked", {})
     assert result.summary.startswith("Out of memory")
+
+
+# The reference has room only for the tensor that `get_inputs` made, and for none of its copies.
+DRAWN = dict(
+    inputs="drawn(torch.rand(B, L))",
+    constants="B, L = 24, 100\nmade = []\ndef drawn(x):\n    made.append(x)\n    return x",
+)
+NO_COPY = """
+if x.nbytes > 5000 and not x.is_meta and all(x.data_ptr() != each.data_ptr() for each in made):
+    raise MemoryError
+"""
+CALLS = "self.calls = []\nself.out = torch.zeros(24, 100)"
+
+
+@pytest.mark.parametrize(
+    ("candidate", "status", "code"),
+    [
+        ("x - x.mean()", "ok", "truth_fallback"),
+        ("x - x.mean(1, keepdim=True)", "incorrect", "truth_fallback"),
+        ("x.neg_()\nreturn x - x.mean()", "incorrect", "input_mutated"),
+        (
+            "y = x - x.mean()\nx.mul_(len(self.calls) % 2 + 1)\nself.calls.append(0)\nreturn y",
+            "incorrect",
+            "input_mutated",
+        ),
+        ("self.calls.append(0)\nreturn x - x.mean() + (len(self.calls) == 2)", "incorrect", "nondeterministic"),
+    ],
+)
+def test_rows_that_depend_on_others_are_checked_at_full_size_without_copies_of_the_inputs(
+    judge, candidate, status, code
+):
+    result = judge(f"{NO_COPY}return x - x.mean()", candidate, own_init=CALLS, **DRAWN)
+    assert (result.status, result.reduced) == (status, {}), result.summary
+    assert {"inputs_shared", code} <= codes(result)
+
+
+def test_a_wrong_first_run_is_not_hidden_by_a_second_into_the_same_buffer(judge):
+    candidate = "self.calls.append(0)\nreturn self.out.copy_(x - x.mean() + (len(self.calls) == 1))"
+    result = judge(f"{NO_COPY}return x - x.mean()", candidate, own_init=CALLS, fields={"size": "full"}, **DRAWN)
+    assert result.status == "not_checked" and result.summary.startswith("Out of memory")
+
+
+def test_inputs_that_the_reference_writes_to_are_never_shared(judge):
+    result = judge(f"{NO_COPY}x *= 1\nreturn x - x.mean()", "x - x.mean()", **DRAWN)
+    assert (result.status, result.size) == ("ok", "reduced") and "inputs_shared" not in codes(result)
+
+
+@pytest.mark.parametrize(("action", "runs"), [("check", 2), ("bench", 6), ("sweep", 6)])
+def test_a_failure_at_full_size_stands_when_memory_runs_out_after_it(judge, action, runs):
+    """It would pass at a looser precision, so the check goes on after the first trial."""
+    candidate = f"""
+        if x.numel() < 2400:
+            return x * 2
+        calls.append(0)
+        if len(calls) > {runs}:
+            raise MemoryError
+        return (x * 2).bfloat16().float()
+    """
+    fields = {"sweep": "B", "sweep_values": (2, 24)} if action == "sweep" else {}
+    result = judge("x * 2", candidate, prelude="calls = []", action=action, fields=fields)
+    assert (result.status, result.reduced) == ("incorrect", {}), result.summary
+
+
+def test_a_wrong_slice_fails_even_if_the_host_has_no_room_for_the_truth(judge):
+    full_host = "from workbench.worker.check import joined\njoined.HOST_SHARE = {}"
+    wrong = "y = x * 2\nif x.numel() == 2400:\n    y[20, 7] += 1\nreturn y"
+    try:
+        result = judge(short_of_memory("return x * 2"), wrong, prelude=full_host.format(0))
+    finally:
+        judge("x", prelude=full_host.format(joined.HOST_SHARE))
+    assert (result.status, result.reduced) == ("incorrect", {}) and "wrong_in_slice" in codes(result), result.summary
+
+
+def test_a_reduction_names_the_candidate_if_it_is_the_one_that_does_not_fit(judge):
+    result = judge("x * 2", short_of_memory("return x * 2", 5000))
+    assert result.size == "reduced" and "The candidate ran out of memory" in result.summary
+
+
+def test_rows_that_depend_on_being_odd_or_even_are_not_sliced(judge):
+    answer = "x + (torch.arange(len(x)) % 2)[:, None]"
+    result = judge(short_of_memory(f"return {answer}"), answer)
+    assert result.status == "ok" and "checked_in_slices" not in codes(result), result.summary
+
+
+def test_a_failure_in_slices_is_explained_on_the_inputs_that_showed_it(judge):
+    events, candidate = [], "print('signed' if x.min() < 0 else 'plain', flush=True)\nreturn x * 2"
+    result = judge(short_of_memory("return x.relu() * 2", 15_000), candidate, action="explain", on_event=events.append)
+    assert "checked_in_slices" in codes(result) and result.check.shown_trial == 1
+    assert "".join(event.text for event in events if isinstance(event, Log)).split()[-1] == "signed"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("candidate", "status"), [("x - x.mean()", "ok"), ("x - x.mean(1, keepdim=True)", "incorrect")]
+)
+def test_dependent_rows_are_checked_at_full_size_in_the_room_of_six_and_a_half_inputs(candidate, status, judge):
+    cap = "torch.cuda.set_per_process_memory_fraction(6.5 * 2**30 / torch.cuda.get_device_properties(0).total_memory)"
+    try:
+        result = judge("x - x.mean()", candidate, constants=f"B, L = 4096, 2**16\n{cap}", device="cuda:0")
+        assert (result.status, result.size) == (status, "full") and "inputs_shared" in codes(result), result.summary
+    finally:
+        judge("x + 1", constants="B, L = 2, 2\ntorch.cuda.set_per_process_memory_fraction(1.0)", device="cuda:0")
 
 
 @pytest.mark.gpu

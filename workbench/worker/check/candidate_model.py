@@ -43,6 +43,7 @@ class CandidateModel:
     ) -> tuple[Outputs, list[Finding]]:
         """The model gets a guarded copy of the inputs, or with `in_place` the inputs themselves."""
         self._state.restore(self.reference.state.changed)
+        in_place |= self.reference.shares_inputs
         guarded = BareInputs(inputs) if in_place else GuardedInputs(inputs, self.layout)
         allocations = PoisonedAllocations(poison, self.candidate.extensions.note_operator_call) if poison else None
         devices.seed(self.candidate.device, seed, "forward")

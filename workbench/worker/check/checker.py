@@ -2,7 +2,8 @@
 
 import gc
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -141,7 +142,7 @@ class Check:
             self._candidate_model = self._new_candidate_model()
         self._copied_weights = False
         self._unperturbed: list[tuple[Slot, float]] = []  # the reference's constant tensors, once they have been moved
-        self._allclose = self._near_ties = False
+        self._allclose = self._near_ties = self._has_failed = False
         self._slicing: Slicing | None = None
         self._checker_decides = published.checker_decides(self._reference, self._seed)
         self._format_verdict: FormatVerdict | None = None
@@ -170,8 +171,12 @@ class Check:
             assert tightest
             result: TrialResult | None = None  # the last trial's tensors must not stay beside this one's
             on_stage(Stage(f"Checking, trial {index + 1} of {count}", index / count))
-            perturbed = index == TRIALS - 1 and self._perturb()
-            result = self._trial(index, tightest, index == count - 1, on_allclose)
+            with self._sparing(failed is not None):
+                perturbed = index == TRIALS - 1 and self._perturb()
+                result = self._trial(index, tightest, index == count - 1, on_allclose)
+            if result is None:
+                tightest = None
+                break
             if perturbed:
                 result.label = "perturbed parameters"
             if across.see(result.comparisons, same_weights=not perturbed) and not result.passed:
@@ -188,8 +193,8 @@ class Check:
                 tightest = None
             if tightest is None:
                 break
-        assert result
         shown_index, shown = failed or worst or (index, result)
+        assert shown
         warnings += self._explanations(shown) if failed else across.weakness()
         return Verdict(
             self._reference,
@@ -300,12 +305,40 @@ class Check:
             try:
                 return self._reuse.giving_way(attempt)
             except Exception as error:
-                if not is_out_of_memory(error) or self._slicing or self._reference.may_narrow_to_fit:
+                if not is_out_of_memory(error) or self._slicing or self._has_failed:
+                    raise
+                if self._reference.may_narrow_to_fit and not self._economize():
                     raise
             gc.collect()  # the error's traceback held that attempt's tensors
+            if self._reference.may_narrow_to_fit:
+                continue
             if self._layout == "as given":
                 self._slicing = find_slicing(self._reference, self._seed, self._settings)
             self._reference.may_narrow_to_fit = self._slicing is None
+
+    def _economize(self) -> bool:
+        """For rows that cannot be sliced: go without copies of the inputs, and then without float64. False if done."""
+        reference = self._reference
+        if self._layout != "as given" or self._settings.random != "same":
+            return False
+        if not reference.shares_inputs and reference.may_share_inputs:
+            reference.shares_inputs = True
+            return True
+        is_widest = reference.truth_arithmetic == "float64"
+        return is_widest and reference.fall_back("the problem does not fit in memory in float64")
+
+    @contextmanager
+    def _sparing(self, has_failed: bool) -> Iterator[None]:
+        """A trial after a failure only tells which precision would do, so it is left out if memory is short.
+
+        Otherwise the job would go on to a smaller size, at which the candidate may be right.
+        """
+        self._has_failed = has_failed
+        try:
+            yield
+        except Exception as error:
+            if not has_failed or not is_out_of_memory(error):
+                raise
 
     def _perturb(self) -> bool:
         """Move both models' constant parameters, and say whether there were any.

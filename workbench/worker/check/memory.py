@@ -164,11 +164,13 @@ class PoisonedAllocations(OperatorMode):
         if self._guarded_bytes < GUARDED_LIMIT_BYTES and not kwargs.get("pin_memory") and "out" not in kwargs:
             self._guarded_bytes += result.untyped_storage().nbytes()
             device, strides = result.device, list(result.stride())
-            if name in _ALLOCATORS:  # its memory is given back first, since there may be no room for two
+            values = result if name == "clone" else None
+            if name != "clone":  # its memory is given back first, since there may be no room for two
+                values = result[(0,) * result.dim()].clone() if name in _FILLERS else None
                 result = torch.empty_like(result, device="meta")
             guarded = _Guarded.like(result, device, strides, 0)
             self._guarded.append((guarded, result.shape))
-            result = guarded.tensor if name in _ALLOCATORS else guarded.tensor.copy_(result)
+            result = guarded.tensor if values is None else guarded.tensor.copy_(values)
         elif name in _ALLOCATORS:
             result.untyped_storage().fill_(_poison_byte(result.dtype))
         if name in _ALLOCATORS and self._poison == "second":

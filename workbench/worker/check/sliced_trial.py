@@ -45,6 +45,7 @@ class SlicedTrial:
         self._settings = settings
         self._slicing = slicing
         self._distributions = distributions
+        self._miss: Finding | None = None  # of the first slice that failed
         self.near_ties = False
 
     def judge(
@@ -65,6 +66,7 @@ class SlicedTrial:
             raise _Unfair
         trial = self._trial_of(slice(0, 2))
         self._precision = trial.precision
+        self._arithmetics = trial.arithmetics(trial.precision, thorough=True)
         # The reference's outputs at full size, without their memory.
         self._forms = trial.bounds.own_outputs | {
             name: tensor.new_empty(()).expand(self._slicing.count, *tensor.shape[1:])
@@ -105,10 +107,22 @@ class SlicedTrial:
     ) -> TrialResult:
         tensors = self._reference.describe(self._inputs, self._forms)
         result = TrialResult(self._distribution.label, self._seed, self._precision, tensors, findings, meets=tightest)
-        result.distribution = self._distribution
+        result.distribution, result.arithmetics = self._distribution, self._arithmetics
         if mismatch := form_mismatch(self._forms, outputs):
             return replace(result, findings=[mismatch, *findings], meets=None, allclose=False)
-        result.allclose, show = True, show or bool(result.faults)
+        result.allclose = True
+        self._miss = None
+        try:
+            return self._compare(result, outputs, unwritten, first, show or bool(result.faults))
+        except Exception as error:
+            if not is_out_of_memory(error) or not (self._miss or result.faults):
+                raise
+        # The failure stands, although there is no room to show it. At a smaller size the candidate may well be right.
+        findings = [*result.findings, *([self._miss] if self._miss else [])]
+        return replace(result, findings=findings, comparisons=[], meets=None, allclose=False)
+
+    def _compare(self, blank: TrialResult, outputs: Outputs, unwritten: Marks, first: bool, show: bool) -> TrialResult:
+        result = replace(blank, findings=list(blank.findings), reference_errors={})
         joined = {name: JoinedComparison(name, tensor) for name, tensor in only_tensors(outputs).items() if show}
 
         def judge_slice(rows: slice) -> TrialResult:
@@ -121,9 +135,12 @@ class SlicedTrial:
             return part
 
         for rows, part in self._slices(outputs, judge_slice):
+            if not part.passed:
+                message = f"Rows {rows.start} to {rows.stop - 1} hold wrong values. There is no memory to say more."
+                self._miss = self._miss or Finding("wrong_in_slice", message, "error")
             if not part.passed and not show:
                 del part
-                return self._judge_outputs(outputs, unwritten, findings, tightest, first, show=True)
+                return self._compare(blank, outputs, unwritten, first, show=True)
             _merge(result, part)
             if not show and (not result.comparisons or part.over_bound > result.over_bound):
                 result.comparisons = part.comparisons  # the worst slice's stand for the whole

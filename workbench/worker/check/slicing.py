@@ -48,7 +48,8 @@ def find_slicing(reference: Reference, seed: int, settings: CheckSettings) -> Sl
     """None unless it is shown that a few rows give what they give in the whole, whatever the other rows hold."""
     inputs = input_sets.draw(reference.problem, reference.device, seed)
     for slicing in _guesses(inputs):
-        rows = [0, 1, slicing.count // 2, slicing.count - 1]
+        # Out of order, so that a row's place among the few is not its place in the whole, even as odd or even.
+        rows = [1, 0, slicing.count - 1, slicing.count // 2]
         few = slicing.of_inputs(inputs, rows)
         try:
             if not _rows_ignore_each_other(reference, slicing, few, seed):

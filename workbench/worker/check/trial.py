@@ -20,8 +20,8 @@ from workbench.worker.models.inputs import PLAIN, Distribution
 from workbench.worker.models.outputs import Outputs, comparable_tensors, form_mismatch, only_tensors
 from workbench.worker.models.reference import Arithmetic, Reference
 from workbench.worker.runtime import device as devices
-from workbench.worker.runtime.faults import ReferenceFailed
-from workbench.worker.runtime.tensors import identical, map_tensors, pieces, tensors_in
+from workbench.worker.runtime.faults import OutOfMemory, ReferenceFailed
+from workbench.worker.runtime.tensors import checksum_of_all, identical, map_tensors, pieces, tensors_in
 
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)  # tightest first
 WIDE_MISS = 4.0  # times the bound
@@ -137,11 +137,17 @@ class Trial:
         result, outputs = self.run_candidate(candidate_model, poison)
         if outputs is None:
             return result
+        given = checksum_of_all(self.bounds.inputs) if self.reference.shares_inputs else None
         unwritten = candidate_model.find_unwritten(outputs, self.bounds.inputs, self.seed) if poison else {}
+        if given is not None and checksum_of_all(self.bounds.inputs) != given:
+            result.findings.append(Finding("input_mutated", "The candidate changed an input in a later run.", "error"))
         if first:
             result.allclose = self.allclose(outputs)
-            outputs = map_tensors(torch.clone, outputs)  # the next run may reuse a buffer
-            again, _ = candidate_model.run(self.bounds.inputs, self.seed, poison=None)
+            if self.reference.shares_inputs:
+                again = self._repeat_without_copies(candidate_model, outputs, result)
+            else:
+                outputs = map_tensors(torch.clone, outputs)  # the next run may reuse a buffer
+                again, _ = candidate_model.run(self.bounds.inputs, self.seed, poison=None)
             if stale := candidate_model.matching.stale(self.reference.state.changed):
                 message = f"The reference updates {', '.join(stale[:4])}, but the candidate's end up different."
                 result.findings.append(Finding("state_differs", message))
@@ -160,6 +166,15 @@ class Trial:
             if name not in self.reference.updated_inputs
             for box in pieces(own)
         )
+
+    def _repeat_without_copies(self, candidate_model: CandidateModel, outputs: Outputs, result: TrialResult) -> Outputs:
+        """The second run's outputs, or to save their memory the first run's, if they are the same."""
+        before = checksum_of_all(outputs)
+        again, findings = candidate_model.run(self.bounds.inputs, self.seed, poison=None)
+        result.findings += [finding for finding in findings if finding not in result.findings]
+        if checksum_of_all(outputs) != before and not result.faults:
+            raise OutOfMemory("the check")  # it has put other values in the same buffer, and both must be judged
+        return outputs if checksum_of_all(again) == before else again
 
     def _result_for(self, outputs: Outputs) -> TrialResult:
         """With a fault if the outputs do not have the reference's form, and with nothing compared yet."""

@@ -126,6 +126,9 @@ def _fallback(verdict: Verdict) -> list[Finding]:
 
 
 def _sliced(verdict: Verdict) -> list[Finding]:
+    if verdict.reference.shares_inputs:
+        message = "To fit in memory, both models ran on the same inputs, with no guard bands around them."
+        return [Finding("inputs_shared", message, "note")]
     if not verdict.slicing:
         return []
     message = "To fit in memory, the reference was run in slices of its first axis. The candidate ran at full size."

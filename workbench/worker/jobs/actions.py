@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from workbench.core.actions import Action
 from workbench.core.durations import duration
 from workbench.core.events import Event, Interim, OnEvent, Stage
-from workbench.core.result import Result, SweepPoint, failed_by_findings
+from workbench.core.result import Finding, Result, SweepPoint, failed_by_findings
 from workbench.worker.check.checker import Check, Verdict
 from workbench.worker.check.comparison import Comparison
 from workbench.worker.check.kept.reuse import Reuse
@@ -34,6 +34,7 @@ BUILD_ACTIONS: dict[Action, Callable[[Candidate, Problem | None], Result]] = {
     "compile": compile_all,
     "assembly": compile_and_disassemble,
 }
+_CUT_SHORT = Finding("out_of_memory", "The job ran out of memory after this failure, so it went no further.")
 
 
 class Actions:
@@ -48,6 +49,7 @@ class Actions:
         reuse: Reuse,
     ) -> None:
         self._reuse = reuse
+        self._failure: Result | None = None  # of a check, for a job that then runs out of memory
         self._on_allclose = on_allclose
         self._problem = problem
         self._candidate = candidate
@@ -71,11 +73,21 @@ class Actions:
             "profile": self._profile,
             "sweep": self._sweep,
         }
-        return self._reuse.giving_way(actions[self._request.action])
+        try:
+            return self._reuse.giving_way(actions[self._request.action])
+        except Exception as error:
+            if not is_out_of_memory(error) or not self._failure:
+                raise
+            return self._failure  # or else a smaller size would be tried, at which the candidate may be right
 
     def _reported(self, verdict: Verdict) -> Result:
         self.comparisons = verdict.shown.comparisons
+        if not (shown := verdict.shown).passed:
+            summary = f"Incorrect on {shown.label} (seed {shown.seed})."
+            self._failure = Result("incorrect", summary, findings=(*shown.faults, _CUT_SHORT))
         result = to_result(verdict, self._request.check)
+        if not shown.passed:
+            self._failure = replace(result, findings=(*result.findings, _CUT_SHORT))
         notes = self._conduct.findings(verdict.reference.problem, verdict.candidate_model.forward)
         # Here too, since timing and a sweep go by this status before the engine sees it.
         return failed_by_findings(replace(result, findings=(*result.findings, *notes)))
@@ -167,7 +179,7 @@ class Actions:
         points: list[SweepPoint] = []
         failure: Result | None = None
         for index, value in enumerate(values):
-            where = f"{dimension}={value}"
+            where, self._failure = f"{dimension}={value}", None
             self._on_event(Stage(f"Timing {where}", index / len(values)))
             try:
                 result = self._bench(resized(self._problem, {dimension: value}), self._only_waiting)[1]
@@ -178,7 +190,7 @@ class Actions:
             except Exception as error:
                 if not is_out_of_memory(error):
                     raise
-                result = Result("not_checked", "Out of memory.")
+                result = self._failure or Result("not_checked", "Out of memory.")
             timings = tuple(replace(timing, samples_ms=()) for timing in result.graph_timings or result.timings)
             points.append(SweepPoint(str(dimension), value, result.status, result.summary, timings))
             if result.status == "incorrect" and not failure:

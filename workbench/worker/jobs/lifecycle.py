@@ -156,6 +156,7 @@ class _Job:
         self._device: torch.device | None = None
         self._sizing = Sizing(request)
         self._reduced: dict[str, str] = {}
+        self._short_of_memory = ""  # who first ran out of it
         self._actions: Actions | None = None
         self._allclose_passed: bool | None = None
         self._problem: Problem | None = None
@@ -279,7 +280,7 @@ class _Job:
     def _judge_within_memory(self, problem: Problem, candidate: Candidate, device: torch.device) -> Result:
         """Unless the user chose the size, one that does not fit gives way to the largest that does."""
         may_reduce = self._request.size == "auto" and not self._request.overrides
-        asked_size, failure = self._sizing.size, None
+        asked_size = self._sizing.size
         for sized in itertools.chain([problem], reduced_sizes(problem, device) if may_reduce else ()):
             if sized is not problem:
                 self._sizing.size, self._reduced = "reduced", lowered(problem, sized)
@@ -292,16 +293,20 @@ class _Job:
             except Exception as error:
                 if not is_out_of_memory(error):
                     raise
-                failure = failure or (str(error) if isinstance(error, OutOfMemory) else "the check")
+                where = str(error) if isinstance(error, OutOfMemory) else "the check"
+                self._short_of_memory = self._short_of_memory or where
             self._actions = self._allclose_passed = None
             gc.collect()  # the error's traceback held that attempt's tensors
         self._sizing.size, self._reduced = asked_size, {}
-        raise OutOfMemory(failure)
+        raise OutOfMemory(self._short_of_memory)
 
     def _noting_reduction(self, result: Result) -> Result:
         if not self._reduced:
             return result
-        message = f"The problem does not fit in the memory of {self._device}, so it ran with {_listed(self._reduced)}."
+        cause = f"The problem does not fit in the memory of {self._device}"
+        if self._short_of_memory == "the candidate":
+            cause = f"The candidate ran out of memory on {self._device} at the problem's size"
+        message = f"{cause}, so it ran with {_listed(self._reduced)}."
         findings = *result.findings, Finding("size_reduced", message)
         return replace(result, summary=f"{result.summary} {message}", findings=findings)
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from workbench.worker.models.operators import CENTRING_NORMS, OperatorMode, factors, is_fresh, summed_terms
-from workbench.worker.runtime.tensors import is_fp8, map_tensors, tensors_in
+from workbench.worker.runtime.tensors import is_fp8, map_tensors, pieces, tensors_in
 
 FP32_ROUNDOFF = 2.0**-24
 # A sum of more terms than this, one after another in fp32, is a numerical bug and earns no more allowance.
@@ -152,9 +152,10 @@ def jitter(tensor: torch.Tensor, units: float, generator: torch.Generator) -> No
     is_plain = tensor.is_floating_point() and not is_fp8(tensor.dtype) and tensor.layout == torch.strided
     if is_plain and tensor.device.type == generator.device.type:
         reach = units * torch.finfo(tensor.dtype).eps
-        values = tensor.detach()
-        noise = torch.empty_like(values).uniform_(-reach, reach, generator=generator)
-        values.add_(noise.mul_(values).nan_to_num_(0, 0, 0))
+        for box in pieces(tensor):
+            values = tensor.detach()[box]
+            noise = torch.empty_like(values).uniform_(-reach, reach, generator=generator)
+            values.add_(noise.mul_(values).nan_to_num_(0, 0, 0))
 
 
 class Reordered(OperatorMode):

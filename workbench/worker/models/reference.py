@@ -16,7 +16,16 @@ from workbench.worker.models.outputs import Outputs, flatten, only_tensors, with
 from workbench.worker.models.problem import Problem
 from workbench.worker.models.weights import State, slots
 from workbench.worker.runtime import device as devices
-from workbench.worker.runtime.tensors import copy_of, dtype_name, identical, is_fp8, map_tensors, tensors_in
+from workbench.worker.runtime.faults import OutOfMemory
+from workbench.worker.runtime.tensors import (
+    checksum_of_all,
+    copy_of,
+    dtype_name,
+    identical,
+    is_fp8,
+    map_tensors,
+    tensors_in,
+)
 
 Arithmetic = Literal[
     "float64",
@@ -40,7 +49,7 @@ _ON_TENSOR_CORES: tuple[Arithmetic, ...] = ("tf32 rounded", "tf32 truncated", "b
 
 
 class Reference:
-    """One instance of the problem's model. Every run starts from the same state, on its own copy of the inputs."""
+    """One instance of the problem's model. Every run starts from the same state, and leaves the inputs alone."""
 
     def __init__(self, problem: Problem, device: torch.device, seed: int) -> None:
         self.problem = problem
@@ -50,6 +59,7 @@ class Reference:
         self.truth_arithmetic: Arithmetic = "float64"
         self.fallback: str | None = None  # why the truth is not in float64
         self.may_narrow_to_fit = False  # whether running out of memory is such a reason
+        self.shares_inputs = False  # for want of memory, both models run on a trial's inputs and not on copies
         # Learnt by running it.
         self.multiplies = True
         self.longest_sum = 1
@@ -85,6 +95,11 @@ class Reference:
         marked = tensors_in([value if at in positions else None for at, value in enumerate(inputs)])
         return marked.keys() | self._reshaped_inputs
 
+    @property
+    def may_share_inputs(self) -> bool:
+        """Whether no model has a right to write to an input, as far as is known."""
+        return not (self.updated_inputs or self._reshaped_inputs or self.problem.scratch_inputs(self.device))
+
     def fall_back(self, reason: str) -> bool:
         """Take the truth in the next narrower arithmetic from now on. False if there is none."""
         if self.truth_arithmetic not in _WIDE:
@@ -99,15 +114,18 @@ class Reference:
         self.reset()
         if arithmetic in _WIDE:
             return self._run_widened(inputs, seed, _WIDE[arithmetic], interceptors)
-        own = map_tensors(copy_of, inputs)
+        is_shared = self.shares_inputs and arithmetic != "jittered inputs"
+        own, before = (inputs, checksum_of_all(inputs)) if is_shared else (map_tensors(copy_of, inputs), None)
         if arithmetic == "jittered inputs":
             generator = torch.Generator(self.device).manual_seed(0)
             for tensor in tensors_in(own).values():
                 arithmetics.jitter(tensor, INPUT_JITTER * (tensor.element_size() > 2), generator)
-        versions = {name: tensor._version for name, tensor in tensors_in(own).items()}
+        versions = _versions(own)
         forward = self.forward(None if arithmetic == "default" else arithmetic in _ON_TENSOR_CORES)
         returned = self._call(forward, own, seed, self._mode(arithmetic), interceptors)
         self.state.note_changes()
+        if is_shared and (_versions(own) != versions or checksum_of_all(own) != before):
+            raise OutOfMemory("the reference")  # it writes to its inputs after all, and so needs the copies
         if arithmetic == "default":
             self._learn(inputs, own, versions, returned)
         return with_inputs(returned, own, self.updated_inputs)
@@ -194,6 +212,10 @@ class Reference:
             case "jittered":
                 return arithmetics.Jittered(self.device)
         return None
+
+
+def _versions(inputs: list[Any]) -> dict[str, int]:
+    return {name: tensor._version for name, tensor in tensors_in(inputs).items()}
 
 
 def _floating_dtypes(tensors: list[torch.Tensor]) -> set[torch.dtype]:
