@@ -216,7 +216,9 @@ def _run_on(runner: Runner, request: Request, on_event: OnEvent, cancel: threadi
         else:
             ended = replace(known, status="cancelled", summary="Cancelled.")
         found = end.post_mortem
-        is_stuck = end.reason != "died" and time.monotonic() - heard_at >= hang_replay.STUCK_S
+        # A slow build may have used up most of the time limit, so only Cancel needs a silence to count as a hang.
+        was_silent = time.monotonic() - heard_at >= hang_replay.STUCK_S
+        is_stuck = end.reason == "timeout" or (end.reason == "cancelled" and was_silent)
         if is_stuck and crash.waited_for_kernel(known, end.output) and request.kind.replays:
             found = hang_replay.find_hang(runner, request, on_event, cancel if end.reason == "timeout" else None)
         return crash.with_post_mortem(ended, request, found)

@@ -54,7 +54,9 @@ def test_a_bad_access_and_a_failed_assert_name_their_block_and_thread():
         "========= Invalid __global__ write of size 4 bytes\n"
         "=========     at stray(float *)+0x90 in cuda.cu:23\n"
         "=========     by thread (5,0,1) in block (8,2,0)\n"
+        "=========     Access to 0x82ae76802600 is out of bounds\n"
     )
     (failed,), (access,) = sanitizer_log.failed_asserts(log), sanitizer_log.parse(log)
     assert (failed.accesses, failed.block, failed.thread) == (((("cuda.cu", 44),),), (7, 1, 0), (4, 0, 2))
     assert (access.accesses, access.block, access.thread) == (((("cuda.cu", 23),),), (8, 2, 0), (5, 0, 1))
+    assert access.message == "Invalid __global__ write of size 4 bytes. Address is out of bounds."

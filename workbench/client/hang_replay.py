@@ -14,7 +14,7 @@ from workbench.core.events import Interim, OnEvent, Stage
 from workbench.core.protocol import GPU_DUMPS_VARIABLE, PostMortem, Reply, Run
 from workbench.core.request import Request
 
-# A job that was silent for less than this was only interrupted. The replay gives the candidate as long.
+# A job that is cancelled after a shorter silence was only interrupted. The replay gives the candidate as long.
 STUCK_S = 3.0
 LIMIT_S = 40.0  # for the worker to start and the candidate to load, from the cache
 

@@ -102,7 +102,7 @@ def _fault(block: list[str]) -> Fault | None:
         line for line in details if re.match(r"(Address|Access (at|to)) .* is |and is |Uninitialized access", line)
     ]
     message = ". ".join([head.rstrip("."), *([" ".join(causes)] if causes else [])])
-    message = re.sub(r"( at)? 0x[0-9a-f]+", "", message) + "."
+    message = re.sub(r"( at)? 0x[0-9a-f]+", "", re.sub(r"Access to (?=0x)", "Address ", message)) + "."
     who = _WHO.search("\n".join(details))
     block_index, thread = (_coordinates(who, 4), _coordinates(who, 1)) if who else (None, None)
     return Fault("error", message, (tuple(_frames(details)),), block_index, thread)

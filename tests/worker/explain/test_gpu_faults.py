@@ -42,6 +42,13 @@ def test_of_two_launches_the_refused_one_is_marked_with_its_number_and_the_limit
     assert "60,000 bytes of shared memory, and the limit is 49,152 without opting in" in result.summary
 
 
+def test_a_triton_kernel_that_hangs_gets_its_line(engine):
+    candidate = triton("while tl.atomic_add(out, 0.0) < 1:  # spins\n        pass")
+    assert engine.run(request("compile", candidate)).status == "ok"
+    result = engine.run(request("check", candidate, timeout_s=4))
+    assert (result.status, marks(result)[:1]) == ("timeout", [(line_of(candidate, "# spins"), "error")]), result.summary
+
+
 @pytest.mark.parametrize(("status", "severity"), [("timeout", "error"), ("cancelled", "note")])
 def test_a_hang_says_where_each_group_of_threads_stands(engine, status, severity):
     built = engine.run(request("compile", HANGS))

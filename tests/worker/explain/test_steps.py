@@ -139,3 +139,9 @@ def test_a_failure_that_does_not_come_back_gets_no_step(explain):
     flaky = "self.calls = getattr(self, 'calls', 0) + 1\nreturn x.sin() * (3 if self.calls < 3 else 2)"
     explanation = explain(flaky, "x = x.sin()\nreturn x * 2").explanation
     assert explanation.steps is None and "In the watched run it came out as" in explanation.origin.summary
+
+
+@pytest.mark.parametrize("rest", ["x", "x.exp()"], ids=["last", "inner"])
+def test_a_wrong_relu_is_not_blamed_on_the_step_that_it_is_fused_with(explain, rest):
+    candidate = f"x = fused(lambda x: np.maximum(x - 0.5, 0.1), x).clone()\nreturn {rest}"
+    assert explain(candidate, f"x = x - 0.5\nx = x.relu()\nreturn {rest}").explanation.steps.suspect_lines == (10, 11)

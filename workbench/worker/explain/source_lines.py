@@ -11,6 +11,7 @@ from workbench.core.protocol import CANDIDATE_FILE
 from workbench.core.request import Source
 from workbench.core.transcript import Transcript
 from workbench.diagnostics import diagnose
+from workbench.worker.languages.triton.functions import Functions
 
 if TYPE_CHECKING:
     from workbench.worker.models.candidate import Candidate
@@ -36,6 +37,9 @@ class SourceLines:
 
 @functools.lru_cache(maxsize=1024)
 def _place(lines: SourceLines, file: str, line: int) -> tuple[str, int] | None:
+    if file.endswith(".jit"):  # each of the user's Triton functions is compiled from a file of its own
+        in_triton = Functions((lines.candidate, *lines.local_files)).place(file, line)
+        return in_triton[:2] if in_triton else None
     if file.endswith(".py"):
         # A cached kernel names the folder of the job that compiled it, so only the end of the path can be compared.
         names = {CANDIDATE_FILE: lines.candidate.name} | {each.name: each.name for each in lines.local_files}

@@ -20,7 +20,7 @@ from workbench.worker.models.outputs import comparable_tensors, only_tensors
 from workbench.worker.models.reference import Arithmetic
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime.faults import ReferenceFailed
-from workbench.worker.runtime.tensors import pieces, sample
+from workbench.worker.runtime.tensors import identical, pieces, sample
 
 # A step's error is measured on a sample, so its margin is wider than an output's.
 STEP_MARGIN = 4.0
@@ -166,15 +166,28 @@ class StepSearch:
 
         Looking alike proves nothing: a convolution before its bias is added looks like the step, and is not wrong. So
         the value is put in the step's place, and the rest of the reference must then give the candidate's output.
+        The output itself proves nothing either: a last ReLU leaves it as it is.
         """
+        values = [value for value in values if not self._is_the_output(value)]
         pairs = [(step, value) for step in steps for value in values if value.numel() == step.shape.numel()]
         pairs.sort(key=lambda pair: _unlikeness(*pair))
         likeliest = sorted(pairs[:MOST_SUBSTITUTIONS], key=lambda pair: pair[0].number)
         deadline = time.monotonic() + SEARCH_LIMIT_S
         for step, value in likeliest:
             if time.monotonic() < deadline and self._gives_the_output(with_value(step, value)):
-                return step, value
+                return self._latest_place(step, value, steps), value
         return None
+
+    def _is_the_output(self, value: torch.Tensor) -> bool:
+        return value.numel() == self._output.numel() and identical(value.reshape(self._output.shape), self._output)
+
+    def _latest_place(self, step: Step, value: torch.Tensor, steps: list[Step]) -> Step:
+        """A value that has been through a clamp also serves in the place before it, though the clamp may be wrong."""
+        for later in steps:
+            follows = step in later.parents and later.shape.numel() == value.numel()
+            if follows and self._gives_the_output(with_value(later, value)):
+                step = later
+        return step
 
     def _matching(self, mistakes: Iterable[Mistake]) -> list[Mistake]:
         matching: dict[str, Mistake] = {}

@@ -1,1 +1,1 @@
-"""Triton. All of these modules but `store` import it, so they are loaded only for a candidate with a kernel."""
+"""Triton. All of these modules but `store` and `functions` import it, so they are loaded only when needed."""
