@@ -126,7 +126,7 @@ class Engine:
             runner = self._lints if request.kind.text_only else self._jobs
             result = run_workloads(request, lambda job, hear: _run_on(runner, job, hear, cancel), relay)
         result = _with_sent_files(_with_saved_report(stamped(result)), request)
-        if self.history is None or not request.kind.stored:
+        if self.history is None or not request.kind.stored or request.workloads.repeat:
             return result
         return _stored(self.history, request, result)
 

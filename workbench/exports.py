@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from html import escape
 from typing import Any
@@ -11,7 +11,7 @@ import msgspec
 
 from workbench.core import sent
 from workbench.core.profile import KernelProfile
-from workbench.core.result import Result, Timing
+from workbench.core.result import Result, Timing, WorkloadRow
 from workbench.history import Entry, Run
 from workbench.source import tunables
 
@@ -29,20 +29,44 @@ svg text { fill: currentColor; font-size: 13px }
 """
 
 
-def to_records(entries: Iterable[Entry]) -> list[dict[str, Any]]:
-    return [msgspec.structs.asdict(entry) | {"time": _iso_time(entry)} for entry in entries]
+Workloads = Mapping[int, Sequence[WorkloadRow]]  # as `History.workloads` gives them
 
 
-def to_json(entries: Iterable[Entry]) -> str:
-    return msgspec.json.format(msgspec.json.encode(to_records(entries))).decode() + "\n"
+def to_records(entries: Iterable[Entry], workloads: Workloads | None = None) -> list[dict[str, Any]]:
+    records = [msgspec.structs.asdict(entry) | {"time": _iso_time(entry)} for entry in entries]
+    for record in records:
+        if rows := (workloads or {}).get(record["id"]):
+            record["workloads"] = list(map(_workload_record, rows))
+    return records
 
 
-def to_csv(entries: Iterable[Entry]) -> str:
+def to_json(entries: Iterable[Entry], workloads: Workloads | None = None) -> str:
+    return msgspec.json.format(msgspec.json.encode(to_records(entries, workloads))).decode() + "\n"
+
+
+def to_csv(entries: Iterable[Entry], workloads: Workloads | None = None) -> str:
+    """Each workload has a line after its run's, with its name in a last column and its values as the size."""
     text = io.StringIO()
+    columns = [*Entry.__struct_fields__, *(["workload"] if workloads else [])]
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(Entry.__struct_fields__)
-    writer.writerows(map(_without_formula, record.values()) for record in to_records(entries))
+    writer.writerow(columns)
+    for run in to_records(entries, workloads):
+        rows = (run | row | {"workload": row["name"], "conditions": ""} for row in run.get("workloads", ()))
+        writer.writerows([_without_formula(line.get(column)) for column in columns] for line in (run, *rows))
     return text.getvalue()
+
+
+def _workload_record(row: WorkloadRow) -> dict[str, Any]:
+    times = {timing.name: timing for timing in row.timings}
+    own, eager = times.get("candidate"), times.get("eager")
+    return {
+        "name": row.name,
+        "status": row.status,
+        "summary": row.summary,
+        "size": row.constants,
+        **{key: getattr(own, key, None) for key in ("median_ms", "low_ms", "high_ms")},
+        "eager_ms": eager.median_ms if eager else None,
+    }
 
 
 def to_html(run: Run) -> str:
@@ -74,14 +98,17 @@ def _sections(result: Result) -> list[str]:
     wrong = "" if result.status == "ok" else " (not of a kernel that was found correct)"
     outputs = result.check.outputs if result.check else ()
     trials = result.check.trials if result.check else ()
+    rows = [(w.name, w.constants, w.status, w.median_ms, w.speedup, w.summary) for w in result.workloads]
+    means, where = (", as geometric means", f" at {result.workload}") if len(rows) > 1 else ("", "")
     return [
-        *_timings(f"Timings{wrong}", result.timings),
-        *_timings(f"Timings as CUDA graphs{wrong}", result.graph_timings),
+        _table("Workloads", ("Workload", "Values", "Status", "Median ms", "Speed-up over eager", ""), rows),
+        *_timings(f"Timings{means}{wrong}", result.timings),
+        *_timings(f"Timings as CUDA graphs{means}{wrong}", result.graph_timings),
         f"<p>{escape(result.roofline.sentence(result.timings[0].median_ms))}.</p>"
         if result.roofline and result.timings
         else "",
         _table(
-            "Errors",
+            f"Errors{where}",
             ("Output", "Shape", "Error", "Reference's error", "Error / bound", "Pattern"),
             [(o.name, list(o.shape), o.max_error, o.reference_error, o.over_bound, o.pattern) for o in outputs],
         ),

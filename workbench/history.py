@@ -3,7 +3,7 @@
 import json
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, get_args
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from workbench.core.record import Record
 from workbench.core.request import Action, Request, Source
-from workbench.core.result import Finding, Result, Status, Timing
+from workbench.core.result import Finding, Result, Status, Timing, WorkloadRow
 from workbench.core.validation import RequestError, validated, validated_field
 from workbench.paths import data_dir
 
@@ -147,12 +147,26 @@ class History:
                 raise HistoryError(f"Run {number} in {self.path} cannot be read: {error}") from None
         return Run(entry, request, replace(result, run_id=number))
 
-    def last_timing(self, request: Request, result: Result) -> tuple[int, Timing] | None:
-        """The number and the time of the latest correct run that can be compared with this one."""
-        query = """SELECT id, median_ms, low_ms, high_ms FROM runs
-            WHERE conditions = ? AND status = 'ok' AND median_ms IS NOT NULL ORDER BY id DESC LIMIT 1"""
+    def workloads(self, entries: Iterable[Entry]) -> dict[int, tuple[WorkloadRow, ...]]:
+        """The rows of those of the runs that have workloads, by the run's number."""
+        wanted = {entry.id for entry in entries}
+        # Searched as text: SQLite's JSON functions refuse the NaN that a result may hold.
+        query = """SELECT run FROM details WHERE run BETWEEN ? AND ? AND instr(result, '"workloads": [{')"""
         with self._transaction() as database:
-            row = database.execute(query, (_conditions(request, result),)).fetchone()
+            found = database.execute(query, (min(wanted, default=0), max(wanted, default=0))).fetchall()
+        return {number: self.run(number).result.workloads for (number,) in found if number in wanted}
+
+    def last_timing(self, request: Request, result: Result) -> tuple[int, Timing] | None:
+        """The number and the time of the latest correct run that can be compared with this one.
+
+        A function is set against its own earlier versions, and not against its neighbours in the file.
+        """
+        entry = request.candidate.with_entry("")
+        query = """SELECT id, median_ms, low_ms, high_ms FROM runs
+            WHERE conditions = ? AND status = 'ok' AND median_ms IS NOT NULL
+            AND (? = '' OR substr(candidate, -?) = ?) ORDER BY id DESC LIMIT 1"""
+        with self._transaction() as database:
+            row = database.execute(query, (_conditions(request, result), entry, len(entry), entry)).fetchone()
         return (row[0], Timing("candidate", *row[1:])) if row else None
 
     @contextmanager

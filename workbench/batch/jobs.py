@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from workbench.core.events import OnEvent
 from workbench.core.layout import Layout
 from workbench.core.record import Record
-from workbench.core.request import CheckSettings, Request, Source
+from workbench.core.request import CheckSettings, Request, Source, WorkloadChoice
 from workbench.core.result import Result
 
 DEFAULT_TIMEOUT_S = 300.0
@@ -30,6 +30,7 @@ class Settings(Record):
     check: CheckSettings = CheckSettings()
     timing: bool = True
     stock_build: bool = False
+    workloads: tuple[str, ...] = ()  # names or patterns; by default all
 
 
 class Job(Record):
@@ -66,6 +67,7 @@ class Job(Record):
             timeout_s=timeout_s,
             stock_build=settings.stock_build,
             check=settings.check,
+            workloads=WorkloadChoice(settings.workloads),
             problem_files=self.problem_files,
             layout=self.layout,
         )

@@ -15,7 +15,17 @@ SPEEDUPS = (0.0, 0.5, 1.0, 1.5, 2.0)
 MOST_DIAGNOSTICS = 10
 
 
+class WorkloadOutcome(Record):
+    name: str
+    status: Status
+    reduced: dict[str, str]  # the constants that were lowered for it to run on the device
+    candidate_ms: float | None
+    speedup: float | None
+
+
 class Row(Record):
+    """With several workloads, the times and the speed-up are geometric means."""
+
     id: str
     problem: str
     status: Status
@@ -41,6 +51,7 @@ class Row(Record):
     format: int = FORMAT
     format_verdict: FormatVerdict | None = None  # for a problem in someone else's format
     sent: tuple[SentFile, ...] = ()
+    workloads: tuple[WorkloadOutcome, ...] = ()
 
 
 class Summary(Record):
@@ -93,6 +104,7 @@ def row_of(job: Job, settings: Settings, judgement: Judgement) -> Row:
         settings=settings,
         source=job.source,
         format_verdict=result.format_verdict,
+        workloads=tuple(WorkloadOutcome(w.name, w.status, w.reduced, w.median_ms, w.speedup) for w in result.workloads),
     )
 
 

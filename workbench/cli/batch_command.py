@@ -38,6 +38,7 @@ def batch(
     device: Annotated[str, typer.Option(help="cpu, cuda:N, cuda for every GPU, or auto.")] = "auto",
     size: options.Size = "auto",
     overrides: options.Settings = None,
+    workloads: options.Workloads = None,
     precision: options.PrecisionOption = DEFAULTS.precision,
     random: Annotated[Randomness, typer.Option(help="The same draws, or means and spreads.")] = DEFAULTS.random,
     seed: Annotated[int, typer.Option(min=0, max=2**62, help="Of the trials' inputs.")] = DEFAULTS.seed,
@@ -59,7 +60,9 @@ def batch(
     if unknown := set(again or ()) - set(STATUSES):
         raise typer.BadParameter(f"{min(unknown)!r} is not one of {', '.join(STATUSES)}.", param_hint="--again")
     check = CheckSettings(precision, random, seed, atol, rtol)
-    settings = Settings(device, size, options.parse_overrides(overrides), check, timing, stock_build)
+    settings = Settings(
+        device, size, options.parse_overrides(overrides), check, timing, stock_build, tuple(workloads or ())
+    )
     try:
         constants.parse_overrides(settings.overrides)
     except constants.SizeError as error:

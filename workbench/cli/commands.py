@@ -134,11 +134,14 @@ def history(
             if stored
             else History().entries(problem and Path(problem).name.removesuffix(".py"), limit=listed)
         )
+        workloads = History().workloads(entries) if as_json or as_csv else {}
     if as_json:
         whole = {"request": stored.request, "result": stored.result} if stored else {}
-        display.print_json({**answer("ok", f"{len(entries)} runs."), "runs": exports.to_records(entries), **whole})
+        display.print_json(
+            {**answer("ok", f"{len(entries)} runs."), "runs": exports.to_records(entries, workloads), **whole}
+        )
     elif as_csv:
-        display.print_file(exports.to_csv(entries))
+        display.print_file(exports.to_csv(entries, workloads))
     elif stored and as_html:
         display.print_file(exports.to_html(stored))
     elif stored:

@@ -10,15 +10,14 @@ from workbench.core.result import Result, Timing, WorkloadRow
 
 
 def table(result: Result) -> Table:
-    timings = [row.result.timings if row.result else () for row in result.workloads]
-    baselines = list(dict.fromkeys(timing.name for each in timings for timing in each[1:]))
+    baselines = list(dict.fromkeys(timing.name for row in result.workloads for timing in row.timings[1:]))
     headers = ["time", *(f"over {name}" for name in baselines)] if baselines else []
     verdicts = [row.result.format_verdict if row.result else None for row in result.workloads]
     judges = list({verdict.format for verdict in verdicts if verdict})
     rows = plain_table("workload", "constants", "status", *judges, *headers)
     rows.columns[0].overflow = rows.columns[1].overflow = "fold"
-    for row, times, verdict in zip(result.workloads, timings, verdicts, strict=True):
-        figures = _figures(times, baselines) if row.status == "ok" else []
+    for row, verdict in zip(result.workloads, verdicts, strict=True):
+        figures = _figures(row.timings, baselines)
         rows.add_row(Text(row.name), Text(row.constants), _status(row), *[_verdict(verdict)] * len(judges), *figures)
     if result.timings:
         rows.add_row("geometric mean", "", "", *[""] * len(judges), *_figures(result.timings, baselines), style="bold")

@@ -13,11 +13,14 @@ from workbench.core.record import Record
 Precision = Literal["fp32", "tf32", "half"]
 # "auto" follows the problem: "half" for one in bfloat16 or float16, and else "tf32".
 PrecisionSetting = Literal["auto", "fp32", "tf32", "half"]
+InputLayout = Literal["as given", "padded rows", "transposed", "misaligned"]
 Randomness = Literal["same", "statistical"]
 SanitizerTool = Literal["memcheck", "racecheck", "synccheck", "initcheck"]
 
 SANITIZER_TOOLS: tuple[SanitizerTool, ...] = ("memcheck", "racecheck", "synccheck", "initcheck")
 DEFAULT_TIMEOUT_S = 600.0
+ALL_WORKLOADS = ("*",)  # as `WorkloadChoice.names`: all that there are, even if a size is given
+DEFAULT_WORKLOAD = "default"  # the file's own constants, beside workloads that the user adds to a problem with none
 # The text of a data file with one of these names is its bytes in Base64.
 BINARY_SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".safetensors", ".bin")
 
@@ -90,6 +93,8 @@ class WorkloadChoice(Record):
     names: tuple[str, ...] = ()  # or patterns, such as "bf16*"
     added: tuple[Workload, ...] = ()  # the user's own, which follow the problem's
     only_one: bool = False  # run the first of them alone, as the kinds of job that take one size do
+    repeat: bool = False  # it repeats a row of an earlier run for its heatmap, and so is not stored
+    input_layout: InputLayout = "as given"  # of the candidate's inputs, to repeat a case of Check Shapes
 
 
 class Request(Record):

@@ -12,10 +12,12 @@ from workbench.core.profile import KernelProfile
 from workbench.core.published import FormatVerdict
 from workbench.core.record import Record
 from workbench.core.report import CheckReport
+from workbench.core.request import InputLayout
 from workbench.core.sent import SentFile
 
 Status = Literal["ok", "compile_error", "incorrect", "runtime_error", "crashed", "timeout", "cancelled", "not_checked"]
 FAILURES: tuple[Status, ...] = ("compile_error", "incorrect", "runtime_error", "crashed", "timeout")
+SMALLEST_CASE = " (reduced)"  # ends the label of the case to which Check Shapes has reduced a failure
 Severity = Literal["error", "warning", "note"]
 BuildKind = Literal["cached", "device", "host", "full", "stock"]
 
@@ -128,6 +130,7 @@ class SweepPoint(Record):
     status: Status
     summary: str
     timings: tuple[Timing, ...] = ()
+    overrides: dict[str, str] = {}  # noqa: RUF012 - with which a check at the full size repeats it; msgspec copies it
 
 
 class Variant(Record):
@@ -147,6 +150,8 @@ class ShapeCase(Record):
     sizes: dict[str, int]
     outcome: Literal["ok", "incorrect", "unsupported", "runtime_error", "skipped"]
     detail: str = ""
+    overrides: dict[str, str] = {}  # noqa: RUF012 - as in `SweepPoint`
+    layout: InputLayout = "as given"
 
 
 class TensorInfo(Record):
@@ -167,6 +172,20 @@ class WorkloadRow(Record):
     timed: bool = True  # False for one that a benchmark only checks
     added: bool = False  # it is the user's, not the problem's
     result: "Result | None" = None  # as a run of it alone gives, less the samples and the profile
+
+    @property
+    def timings(self) -> tuple[Timing, ...]:
+        """The candidate's first. A wrong kernel's times do not count."""
+        return self.result.timings if self.result and self.status == "ok" else ()
+
+    @property
+    def median_ms(self) -> float | None:
+        return self.timings[0].median_ms if self.timings else None
+
+    @property
+    def speedup(self) -> float | None:
+        """Over eager."""
+        return next((each.speedup.ratio for each in self.timings if each.name == "eager" and each.speedup), None)
 
     @property
     def label(self) -> str:

@@ -15,7 +15,7 @@ from workbench.core.report import CheckReport, OutputReport
 from workbench.core.request import Request
 from workbench.core.result import Diagnostic, Result, ShapeCase, Timing
 from workbench.core.sent import all_sources
-from workbench.mcp_server import assembly_reply
+from workbench.mcp_server import assembly_reply, workloads_reply
 from workbench.mcp_server.assembly_reply import Excerpt
 from workbench.parsers.mangled_names import short_name
 from workbench.profiling import text as profile_text
@@ -32,7 +32,7 @@ _ALWAYS = ("status", "summary", "diagnostics", "findings", "builds", "timings")
 # Bulk, and what only a window or a command line can act on.
 _LEFT_OUT = (
     *("samples_ms", "histogram", "timelines", "tensors", "listings", "listing", "counters"),
-    *("token", "source_hash", "mistake", "suggestions"),
+    *("token", "source_hash", "mistake", "suggestions", "workloads", "overrides", "layout"),
 )
 _LINE_KEYS = ("line", "share", "own_share", "note")
 _SEVERITIES = ("error", "warning", "note")
@@ -67,6 +67,9 @@ def reply(
     data |= {key: value for key, value in (("diagnostics_omitted", omitted), ("log", printed)) if value}
 
     lines = [f"[{result.status}] {summary}"]
+    if result.workloads:
+        described, data["workloads"] = workloads_reply.describe(result.workloads)
+        lines += described if len(result.workloads) > 1 else []
     for item, line in placed:
         lines += _diagnostic(item, line)
     lines += [f"… and {omitted} more diagnostics."] if omitted else []
@@ -184,6 +187,8 @@ def _details(result: Result) -> Iterator[str]:
     for name, listed in (("cases", result.shapes), ("variants", result.variants)):
         if len(listed) > MAX_ITEMS:
             yield f"… and {len(listed) - MAX_ITEMS} more {name}."
+    if result.timings and len(result.workloads) > 1:
+        yield "Geometric means over the workloads:"
     yield from map(_timing, result.timings)
     if result.roofline and result.timings and not result.timelines:  # a profile's summary gives the floor
         yield f"{result.roofline.sentence(result.timings[0].median_ms)}."
@@ -223,6 +228,7 @@ def _end_of_log(result: Result, log: str) -> str:
 def _footer(result: Result) -> Iterator[str]:
     parts = [f"Run {result.run_id}"] if result.run_id else []
     if result.device and result.kind.runs_candidate:
-        parts += [f"{result.device} ({result.device_name})", *([f"size {result.size}"] if result.size else [])]
+        has_one_size = result.size and not result.workloads
+        parts += [f"{result.device} ({result.device_name})", *([f"size {result.size}"] if has_one_size else [])]
     if parts:
         yield f"{', '.join(parts)}, {result.elapsed_s:.1f} s."

@@ -15,11 +15,11 @@ from pydantic import Field
 
 from workbench.core.precision import resolved, sixteen_bit_type
 from workbench.core.published import GpuModeTask, ShapesProblem, SolProblem
-from workbench.core.request import Action, ElementChoice, Source
+from workbench.core.request import Action, ElementChoice, Source, WorkloadChoice
 from workbench.core.result import Result
 from workbench.core.sent import size_text
 from workbench.engine import Engine
-from workbench.mcp_server import replies
+from workbench.mcp_server import replies, workloads_reply
 from workbench.mcp_server.assembly_reply import Excerpt
 from workbench.mcp_server.config import NO_CODE, ServerConfig, ServerError
 from workbench.mcp_server.queue import CallQueue
@@ -53,6 +53,7 @@ Index = Annotated[
 Files = Annotated[
     dict[str, str] | None, Field(description="Texts of other files that kernel_code uses, by relative name. Optional.")
 ]
+WorkloadName = Annotated[str | None, Field(description="Only this of the problem's workloads. Usually left out.")]
 KernelName = Annotated[str | None, Field(description="The name of one of its kernels. Usually left out.")]
 Constants = Annotated[
     list[str] | None, Field(description="Constants of the problem to vary besides the batch and spatial sizes.")
@@ -92,12 +93,17 @@ class Tools:
         return await self._judge("compile", context, kernel_code, problem, files=files)
 
     async def run_correctness(
-        self, context: Context, kernel_code: KernelCode, problem: ProblemName = None, files: Files = None
+        self,
+        context: Context,
+        kernel_code: KernelCode,
+        problem: ProblemName = None,
+        files: Files = None,
+        workload: WorkloadName = None,
     ) -> CallToolResult:
         """Build a candidate and compare it with the problem's Model in float64, on several kinds of input. When it
         is wrong, returns the worst elements, the pattern that they follow and the end of what it printed.
         """
-        return await self._judge("check", context, kernel_code, problem, files=files)
+        return await self._judge("check", context, kernel_code, problem, workload=workload, files=files)
 
     async def explain_kernel(
         self,
@@ -106,20 +112,28 @@ class Tools:
         problem: ProblemName = None,
         index: Index = None,
         files: Files = None,
+        workload: WorkloadName = None,
     ) -> CallToolResult:
         """Check a candidate, then follow one wrong element back to where it was made. Use it when run_correctness
         fails and the cause is not plain.
         """
         element = ElementChoice(index=None if index is None else tuple(index))
-        return await self._judge("explain", context, kernel_code, problem, element=element, files=files)
+        return await self._judge(
+            "explain", context, kernel_code, problem, workload=workload, element=element, files=files
+        )
 
     async def benchmark_kernel(
-        self, context: Context, kernel_code: KernelCode, problem: ProblemName = None, files: Files = None
+        self,
+        context: Context,
+        kernel_code: KernelCode,
+        problem: ProblemName = None,
+        files: Files = None,
+        workload: WorkloadName = None,
     ) -> CallToolResult:
         """Build and check a candidate, then time it beside PyTorch eager and, on a GPU, torch.compile. Returns median
         times with their intervals, speed-ups, and the change since the last correct benchmark.
         """
-        return await self._judge("bench", context, kernel_code, problem, files=files)
+        return await self._judge("bench", context, kernel_code, problem, workload=workload, files=files)
 
     async def profile_kernel(
         self,
@@ -128,12 +142,15 @@ class Tools:
         problem: ProblemName = None,
         kernel: KernelName = None,
         files: Files = None,
+        workload: WorkloadName = None,
     ) -> CallToolResult:
         """Check and time a candidate, then say why its costliest kernel is slow: at most three findings, each with
         its line, its estimated gain and what to try, then the occupancy and the hottest lines. Without Nsight Compute
         or a GPU, the findings are those that the machine code shows.
         """
-        return await self._judge("profile", context, kernel_code, problem, counters_for=kernel or None, files=files)
+        return await self._judge(
+            "profile", context, kernel_code, problem, workload=workload, counters_for=kernel or None, files=files
+        )
 
     async def show_assembly(
         self,
@@ -158,27 +175,40 @@ class Tools:
         problem: ProblemName = None,
         vary: Constants = None,
         files: Files = None,
+        workload: WorkloadName = None,
     ) -> CallToolResult:
         """Check a candidate at odd and tiny sizes, and on strided and misaligned inputs. Returns the smallest case
         that fails, and the cases that fail or are refused.
         """
-        return await self._judge("shapes", context, kernel_code, problem, vary=tuple(vary or ()), files=files)
+        return await self._judge(
+            "shapes", context, kernel_code, problem, workload=workload, vary=tuple(vary or ()), files=files
+        )
 
     async def sanitize_kernel(
-        self, context: Context, kernel_code: KernelCode, problem: ProblemName = None, files: Files = None
+        self,
+        context: Context,
+        kernel_code: KernelCode,
+        problem: ProblemName = None,
+        files: Files = None,
+        workload: WorkloadName = None,
     ) -> CallToolResult:
         """Run a candidate under compute-sanitizer. Returns bad addresses, races, misused barriers and reads of unset
         memory, on the lines of kernel_code. Needs a GPU.
         """
-        return await self._judge("sanitize", context, kernel_code, problem, files=files)
+        return await self._judge("sanitize", context, kernel_code, problem, workload=workload, files=files)
 
     async def tune_kernel(
-        self, context: Context, kernel_code: KernelCode, problem: ProblemName = None, files: Files = None
+        self,
+        context: Context,
+        kernel_code: KernelCode,
+        problem: ProblemName = None,
+        files: Files = None,
+        workload: WorkloadName = None,
     ) -> CallToolResult:
         """Build, check and time every combination, up to 64, of the values that comments list, as in
         `constexpr int TILE = 16;  // tune: 8, 16, 32` or `BLOCK = 64  # tune: 64, 128`. Returns the fastest first.
         """
-        return await self._judge("tune", context, kernel_code, problem, files=files)
+        return await self._judge("tune", context, kernel_code, problem, workload=workload, files=files)
 
     async def list_problems(self) -> CallToolResult:
         """List the problems that the other tools' `problem` argument can name."""
@@ -203,6 +233,10 @@ class Tools:
         given = {tensor.dtype for tensor in result.tensors if tensor.role != "output"}
         precision = resolved(request.check.precision, sixteen_bit_type(outputs, given))
         lines = [f"{chosen.name} is judged{where} at size {size}, to {precision} precision."]
+        described, workloads = workloads_reply.describe(result.workloads if result.workload else (), False)
+        if workloads:
+            heading = f"{chosen.name} is judged{where} at {len(result.workloads)} workloads, and must pass them all."
+            lines = [heading, *described, f"At {result.workload}, the precision is {precision} and the tensors are:"]
         lines += [f"{each.role} {each.name}: {each.dtype} {list(each.shape)}" for each in tensors]
         if more := len(result.tensors) - len(tensors):
             lines.append(f"… and {more} more tensors.")
@@ -217,6 +251,7 @@ class Tools:
             "precision": precision,
             "constants": constants.constants(chosen.source.text),
             "tensors": list(map(replies.plain, tensors)),
+            **({"workloads": workloads} if workloads else {}),
             "task": task,
             "source": source,
         }
@@ -233,8 +268,11 @@ class Tools:
         problem: str | None,
         excerpt: Excerpt | None = None,
         files: dict[str, str] | None = None,
+        workload: str | None = None,
         **fields: Any,
     ) -> CallToolResult:
+        if workload:
+            fields["workloads"] = WorkloadChoice((workload,))
         try:
             candidate = replace(documents.from_text(replies.CODE, code).source, name=_candidate_name(context))
             if re.fullmatch(r"[\w./~-]+\.(py|cu|cpp|txt|md|json)", candidate.text.strip()):

@@ -32,6 +32,11 @@ def constants(text: str) -> dict[str, str]:
     return {name: ast.unparse(value) for name, value in _assignments(text) if _is_size(value)}
 
 
+def assigned_texts(text: str) -> dict[str, str]:
+    """The source text of the value that each module-level name is last given."""
+    return {name: ast.unparse(value) for name, value in _assignments(text)}
+
+
 def literal(text: str, name: str) -> Any:
     """The value of a module-level literal, or None."""
     try:

@@ -179,9 +179,9 @@ def test_check_shapes_fills_its_table_with_the_failures_first(live):
 
     result = live.run("shapes", "incorrect")
 
-    rows = live.window.panels.shapes.table.rows()
+    _heading, *rows = live.window.panels.shapes.table.rows()
     assert live.window.panels.shapes.table.isVisible() and len(rows) == len(result.shapes)
-    assert rows[0].text(0) == "incorrect" and "passed" in [row.text(0) for row in rows]
+    assert rows[0].text(0) == "Incorrect" and "Passed" in [row.text(0) for row in rows]
 
 
 def test_sizes_changed_in_the_pane_reach_the_run(live):

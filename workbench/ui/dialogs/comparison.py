@@ -7,7 +7,7 @@ from html import escape
 from PySide6.QtWidgets import QDialog, QVBoxLayout, QWidget
 
 from workbench.core.profile import Bottleneck
-from workbench.core.result import Timing
+from workbench.core.result import Timing, WorkloadRow
 from workbench.history import Run
 from workbench.profiling import comparison
 from workbench.ui import appearance, widgets
@@ -21,6 +21,13 @@ def _time(timing: Timing, wrong: bool) -> str:
     return f"{text}, wrong result" if wrong and timing.name == "candidate" else text
 
 
+def _workload(row: WorkloadRow) -> str:
+    """Its values are part of its line's name, so only like rows stand side by side."""
+    if row.timings:
+        return _time(row.timings[0], False)
+    return wording.headline(row.result).text if row.result else "Not run"
+
+
 def _facts(run: Run) -> dict[str, str]:
     result, entry = run.result, run.entry
     by_name = defaultdict(list)
@@ -31,6 +38,7 @@ def _facts(run: Run) -> dict[str, str]:
         "Outcome": wording.headline(result).text,
         "Run on": ", ".join(filter(None, (entry.problem, entry.size, entry.device_name))),
         **{f"Time of {wording.timing_name(t)}": _time(t, result.status == "incorrect") for t in result.timings},
+        **{f"Workload {row.name}: {row.constants}": _workload(row) for row in result.workloads},
         **{f"Kernel {name}": wording.resources(kernels) for name, kernels in by_name.items()},
         **({"Profiled kernel": result.profile.kernel} if result.profile else {}),
     }
@@ -47,7 +55,7 @@ def _conclusion(old: Run, new: Run) -> str:
     if not (a.median_ms and b.median_ms and a.low_ms and a.high_ms and b.low_ms and b.high_ms):
         return "Both runs need a benchmark for their times to be compared."
     if a.conditions != b.conditions:
-        return "The problem, size, device or precision differ, so the times cannot be compared."
+        return "The problem, size, workloads, device or precision differ, so the times cannot be compared."
     if a.status != "ok" or b.status != "ok":
         return "Not both were found correct, so the times do not count."
     if a.low_ms <= b.high_ms and b.low_ms <= a.high_ms:

@@ -36,7 +36,7 @@ class Autosave(QObject):
         self._timer.timeout.connect(self._save_in_background)
         tabs.changed.connect(self.schedule)
         tabs.added.connect(lambda buffer: buffer.editor.edited.connect(self.schedule))
-        store.watch(lambda state: (state.options, state.overrides), lambda _: self.schedule())
+        store.watch(lambda state: (state.options, state.overrides, state.added_workloads), lambda _: self.schedule())
 
     def watch_settings(self) -> None:
         self._store.watch(lambda state: state.settings, self._save_settings)
@@ -63,7 +63,8 @@ class Autosave(QObject):
             self._tabs.activate(shown)
         if errors:
             self._tabs.notices.post("session", "\n".join(errors))
-        return sessions[-1] if sessions else None
+        workloads = {key: added for session in sessions for key, added in session.workloads.items()}
+        return replace(sessions[-1], workloads=workloads) if sessions else None
 
     def _regroup(self, reopened: list[tuple[Tab, Buffer]]) -> None:
         """Split the editor as it was. The tabs have all been opened in the left group."""
@@ -109,6 +110,7 @@ class Autosave(QObject):
             check=replace(state.options.check, random="same"),
             size=state.options.size,
             overrides={key: values for key, values in state.overrides.items() if values},
+            workloads={key: added for key, added in state.added_workloads.items() if added},
         )
 
     def _save_in_background(self) -> None:

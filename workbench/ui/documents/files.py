@@ -20,7 +20,7 @@ from workbench.source.documents import Document, DocumentError
 from workbench.ui.documents.buffer import Buffer, is_cuda_name
 from workbench.ui.documents.run_inputs import RunInputs
 from workbench.ui.documents.tabs import Tabs
-from workbench.ui.model import marks
+from workbench.ui.model import marks, workload_results
 from workbench.ui.model.published_skeleton import submission
 from workbench.ui.model.skeleton import Language, SkeletonError, skeleton
 from workbench.ui.model.state import CandidateResults, RunResult, State, Store
@@ -136,7 +136,8 @@ class Files(QObject):
             return
         if buffer.problem and _is_problem_of(request, buffer.problem):
             request = structs.replace(request, problem=buffer.problem.source)  # which may have another name
-        results = CandidateResults(marks=marks.marks_of(request, run.result)).after(RunResult(request, run.result))
+        results = CandidateResults(marks=marks.marks_of(request, run.result))
+        results = workload_results.after(results, RunResult(request, run.result))
         self._store.update(results_by_candidate={**known, buffer.key: results})
 
     def paste_as_new(self, text: str) -> None:

@@ -2,11 +2,14 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from workbench.core.actions import JOB_KINDS
 from workbench.core.layout import Layout
-from workbench.core.request import Action, Request
+from workbench.core.request import ALL_WORKLOADS, Action, Request, WorkloadChoice
 from workbench.source import projects
 from workbench.source.projects import Project
+from workbench.ui.model import workload_table
 from workbench.ui.model.state import Candidate, State
 
 
@@ -17,14 +20,33 @@ def device_unknown(state: State) -> bool:
 
 def same_check(request: Request) -> dict[str, Any]:
     """The fields with which another job checks the inputs that this one did, whatever the options are now."""
-    return {name: getattr(request, name) for name in ("device", "size", "overrides", "check")}
+    return {name: getattr(request, name) for name in ("device", "size", "overrides", "check", "workloads")}
 
 
 def _size(action: Action, state: State) -> str:
     """A size that the user did not choose goes as "auto": it may be reduced, and it leaves the workloads to run."""
     size = state.size_for(action)
-    has_workloads = state.problem is not None and "WORKLOADS" in state.problem.source.text
-    return state.options.size if device_unknown(state) or size == "full" or has_workloads else size
+    return state.options.size if device_unknown(state) or size == "full" or _has_workloads(state) else size
+
+
+def _has_workloads(state: State) -> bool:
+    return bool(state.problem_workloads or (state.problem and "WORKLOADS" in state.problem.source.text))
+
+
+def _at_workloads(request: Request, state: State) -> Request:
+    """The toolbar's size applies to every workload, and a job of one size takes the chosen row."""
+    kind, added = request.kind, state.problem_workloads
+    takes_one = kind.runs_candidate and kind.workloads != "all"
+    row = workload_table.find(state, state.results.chosen_row) if takes_one else None
+    if row and row.workload:
+        return replace(request, workloads=WorkloadChoice((row.name,), added))
+    if row and row.request and kind.workloads == "first failing":
+        return replace(request, size=row.request.size, overrides=row.request.overrides, workloads=row.request.workloads)
+    made_by = row and (state.results.shapes if row.key[0] == "case" else state.results.sweep)
+    if made_by and (base := workload_table.find(state, ("workload", made_by.result.workload))):
+        return replace(request, workloads=WorkloadChoice((base.name,), added))
+    covers_all = _has_workloads(state) and not request.overrides
+    return replace(request, workloads=WorkloadChoice(ALL_WORKLOADS if covers_all else (), added))
 
 
 def request_for(action: Action, state: State, candidate: Candidate) -> Request:
@@ -51,7 +73,7 @@ def request_for(action: Action, state: State, candidate: Candidate) -> Request:
         cuda_graph=options.cuda_graph,
     )
     problem = state.problem.project if state.problem and request.kind.reads_problem else Project()
-    request = projects.attached(request, _project_of(candidate), problem)
+    request = projects.attached(_at_workloads(request, state), _project_of(candidate), problem)
     return projects.as_stored(request, candidate.stored_layout) if candidate.path is None else request
 
 

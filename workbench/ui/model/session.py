@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from workbench.core.layout import Layout
 from workbench.core.record import Record
-from workbench.core.request import CheckSettings, Source
+from workbench.core.request import CheckSettings, Source, Workload
 from workbench.paths import data_dir
 from workbench.source import documents
 
@@ -52,6 +52,7 @@ class Session(Record):
     size: str = "auto"
     overrides: dict[str, dict[str, str]] = {}  # noqa: RUF012 - by `OpenedProblem.key`; msgspec copies it
     front_pages: tuple[str, ...] = ()  # the page that each panel is on
+    workloads: dict[str, tuple[Workload, ...]] = {}  # noqa: RUF012 - those that the user added, as `overrides`
 
 
 class Arrangement(Record):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -13,7 +13,7 @@ from workbench.core.environment import Environment, Gpu
 from workbench.core.events import Stage
 from workbench.core.host import Host, parse_host
 from workbench.core.layout import Layout
-from workbench.core.request import DEFAULT_TIMEOUT_S, Action, CheckSettings, Request, Source
+from workbench.core.request import DEFAULT_TIMEOUT_S, Action, CheckSettings, Request, Source, Workload
 from workbench.core.result import Diagnostic, KernelResources, Result, TensorInfo
 from workbench.formats.problems import OpenedProblem
 from workbench.ui.model.debugging import Debugging
@@ -22,6 +22,7 @@ from workbench.ui.model.theme import THEMES, Theme
 
 CANDIDATE = ""  # the candidate's file name in marks, which stays valid when Save As renames the file
 _NO_VERDICT = ("not_checked", "cancelled")
+RowKey = tuple[Literal["workload", "mean", "case", "sweep"], str]  # a row of the Workloads table: its kind and name
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class Marks:
 
 @dataclass(frozen=True)
 class CandidateResults:
-    """One candidate's newest run of each kind, so that a benchmark does not empty the Edge Cases page."""
+    """One candidate's newest run of each kind, so that a benchmark does not empty the rows of Check Shapes."""
 
     latest: RunResult | None = None
     check: RunResult | None = None
@@ -102,6 +103,11 @@ class CandidateResults:
     autotune: RunResult | None = None
     marks: Marks = field(default_factory=Marks)
     declined: RunResult | None = None  # the newest run, if its tool could not do its work and left `latest` standing
+    workloads: RunResult | None = None  # the newest run that covered them all, and so lists them
+    mean: RunResult | None = None  # the newest with a geometric mean
+    rows: Mapping[str, RunResult] = field(default_factory=dict)  # each workload's newest verdict, by its name
+    timed_rows: Mapping[str, RunResult] = field(default_factory=dict)  # and its newest time
+    chosen_row: RowKey | None = None  # in the heatmap; Explain and the other jobs of one size take it
 
     @property
     def runs(self) -> list[RunResult]:
@@ -156,6 +162,7 @@ class State:
     caret: tuple[str, int] | None = None  # the file, as marks call it, and the line
     options: Options = field(default_factory=Options)
     overrides: Mapping[str, dict[str, str]] = field(default_factory=dict)  # by `OpenedProblem.key`
+    added_workloads: Mapping[str, tuple[Workload, ...]] = field(default_factory=dict)  # likewise
     environment: Environment | None = None
     expects_gpu: bool = False  # a guess for the seconds until the worker has told the environment
     connecting: bool = False  # to the host
@@ -225,6 +232,19 @@ class State:
         return self.overrides.get(self.problem.key, {}) if self.problem else {}
 
     @property
+    def problem_workloads(self) -> tuple[Workload, ...]:
+        """Those that the user has added."""
+        return self.added_workloads.get(self.problem.key, ()) if self.problem else ()
+
+    @property
+    def shown_tensors(self) -> tuple[TensorInfo, ...]:
+        """The problem's, at the chosen row of the Workloads table, or else at the size of the next run."""
+        run = self.results.check
+        if run and self.results.chosen_row and run.request.problem == (self.problem and self.problem.source):
+            return run.result.tensors
+        return self.tensors.get(self.sizes_key, ())
+
+    @property
     def sizes_key(self) -> tuple[object, ...]:
         return self.sizes_key_at(self.size)
 
@@ -288,6 +308,10 @@ class Store:
 
     def set_check(self, **changes: Any) -> None:
         self.set_options(check=msgspec.structs.replace(self.state.options.check, **changes))
+
+    def set_workloads(self, added: tuple[Workload, ...]) -> None:
+        if problem := self.state.problem:
+            self.update(added_workloads={**self.state.added_workloads, problem.key: added})
 
     def set_form_error(self, form: str, message: str | None) -> None:
         """Record that a form holds a value that is not valid, or with None that it no longer does."""

@@ -45,6 +45,8 @@ def headline(result: Result) -> Headline:
     if result.status == "ok":
         statistical = result.check is not None and result.check.random == "statistical"
         text = result.kind.success_title or ("Passed statistically" if statistical else "Passed")
+        if any(row.reduced for row in result.workloads) and result.kind.reports_allclose:
+            return Headline(f"{text}, reduced", "passed", "warn")
         return Headline(text, "passed", "good")
     if result.status == "cancelled":
         return Headline("Cancelled", "cancel", "muted")
@@ -106,8 +108,18 @@ def size_run(request: Request, result: Result) -> str:
     """The size that a job ran at, with the constants that the user changed."""
     if not result.size:
         return ""
-    changed = ", ".join(f"{name}={value}" for name, value in (request.overrides | result.reduced).items())
-    return f"{result.size} size" + (f" with {changed}" if changed else "")
+    rows, size, values = result.workloads, f"{result.size} size", request.overrides | result.reduced
+    if len(rows) == 1:
+        size, values = f"workload {rows[0].label}", request.overrides
+    elif rows:
+        size = (
+            f"geometric mean of {sum(row.timed for row in rows)} workloads"
+            if result.timings
+            else f"{len(rows)} workloads"
+        )
+        size += f", {reduced} reduced" if (reduced := sum(bool(row.reduced) for row in rows)) else ""
+    changed = ", ".join(f"{name}={value}" for name, value in values.items())
+    return size + (f" with {changed}" if changed else "")
 
 
 def shown_trial(report: CheckReport) -> str:

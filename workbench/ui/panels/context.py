@@ -10,6 +10,7 @@ from workbench.ui.documents.files import Files
 from workbench.ui.documents.rewrites import Rewrites
 from workbench.ui.documents.tabs import Tabs
 from workbench.ui.model.state import Store
+from workbench.ui.runs.chosen_row import ChosenRow
 from workbench.ui.runs.debug_session import DebugSession
 from workbench.ui.runs.machine import Machine
 from workbench.ui.shell.navigator import Navigator
@@ -35,6 +36,7 @@ class PanelContext:
     rewrites: Rewrites
     navigator: Navigator
     debug_session: DebugSession
+    chosen_row: ChosenRow
     plot_preload: PlotPreload
     run: StartRun
     reveal_heatmap: Callable[[], None]

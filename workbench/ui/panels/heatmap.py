@@ -21,6 +21,7 @@ from workbench.ui.model.state import ChosenElement, State
 from workbench.ui.panels.caption import Caption
 from workbench.ui.panels.context import PanelContext
 from workbench.ui.panels.explanation import ExplanationStrip
+from workbench.ui.panels.row_selector import RowSelector
 
 if TYPE_CHECKING:
     from workbench.ui.plots.heat_figure import HeatFigure
@@ -54,6 +55,7 @@ class HeatmapPanel(widgets.Panel):
         self._timer.timeout.connect(self._fetch_next)
 
         self.caption = Caption()
+        self.workloads = RowSelector(context)
         self.outputs = widgets.combo("Output")
         self.quantity = widgets.combo("What to show", [(title, key) for key, title in heat.QUANTITIES.items()])
         self.log = QCheckBox("Log scale")
@@ -73,7 +75,7 @@ class HeatmapPanel(widgets.Panel):
         self.corner = QWidget()
         self.corner.setLayout(widgets.row(self.worst, self.whole, margins=(0, 0, 0, 0), spacing=0))
         self._controls = FlowLayout(margins=(8, 4, 8, 1), spacing=4)
-        for control in (self.outputs, self.quantity, self.log, self.rows, self.columns):
+        for control in (self.workloads, self.outputs, self.quantity, self.log, self.rows, self.columns):
             self._controls.addWidget(control)
         layout = widgets.column(
             self.content, self.caption, self._controls, self._picture, self.scalars, self.explanation

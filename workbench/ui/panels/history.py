@@ -224,9 +224,14 @@ class HistoryPanel(widgets.Panel):
         self.comparison = ComparisonDialog(self, runs[0], runs[1], self.model.theme)
         self.comparison.show()
 
-    def _export_list(self, suffix: str, write: Callable[[list[Entry]], str]) -> None:
+    def _export_list(self, suffix: str, write: Callable[[list[Entry], exports.Workloads], str]) -> None:
         (problem,) = self._wanted()
-        self._export(f"history.{suffix}", lambda: write(self._history.entries(problem)))
+
+        def text() -> str:
+            entries = self._history.entries(problem)
+            return write(entries, self._history.workloads(entries))
+
+        self._export(f"history.{suffix}", text)
 
     def _export_report(self) -> None:
         number = self._selected()[0].id

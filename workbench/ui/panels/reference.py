@@ -54,7 +54,7 @@ class ReferencePanel(widgets.Panel):
         store.watch(lambda state: state.settings, self._restyle)
         store.watch(lambda state: state.problem, self._render)
         store.watch(lambda state: (state.problem, state.results.marks.diagnostics), self._mark)
-        store.watch(lambda state: state.tensors.get(state.sizes_key), self._render_flow)
+        store.watch(lambda state: state.shown_tensors, self._render_flow)
 
     def _explain_read_only(self, context: PanelContext) -> None:
         if (problem := context.store.state.problem) is None or "read-only" in self.notices.bars:
@@ -97,7 +97,7 @@ class ReferencePanel(widgets.Panel):
             self.view.scroll_to(max(line - 1 - _LINES_ABOVE_MARK, 0))
 
     def _render_flow(self, state: State) -> None:
-        tensors = state.tensors.get(state.sizes_key, ())
+        tensors = state.shown_tensors
         sides = [",  ".join(wording.shape(t.shape) for t in tensors if t.role == role) for role in ("input", "output")]
         self.flow.setText("   →   ".join(sides) if tensors else "")
         self.flow.setVisible(bool(tensors))
@@ -129,7 +129,7 @@ class SizesPanel(widgets.Panel):
         splitter.setStretchFactor(1, 1)
         widgets.column(self.content, splitter, self.error_label).setStretch(0, 1)
         store.watch(lambda state: state.problem, self._build_form)
-        store.watch(lambda state: (state.sizes_key, state.tensors.get(state.sizes_key), state.theme), self._render)
+        store.watch(lambda state: (state.sizes_key, state.shown_tensors, state.theme), self._render)
 
     def _build_form(self, state: State) -> None:
         page = widgets.page()
@@ -163,7 +163,7 @@ class SizesPanel(widgets.Panel):
         self.error_label.hide()
         self.reset.setEnabled(bool(state.problem_overrides))
         self.table.clear()
-        tensors = state.tensors.get(state.sizes_key, ())
+        tensors = state.shown_tensors
         for tensor in sorted(tensors, key=lambda tensor: ("input", "output", "parameter").index(tensor.role)):
             item = self.table.add(tensor.name, wording.shape(tensor.shape), tensor.dtype.removeprefix("torch."))
             if tensor.role == "parameter":

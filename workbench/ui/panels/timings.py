@@ -118,5 +118,7 @@ class SamplesPanel(widgets.Panel):
             self.caption.setVisible(state.out_of_date(run))
             self.figure.draw(timings, run.result.status == "incorrect", state.theme)
             self.show_content()
+        elif run and run.result.workloads:
+            self.show_hint("To see the samples of a workload, right-click it in Workloads and benchmark it alone.")
         else:
             self.show_hint("Benchmark (F6) shows the spread of its samples here, as they come in.")

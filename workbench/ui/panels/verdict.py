@@ -27,13 +27,14 @@ class VerdictPanel(widgets.Panel):
         self.view.anchorClicked.connect(self._repeat_with_seed)
         widgets.column(self.content, self.view)
         self.filled_by(store, *JOB_KINDS)
-        store.watch(lambda state: state.shown(state.results.latest), self._render)
+        store.watch(lambda state: (state.shown(state.results.latest), state.results.check), self._render)
 
     def _render(self, state: State) -> None:
         if run := state.results.latest:
             scroll = self.view.verticalScrollBar().value()
             folder = f"{state.problem.project.folder}/" if state.problem and state.problem.project.folder else ""
-            self.view.setHtml(_Page(state.theme).write(run.result, state.out_of_date(run), folder))
+            page = _Page(state.theme).write(run.result, state.out_of_date(run), folder, _chosen_workload(state))
+            self.view.setHtml(page)
             self.view.verticalScrollBar().setValue(scroll)
             self.show_content()
         else:
@@ -44,6 +45,16 @@ class VerdictPanel(widgets.Panel):
         self._context.run("check")
 
 
+def _chosen_workload(state: State) -> Result | None:
+    """Of a run of several workloads, the one whose numbers are shown."""
+    results = state.results
+    if not (results.latest and len(results.latest.result.workloads) > 1):
+        return None
+    kind, name = results.chosen_row or ("", "")
+    run = results.rows.get(name if kind == "workload" else results.latest.result.workload)
+    return run.result if run else None
+
+
 class _Page:
     """Builds the markup. Every piece of text passes through `_toned` or `escape`."""
 
@@ -51,7 +62,7 @@ class _Page:
         self._theme = theme
         self._parts: list[str] = []
 
-    def write(self, result: Result, stale: bool, folder: str = "") -> str:
+    def write(self, result: Result, stale: bool, folder: str = "", workload: Result | None = None) -> str:
         """The names of the problem's files are shown without `folder`."""
         if stale:
             self._paragraph(self._toned("Out of date: the file or the problem has changed since this run.", "warn"))
@@ -60,8 +71,12 @@ class _Page:
             if finding.message != result.summary:
                 kind = self._toned(finding.severity.capitalize() + ":", SEVERITY_TONES[finding.severity])
                 self._paragraph(f"{kind} {escape(wording.prose(finding.message))}")
-        if result.check:
-            self._check(result.check, result.status != "incorrect", result.format_verdict)
+        judged = workload or result
+        if workload:
+            summary = "" if workload.summary in result.summary else wording.prose(workload.summary)
+            self._paragraph(f"<b>Workload {escape(workload.workloads[0].label)}.</b> {escape(summary)}")
+        if judged.check:
+            self._check(judged.check, judged.status != "incorrect", judged.format_verdict)
         if result.builds:
             rows = ([escape(b.name), escape(wording.build(b)), escape(b.note or "")] for b in result.builds)
             self._table(

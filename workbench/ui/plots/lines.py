@@ -154,7 +154,7 @@ class VersionCurve(_Lines):
         self.plot.setXRange(-0.5, len(entries) - 0.5, padding=0.01)
         step = math.ceil(len(entries) / 8)
         self.plot.getAxis("bottom").setTicks([[(x, str(number)) for x, _, number in self._places[::step]], []])
-        self.name_axis(self.plot, "bottom", html.escape(f"run, {entries[-1].size} size"))
+        self.name_axis(self.plot, "bottom", html.escape(f"run, at size: {entries[-1].size}"))
         self.setToolTip(widgets.tooltip(f"The runs at this size on {entries[-1].device_name}. A click chooses one."))
         self.name_axis(self.plot, "left", f"time ({unit})")
 

@@ -16,7 +16,7 @@ from workbench.core.request import Action, Request, Source
 from workbench.core.result import Result
 from workbench.engine import Engine
 from workbench.source.documents import DocumentError
-from workbench.ui.model import marks
+from workbench.ui.model import marks, workload_results
 from workbench.ui.model.requests import device_unknown, request_for
 from workbench.ui.model.state import Candidate, CandidateResults, Job, RunResult, State, Store
 from workbench.ui.runs.machine import Machine
@@ -114,7 +114,7 @@ class Controller(QObject):
         def with_this_run(results: CandidateResults) -> CandidateResults:
             if run.result.explanation:
                 results = replace(results, marks=marks.with_run(results.marks, run.request, run.result))
-            return results.after(run)
+            return workload_results.after(results, run)
 
         self._store.update(results_by_candidate=self._results_with(candidate.key, with_this_run))
         if run.result.explanation and self._store.state.results.latest is run:
@@ -125,7 +125,9 @@ class Controller(QObject):
         result = run.result
 
         def with_this_run(results: CandidateResults) -> CandidateResults:
-            return replace(results, marks=marks.with_run(results.marks, run.request, result)).after(run)
+            if not run.request.workloads.repeat:
+                results = replace(results, marks=marks.with_run(results.marks, run.request, result))
+            return workload_results.after(results, run)
 
         self._remember_tensors(asked_in, result)
         wrong = [place for place, output in enumerate(result.check.outputs) if output.wrong] if result.check else []
@@ -242,7 +244,7 @@ class Controller(QObject):
         )
 
     def _remember_tensors(self, asked_in: State, result: Result) -> None:
-        if result.tensors and not result.reduced and not device_unknown(asked_in):
+        if result.tensors and not (result.reduced or result.workloads) and not device_unknown(asked_in):
             known = list(self._store.state.tensors.items())[-_REMEMBERED_SIZES:]
             key = asked_in.sizes_key_at(asked_in.size_for(result.action))
             self._store.update(tensors={**dict(known), key: result.tensors})

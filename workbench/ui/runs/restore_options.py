@@ -14,7 +14,9 @@ def offer_restore_options(store: Store, run: Run, notices: Notices) -> None:
     state, request = store.state, run.request
     size, precision = run.result.size or state.size, request.check.precision
     overrides = request.overrides | run.result.reduced
-    if run.result.reduced:
+    if run.result.workloads:  # each was sized by itself
+        size, overrides = state.size if request.size == "auto" else request.size, request.overrides
+    elif run.result.reduced:
         size = "full"
     here = state.gpu.device if state.gpu else "cpu"
     devices = ["cpu", *(gpu.device for gpu in state.environment.gpus)] if state.environment else []

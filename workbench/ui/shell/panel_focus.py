@@ -1,10 +1,15 @@
 """Brings forward the page that says most about a run, as it starts and as it ends."""
 
 from workbench.core.profile import KernelProfile
-from workbench.ui.model.state import CANDIDATE, RunResult, Store
+from workbench.ui.model.state import CANDIDATE, RunResult, State, Store
 from workbench.ui.shell.docks import Docks
 from workbench.ui.shell.navigator import Navigator
 from workbench.ui.shell.panel_table import CORRECTNESS, Panels
+
+
+def _runs_workloads(state: State) -> bool:
+    latest = state.results.latest
+    return bool(state.job and latest and latest.interim and len(latest.result.workloads) > 1)
 
 
 class PanelFocus:
@@ -13,6 +18,7 @@ class PanelFocus:
     def __init__(self, store: Store, docks: Docks, navigator: Navigator) -> None:
         self._store, self._docks, self._navigator = store, docks, navigator
         self._verdict_covers_heatmap = False  # and this class, not the user, put it there
+        store.watch(_runs_workloads, self._show_workloads)
 
     def run_started(self, action: str) -> None:
         self._raise_pages_of(action)
@@ -41,6 +47,8 @@ class PanelFocus:
                 docks.fit_height(spec.key)
                 return
         self._navigator.show_writer(run)
+        if len(result.workloads) > 1 and not result.explanation and not docks.is_showing(Panels.heatmap.key):
+            return  # the table is in front, and says more than one row's heatmap
         if result.check and result.check.outputs:
             if self._verdict_covers_heatmap or result.explanation:
                 docks.reveal(Panels.heatmap.key)
@@ -49,6 +57,12 @@ class PanelFocus:
         elif result.status != "ok" and not errors:
             self._verdict_covers_heatmap |= Panels.heatmap.key in docks.front_pages()
             docks.reveal(Panels.verdict.key)
+
+    def _show_workloads(self, state: State) -> None:
+        """The table fills in as the run goes, unless the user is following one row's heatmap from edit to edit."""
+        follows_a_row = state.results.chosen_row and self._docks.is_showing(Panels.heatmap.key)
+        if _runs_workloads(state) and not follows_a_row:
+            self._docks.reveal(Panels.shapes.key)
 
     def _show_worst_line(self, run: RunResult, profile: KernelProfile) -> None:
         """The shading is of no use while the kernel is out of sight."""

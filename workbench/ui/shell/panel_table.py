@@ -13,12 +13,12 @@ from workbench.ui.panels.outline import OutlinePanel
 from workbench.ui.panels.profile import ProfilePanel
 from workbench.ui.panels.reference import ReferencePanel, SizesPanel
 from workbench.ui.panels.search import SearchPanel
-from workbench.ui.panels.shapes import ShapesPanel
 from workbench.ui.panels.sweep import SweepPanel
 from workbench.ui.panels.thread import ThreadPanel
 from workbench.ui.panels.timings import SamplesPanel, TimingsPanel
 from workbench.ui.panels.tune import TunePanel
 from workbench.ui.panels.verdict import VerdictPanel
+from workbench.ui.panels.workloads import WorkloadsPanel
 from workbench.ui.shell.panel_spec import FigurePageSpec, PageSpec, PanelSpec, PanelTable
 
 # Ten panels is the limit: a new feature becomes a page of one of these, or joins a page.
@@ -58,10 +58,10 @@ class Panels(PanelTable):
         shown_run=lambda results: results.latest if results.latest and results.latest.result.debug else None,
     )
 
-    sizes = PageSpec("Sizes", WORKLOADS, SizesPanel, "Alt+2")
     shapes = PageSpec(
-        "Edge Cases", WORKLOADS, ShapesPanel, "Alt+6", opened_by="shapes", shown_run=lambda results: results.shapes
+        "Table", WORKLOADS, WorkloadsPanel, "Alt+6", opened_by="shapes", shown_run=lambda results: results.shapes
     )
+    sizes = PageSpec("Sizes", WORKLOADS, SizesPanel, "Alt+2")
     sweep = FigurePageSpec(
         "Sweep",
         WORKLOADS,

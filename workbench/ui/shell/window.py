@@ -37,6 +37,7 @@ from workbench.ui.model.settings import FONT_SIZES, Settings, load_settings, set
 from workbench.ui.model.state import RunResult, State, Store
 from workbench.ui.panels.banner import Banner
 from workbench.ui.panels.context import PanelContext
+from workbench.ui.runs.chosen_row import ChosenRow
 from workbench.ui.runs.controller import Controller
 from workbench.ui.runs.debug_session import DebugSession
 from workbench.ui.runs.hosts import Hosts
@@ -114,6 +115,7 @@ class Window(QMainWindow):
         self.navigator = Navigator(store, self.tabs, self.files, self._show_in_reference)
         self._panel_focus = PanelFocus(store, self.docks, self.navigator)
         self.debug_session = DebugSession(store, self.tasks, self.controller.machine, self.tabs, self.navigator)
+        self.chosen_row = ChosenRow(store, self.tasks, self.controller, self.tabs.notices)
         self.picker = Picker(self)
         self.command_palette = CommandPalette(self.picker, store, self.tabs, self.files)
         self.rewrites = Rewrites(store, self.tabs, self.tasks, self.navigator, self.picker)
@@ -149,6 +151,7 @@ class Window(QMainWindow):
             rewrites=self.rewrites,
             navigator=self.navigator,
             debug_session=self.debug_session,
+            chosen_row=self.chosen_row,
             plot_preload=self.plot_preload,
             run=self.run,
             reveal_heatmap=partial(self.docks.reveal, Panels.heatmap.key),
@@ -221,7 +224,7 @@ class Window(QMainWindow):
             self.restoreGeometry(QByteArray(session.geometry))
             self._arranged = self.docks.restore(session.layout, session.front_pages)
             self.store.set_options(check=session.check, size=session.size)
-            self.store.update(overrides=session.overrides)
+            self.store.update(overrides=session.overrides, added_workloads=session.workloads)
             self.store.update(folder=Path(session.folder) if session.folder else None)
         try:
             chosen = problems.find(problem) if problem else None
@@ -347,6 +350,7 @@ class Window(QMainWindow):
             self.tabs.notices.post("not run", f"{run.result.kind.title}: {run.result.summary}")
         self._panel_focus.run_finished(run)
         self.debug_session.run_finished(run)
+        self.chosen_row.run_finished(run)
 
     def _run_on_save(self) -> None:
         if (action := self.store.state.settings.run_on_save) != "off":

@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 
+from workbench.core.request import InputLayout
 from workbench.core.result import Finding
-from workbench.worker.check.memory import BareInputs, GuardedInputs, Layout, Poison, PoisonedAllocations, poisoned
+from workbench.worker.check.memory import BareInputs, GuardedInputs, Poison, PoisonedAllocations, poisoned
 from workbench.worker.models.candidate import Candidate
 from workbench.worker.models.forward import Forward
 from workbench.worker.models.outputs import Outputs, flatten, only_tensors, with_inputs
@@ -19,7 +20,7 @@ from workbench.worker.runtime.tensors import map_tensors
 class CandidateModel:
     """One instance of the candidate's model, paired with the reference."""
 
-    def __init__(self, candidate: Candidate, reference: Reference, seed: int, layout: Layout = "as given") -> None:
+    def __init__(self, candidate: Candidate, reference: Reference, seed: int, layout: InputLayout = "as given") -> None:
         self.candidate = candidate
         self.reference = reference
         self.layout = layout

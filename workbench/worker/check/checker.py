@@ -11,13 +11,12 @@ import torch
 from workbench.core import report
 from workbench.core.events import Stage
 from workbench.core.published import FormatVerdict
-from workbench.core.request import Precision
+from workbench.core.request import InputLayout, Precision
 from workbench.core.result import Finding
 from workbench.worker.check import published, statistical
 from workbench.worker.check.candidate_model import CandidateModel
 from workbench.worker.check.comparison import Comparison
 from workbench.worker.check.kept.reuse import Reuse
-from workbench.worker.check.memory import Layout
 from workbench.worker.check.sliced_trial import SlicedTrial
 from workbench.worker.check.slicing import Slicing, find_slicing
 from workbench.worker.check.trial import TrialResult
@@ -123,7 +122,7 @@ class Check:
     """Checks one candidate against one problem at one size."""
 
     def __init__(
-        self, problem: Problem, candidate: Candidate, layout: Layout = "as given", reuse: Reuse | None = None
+        self, problem: Problem, candidate: Candidate, layout: InputLayout = "as given", reuse: Reuse | None = None
     ) -> None:
         self._reuse = reuse or Reuse()
         problem.kept_draws = self._reuse.draws

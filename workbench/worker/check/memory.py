@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import torch
 
+from workbench.core.request import InputLayout
 from workbench.core.result import Finding
 from workbench.worker.models.operators import TORCH_NAMESPACES, OperatorMode
 from workbench.worker.runtime import device as devices
@@ -20,7 +21,6 @@ from workbench.worker.runtime.tensors import (
     tensors_in,
 )
 
-Layout = Literal["as given", "padded rows", "transposed", "misaligned"]
 # A kernel may well write the value of the first. An element that has each in turn was never written.
 Poison = Literal["first", "second"]
 
@@ -79,7 +79,7 @@ class _Guarded:
         return None
 
 
-def _strides(tensor: torch.Tensor, layout: Layout) -> list[int]:
+def _strides(tensor: torch.Tensor, layout: InputLayout) -> list[int]:
     shape = list(tensor.shape)
     if layout == "transposed":
         return row_major_strides(shape[::-1])[::-1]
@@ -91,7 +91,7 @@ def _strides(tensor: torch.Tensor, layout: Layout) -> list[int]:
 class GuardedInputs:
     """The candidate's own copy of the inputs, each between two bands of poison."""
 
-    def __init__(self, originals: list[Any], layout: Layout) -> None:
+    def __init__(self, originals: list[Any], layout: InputLayout) -> None:
         self._originals = tensors_in(originals)
         guarded: dict[int, _Guarded] = {}
 

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 
 from workbench.core.published import FormatVerdict
-from workbench.core.request import Precision
+from workbench.core.request import InputLayout, Precision
 from workbench.core.result import Finding
 from workbench.worker.check.candidate_model import CandidateModel
-from workbench.worker.check.memory import GuardedInputs, Layout, PoisonedAllocations
+from workbench.worker.check.memory import GuardedInputs, PoisonedAllocations
 from workbench.worker.check.trial import TrialResult
 from workbench.worker.formats.base import Contest
 from workbench.worker.models import inputs as input_sets
@@ -106,7 +106,7 @@ def _run_reference(reference: Reference, inputs: list[Any]) -> Any:
 
 
 def _run_candidate(
-    candidate: Candidate, forward: Forward, inputs: list[Any], layout: Layout
+    candidate: Candidate, forward: Forward, inputs: list[Any], layout: InputLayout
 ) -> tuple[Any, list[Finding]]:
     """On guarded memory, so that a stray write costs neither the process nor the other side's inputs."""
     guarded = GuardedInputs(inputs, layout)

@@ -89,7 +89,7 @@ def start_debugger(verdict: Verdict, result: Result, on_event: OnEvent) -> tuple
         return None, DebugState("", f"{writer.kernel} is not CUDA C++, so it has no variables that cuda-gdb can show.")
 
     problem, shown = verdict.reference.problem, verdict.shown
-    overrides = {name: repr(value) for name, value in problem.overrides.items()}
+    overrides = problem.override_texts
     request = replace(candidate.request, device=str(candidate.device), overrides=overrides)
     program = find_tool("cuda-gdb")
     assert program

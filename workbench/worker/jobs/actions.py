@@ -96,7 +96,7 @@ class Actions:
         self.comparisons = []
         self._reuse.start_check(self._candidate.device)
         started = time.monotonic()
-        check = Check(problem, self._candidate, reuse=self._reuse)
+        check = Check(problem, self._candidate, self._request.workloads.input_layout, self._reuse)
         check.ask_the_format()
         verdict = check.run(on_event or self._on_event, self._on_allclose)
         result = self._reported(verdict)
@@ -181,8 +181,11 @@ class Actions:
         for index, value in enumerate(values):
             where, self._failure = f"{dimension}={value}", None
             self._on_event(Stage(f"Timing {where}", index / len(values)))
+            overrides = {}
             try:
-                result = self._bench(resized(self._problem, {dimension: value}), self._only_waiting)[1]
+                problem = resized(self._problem, {dimension: value})
+                overrides = problem.override_texts
+                result = self._bench(problem, self._only_waiting)[1]
             except (Refusal, ReferenceFailed) as fault:
                 result = Result("not_checked", fault.summary)
             except Fault as fault:
@@ -192,7 +195,7 @@ class Actions:
                     raise
                 result = self._failure or Result("not_checked", "Out of memory.")
             timings = tuple(replace(timing, samples_ms=()) for timing in result.graph_timings or result.timings)
-            points.append(SweepPoint(str(dimension), value, result.status, result.summary, timings))
+            points.append(SweepPoint(str(dimension), value, result.status, result.summary, timings, overrides))
             if result.status == "incorrect" and not failure:
                 failure = Result(
                     "incorrect",

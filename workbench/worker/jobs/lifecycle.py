@@ -21,8 +21,8 @@ from workbench.core.result import Finding, Result, Suggestion
 from workbench.core.tiles import Tile, TileQuery
 from workbench.diagnostics.crash import with_post_mortem
 from workbench.source import constants
-from workbench.worker.check import heatmap
 from workbench.worker.check.comparison import Comparison
+from workbench.worker.check.held_outputs import HeldOutputs
 from workbench.worker.check.kept.reuse import Reuse
 from workbench.worker.check.kept.store import Store
 from workbench.worker.explain.debugger import Debugger
@@ -59,8 +59,7 @@ class JobRunner:
         self._scratch = scratch
         self._send = send
         self._count = 0
-        self._token = ""
-        self._comparisons: list[Comparison] = []
+        self._outputs = HeldOutputs()
         self._kept = Store()
         self._keeps = os.environ.get(KEEP_VARIABLE) != "0"
         self._residue = Residue()
@@ -73,7 +72,7 @@ class JobRunner:
             return Done(retire=True, declined=True)
         leaky = False
         if request.kind.runs_candidate:  # other jobs need no memory, so the heatmap stays
-            self._token, self._comparisons = "", []
+            self._outputs.make_room(request)
             leaky = _holds_gpu_memory(self._kept)
             if self._debugger:
                 self._debugger.close()
@@ -91,7 +90,7 @@ class JobRunner:
         self._debugger = job.debugger or self._debugger
         _end_leftover_processes(self._debugger.processes if self._debugger else set())
         if result.check:
-            self._token, self._comparisons = result.check.token, job.comparisons
+            self._outputs.add(result.check.token, job.comparisons)
         if left := self._residue.found:
             named = ", ".join(list(dict.fromkeys(left))[:8])
             self._send(Log(f"The next run gets a new process, because this one left behind: {named}.\n"))
@@ -114,9 +113,7 @@ class JobRunner:
         return self._debugger.obey(command) if self._debugger and self._debugger.token == command.token else None
 
     def tile(self, query: TileQuery) -> Tile | None:
-        if query.token != self._token or not 0 <= query.output < len(self._comparisons):
-            return None
-        return heatmap.tile(self._comparisons[query.output], query)
+        return self._outputs.tile(query)
 
 
 def _holds_gpu_memory(kept: Store) -> bool:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from workbench.core.events import OnEvent, Stage
-from workbench.core.result import Finding, Result, ShapeCase, Suggestion
+from workbench.core.request import InputLayout
+from workbench.core.result import SMALLEST_CASE, Finding, Result, ShapeCase, Suggestion
 from workbench.source import constants
 from workbench.worker.check.checker import Check
 from workbench.worker.check.comparison import Comparison
-from workbench.worker.check.memory import Layout
 from workbench.worker.check.verdict import to_result
 from workbench.worker.models.candidate import Candidate
 from workbench.worker.models.dimensions import Dimension, dimensions, input_dimensions, resized
@@ -25,7 +25,7 @@ EXTENTS = (1, 2, 3, 7, 17, 33, 67, 131)
 # Fewer for the sizes that the model is built for, since many candidates refuse any other.
 CONSTRUCTOR_EXTENTS = (7, 33)
 # Last, because a misaligned access ends the CUDA context.
-LAYOUTS: tuple[Layout, ...] = ("transposed", "padded rows", "misaligned")
+LAYOUTS: tuple[InputLayout, ...] = ("transposed", "padded rows", "misaligned")
 REDUCTION_RUNS = 60
 _FAILURES = ("incorrect", "runtime_error")
 
@@ -60,7 +60,7 @@ class ShapeCheck:
             if smallest is None and cases[-1].outcome in _FAILURES:
                 smallest = self._reduce(values, layout, cases[-1])
                 if smallest is not cases[-1]:
-                    cases.append(replace(smallest, label=f"{smallest.label} (reduced)"))
+                    cases.append(replace(smallest, label=smallest.label + SMALLEST_CASE))
             if devices.lasting_error():
                 break
 
@@ -89,7 +89,7 @@ class ShapeCheck:
         values = {str(each): each.value(self._problem) for each in every}
         return [f"{name}={own}" for name, own in values.items() if all(s.get(name, own) == own for s in passed)]
 
-    def _plan(self) -> Iterator[tuple[Sizes, Layout]]:
+    def _plan(self) -> Iterator[tuple[Sizes, InputLayout]]:
         base = self._base
         sizes = [base]
         for each in base:
@@ -104,7 +104,7 @@ class ShapeCheck:
         for layout in LAYOUTS:
             yield base, layout
 
-    def _reduce(self, values: Sizes, layout: Layout, case: ShapeCase) -> ShapeCase:
+    def _reduce(self, values: Sizes, layout: InputLayout, case: ShapeCase) -> ShapeCase:
         """Lower one size at a time while it still fails, until none can be lowered."""
         tried = [values]
         lowered = True
@@ -122,18 +122,20 @@ class ShapeCheck:
                         break
         return case
 
-    def _try(self, values: Sizes, layout: Layout, fraction: float | None, keep: bool) -> ShapeCase:
+    def _try(self, values: Sizes, layout: InputLayout, fraction: float | None, keep: bool) -> ShapeCase:
         named = {str(each): value for each, value in values.items()}
         parts = [f"{name}={value}" for name, value in named.items()]
         if layout != "as given":
             parts.append(f"{layout} inputs")
         label = ", ".join(parts) or "the problem's own size"
         self._on_event(Stage(f"Checking {label}", fraction))
-        comparisons = []
+        comparisons, overrides = [], {}
         try:
-            verdict = Check(resized(self._problem, values), self._candidate, layout).run()
+            problem = resized(self._problem, values)
+            overrides = problem.override_texts
+            verdict = Check(problem, self._candidate, layout).run()
             if verdict.shown.passed:
-                return ShapeCase(label, named, "ok")
+                return ShapeCase(label, named, "ok", "", overrides, layout)
             failure, comparisons = to_result(verdict, self._candidate.request.check), verdict.shown.comparisons
         except ReferenceFailed as fault:
             return ShapeCase(label, named, "skipped", fault.summary)
@@ -147,9 +149,8 @@ class ShapeCheck:
             failure = Result(fault.status, fault.summary, diagnostics=fault.diagnostics, findings=fault.findings)
         if keep:
             self._failure, self.comparisons = failure, comparisons
-        return ShapeCase(
-            label, named, "incorrect" if failure.status == "incorrect" else "runtime_error", failure.summary
-        )
+        is_wrong = failure.status == "incorrect"
+        return ShapeCase(label, named, "incorrect" if is_wrong else "runtime_error", failure.summary, overrides, layout)
 
 
 def _below(value: int) -> list[int]:

@@ -36,7 +36,7 @@ def run_under(
 
     With `line_info` the candidate is built and run as for Sanitize, whatever the job is.
     """
-    overrides = {name: repr(value) for name, value in problem.overrides.items()}
+    overrides = problem.override_texts
     request = replace(candidate.request, device=str(candidate.device), overrides=overrides)
     request = replace(request, action="sanitize") if line_info else request
     done = subprocess.run(

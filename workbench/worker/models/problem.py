@@ -83,6 +83,11 @@ class Problem:
     def resized(self, overrides: Mapping[str, Any]) -> "Problem":
         return Problem(self.source, self.path, self.overrides | dict(overrides))
 
+    @property
+    def override_texts(self) -> dict[str, str]:
+        """As a request gives them."""
+        return {name: repr(value) for name, value in self.overrides.items()}
+
     def as_written(self) -> "Problem":
         """At the sizes in its file."""
         if not self.overrides:

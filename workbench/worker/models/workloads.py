@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from workbench.core.request import Workload, WorkloadChoice
+from workbench.core.request import ALL_WORKLOADS, DEFAULT_WORKLOAD, Workload, WorkloadChoice
 from workbench.core.result import WorkloadRow
 from workbench.source import constants
 from workbench.worker.models.problem import Problem
@@ -21,7 +21,6 @@ from workbench.worker.models.small_size import small_problem
 from workbench.worker.runtime.faults import Fault
 
 MOST_WORKLOADS = 500
-DEFAULT_NAME = "default"  # of the file's own constants, beside workloads that the user adds to a problem with none
 _NAMES_SHOWN = 12
 
 
@@ -29,11 +28,13 @@ def listed(problem: Problem, added: Sequence[Workload]) -> list[WorkloadRow]:
     """The problem's workloads and then the user's, none of them run yet."""
     own = _own(problem.as_written()) if "WORKLOADS" in problem.names else []
     if added and not own:
-        own = [WorkloadRow(DEFAULT_NAME)]
+        own = [WorkloadRow(DEFAULT_WORKLOAD)]
     rows = [*own, *(WorkloadRow(each.name, values=each.values, added=True) for each in added)]
     names = [row.name for row in rows]
     if len(rows) > MOST_WORKLOADS:
         raise Fault("not_checked", f"There are {len(rows):,} workloads, and the limit is {MOST_WORKLOADS}.")
+    if nameless := [name for name in names if not name.strip("* ")]:
+        raise Fault("not_checked", f"A workload is named {nameless[0]!r}. Give it a name that can be chosen.")
     if twice := [name for name in names if names.count(name) > 1]:
         raise Fault("not_checked", f"Two workloads are named {twice[0]}. Rename one.")
     return rows
@@ -41,6 +42,8 @@ def listed(problem: Problem, added: Sequence[Workload]) -> list[WorkloadRow]:
 
 def chosen(rows: Sequence[WorkloadRow], choice: WorkloadChoice) -> list[WorkloadRow]:
     """In the problem's order. A name that no workload has exactly is taken as a pattern, such as bf16*."""
+    if choice.names in ((), ALL_WORKLOADS):
+        return list(rows)
     names = [row.name for row in rows]
     wanted: set[str] = set()
     for name in choice.names:
@@ -49,7 +52,7 @@ def chosen(rows: Sequence[WorkloadRow], choice: WorkloadChoice) -> list[Workload
             advice = f"Its workloads: {known}." if names else "It has no WORKLOADS."
             raise Fault("not_checked", f"The problem has no workload {name}. {advice}")
         wanted.update(matches)
-    return [row for row in rows if row.name in wanted or not choice.names]
+    return [row for row in rows if row.name in wanted]
 
 
 def at_workload(problem: Problem, row: WorkloadRow) -> Problem:
@@ -86,8 +89,6 @@ def _own(problem: Problem) -> list[WorkloadRow]:
         raise Fault("not_checked", f"CHECK_ONLY_WORKLOADS must list names from WORKLOADS, not {check_only!r:.200}.")
     rows = []
     for name, values in table.items():
-        if not str(name).strip():
-            raise Fault("not_checked", "A workload in WORKLOADS has no name.")
         if not isinstance(values, Mapping) or not all(isinstance(key, str) for key in values):
             message = f'The workload {name} must be a dict of constants, such as {{"N": 8}}, not {values!r:.200}.'
             raise Fault("not_checked", message)

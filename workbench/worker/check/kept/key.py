@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from workbench.core.layout import Place
-from workbench.core.request import Request, Source
+from workbench.core.request import Request, Source, WorkloadChoice
 
 # Packages that compute, and reach outside only through the names below.
 _COMPUTING = frozenset(
@@ -39,6 +39,7 @@ def job_key(request: Request) -> bytes:
     layout = request.layout and replace(request.layout, candidate=Place())
     shared = _shared_files(request)
     rest = replace(request, action="check", candidate=Source("", ""), local_files=shared, layout=layout, timeout_s=0.0)
+    rest = replace(rest, workloads=WorkloadChoice())  # their values are part of each check's own key
     return hashlib.sha256(msgspec.msgpack.encode(rest, order="deterministic")).digest()
 
 
