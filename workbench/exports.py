@@ -33,7 +33,7 @@ Workloads = Mapping[int, Sequence[WorkloadRow]]  # as `History.workloads` gives 
 
 
 def to_records(entries: Iterable[Entry], workloads: Workloads | None = None) -> list[dict[str, Any]]:
-    records = [msgspec.structs.asdict(entry) | {"time": _iso_time(entry)} for entry in entries]
+    records: list[dict[str, Any]] = [msgspec.structs.asdict(entry) | {"time": _iso_time(entry)} for entry in entries]
     for record in records:
         if rows := (workloads or {}).get(record["id"]):
             record["workloads"] = list(map(_workload_record, rows))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QPoint, Qt, QTimer
@@ -50,7 +51,7 @@ class WorkloadsPanel(widgets.Panel):
     def __init__(self, context: PanelContext) -> None:
         super().__init__("shapes")
         self._context, store = context, context.store
-        self._rows: dict[QTreeWidgetItem, Row] = {}
+        self._rows: dict[QTreeWidgetItem | None, Row] = {}
         self._groups_shown: tuple[RunResult | None, ...] = (None, None)
         self.caption = widgets.label(muted=True, wrap=True)
         self.caption.setContentsMargins(10, 5, 10, 1)
@@ -91,7 +92,7 @@ class WorkloadsPanel(widgets.Panel):
         actions: tuple[Action, ...] = ("check", "bench", "profile")
         for action in actions:
             title = f"{JOB_KINDS[action].title}, Only This Workload"
-            menu.addAction(title, lambda action=action: self._run_alone(action, row)).setEnabled(is_idle)
+            menu.addAction(title, partial(self._run_alone, action, row)).setEnabled(is_idle)
         menu.addSeparator()
         menu.addAction("Add a Copy", lambda: self.form.copy(workload))
         if row.is_added:
@@ -129,7 +130,8 @@ class WorkloadsPanel(widgets.Panel):
         self.caption.setVisible(bool(caption))
         self._fit_columns()
         selected = results.chosen_row or (current and current.key)
-        table.setCurrentItem(next((item for item, row in self._rows.items() if row.key == selected), None))
+        if item := next((item for item, row in self._rows.items() if row.key == selected), None):
+            table.setCurrentItem(item)
         self._show_detail()
         table.doItemsLayout()
         table.verticalScrollBar().setValue(scroll)
@@ -140,8 +142,8 @@ class WorkloadsPanel(widgets.Panel):
             if heading and run is not before:
                 table.scrollToItem(heading, QAbstractItemView.ScrollHint.PositionAtTop)
         self._groups_shown = groups
-        if running := [item for item, row in self._rows.items() if row.outcome is workload_table.RUNNING]:
-            table.scrollToItem(running[0])
+        if item := next((item for item, row in self._rows.items() if row.outcome is workload_table.RUNNING), None):
+            table.scrollToItem(item)
 
     def _add_group(
         self, state: State, title: str, run: RunResult | None, rows: Sequence[Row]
@@ -208,7 +210,7 @@ class WorkloadsPanel(widgets.Panel):
         self.detail.setVisible(bool(row and text and row.key != workload_table.MEAN))
 
     def _clicked(self, item: QTreeWidgetItem | None, column: int) -> None:
-        if item is None or (row := self._rows.get(item)) is None:
+        if (row := self._rows.get(item)) is None:
             return
         if column not in (EDIT, REMOVE):
             self._show_heatmap(row)
@@ -223,8 +225,7 @@ class WorkloadsPanel(widgets.Panel):
             self._context.reveal_heatmap()
 
     def _show_menu(self, point: QPoint) -> None:
-        item = self.table.itemAt(point)
-        if item and (row := self._rows.get(item)):
+        if row := self._rows.get(self.table.itemAt(point)):
             self.row_menu(row).popup(self.table.viewport().mapToGlobal(point))
 
     def _run_alone(self, action: Action, row: Row) -> None:
