@@ -78,6 +78,17 @@ def test_each_check_of_a_run_of_edits_gives_what_a_first_check_gives(judge, size
     assert result.check.reused_trials == len(result.check.trials)
 
 
+def test_both_models_get_their_usual_weights_from_kept_draws(judge, sizes):
+    problem = dict(reference="self.wide(x)[:, :8]", init="self.wide = nn.Linear(100, 42_000)")
+    unkept = judge(**problem, constants=f"{sizes}; B = 2{UNKEPT}")
+    counting = "assert found('_Draw')"
+    kept = judge(
+        **problem, constants=f"{sizes}; B = 2", prelude=KEPT_TENSORS, own_init=f"{problem['init']}\n{counting}"
+    )
+    assert kept.status == "ok", kept.summary
+    assert kept.check.allclose.passed and outcome(kept) == outcome(unkept)
+
+
 def test_another_text_size_or_setting_is_worked_out_anew_and_the_old_one_stays(judge, sizes):
     assert judge("x * 2", constants=sizes).status == "ok"
     changes = [dict(seed=1), dict(precision="fp32"), dict(fields=dict(overrides={"B": "5"}))]
