@@ -140,3 +140,12 @@ def test_every_line_of_a_manifest_becomes_a_job_with_an_id_of_its_own(write, lin
     jobs = read_jobs(write("all.jsonl", "\n".join(map(json.dumps, lines))), "cvae_loss")
     assert len({job.id for job in jobs}) == len(lines)
     assert all(job.problem or job.obstacle for job in jobs)
+
+
+def test_a_manifest_names_functions(tmp_path):
+    (tmp_path / "ops.py").write_text("def get_inputs(): ...\n")
+    lines = [json.dumps({"candidate": f"ops.py:{name}", "problem": "ops.py:slow"}) for name in ("fast", "faster")]
+    (tmp_path / "runs.jsonl").write_text("\n".join(lines))
+    first, second = read_jobs(tmp_path / "runs.jsonl")
+    assert (first.id, first.candidate.entry, first.problem.entry) == ("ops.py:fast", "fast", "slow")
+    assert first.digest != second.digest

@@ -4,7 +4,7 @@ import pytest
 
 from tests.projects import TWO_SIDES, write
 from workbench import catalog
-from workbench.core.request import Request
+from workbench.core.request import Request, Source
 from workbench.mcp_server.config import NO_CODE, ServerConfig, ServerError
 
 OWN = "N = 3\nWIDTH = 2 * N\ndef get_inputs(): ...\n"
@@ -56,3 +56,10 @@ def test_a_problems_files_are_those_of_start_up(tmp_path):
     config = ServerConfig([str(write(tmp_path, TWO_SIDES) / "task/problem.py")], Request("check", NO_CODE))
     write(tmp_path, {"task/factor.json": "3"})
     assert config.request("check", NO_CODE, None).problem_files[0].text == "2"
+
+
+def test_a_function_is_answered_by_its_namesake_or_by_a_model(tmp_path):
+    (tmp_path / "ops.py").write_text(f"{OWN}def norm(x): ...\n")
+    served = config(f"{tmp_path}/ops.py:norm")
+    requests = [served.request("check", Source("a.py", code), "ops:norm") for code in ("norm = f", "class ModelNew: 1")]
+    assert [(each.problem.entry, each.candidate.entry) for each in requests] == [("norm", "norm"), ("norm", None)]

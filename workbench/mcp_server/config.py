@@ -12,7 +12,7 @@ from workbench.core.actions import JOB_KINDS
 from workbench.core.request import Action, Request, Source
 from workbench.diagnostics.python_errors import syntax_error
 from workbench.formats import problems
-from workbench.source import constants, documents, projects
+from workbench.source import constants, documents, functions, projects
 from workbench.source.projects import Project
 
 NO_CODE = Source("", "")
@@ -60,6 +60,8 @@ class ServerConfig:
         if not JOB_KINDS[action].needs_problem and not (name or self.default):
             return replace(self.settings, action=action, candidate=candidate, local_files=own.files, overrides={})
         problem = self.problem(name)
+        if problem.source.entry and not re.search(r"^(class )?ModelNew\b", candidate.text, re.MULTILINE):
+            candidate = replace(candidate, entry=functions.plain_name(problem.source.entry))
         overrides = {
             key: text
             for key, text in self.settings.overrides.items()

@@ -23,7 +23,7 @@ from workbench.mcp_server import replies, workloads_reply
 from workbench.mcp_server.assembly_reply import Excerpt
 from workbench.mcp_server.config import NO_CODE, ServerConfig, ServerError
 from workbench.mcp_server.queue import CallQueue
-from workbench.source import constants, documents, published_text
+from workbench.source import constants, documents, functions, published_text
 from workbench.source.local_files import DATA_SUFFIXES
 
 RIGHTS = "Candidates run as programs with the rights of the user who started this server. It is not a sandbox."
@@ -60,8 +60,14 @@ Constants = Annotated[
 ]
 
 
-def _task_for(problem_text: str) -> str:
-    match published_text.published_in(problem_text):
+def _task_for(problem: Source) -> str:
+    if problem.entry:
+        return (
+            f"Write one Python file that defines {functions.plain_name(problem.entry)}, a drop-in replacement for the "
+            f"problem's {problem.entry}, with the same arguments. It may be a function, a class, an autograd.Function "
+            "or a torch.library operator of another namespace. Build its CUDA or C++ with load_inline, or use Triton."
+        )
+    match published_text.published_in(problem.text):
         case GpuModeTask():
             return (
                 "Write a GPU MODE submission: one Python file whose custom_kernel(data) returns what ref_kernel does."
@@ -242,7 +248,7 @@ class Tools:
             lines.append(f"… and {more} more tensors.")
         if result.status != "ok":
             lines.append(f"Its shapes are not known: {replies.plain(result.summary)}")
-        task, source = _task_for(chosen.source.text), published_text.reference_of(chosen.source.text)
+        task, source = _task_for(chosen.source), published_text.reference_of(chosen.source.text)
         data = {
             **{key: replies.plain(getattr(result, key)) for key in ("status", "summary", "device", "device_name")},
             "name": chosen.name,

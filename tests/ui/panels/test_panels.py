@@ -97,7 +97,7 @@ def test_a_gpu_kernels_launch_shows_a_click_goes_to_it_and_counters_or_their_ref
     assert panel.counter_table.rows()[0].text(1) == "81.5 %" and panel.report.text() == "k.ncu-rep"
 
 
-def test_typing_in_the_reference_is_answered_and_the_users_own_problem_opens_in_a_tab(app):
+def test_typing_in_a_shipped_reference_is_answered(app):
     reference = app.window.panels.reference
     app.keys("Alt+1")
     app.type("x")
@@ -105,10 +105,6 @@ def test_typing_in_the_reference_is_answered_and_the_users_own_problem_opens_in_
 
     app.open_relu()
     assert not reference.notices.bars
-    app.keys("Alt+1")
-    app.keys("Del")
-    app.answer(reference.notices, "Edit in a Tab")
-    assert app.buffer.name == "relu.py"
 
 
 def test_a_size_field_shows_its_whole_value(app):

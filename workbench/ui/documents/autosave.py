@@ -58,6 +58,8 @@ class Autosave(QObject):
                 else:
                     shown = buffer if buffer and index == session.current else shown
                     reopened += [(tab, buffer)] if buffer else []
+        for tab in (tab for session in sessions for tab in session.references):
+            self._reopen_reference(tab)
         self._regroup(reopened)
         if shown:
             self._tabs.activate(shown)
@@ -65,6 +67,17 @@ class Autosave(QObject):
             self._tabs.notices.post("session", "\n".join(errors))
         workloads = {key: added for session in sessions for key, added in session.workloads.items()}
         return replace(sessions[-1], workloads=workloads) if sessions else None
+
+    def _reopen_reference(self, tab: Tab) -> None:
+        """Its unsaved text goes into the file that the Reference panel has open, or else into a tab."""
+        buffer = self._tabs.buffer_for(Path(tab.path)) if tab.path else None
+        if buffer is None or buffer.unsaved or tab.text is None:
+            self._reopen(tab)
+            return
+        buffer.editor.set_text(tab.text)
+        buffer.saved_digest = tab.saved_digest
+        buffer.check_disk(force=True)
+        self._tabs.publish()
 
     def _regroup(self, reopened: list[tuple[Tab, Buffer]]) -> None:
         """Split the editor as it was. The tabs have all been opened in the left group."""
@@ -101,6 +114,7 @@ class Autosave(QObject):
         arrangement = self._arrangement()
         return Session(
             tabs=tuple(_tab_of(buffer, self._tabs.groups) for buffer in buffers),
+            references=tuple(_tab_of(each, self._tabs.groups) for each in self._tabs.without_tab if each.unsaved),
             current=buffers.index(self._tabs.current) if self._tabs.current else -1,
             folder=str(state.folder) if state.folder else None,
             geometry=arrangement.geometry,
@@ -138,7 +152,7 @@ class Autosave(QObject):
             problem = problems.find(tab.problem) if tab.problem else None
         except DocumentError:
             problem = None
-        if path and self._tabs.buffer_for(path):
+        if path and self._tabs.buffer_for(path) in self._tabs.buffers:
             path = None  # two windows had it open: the second text comes back as a copy
             if not tab.unsaved:
                 return None
@@ -154,6 +168,7 @@ class Autosave(QObject):
             buffer.is_starter = tab.starter
             buffer.stored_files, buffer.stored_layout = tab.stored_files, tab.stored_layout
             buffer.wrapper_path = Path(tab.wrapper_path) if tab.wrapper_path else None
+        buffer.entry, buffer.entry_is_guess = tab.entry, False
         buffer.check_disk(force=True)
         buffer.editor.go_to(tab.line, tab.column)
         self._tabs.publish()
@@ -183,6 +198,7 @@ def _tab_of(buffer: Buffer, groups: EditorGroups) -> Tab:
         line=line,
         column=column,
         starter=buffer.is_starter,
+        entry=buffer.entry,
         stored_files=buffer.stored_files,
         stored_layout=buffer.stored_layout,
         on_right=groups.group_of(buffer) is groups.right,

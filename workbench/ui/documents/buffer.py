@@ -52,8 +52,12 @@ class Buffer(QWidget):
         self.stored_files: tuple[Source, ...] = ()  # the local files of a version from the history
         self.stored_layout: Layout | None = None
         self.problem = problem
+        self.entry = document.source.entry  # the function that is the candidate, if that is not ModelNew
+        self.entry_is_guess = False  # it was the only one, and nobody chose it
         self.encoding, self.newline = document.encoding, document.newline
-        self.saved_digest = document.source.digest  # of the text on disk, as last read or written
+        self.saved_digest = Source(
+            self.name, document.source.text
+        ).digest  # of the text on disk, as last read or written
         self.not_on_disk = False  # no file has this text, although the editor has seen no edit
         self.is_starter = False
         self._stamp = stamp_of(path)
@@ -62,13 +66,18 @@ class Buffer(QWidget):
         self.editors = [self.editor]  # a split adds a second view of the text; `editor` is the one last in front
         self.editor.setAccessibleName("Editor")
         self.editor.load(document.source.text, read_only=is_library_header(path))
-        column(self, self.notices, self.editor).setStretch(1, 1)
+        self._column = column(self, self.notices, self.editor)
+        self._column.setStretch(1, 1)
         self.setFocusProxy(self.editor)
         self._warn_of_encoding(document)
 
     @property
     def source(self) -> Source:
         return Source(self.name, self.editor.text())
+
+    @property
+    def candidate_source(self) -> Source:
+        return Source(self.name, self.editor.text(), self.entry)
 
     @property
     def home(self) -> Path | None:
@@ -84,6 +93,11 @@ class Buffer(QWidget):
     @property
     def unsaved(self) -> bool:
         return self.not_on_disk or self.editor.is_modified()
+
+    def take_back_notices(self) -> None:
+        """From the Reference panel, which shows them while the file has no tab."""
+        self._column.insertWidget(0, self.notices)
+        self.notices.setVisible(bool(self.notices.bars))
 
     def write(self, path: Path) -> None:
         """Raises DocumentError, and then nothing has changed."""

@@ -15,16 +15,18 @@ from workbench.core.request import Request, Source
 from workbench.formats import fit, kernelbench, pairing, problems
 from workbench.formats.problems import OpenedProblem
 from workbench.history import Run
-from workbench.source import documents, projects, published_text, wrappers
+from workbench.source import documents, functions, projects, published_text, wrappers
 from workbench.source.documents import Document, DocumentError
 from workbench.ui.documents.buffer import Buffer, is_cuda_name
 from workbench.ui.documents.run_inputs import RunInputs
 from workbench.ui.documents.tabs import Tabs
-from workbench.ui.model import marks, workload_results
+from workbench.ui.model import entries, marks, workload_results
+from workbench.ui.model.function_skeleton import function_skeleton
 from workbench.ui.model.published_skeleton import submission
 from workbench.ui.model.skeleton import Language, SkeletonError, skeleton
 from workbench.ui.model.state import CandidateResults, RunResult, State, Store
 from workbench.ui.runs.restore_options import offer_restore_options
+from workbench.ui.widgets import Choice
 
 _DISK_POLL_MS = 700  # polling also sees files that are replaced by a rename, and files on a network
 _RECENT_FILES = 12
@@ -35,7 +37,7 @@ _PROBLEM_FILTER = "Problems (*.py *.ipynb task.yml definition.json);;All files (
 
 def _is_problem_of(request: Request, problem: OpenedProblem | None) -> bool:
     """Whether a run judged this very problem, whatever it was called."""
-    same_text = problem and request.problem and problem.source.text == request.problem.text
+    same_text = problem and request.problem and problem.source.digest == request.problem.digest
     return bool(problem and same_text and problem.project.files == request.problem_files)
 
 
@@ -44,6 +46,8 @@ class Files(QObject):
 
     saved = Signal()  # only when the user saves, never on a reload
     folder_opened = Signal()
+    opened = Signal(object)  # the Buffer of a file that had no tab
+    new_problem_requested = Signal(object)  # the Buffer whose functions have no inputs yet
 
     def __init__(self, store: Store, tabs: Tabs) -> None:
         super().__init__(tabs)
@@ -94,6 +98,8 @@ class Files(QObject):
                 raise SkeletonError("A new candidate starts from a problem. Choose one first.")
             if published:
                 source = submission(problem.name, problem.source.text, published, language)
+            elif problem.source.entry:
+                source = function_skeleton(problem.source, language)
             else:
                 source = Source(f"{problem.name}_candidate.py", skeleton(problem.name, problem.source.text, language))
         except SkeletonError as error:
@@ -105,7 +111,7 @@ class Files(QObject):
     def take_problem(self, key: str, new_candidate: bool) -> None:
         if not new_candidate:
             self.open_problem(key)
-        elif problem := self._read_problem(key):
+        elif problem := self.read_problem(key):
             self.new_candidate(problem)
 
     def restore(self, run: Run) -> None:
@@ -123,7 +129,7 @@ class Files(QObject):
         # An agent's runs are stored under this prefix, and the new tab's runs will be the user's.
         stem = re.sub(r"^agent(?=-|$)", "from-agent", Path(request.candidate.name).stem)
         name = f"{stem}_run{run.entry.id}.py"
-        buffer = self.open_copy(Source(name, request.candidate.text), problem)
+        buffer = self.open_copy(structs.replace(request.candidate, name=name), problem)
         buffer.stored_files, buffer.stored_layout = request.local_files, request.layout
         self._tabs.publish()
         self._restore_result(buffer, run)
@@ -160,7 +166,7 @@ class Files(QObject):
         """Open text that belongs to no file. It replaces any starter that was neither edited nor run."""
         tabs = self._tabs
         for buffer in tabs.buffers:
-            if buffer.home is None and buffer.problem == problem and buffer.source == source:
+            if buffer.home is None and buffer.problem == problem and buffer.candidate_source == source:
                 tabs.activate(buffer)
                 return buffer
         return self._add(Document(source), None, problem)
@@ -217,11 +223,28 @@ class Files(QObject):
         if kernelbench.looks_like_problem(document.source.text):
             note = f"{path.name} looks like a problem, not a candidate: it has get_inputs and no ModelNew."
             buffer.notices.post("role", note, ("Use as the Problem", lambda: self._turn_into_problem(buffer, path)))
+        elif entries.is_function_problem(document.source.text):
+            self._offer_roles(buffer, path)
+        else:
+            self.opened.emit(buffer)
         if not buffer.editor.cuda_file:
             self._open_local_files(buffer, path)
             self._question_problem(buffer)
         self._remember(path)
         return buffer
+
+    def _offer_roles(self, buffer: Buffer, path: Path) -> None:
+        """A file with inputs and functions may be the problem, and may hold the candidate as well."""
+
+        def use_as_both() -> None:
+            buffer.notices.dismiss("role")
+            self.open_problem(str(path))
+
+        if not self._tabs.holds_problem(buffer):
+            choices: list[Choice] = [("Use as the Problem", lambda: self._turn_into_problem(buffer, path))]
+            choices += [("Use as Both", use_as_both)] * (len(functions.functions_in(buffer.editor.text())) > 1)
+            note = f"{path.name} has get_inputs, so one of its functions can be the reference."
+            buffer.notices.post("role", note, *choices, tone="accent")
 
     def _question_problem(self, buffer: Buffer) -> None:
         """Say so if a new tab seems written for another problem than the one that it was given, and offer that one."""
@@ -245,7 +268,7 @@ class Files(QObject):
 
     def open_problem(self, key: str) -> bool:
         """Make a shipped problem or a file the one that the candidate is judged against."""
-        if problem := self._read_problem(key):
+        if problem := self.read_problem(key):
             self._tabs.set_problem(problem)
         return problem is not None
 
@@ -264,7 +287,7 @@ class Files(QObject):
 
             buffer.notices.post("fit", note, ("New Candidate", start_anew), tone="accent")
 
-    def _read_problem(self, key: str) -> OpenedProblem | None:
+    def read_problem(self, key: str) -> OpenedProblem | None:
         notices = self._tabs.notices
         notices.dismiss("open")
         notices.dismiss("problem encoding")
@@ -274,11 +297,21 @@ class Files(QObject):
             notices.post("open", str(error), tone="bad")
             return None
         if (path := problem.path) and (note := problems.why_unusable(problem)):
-            notices.post("open", note, ("Open as a Candidate", lambda: self.open(path)), tone="bad")
+            as_candidate: Choice = ("Open as a Candidate", lambda: self.open(path))
+            if functions.functions_in(problem.source.text) and "ModelNew" not in problem.source.text:
+                note = f"{path.name} has functions and no get_inputs. New Problem gives one of them its inputs."
+                start: Choice = ("New Problem…", lambda: self._start_new_problem(path))
+                notices.post("open", note, start, as_candidate, tone="accent")
+            else:
+                notices.post("open", note, as_candidate, tone="bad")
             return None
         if problem.encoding_warning:
             notices.post("problem encoding", problem.encoding_warning)
-        return problem
+        return entries.with_obvious_reference(problem)
+
+    def _start_new_problem(self, path: Path) -> None:
+        if buffer := self.open(path):
+            self.new_problem_requested.emit(buffer)
 
     def _turn_into_problem(self, buffer: Buffer, path: Path) -> None:
         if self.close(buffer):
@@ -296,7 +329,7 @@ class Files(QObject):
     def save(self, buffer: Buffer, ask_name: bool = False) -> bool:
         path = buffer.path
         if path is None or ask_name:
-            name, _ = QFileDialog.getSaveFileName(self._tabs, "Save As", str(self._folder() / buffer.name))
+            name, _ = QFileDialog.getSaveFileName(self._tabs, "Save As", str(self.folder() / buffer.name))
             if not name:
                 return False
             path = Path(name)
@@ -317,12 +350,17 @@ class Files(QObject):
         self._remember(path)
         return True
 
-    def save_current(self, ask_name: bool = False) -> None:
-        if self._tabs.current and self.save(self._tabs.current, ask_name):
-            self.saved.emit()
+    def save_asked_for(self, buffer: Buffer | None, ask_name: bool = False) -> None:
+        """A problem that is saved under another name from the Reference panel stays the problem."""
+        old_path, problem = buffer and buffer.path, self._store.state.problem
+        if buffer is None or not self.save(buffer, ask_name):
+            return
+        if buffer in self._tabs.without_tab and buffer.path != old_path and problem:
+            self.open_problem(problem.source.with_entry(str(buffer.path)))
+        self.saved.emit()
 
     def save_all(self) -> None:
-        unsaved = [buffer for buffer in self._tabs.buffers if buffer.unsaved]
+        unsaved = [buffer for buffer in self._tabs.open_files if buffer.unsaved]
         if unsaved and all(self.save(buffer) for buffer in unsaved):
             self.saved.emit()
 
@@ -353,15 +391,15 @@ class Files(QObject):
             self.open(self._closed.pop())
 
     def ask_open(self) -> None:
-        for name in QFileDialog.getOpenFileNames(self._tabs, "Open", str(self._folder()), _OPEN_FILTER)[0]:
+        for name in QFileDialog.getOpenFileNames(self._tabs, "Open", str(self.folder()), _OPEN_FILTER)[0]:
             self.open(Path(name))
 
     def ask_problem(self) -> None:
-        if name := QFileDialog.getOpenFileName(self._tabs, "Open Problem", str(self._folder()), _PROBLEM_FILTER)[0]:
+        if name := QFileDialog.getOpenFileName(self._tabs, "Open Problem", str(self.folder()), _PROBLEM_FILTER)[0]:
             self.use_problem(name)
 
     def ask_folder(self) -> None:
-        if name := QFileDialog.getExistingDirectory(self._tabs, "Open Folder of Problems", str(self._folder())):
+        if name := QFileDialog.getExistingDirectory(self._tabs, "Open Folder of Problems", str(self.folder())):
             self.open_folder(Path(name))
 
     def open_folder(self, folder: Path) -> None:
@@ -371,11 +409,12 @@ class Files(QObject):
 
     def check_disk(self, before_run: bool = False) -> None:
         """Follow the changes on disk. Before a run the problem is read whatever its stamp says."""
-        for buffer in self._tabs.buffers:
+        for buffer in self._tabs.open_files:
             buffer.check_disk()
         self._run_inputs.refresh(force=before_run)
 
-    def _folder(self) -> Path:
+    def folder(self) -> Path:
+        """Where the user is working."""
         current = self._tabs.current
         return current.home.parent if current and current.home else Path.cwd()
 

@@ -66,7 +66,11 @@ def with_unsaved_files(problem: OpenedProblem, is_edited: bool, tabs: Sequence[B
 
 def _is_judged(tab: Buffer, state: State) -> bool:
     results = state.results_by_candidate.get(tab.key)
-    return bool((results and results.latest) or _DEFINES_MODEL.search(tab.editor.text()))
+    return bool(
+        (results and results.latest)
+        or (tab.entry and not tab.entry_is_guess)
+        or _DEFINES_MODEL.search(tab.editor.text())
+    )
 
 
 def _name_in_problem(path: Path, problem: OpenedProblem | None) -> str | None:

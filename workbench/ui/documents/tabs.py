@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from msgspec import structs
 from PySide6.QtCore import QTimer, Signal
 from PySide6.QtWidgets import QApplication, QWidget
 
@@ -17,12 +18,19 @@ from workbench.ui.documents.editor_groups import EditorGroups
 from workbench.ui.documents.tab_group import Page, SecondView, buffer_of, editor_of
 from workbench.ui.editor.code_editor import CodeEditor
 from workbench.ui.editor.find_bar import FindBar
+from workbench.ui.model import entries
 from workbench.ui.model.state import CANDIDATE, Candidate, CandidateResults, State, Store
 from workbench.ui.model.tab_titles import Named, shortened, titles
 from workbench.ui.model.wording import with_keys
 from workbench.ui.widgets import Notices, Panel, column, menu_text, tooltip
 
 _PUBLISH_MS = 200  # longer than the gap between two keys, so that the panels' work never delays one
+
+
+def editable_file(problem: OpenedProblem | None) -> Path | None:
+    """The file of a problem that is the user's own Python file, and not shipped or made from a folder's files."""
+    path = problem.path if problem else None
+    return path if path and path.is_absolute() and path.suffix == ".py" else None
 
 
 class Tabs(QWidget):
@@ -43,6 +51,7 @@ class Tabs(QWidget):
         super().__init__()
         self._store = store
         self.candidate: Buffer | None = None
+        self.without_tab: list[Buffer] = []  # problems' files, which the Reference panel edits
         self.notices = Notices(store)
         self.groups = EditorGroups()
         self.find_bar = FindBar(lambda: self.current.editor if self.current else None)
@@ -64,6 +73,10 @@ class Tabs(QWidget):
         return [page for page in self.groups.pages if isinstance(page, Buffer)]
 
     @property
+    def open_files(self) -> list[Buffer]:
+        return [*self.buffers, *self.without_tab]
+
+    @property
     def current(self) -> Buffer | None:
         page = self.groups.active.front
         return buffer_of(page) if page else None
@@ -80,19 +93,35 @@ class Tabs(QWidget):
         return dict(zip(named, titles(list(named.values())), strict=True))
 
     def add(self, document: Document, path: Path | None, problem: OpenedProblem | None) -> Buffer:
+        buffer = self._new_buffer(document, path, problem)
+        self._give_tab(buffer)
+        self.activate(buffer)
+        return buffer
+
+    def add_without_tab(self, document: Document, path: Path) -> Buffer:
+        """It gets a tab when it is activated."""
+        buffer = self._new_buffer(document, path, None)
+        buffer.setParent(self)
+        buffer.hide()
+        self.without_tab.append(buffer)
+        return buffer
+
+    def _new_buffer(self, document: Document, path: Path | None, problem: OpenedProblem | None) -> Buffer:
         buffer = Buffer(self._store, document, path, problem)
-        state, editor = self._store.state, buffer.editor
-        editor.set_look(state.theme, state.settings.font_size, state.settings.word_wrap)
+        editor = buffer.editor
         editor.edited.connect(self._publisher.start)
         editor.modified_changed.connect(self._retitle)
         editor.modified_changed.connect(self._publisher.start)
+        return buffer
+
+    def _give_tab(self, buffer: Buffer) -> None:
+        state, editor = self._store.state, buffer.editor
+        editor.set_look(state.theme, state.settings.font_size, state.settings.word_wrap)
         editor.caret_moved.connect(self.caret_moved)
         self._store.update(results_by_candidate={**state.results_by_candidate, buffer.key: CandidateResults()})
         self.groups.add(buffer)
         self.added.emit(buffer)
         self.editor_added.emit(editor)
-        self.activate(buffer)
-        return buffer
 
     def _add_view(self, view: SecondView) -> None:
         """The first view already reports the edits that are made in either, and filters what is pasted."""
@@ -104,6 +133,10 @@ class Tabs(QWidget):
         QTimer.singleShot(0, self, lambda: self._mark(self._store.state))
 
     def activate(self, buffer: Buffer) -> None:
+        if buffer in self.without_tab:
+            self.without_tab.remove(buffer)
+            buffer.problem = self.candidate.problem if self.candidate else self._store.state.problem
+            self._give_tab(buffer)
         self.groups.show_buffer(buffer)
         self.publish()
         buffer.editor.setFocus()
@@ -130,7 +163,18 @@ class Tabs(QWidget):
         buffer.deleteLater()
 
     def buffer_for(self, path: Path) -> Buffer | None:
-        return next((b for b in self.buffers if b.home and b.home.resolve() == path.resolve()), None)
+        return next((b for b in self.open_files if b.home and b.home.resolve() == path.resolve()), None)
+
+    def holds_problem(self, buffer: Buffer) -> bool:
+        """Whether a tab is the file of its own problem."""
+        path = editable_file(buffer.problem)
+        return bool(path and buffer.path and path.resolve() == buffer.path.resolve())
+
+    def set_entry(self, buffer: Buffer, entry: str | None) -> None:
+        """Make one of a tab's functions the candidate. None means its ModelNew."""
+        buffer.entry, buffer.entry_is_guess = entry, False
+        buffer.notices.dismiss("no model")
+        self._switched()
 
     def set_problem(self, problem: OpenedProblem | None) -> None:
         """Judge the candidate against another problem."""
@@ -141,16 +185,14 @@ class Tabs(QWidget):
         self.publish()
 
     def with_unsaved_edits(self, problem: OpenedProblem | None) -> OpenedProblem | None:
-        """A problem whose file or helper is open in a tab is run as it stands there, like any other file."""
+        """A problem whose file or helper is open is run as it stands there, like any other file."""
         edited = self._with_unsaved_text(problem)
         return problem and edited and project_tabs.with_unsaved_files(edited, edited is not problem, self.buffers)
 
     def _with_unsaved_text(self, problem: OpenedProblem | None) -> OpenedProblem | None:
-        for buffer in self.buffers:
-            # The digests differ where the problem's text is made from the file and is not the file's own.
-            edited = problem and buffer.unsaved and buffer.saved_digest == problem.source.digest
-            if problem and problem.path and edited and self.buffer_for(problem.path) is buffer:
-                return replace(problem, source=Source(problem.source.name, buffer.editor.text()))
+        buffer = self.buffer_for(path) if (path := editable_file(problem)) else None
+        if problem and buffer and buffer.path and buffer.unsaved:
+            return replace(problem, source=structs.replace(problem.source, text=buffer.editor.text()))
         return problem
 
     def step_tab(self, direction: int) -> None:
@@ -178,10 +220,12 @@ class Tabs(QWidget):
         buffers = self.buffers
         in_front = self.current.source if self.current else None
         if chosen := self.candidate:
+            source = in_front if in_front and chosen is self.current else chosen.source
+            self._settle_entry(chosen, source.text)
             neighbours = tuple(Source(name, b.editor.text()) for b in buffers if (name := self._local_name(b)))
             candidate = Candidate(
                 chosen.key,
-                in_front if in_front and chosen is self.current else chosen.source,
+                structs.replace(source, entry=chosen.entry),
                 chosen.home,
                 neighbours,
                 chosen.stored_files,
@@ -194,6 +238,13 @@ class Tabs(QWidget):
             self._store.update(home_folder=home_folder)
         self.find_bar.refresh()
         self.changed.emit()
+
+    def _settle_entry(self, buffer: Buffer, text: str) -> None:
+        """The user's choice of function stands while the text names it."""
+        is_chosen = buffer.entry and not buffer.entry_is_guess and entries.is_still_named(buffer.entry, text)
+        if not is_chosen and not buffer.editor.cuda_file:
+            buffer.entry = entries.guessed_candidate(text, buffer.entry, buffer.problem, self.holds_problem(buffer))
+            buffer.entry_is_guess = True
 
     def _home_folder(self) -> Path | None:
         """The candidate's folder. It stays while a file inside it is in front, so that a tree does not jump about."""
@@ -211,8 +262,12 @@ class Tabs(QWidget):
         return name
 
     def _user_of(self, source: Buffer) -> Buffer | None:
-        """The candidate that uses a file: the present one if it does, or else another tab."""
+        """The candidate that uses a file, or has it as its problem: the present one, or else another tab."""
         tabs = [*filter(None, [self.candidate]), *reversed(self.buffers)]
+        if source.path and source.entry is None and not entries.has_model_new(source.editor.text()):
+            for tab in tabs:
+                if tab is not source and (path := editable_file(tab.problem)) and self.buffer_for(path) is source:
+                    return tab
         return project_tabs.user_of(source, list(dict.fromkeys(tabs)), self._store.state)
 
     def _publish_caret(self) -> None:
@@ -256,7 +311,10 @@ class Tabs(QWidget):
                 if editor.cuda_file:
                     editor.show_marks((), ())
                 continue
-            diagnostics = [d for d in marks.diagnostics if d.file == name]
+            names = {name}
+            if state.problem and name == CANDIDATE and self.holds_problem(buffer_of(page)):
+                names.add(state.problem.source.name)  # the Reference panel shows the same text, with the same marks
+            diagnostics = [d for d in marks.diagnostics if d.file in names]
             kernels = [k for k in marks.kernels if k.file == name]
             # Marks placed for an older text are skipped. The controller is about to move them to this one.
             if not (diagnostics or kernels) or marks.texts.get(name) in (None, editor.text()):

@@ -37,6 +37,7 @@ class Tab(Record):
     split: bool = False  # with a second tab in the other group
     in_sight: bool = False  # at the front of a group
     stored_layout: Layout | None = None
+    entry: str | None = None  # the function that is the candidate
 
 
 class Session(Record):
@@ -53,6 +54,7 @@ class Session(Record):
     overrides: dict[str, dict[str, str]] = {}  # noqa: RUF012 - by `OpenedProblem.key`; msgspec copies it
     front_pages: tuple[str, ...] = ()  # the page that each panel is on
     workloads: dict[str, tuple[Workload, ...]] = {}  # noqa: RUF012 - those that the user added, as `overrides`
+    references: tuple[Tab, ...] = ()  # problems' files that have unsaved changes and no tab
 
 
 class Arrangement(Record):

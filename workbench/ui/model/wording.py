@@ -98,9 +98,9 @@ def counted(count: int, noun: str) -> str:
 
 def files_run(request: Request) -> str:
     """The candidate that a job ran, and the problem if it judged it against one."""
-    name = PurePath(request.candidate.name).name
+    name = request.candidate.with_entry(PurePath(request.candidate.name).name)
     if request.problem and request.kind.runs_candidate:
-        return f"{name} against {PurePath(request.problem.name).stem}"
+        return f"{name} against {request.problem.with_entry(PurePath(request.problem.name).stem)}"
     return name
 
 

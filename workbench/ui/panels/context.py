@@ -7,6 +7,8 @@ from typing import Any, Protocol
 from workbench.core.request import Action
 from workbench.history import History
 from workbench.ui.documents.files import Files
+from workbench.ui.documents.function_choice import FunctionChoice
+from workbench.ui.documents.references import References
 from workbench.ui.documents.rewrites import Rewrites
 from workbench.ui.documents.tabs import Tabs
 from workbench.ui.model.state import Store
@@ -33,6 +35,8 @@ class PanelContext:
     machine: Machine
     tabs: Tabs
     files: Files
+    references: References
+    function_choice: FunctionChoice
     rewrites: Rewrites
     navigator: Navigator
     debug_session: DebugSession

@@ -101,6 +101,7 @@ class Commands:
         self._add(languages, "new_cuda", "New &CUDA Candidate", "", partial(files.new_candidate, None, "cuda"))
         self._add(languages, "new_triton", "New &Triton Candidate", "", partial(files.new_candidate, None, "triton"))
         self._add(languages, "new_cpp", "New C++ Candidate for the C&PU", "", partial(files.new_candidate, None, "cpp"))
+        self._add(menu, "new_problem", "New &Problem…", "Ctrl+Alt+N", window.new_problem.start)
         self._add(
             menu,
             "paste_as_new",
@@ -113,8 +114,10 @@ class Commands:
         self.recent = menu.addMenu("Open &Recent")
         self.recent.aboutToShow.connect(self._fill_recent)
         menu.addSeparator()
-        self._add(menu, "save", "&Save", "Ctrl+S", files.save_current)
-        self._add(menu, "save_as", "Save &As…", "Ctrl+Shift+S", lambda: files.save_current(ask_name=True))
+        self._add(menu, "save", "&Save", "Ctrl+S", lambda: files.save_asked_for(window.focused_buffer()))
+        self._add(
+            menu, "save_as", "Save &As…", "Ctrl+Shift+S", lambda: files.save_asked_for(window.focused_buffer(), True)
+        )
         self._add(menu, "save_all", "Save A&ll", "Ctrl+Alt+S", files.save_all)
         menu.addSeparator()
         self.export_menu = menu.addMenu("&Export Figure")
@@ -306,7 +309,12 @@ class Commands:
         files = self._window.files
         self.problems = ProblemMenu(menu, self._store, files)
         menu.addSeparator()
+        menu.addAction(self.actions["new_problem"])
         self._add(menu, "open_problem", "&Open Problem…", "Ctrl+Alt+O", files.ask_problem)
+        menu.addSeparator()
+        choice = self._window.function_choice
+        self._add(menu, "choose_reference", "Choose the &Reference Function…", "Ctrl+K, R", choice.choose_reference)
+        self._add(menu, "choose_candidate", "Choose the &Candidate Function…", "Ctrl+K, F", choice.choose_candidate)
 
     def _run(self, menu: QMenu) -> None:
         window, store = self._window, self._store

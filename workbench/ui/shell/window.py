@@ -13,7 +13,7 @@ from workbench.core.actions import JOB_KINDS, Action
 from workbench.engine import Engine
 from workbench.formats import problems
 from workbench.history import History
-from workbench.source.documents import DocumentError
+from workbench.source.documents import DocumentError, file_and_entry
 from workbench.ui import appearance, widgets
 from workbench.ui.dialogs.environment import EnvironmentDialog
 from workbench.ui.dialogs.options import OptionsForm
@@ -21,8 +21,11 @@ from workbench.ui.dialogs.picker import Picker
 from workbench.ui.dialogs.popover import Popover
 from workbench.ui.dialogs.preferences import PreferencesDialog
 from workbench.ui.documents.autosave import Autosave
+from workbench.ui.documents.buffer import Buffer
 from workbench.ui.documents.files import Files
+from workbench.ui.documents.function_choice import FunctionChoice
 from workbench.ui.documents.line_costs import shade_tabs
+from workbench.ui.documents.references import References
 from workbench.ui.documents.rewrites import Rewrites
 from workbench.ui.documents.symbols import Symbols
 from workbench.ui.documents.tab_group import Page
@@ -32,6 +35,7 @@ from workbench.ui.editor.assist import Assist
 from workbench.ui.editor.code_editor import CodeEditor
 from workbench.ui.editor.occurrences import Occurrences
 from workbench.ui.editor.python_client import PythonClient
+from workbench.ui.model import entries
 from workbench.ui.model.session import Arrangement
 from workbench.ui.model.settings import FONT_SIZES, Settings, load_settings, settings_path
 from workbench.ui.model.state import RunResult, State, Store
@@ -46,6 +50,7 @@ from workbench.ui.shell.commands import Commands
 from workbench.ui.shell.docks import Docks
 from workbench.ui.shell.keymap import Keymap
 from workbench.ui.shell.navigator import Navigator
+from workbench.ui.shell.new_problem_flow import NewProblemFlow
 from workbench.ui.shell.panel_focus import PanelFocus
 from workbench.ui.shell.panel_spec import FigurePageSpec, HasFigure
 from workbench.ui.shell.panel_table import Panels
@@ -99,6 +104,7 @@ class Window(QMainWindow):
         self.tabs = Tabs(store)
         shade_tabs(store, self.tabs)
         self.files = Files(store, self.tabs)
+        self.references = References(store, self.tabs)
         self._autosave = Autosave(store, self.tabs, self.tasks, self._arrangement)
         if settings_error:
             self.tabs.notices.post("settings", settings_error)
@@ -117,6 +123,8 @@ class Window(QMainWindow):
         self.debug_session = DebugSession(store, self.tasks, self.controller.machine, self.tabs, self.navigator)
         self.chosen_row = ChosenRow(store, self.tasks, self.controller, self.tabs.notices)
         self.picker = Picker(self)
+        self.function_choice = FunctionChoice(store, self.tabs, self.picker)
+        self.new_problem = NewProblemFlow(self, store, self.tabs, self.files, partial(self.run, "check"))
         self.command_palette = CommandPalette(self.picker, store, self.tabs, self.files)
         self.rewrites = Rewrites(store, self.tabs, self.tasks, self.navigator, self.picker)
         make_figures = [partial(self._figure_of, spec) for spec in Panels.figure_specs() if spec.preload]
@@ -148,6 +156,8 @@ class Window(QMainWindow):
             machine=self.controller.machine,
             tabs=self.tabs,
             files=self.files,
+            references=self.references,
+            function_choice=self.function_choice,
             rewrites=self.rewrites,
             navigator=self.navigator,
             debug_session=self.debug_session,
@@ -211,8 +221,11 @@ class Window(QMainWindow):
             lambda state: state.settings.use_clangd,
             lambda state: self.symbols.clangd.set_enabled(state.settings.use_clangd),
         )
+        self.files.opened.connect(self.function_choice.offer_new_problem)
+        self.files.new_problem_requested.connect(self.new_problem.start)
+        self.function_choice.new_problem_requested.connect(self.new_problem.start)
         self.files.saved.connect(self._run_on_save)
-        self.tabs.editor_added.connect(self._wire_tab_editor)
+        self.tabs.editor_added.connect(self._wire_editor)
         self.tabs.groups.menu_requested.connect(self._tab_menu)
         self.tabs.changed.connect(self._retitle)
         self.tabs.caret_moved.connect(self.plot_preload.postpone)
@@ -227,12 +240,14 @@ class Window(QMainWindow):
             self.store.update(overrides=session.overrides, added_workloads=session.workloads)
             self.store.update(folder=Path(session.folder) if session.folder else None)
         try:
-            chosen = problems.find(problem) if problem else None
+            chosen = entries.with_obvious_reference(problems.find(problem)) if problem else None
         except DocumentError as error:
             self.tabs.notices.post("problem", str(error), tone="bad")
             chosen = None
         if candidate:
-            self.files.open(candidate, chosen)
+            path, entry = file_and_entry(str(candidate))
+            if (buffer := self.files.open(Path(path), chosen)) and entry:
+                self.tabs.set_entry(buffer, entry)
         elif chosen and chosen.path is None:
             self.files.open_starter(chosen.name)
         if chosen and chosen.path:
@@ -257,6 +272,8 @@ class Window(QMainWindow):
         self.tabs.publish()
         if not self._forms_are_valid(action):
             return
+        if not self.function_choice.is_ready(action, partial(self.run, action, **fields)):
+            return
         for spec in Panels.specs:
             if spec.opened_by == action and spec.request_fields and not fields:
                 from_form = spec.request_fields(self.panels.get(spec))
@@ -279,6 +296,11 @@ class Window(QMainWindow):
         if self.panels.reference.view.input_widget.hasFocus():
             return self.panels.reference.view
         return self.tabs.current.editor if self.tabs.current else None
+
+    def focused_buffer(self) -> Buffer | None:
+        """The file that Save saves: the problem's while the Reference panel has the keyboard."""
+        in_reference = self.panels.reference.isAncestorOf(QApplication.focusWidget() or self)
+        return (in_reference and self.references.current) or self.tabs.current
 
     def zoom(self, steps: int) -> None:
         """Change the size of the code by some points, or for 0 go back to the default."""
@@ -320,13 +342,10 @@ class Window(QMainWindow):
         self.docks.reveal(Panels.tree.key, focus=True)
         self.panels.tree.select(path)
 
-    def _wire_tab_editor(self, editor: CodeEditor) -> None:
-        self._wire_editor(editor)
+    def _wire_editor(self, editor: CodeEditor) -> None:
         Assist(
             editor, self.python, self.symbols.clangd, self.tasks, lambda: self.store.state.settings.suggest_while_typing
         )
-
-    def _wire_editor(self, editor: CodeEditor) -> None:
         Occurrences(editor)
         editor.zoomed.connect(self.zoom)
         editor.file_dropped.connect(self._drop)
@@ -396,7 +415,9 @@ class Window(QMainWindow):
         """Unsaved text comes back at the next start. Only if it cannot be kept is the user asked."""
         if self.tasks.closed:
             return
-        if not self._autosave.save_now() and not all(self.files.confirm_close(buffer) for buffer in self.tabs.buffers):
+        if not self._autosave.save_now() and not all(
+            self.files.confirm_close(buffer) for buffer in self.tabs.open_files
+        ):
             event.ignore()
             return
         self.tasks.cancel()
@@ -407,6 +428,7 @@ class Window(QMainWindow):
         self.python.close()
         self.symbols.clangd.close()
         self.tabs.find_bar.searcher.stop()
+        self.panels.reference.find_bar.searcher.stop()
         self.plot_preload.stop()
         for dialog in self.findChildren(QDialog):
             dialog.close()

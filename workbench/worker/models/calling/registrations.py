@@ -41,23 +41,25 @@ class Registrations:
         create, implement = Library.__init__, Library.impl
 
         def created(library: Library, ns: str, kind: str, *rest: Any, **named: Any) -> None:
-            if _calling_text() is None:
-                return create(library, ns, kind, *rest, **named)
-            _libraries.append(library)
-            return create(library, ns, "FRAGMENT" if kind == "DEF" else kind, *rest, **named)
+            if _calling_text() is not None:
+                _libraries.append(library)
+                kind = "FRAGMENT" if kind == "DEF" else kind
+            create(library, ns, kind, *rest, **named)
 
         def implemented(library: Library, op_name: Any, fn: Any, dispatch_key: str = "", **named: Any) -> None:
             slot = _operator(library, op_name), dispatch_key or library.dispatch_key
             if (text := _calling_text()) is None:
-                return implement(library, op_name, fn, dispatch_key, **named)
+                implement(library, op_name, fn, dispatch_key, **named)
+                return
             is_new = self._claim(slot, text)
             self._kernels[slot] = _active[slot] = fn
             if is_new:
                 kernel = fn if fn is fallthrough_kernel else lambda *args, **kwargs: _active[slot](*args, **kwargs)
                 implement(library, op_name, kernel, dispatch_key, **named)
-            return None
 
-        once = {name: self._only_once(name) for name in ("define", "_register_fake", "_register_torch_dispatch_rule")}
+        once: dict[str, Any] = {
+            name: self._only_once(name) for name in ("define", "_register_fake", "_register_torch_dispatch_rule")
+        }
         try:
             with mock.patch.multiple(Library, __init__=created, impl=implemented, **once):
                 yield
