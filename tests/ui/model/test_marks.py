@@ -3,10 +3,11 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from workbench.core.explanation import STEP_TOOL
 from workbench.core.request import Request, Source
 from workbench.core.result import Diagnostic, KernelResources, Result
 from workbench.ui.model import marks
-from workbench.ui.model.state import Marks
+from workbench.ui.model.state import CANDIDATE, Marks
 
 
 @given(st.lists(st.sampled_from("abc"), max_size=12), st.lists(st.sampled_from("abcd"), max_size=12))
@@ -45,3 +46,10 @@ def test_early_word_of_the_device_code_leaves_the_hosts_errors_and_the_templates
         Marks({"": "a\nb"}, (device, host), (old, template)), Marks({"": "a\nb"}, (), (new,))
     )
     assert (merged.diagnostics, merged.kernels) == ((host,), (new, template))
+
+
+def test_a_steps_mark_stays_in_a_reference_that_has_the_candidates_name():
+    source = Source("relu.py", "a\nb\n")
+    found = tuple(Diagnostic("note", "relu.py", 1, 1, "", tool=tool) for tool in ("explain", STEP_TOOL))
+    placed = marks.marks_of(Request("explain", source, source), Result("incorrect", "", diagnostics=found))
+    assert [mark.file for mark in placed.diagnostics] == [CANDIDATE, "relu.py"]

@@ -44,10 +44,11 @@ def texts_of(request: Request) -> dict[str, str]:
 
 
 def marks_of(request: Request, result: Result) -> Marks:
+    """A step's mark stays in the reference, even if the two files have one name."""
     own = request.candidate.name
     return Marks(
         texts_of(request),
-        tuple(replace(d, file=CANDIDATE) if d.file == own else d for d in result.diagnostics),
+        tuple(replace(d, file=CANDIDATE) if d.file == own and d.tool != STEP_TOOL else d for d in result.diagnostics),
         tuple(replace(k, file=CANDIDATE) if k.file == own else k for k in result.kernels),
     )
 
