@@ -71,8 +71,10 @@ def test_a_time_is_compared_only_with_a_correct_run_under_the_same_conditions(hi
     history.add(REQUEST, timed(0.1, "incorrect"))
     history.add(REQUEST, timed(0.2, device_name="another card"))
     history.add(replace(REQUEST, overrides={"N": "2"}), timed(0.3))
+    both_passes = history.add(training := replace(REQUEST, backward=True), timed(7.0))
     number, timing = history.last_timing(REQUEST, timed(1.0))
     assert (number, timing.median_ms) == (comparable, 3.0)
+    assert history.last_timing(training, timed(1.0))[0] == both_passes
 
 
 def test_several_processes_create_and_write_it_at_once(history):

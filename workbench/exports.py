@@ -102,8 +102,11 @@ def _sections(result: Result) -> list[str]:
     means, where = (", as geometric means", f" at {result.workload}") if len(rows) > 1 else ("", "")
     return [
         _table("Workloads", ("Workload", "Values", "Status", "Median ms", "Speed-up over eager", ""), rows),
-        *_timings(f"Timings{means}{wrong}", result.timings),
-        *_timings(f"Timings as CUDA graphs{means}{wrong}", result.graph_timings),
+        *(
+            part
+            for title, each in result.timing_groups
+            for part in _timings(_timings_title(title) + means + wrong, each)
+        ),
         f"<p>{escape(result.roofline.sentence(result.timings[0].median_ms))}.</p>"
         if result.roofline and result.timings
         else "",
@@ -142,6 +145,11 @@ def _profile(profile: KernelProfile | None) -> list[str]:
     ]
     notes = [(f"{c.file}:{c.line}", c.share and f"{c.share:.0%}", c.note) for c in profile.lines if c.note]
     return [_table(f"Why {profile.kernel} is slow", (), findings), _table("Hot lines", (), notes)]
+
+
+def _timings_title(group: str) -> str:
+    of_passes = {"forward": "of the forward pass", "backward": "of the backward pass", "both": "of both passes"}
+    return f"Timings {of_passes.get(group, group)}".strip()
 
 
 def _timings(title: str, timings: Sequence[Timing]) -> list[str]:

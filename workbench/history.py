@@ -97,7 +97,7 @@ class History:
             request.candidate.with_entry(request.candidate.name),
             request.candidate.digest,
             result.device_name,
-            _size(request, result),
+            _size(request, result) + " with backward" * (request.backward and bool(result.size)),
             _conditions(request, result),
             *((own.median_ms, own.low_ms, own.high_ms) if own else (None, None, None)),
             eager.median_ms if eager else None,
@@ -250,6 +250,8 @@ def _conditions(request: Request, result: Result) -> str:
     if result.workloads:  # by their values, since a name says nothing of the work
         timed = [row for row in result.workloads if row.timed] or result.workloads
         conditions.append(sorted(sorted((row.values | row.reduced).items()) for row in timed))
+    if request.backward:  # its time is that of both passes
+        conditions.append("backward")
     return json.dumps(conditions)
 
 

@@ -31,6 +31,7 @@ class Settings(Record):
     timing: bool = True
     stock_build: bool = False
     workloads: tuple[str, ...] = ()  # names or patterns; by default all
+    backward: bool = False
 
 
 class Job(Record):
@@ -68,6 +69,7 @@ class Job(Record):
             stock_build=settings.stock_build,
             check=settings.check,
             workloads=WorkloadChoice(settings.workloads),
+            backward=settings.backward,
             problem_files=self.problem_files,
             layout=self.layout,
         )

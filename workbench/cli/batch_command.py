@@ -44,6 +44,7 @@ def batch(
     seed: Annotated[int, typer.Option(min=0, max=2**62, help="Of the trials' inputs.")] = DEFAULTS.seed,
     atol: options.Tolerance = DEFAULTS.atol,
     rtol: options.Tolerance = DEFAULTS.rtol,
+    backward: options.Backward = False,
     timing: Annotated[bool, typer.Option(help="Time the correct ones beside eager, for fast_p.")] = True,
     timeout: Annotated[
         float, typer.Option(metavar="SECONDS", min=0.001, help="The limit for each build, and for each run.")
@@ -61,7 +62,7 @@ def batch(
         raise typer.BadParameter(f"{min(unknown)!r} is not one of {', '.join(STATUSES)}.", param_hint="--again")
     check = CheckSettings(precision, random, seed, atol, rtol)
     settings = Settings(
-        device, size, options.parse_overrides(overrides), check, timing, stock_build, tuple(workloads or ())
+        device, size, options.parse_overrides(overrides), check, timing, stock_build, tuple(workloads or ()), backward
     )
     try:
         constants.parse_overrides(settings.overrides)

@@ -32,6 +32,7 @@ _ADVICE = {
     "random": "add --random {}",
     "vary": "add --vary NAME",
     "sweep": "add --over NAME",
+    "backward": "add --backward",
     "environment": "run `kernel-workbench doctor`",
     "cache": "run `kernel-workbench cache --clear`",
 }

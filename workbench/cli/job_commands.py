@@ -36,6 +36,12 @@ PrecisionOption = Annotated[
     PrecisionSetting, typer.Option(help="The arithmetic that the kernel may use. auto follows the problem's type.")
 ]
 
+Backward = Annotated[bool, typer.Option("--backward", help="Also the backward pass, with every gradient.")]
+
+
+def _passes(backward: Backward = False) -> Fields:
+    return {"backward": backward}
+
 
 def _building(
     candidate: Candidate,
@@ -148,16 +154,17 @@ def _choices(given: list[str] | None, known: tuple[str, ...], option: str) -> tu
     return tuple(dict.fromkeys(given or []))
 
 
-_CHECKED = _running, _judging
+_BUILT = _building, _passes
+_CHECKED = _running, _judging, _passes
 COMMANDS = {
-    "compile": job_command("compile", "Build a candidate and show the compilers' messages. Needs no GPU.", _building),
+    "compile": job_command("compile", "Build a candidate and show the compilers' messages. Needs no GPU.", *_BUILT),
     "check": job_command("check", "Judge a candidate against the reference in float64.", *_CHECKED),
     "explain": job_command("explain", "Check, then follow a wrong element to its line.", *_CHECKED, _element),
     "bench": job_command("bench", "Check, then time beside eager and torch.compile.", *_CHECKED, _baselines, _graphs),
     "shapes": job_command("shapes", "Check odd and tiny sizes, and awkward memory layouts.", *_CHECKED, _varying),
-    "sanitize": job_command("sanitize", "Look for bad addresses, races and unset memory.", _running, _tools),
+    "sanitize": job_command("sanitize", "Look for bad addresses, races and unset memory.", _running, _passes, _tools),
     "profile": job_command("profile", "Show where the time goes, by kernel and by line.", *_CHECKED, _counters),
-    "assembly": job_command("assembly", "Print PTX and SASS among the source lines. Needs no GPU.", _building),
+    "assembly": job_command("assembly", "Print PTX and SASS among the source lines. Needs no GPU.", *_BUILT),
     "sweep": job_command("sweep", "Check and time at several sizes.", *_CHECKED, _sweeping, _baselines, _graphs),
     "tune": job_command("tune", "Try the values marked with `// tune:` comments.", *_CHECKED, _graphs),
 }

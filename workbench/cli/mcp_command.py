@@ -25,6 +25,7 @@ def mcp(
     size: Size = "auto",
     settings: Settings = None,
     precision: PrecisionOption = DEFAULTS.precision,
+    backward: Annotated[bool, typer.Option("--backward", help="Judge the gradients in every call.")] = False,
     timeout: Timeout = DEFAULT_TIMEOUT_S,
     stock_build: StockBuild = False,
     host: HostOption = None,
@@ -39,6 +40,7 @@ def mcp(
         timeout_s=timeout,
         stock_build=stock_build,
         check=CheckSettings(precision),
+        backward=backward,
     )
     try:
         config = ServerConfig(problems or (), common)

@@ -57,7 +57,7 @@ def tune(request: Request, main: Runner, run_on: RunOn, on_event: OnEvent, cance
             benchmark = replace(variant, action="bench", compile_modes=(), time_if_wrong=False)
             result = run_on(main, benchmark, relay, cancel)
         if result.status == "cancelled" or host_fault(result):
-            return replace(result, timings=(), variants=_ranked(variants))
+            return replace(result, timings=(), passes=None, variants=_ranked(variants))
         timing = (result.graph_timings or result.timings)[0] if result.status == "ok" else None
         variants.append(Variant(values, result.status, result.summary, timing, is_current=index == 0))
         results.append(result)
@@ -111,6 +111,7 @@ def _tune_result(variants: list[Variant], current: Result) -> Result:
     ranked = _ranked(variants)
     best, own = ranked[0], variants[0]
     result = replace(current, variants=ranked, check=None, timings=(), graph_timings=(), findings=(), suggestions=())
+    result = replace(result, passes=None)
     if best.timing is None:
         summary = f"No variant could be timed. {current.summary}"
         return replace(result, summary=summary, suggestions=current.suggestions)

@@ -9,7 +9,7 @@ from workbench import sampling
 from workbench.core.actions import JOB_KINDS, Action
 from workbench.core.durations import duration
 from workbench.core.published import FormatVerdict
-from workbench.core.result import FAILURES, Finding, Result, Status, Timing, WorkloadRow
+from workbench.core.result import FAILURES, Finding, PassTimings, Result, Status, Timing, WorkloadRow
 
 NAMES_SHOWN = 4
 
@@ -61,6 +61,7 @@ def total(action: Action, rows: Sequence[WorkloadRow], finished: bool = True) ->
         builds=tuple(b for each in results for b in each.builds if each is results[0] or b.kind != "cached"),
         timings=timings,
         graph_timings=geometric_means([each.graph_timings for each in timed]),
+        passes=_mean_passes([each.passes for each in timed]),
         roofline=None,
         size="workloads",
         reduced={},
@@ -81,6 +82,15 @@ def geometric_means(rows: Sequence[Sequence[Timing]]) -> tuple[Timing, ...]:
         median, low, high = map(_geometric_mean, zip(*times, strict=True))
         means.append(Timing(name, median, low, high))
     return sampling.with_speedups(*means)
+
+
+def _mean_passes(rows: Sequence[PassTimings | None]) -> PassTimings | None:
+    timed = [row for row in rows if row]
+    if not timed or len(timed) < len(rows):
+        return None
+    return PassTimings(
+        geometric_means([row.forward for row in timed]), geometric_means([row.backward for row in timed])
+    )
 
 
 def _geometric_mean(times_ms: Sequence[float]) -> float:
@@ -105,7 +115,8 @@ def _summary(action: Action, rows: Sequence[WorkloadRow], timings: Sequence[Timi
     if failed:
         sentences.append(f"Fails at {len(failed)} of {count} workloads ({_names(failed)}).")
     elif len(passed) == count:
-        sentences.append(f"Correct at all {count} workloads.")
+        with_gradients = all(row.result and row.result.check and row.result.check.gradients for row in rows)
+        sentences.append(f"Correct at all {count} workloads{', with gradients' * with_gradients}.")
     elif passed:
         sentences.append(f"Correct at {len(passed)} of {count} workloads{'' if finished else ' so far'}.")
     if failed or unchecked:
@@ -169,6 +180,11 @@ def _in_brief(row: WorkloadRow) -> WorkloadRow:
         return row
     timings = tuple(replace(timing, samples_ms=()) for timing in result.timings)
     graph_timings = tuple(replace(timing, samples_ms=()) for timing in result.graph_timings)
+    if passes := result.passes:
+        forward, backward = (
+            tuple(replace(t, samples_ms=()) for t in each) for each in (passes.forward, passes.backward)
+        )
+        result = replace(result, passes=PassTimings(forward, backward))
     brief = replace(result, timings=timings, graph_timings=graph_timings, timelines=(), listings=(), counters=None)
     return replace(row, result=replace(brief, profile=None, shapes=(), sweep=(), variants=()))
 

@@ -1,7 +1,32 @@
 """The numbers behind a verdict. A value that is not finite is `null` in JSON."""
 
+from collections.abc import Iterable
+
 from workbench.core.record import Record
 from workbench.core.request import Precision, Randomness
+
+_GRADIENT = "gradient of "
+
+
+def gradient_name(tensor: str) -> str:
+    """What the gradient of an input or a parameter is called among the outputs."""
+    return _GRADIENT + tensor
+
+
+def is_gradient(output: str) -> bool:
+    return output.startswith(_GRADIENT)
+
+
+def differentiated_tensor(gradient: str) -> str:
+    return gradient.removeprefix(_GRADIENT)
+
+
+def listed(names: Iterable[str], most: int = 4) -> str:
+    """As in "x, weight and bias", or "a, b, c and 5 more"."""
+    *first, last = names = list(names)
+    if len(names) > most:
+        first, last = names[: most - 1], f"{len(names) - most + 1} more"
+    return f"{', '.join(first)} and {last}" if first else last
 
 
 class Element(Record):
@@ -23,7 +48,7 @@ class Histogram(Record):
 class OutputReport(Record):
     """One output of the trial that is shown: the first that failed, or else usually the worst."""
 
-    name: str  # "output", "output[1]", "output['loss']"
+    name: str  # "output", "output[1]", "output['loss']", "gradient of x"
     shape: tuple[int, ...]
     dtype: str
     max_error: float  # the candidate's worst absolute error against the truth
@@ -69,6 +94,7 @@ class CheckReport(Record):
     peak_memory_bytes: int | None = None
     dtype: str | None = None  # "bfloat16", "float16" or "float64", where the problem's type sets the bound
     reused_trials: int = 0  # those whose truth and bounds were kept from an earlier check
+    gradients: tuple[str, ...] = ()  # the inputs and parameters whose gradients were judged
 
     @property
     def bound_name(self) -> str:

@@ -138,6 +138,8 @@ class Request(Record):
     problem_files: tuple[Source, ...] = ()
     layout: Layout | None = None
     workloads: WorkloadChoice = WorkloadChoice()
+    # Also take the gradients of the inputs and parameters, and judge, time, sanitize or compile that backward pass.
+    backward: bool = False
 
     @property
     def kind(self) -> JobKind:

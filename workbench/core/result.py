@@ -70,7 +70,7 @@ class Suggestion(Record):
     `about` is the field of the request to change, or else "environment" to look at the machine, or "cache" to clear it.
     """
 
-    about: Literal["size", "overrides", "precision", "random", "vary", "sweep", "environment", "cache"]
+    about: Literal["size", "overrides", "precision", "random", "vary", "sweep", "backward", "environment", "cache"]
     value: str = ""  # "NAME=VALUE" for overrides; empty where the user must choose
 
 
@@ -113,7 +113,7 @@ class Change(Record):
 
 
 class Timing(Record):
-    """The time of one forward pass. `low_ms` to `high_ms` is the 95% interval of the median."""
+    """The time of one call of a model. `low_ms` to `high_ms` is the 95% interval of the median."""
 
     name: str  # "candidate", "eager", "compile", "compile <mode>" or "sota.py"; in `graph_timings` the same names
     median_ms: float
@@ -122,6 +122,13 @@ class Timing(Record):
     samples_ms: tuple[float, ...] = ()
     peak_memory_bytes: int | None = None
     speedup: Speedup | None = None  # of the candidate over this baseline
+
+
+class PassTimings(Record):
+    """The forward and the backward pass apart, each with the same names as `Result.timings`, which has their sum."""
+
+    forward: tuple[Timing, ...]
+    backward: tuple[Timing, ...]
 
 
 class SweepPoint(Record):
@@ -243,10 +250,19 @@ class Result(Record):
     workload: str = ""  # the one that `check`, `tensors` and the like describe
     format_verdict: FormatVerdict | None = None  # for a problem in someone else's format
     sent: tuple[SentFile, ...] = ()  # the files that went to the worker besides the candidate and the problem
+    passes: PassTimings | None = None  # of a request with `backward`
 
     @property
     def kind(self) -> JobKind:
         return JOB_KINDS[self.action]
+
+    @property
+    def timing_groups(self) -> list[tuple[str, tuple[Timing, ...]]]:
+        """Each set of times that compare with each other, under its title. That of a lone forward pass is empty."""
+        groups = [("", self.timings)]
+        if self.passes:
+            groups = [("forward", self.passes.forward), ("backward", self.passes.backward), ("both", self.timings)]
+        return [(title, timings) for title, timings in (*groups, ("as CUDA graphs", self.graph_timings)) if timings]
 
     @property
     def exit_code(self) -> int:

@@ -189,7 +189,8 @@ def _details(result: Result) -> Iterator[str]:
             yield f"… and {len(listed) - MAX_ITEMS} more {name}."
     if result.timings and len(result.workloads) > 1:
         yield "Geometric means over the workloads:"
-    yield from map(_timing, result.timings)
+    for title, timings in result.timing_groups:
+        yield from (f"{title}, {_timing(timing)}" if title else _timing(timing) for timing in timings)
     if result.roofline and result.timings and not result.timelines:  # a profile's summary gives the floor
         yield f"{result.roofline.sentence(result.timings[0].median_ms)}."
     if change := result.change:

@@ -54,6 +54,9 @@ Files = Annotated[
     dict[str, str] | None, Field(description="Texts of other files that kernel_code uses, by relative name. Optional.")
 ]
 WorkloadName = Annotated[str | None, Field(description="Only this of the problem's workloads. Usually left out.")]
+Backward = Annotated[
+    bool, Field(description="Also the backward pass: the gradient of every floating-point input and parameter.")
+]
 KernelName = Annotated[str | None, Field(description="The name of one of its kernels. Usually left out.")]
 Constants = Annotated[
     list[str] | None, Field(description="Constants of the problem to vary besides the batch and spatial sizes.")
@@ -91,12 +94,17 @@ class Tools:
         self._queue = CallQueue(engine)
 
     async def compile_kernel(
-        self, context: Context, kernel_code: KernelCode, problem: ProblemName = None, files: Files = None
+        self,
+        context: Context,
+        kernel_code: KernelCode,
+        problem: ProblemName = None,
+        files: Files = None,
+        backward: Backward = False,
     ) -> CallToolResult:
         """Build a candidate. Returns the errors and warnings on the lines of kernel_code, with hints, and each
         kernel's registers and shared memory. Needs no GPU, and says nothing about correctness.
         """
-        return await self._judge("compile", context, kernel_code, problem, files=files)
+        return await self._judge("compile", context, kernel_code, problem, files=files, backward=backward)
 
     async def run_correctness(
         self,
@@ -105,11 +113,14 @@ class Tools:
         problem: ProblemName = None,
         files: Files = None,
         workload: WorkloadName = None,
+        backward: Backward = False,
     ) -> CallToolResult:
         """Build a candidate and compare it with the problem's Model in float64, on several kinds of input. When it
         is wrong, returns the worst elements, the pattern that they follow and the end of what it printed.
         """
-        return await self._judge("check", context, kernel_code, problem, workload=workload, files=files)
+        return await self._judge(
+            "check", context, kernel_code, problem, workload=workload, files=files, backward=backward
+        )
 
     async def explain_kernel(
         self,
@@ -119,13 +130,14 @@ class Tools:
         index: Index = None,
         files: Files = None,
         workload: WorkloadName = None,
+        backward: Backward = False,
     ) -> CallToolResult:
         """Check a candidate, then follow one wrong element back to where it was made. Use it when run_correctness
         fails and the cause is not plain.
         """
         element = ElementChoice(index=None if index is None else tuple(index))
         return await self._judge(
-            "explain", context, kernel_code, problem, workload=workload, element=element, files=files
+            "explain", context, kernel_code, problem, workload=workload, element=element, files=files, backward=backward
         )
 
     async def benchmark_kernel(
@@ -135,11 +147,14 @@ class Tools:
         problem: ProblemName = None,
         files: Files = None,
         workload: WorkloadName = None,
+        backward: Backward = False,
     ) -> CallToolResult:
         """Build and check a candidate, then time it beside PyTorch eager and, on a GPU, torch.compile. Returns median
         times with their intervals, speed-ups, and the change since the last correct benchmark.
         """
-        return await self._judge("bench", context, kernel_code, problem, workload=workload, files=files)
+        return await self._judge(
+            "bench", context, kernel_code, problem, workload=workload, files=files, backward=backward
+        )
 
     async def profile_kernel(
         self,
@@ -149,13 +164,21 @@ class Tools:
         kernel: KernelName = None,
         files: Files = None,
         workload: WorkloadName = None,
+        backward: Backward = False,
     ) -> CallToolResult:
         """Check and time a candidate, then say why its costliest kernel is slow: at most three findings, each with
         its line, its estimated gain and what to try, then the occupancy and the hottest lines. Without Nsight Compute
         or a GPU, the findings are those that the machine code shows.
         """
         return await self._judge(
-            "profile", context, kernel_code, problem, workload=workload, counters_for=kernel or None, files=files
+            "profile",
+            context,
+            kernel_code,
+            problem,
+            workload=workload,
+            counters_for=kernel or None,
+            files=files,
+            backward=backward,
         )
 
     async def show_assembly(
@@ -168,10 +191,17 @@ class Tools:
         language: Literal["sass", "ptx"] = "sass",
         skip: Annotated[int, Field(ge=0, description="Rows of code to skip, for the next page.")] = 0,
         files: Files = None,
+        backward: Backward = False,
     ) -> CallToolResult:
         """Build a candidate, and return each kernel's instruction mix and a page of SASS or PTX. Needs no GPU."""
         return await self._judge(
-            "assembly", context, kernel_code, problem, Excerpt(language, kernel, line, skip), files=files
+            "assembly",
+            context,
+            kernel_code,
+            problem,
+            Excerpt(language, kernel, line, skip),
+            files=files,
+            backward=backward,
         )
 
     async def check_shapes(
@@ -182,12 +212,20 @@ class Tools:
         vary: Constants = None,
         files: Files = None,
         workload: WorkloadName = None,
+        backward: Backward = False,
     ) -> CallToolResult:
         """Check a candidate at odd and tiny sizes, and on strided and misaligned inputs. Returns the smallest case
         that fails, and the cases that fail or are refused.
         """
         return await self._judge(
-            "shapes", context, kernel_code, problem, workload=workload, vary=tuple(vary or ()), files=files
+            "shapes",
+            context,
+            kernel_code,
+            problem,
+            workload=workload,
+            vary=tuple(vary or ()),
+            files=files,
+            backward=backward,
         )
 
     async def sanitize_kernel(
@@ -197,11 +235,14 @@ class Tools:
         problem: ProblemName = None,
         files: Files = None,
         workload: WorkloadName = None,
+        backward: Backward = False,
     ) -> CallToolResult:
         """Run a candidate under compute-sanitizer. Returns bad addresses, races, misused barriers and reads of unset
         memory, on the lines of kernel_code. Needs a GPU.
         """
-        return await self._judge("sanitize", context, kernel_code, problem, workload=workload, files=files)
+        return await self._judge(
+            "sanitize", context, kernel_code, problem, workload=workload, files=files, backward=backward
+        )
 
     async def tune_kernel(
         self,
@@ -210,11 +251,14 @@ class Tools:
         problem: ProblemName = None,
         files: Files = None,
         workload: WorkloadName = None,
+        backward: Backward = False,
     ) -> CallToolResult:
         """Build, check and time every combination, up to 64, of the values that comments list, as in
         `constexpr int TILE = 16;  // tune: 8, 16, 32` or `BLOCK = 64  # tune: 64, 128`. Returns the fastest first.
         """
-        return await self._judge("tune", context, kernel_code, problem, workload=workload, files=files)
+        return await self._judge(
+            "tune", context, kernel_code, problem, workload=workload, files=files, backward=backward
+        )
 
     async def list_problems(self) -> CallToolResult:
         """List the problems that the other tools' `problem` argument can name."""
@@ -243,6 +287,7 @@ class Tools:
         if workloads:
             heading = f"{chosen.name} is judged{where} at {len(result.workloads)} workloads, and must pass them all."
             lines = [heading, *described, f"At {result.workload}, the precision is {precision} and the tensors are:"]
+        lines += ["Its gradients are judged too, so ModelNew needs a backward pass."] if request.backward else []
         lines += [f"{each.role} {each.name}: {each.dtype} {list(each.shape)}" for each in tensors]
         if more := len(result.tensors) - len(tensors):
             lines.append(f"… and {more} more tensors.")
@@ -275,8 +320,11 @@ class Tools:
         excerpt: Excerpt | None = None,
         files: dict[str, str] | None = None,
         workload: str | None = None,
+        backward: bool = False,
         **fields: Any,
     ) -> CallToolResult:
+        if backward:  # a call may add it, but not take the server's away
+            fields["backward"] = True
         if workload:
             fields["workloads"] = WorkloadChoice((workload,))
         try:

@@ -123,6 +123,7 @@ class Autosave(QObject):
             # A statistical verdict is weaker, so it is chosen anew each time.
             check=replace(state.options.check, random="same"),
             size=state.options.size,
+            backward=state.options.backward,
             overrides={key: values for key, values in state.overrides.items() if values},
             workloads={key: added for key, added in state.added_workloads.items() if added},
         )

@@ -20,7 +20,7 @@ def device_unknown(state: State) -> bool:
 
 def same_check(request: Request) -> dict[str, Any]:
     """The fields with which another job checks the inputs that this one did, whatever the options are now."""
-    return {name: getattr(request, name) for name in ("device", "size", "overrides", "check", "workloads")}
+    return {name: getattr(request, name) for name in ("device", "size", "overrides", "check", "workloads", "backward")}
 
 
 def _size(action: Action, state: State) -> str:
@@ -71,6 +71,7 @@ def request_for(action: Action, state: State, candidate: Candidate) -> Request:
         compile_modes=options.compile_modes,
         vary=options.vary,
         cuda_graph=options.cuda_graph,
+        backward=options.backward,
     )
     problem = state.problem.project if state.problem and request.kind.reads_problem else Project()
     request = projects.attached(_at_workloads(request, state), _project_of(candidate), problem)

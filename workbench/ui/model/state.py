@@ -58,6 +58,7 @@ class Options:
     compile_modes: tuple[str, ...] | None = None
     vary: tuple[str, ...] = ()
     cuda_graph: bool = False
+    backward: bool = False
 
 
 @dataclass(frozen=True)

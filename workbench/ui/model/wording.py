@@ -41,10 +41,16 @@ class Headline:
     tone: Tone
 
 
+def leaves_backward_unchecked(result: Result) -> bool:
+    return any(finding.code == "backward_not_checked" for finding in result.findings)
+
+
 def headline(result: Result) -> Headline:
     if result.status == "ok":
         statistical = result.check is not None and result.check.random == "statistical"
         text = result.kind.success_title or ("Passed statistically" if statistical else "Passed")
+        if leaves_backward_unchecked(result) and not result.kind.success_title:
+            text += ", forward only"
         if any(row.reduced for row in result.workloads) and result.kind.reports_allclose:
             return Headline(f"{text}, reduced", "passed", "warn")
         return Headline(text, "passed", "good")

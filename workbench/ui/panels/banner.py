@@ -40,6 +40,9 @@ class Banner(QFrame):
         self.explain_button = QPushButton("Explain")
         self.explain_button.setToolTip("Follow the worst element to the line that made it (Ctrl+F5)")
         self.explain_button.clicked.connect(lambda: self.run_requested.emit("explain"))
+        self.backward_button = QPushButton("Check Backward")
+        self.backward_button.setToolTip("The candidate has a backward pass of its own. Turn Backward on, and check it")
+        self.backward_button.clicked.connect(self._check_backward)
         self._progress = QProgressBar(textVisible=False)
         self._progress.setFixedHeight(2)
         lines = QVBoxLayout()
@@ -50,7 +53,8 @@ class Banner(QFrame):
         layout = widgets.row(self._picture, self.headline, margins=(12, 4, 14, 2), spacing=10)
         layout.addSpacing(6)
         layout.addLayout(lines, 1)
-        for widget in (self.stale, self.format_verdict, self.sanitize_button, self.explain_button, self.speed):
+        buttons = self.sanitize_button, self.explain_button, self.backward_button
+        for widget in (self.stale, self.format_verdict, *buttons, self.speed):
             layout.addWidget(widget, 0, Qt.AlignmentFlag.AlignVCenter)
         widgets.column(self, layout, self._progress)
         self.setFixedHeight(self.fontMetrics().height() * 2 + 20)
@@ -79,6 +83,7 @@ class Banner(QFrame):
             bool(result and not result.kind.under_sanitizer and _has_illegal_address(result))
         )
         self.explain_button.setVisible(bool(result and _can_be_explained(result)))
+        self.backward_button.setVisible(bool(result and wording.leaves_backward_unchecked(result)))
         self.speed.setText(_speed_text(state.results.latest, bool(state.job)))
         self._progress.setRange(0, 0 if state.job and state.job.stage.fraction is None else 100)
         self._progress.setValue(round(100 * (state.job.stage.fraction or 0)) if state.job else 0)
@@ -116,6 +121,10 @@ class Banner(QFrame):
             self.format_verdict.setStyleSheet(
                 f"QLabel {{ color: {colour}; border: 1px solid {colour}; border-radius: 4px; padding: 2px 4px; }}"
             )
+
+    def _check_backward(self) -> None:
+        self._store.set_options(backward=True)
+        self.run_requested.emit("check")
 
     def _paint(self, state: State, headline: Headline, stale: bool) -> None:
         theme, tone = state.theme, "muted" if stale else headline.tone
@@ -171,6 +180,7 @@ def _detail(request: Request, result: Result) -> str:
         wording.change(result),
         _target(result),
         wording.size_run(request, result),
+        "with backward" if request.backward else "",
         f"{result.elapsed_s:.1f} s",
         *dict.fromkeys(wording.build(build) + (f" ({build.note})" if build.note else "") for build in result.builds),
     ]

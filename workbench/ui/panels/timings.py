@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from workbench.ui.plots.lines import SampleSpread
     from workbench.ui.plots.timing_bars import TimingBars
 
+_SUFFIXES = {"": "", "as CUDA graphs": ", as a graph"}  # by the title of a group of timings
+
 
 def _note(timing: Timing, peers: Sequence[Timing]) -> str:
     """The candidate's bar has its speed-up over eager. The others' bars speak only of themselves."""
@@ -68,6 +70,7 @@ class TimingsPanel(widgets.Panel):
         parts = [
             "Wrong result: this time does not count" if wrong else "",
             "Still timing…" if run.interim and state.job else "",
+            f"Both passes: {wording.duration(result.timings[0].median_ms)}" if result.passes else "",
             wording.floor(result) or wording.speed_against(result),
             wording.change(result),
             wording.size_run(run.request, result),
@@ -75,17 +78,19 @@ class TimingsPanel(widgets.Panel):
         self.caption.show_text(state, run, "  ·  ".join(filter(None, parts)), "bad" if wrong else "muted")
         bars = [
             Bar(
-                wording.timing_name(t) + suffix,
+                wording.timing_name(t) + _SUFFIXES.get(title, f", {title}"),
                 t,
                 "other" if t.name != "candidate" else "wrong" if wrong else "ours",
                 _note(t, timings),
             )
-            for suffix, timings in (("", result.timings), (", as a graph", result.graph_timings))
+            for title, timings in result.timing_groups
+            if title != "both"
             for t in timings
         ]
         self.wanted_height = self.figure.height_for(len(bars)) + self.caption.sizeHint().height()
         self.figure.setToolTip(widgets.tooltip(_speed_ups(result.timings)))
-        self.figure.draw(bars, result.roofline.floor_ms if result.roofline else None, state.theme)
+        has_floor = result.roofline and not result.passes  # it is that of the two passes together
+        self.figure.draw(bars, result.roofline.floor_ms if result.roofline and has_floor else None, state.theme)
         self.show_content()
 
 

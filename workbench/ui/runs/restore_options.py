@@ -21,13 +21,13 @@ def offer_restore_options(store: Store, run: Run, notices: Notices) -> None:
     here = state.gpu.device if state.gpu else "cpu"
     devices = ["cpu", *(gpu.device for gpu in state.environment.gpus)] if state.environment else []
     device = run.result.device if run.result.device in devices else here
-    now = state.size, state.problem_overrides, state.options.check.precision, here
-    if state.problem is None or (size, overrides, precision, device) == now:
+    now = state.size, state.problem_overrides, state.options.check.precision, here, state.options.backward
+    if state.problem is None or (size, overrides, precision, device, request.backward) == now:
         return
     key = state.problem.key
 
     def use() -> None:
-        options = store.state.options
+        options = replace(store.state.options, backward=request.backward)
         check = structs.replace(options.check, precision=precision)
         store.update(
             options=replace(options, size=size, check=check, device=options.device if device == here else device),
@@ -40,6 +40,8 @@ def offer_restore_options(store: Store, run: Run, notices: Notices) -> None:
         *(f"{name}={value}" for name, value in overrides.items()),
         f"{precision} precision",
     ]
+    if request.backward != state.options.backward:
+        parts.append("with backward" if request.backward else "forward only")
     if device != here:
         parts.append(device)
     note = f"Run {run.entry.id} was under other conditions than the window's: {', '.join(parts)}."

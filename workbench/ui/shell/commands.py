@@ -327,6 +327,14 @@ class Commands:
         self._add(menu, "show_options", "&Options…", "Alt+0", window.show_options)
         self._switch(
             menu,
+            "backward",
+            "Include the Bac&kward Pass",
+            "",
+            lambda state: state.options.backward,
+            lambda on: store.set_options(backward=on),
+        )
+        self._switch(
+            menu,
             "stock_build",
             "Always Use the Standard Bui&ld",
             "",

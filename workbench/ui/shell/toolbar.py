@@ -2,7 +2,7 @@
 
 from PySide6.QtCore import QEvent, QSize, Qt, Signal
 from PySide6.QtGui import QAction, QResizeEvent
-from PySide6.QtWidgets import QMenu, QSizePolicy, QToolBar, QToolButton, QWidget
+from PySide6.QtWidgets import QCheckBox, QMenu, QSizePolicy, QToolBar, QToolButton, QWidget
 
 from workbench import catalog
 from workbench.ui import appearance, widgets
@@ -62,6 +62,12 @@ class Toolbar(QToolBar):
             caption.setContentsMargins(8, 0, 2, 0)
             self.addWidget(caption)
             self.addWidget(box)
+        self.backward = QCheckBox("Backward")
+        self.backward.setToolTip("Also check and time the gradient of every input and parameter")
+        self.backward.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.backward.setStyleSheet("margin: 0 4px 0 8px")
+        self.backward.clicked.connect(lambda on: store.set_options(backward=on))
+        self.addWidget(self.backward)
         self.options = widgets.tool_button("Options", "Seed, tolerances, baselines and limits", "options", True)
         self.options.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         self.addWidget(self.options)
@@ -117,6 +123,7 @@ class Toolbar(QToolBar):
         changed = ", changed" if state.problem_overrides else ""
         widgets.fill(self.size_choice, [(name + changed, name) for name in names], state.size)
         self.precision.setCurrentIndex(self.precision.findData(options.check.precision))
+        self.backward.setChecked(options.backward)
 
     def _paint(self, state: State) -> None:
         theme = state.theme

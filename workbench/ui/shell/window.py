@@ -236,7 +236,7 @@ class Window(QMainWindow):
         if session := self._autosave.restore():
             self.restoreGeometry(QByteArray(session.geometry))
             self._arranged = self.docks.restore(session.layout, session.front_pages)
-            self.store.set_options(check=session.check, size=session.size)
+            self.store.set_options(check=session.check, size=session.size, backward=session.backward)
             self.store.update(overrides=session.overrides, added_workloads=session.workloads)
             self.store.update(folder=Path(session.folder) if session.folder else None)
         try:

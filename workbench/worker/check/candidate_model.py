@@ -1,5 +1,7 @@
 """Runs the candidate's model as the check needs it: from the reference's state, on guarded memory."""
 
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +10,8 @@ import torch
 from workbench.core.request import InputLayout
 from workbench.core.result import Finding
 from workbench.worker.check.memory import BareInputs, GuardedInputs, Poison, PoisonedAllocations, poisoned
+from workbench.worker.models.backward.parameters import ParameterPlace
+from workbench.worker.models.backward.step import Differentiated
 from workbench.worker.models.candidate import Candidate
 from workbench.worker.models.forward import Forward
 from workbench.worker.models.outputs import Outputs, flatten, only_tensors, with_inputs
@@ -27,6 +31,7 @@ class CandidateModel:
         self.model = candidate.model(reference.problem, seed)
         allow_tf32 = False if candidate.request.check.precision == "fp32" else None
         self.forward = Forward(self.model, candidate.running, allow_tf32)
+        self.differentiated: Differentiated | None = None
         reference.reset()
         self.matching = Matching(reference.model, self.model)
         self.keep_state()
@@ -34,6 +39,12 @@ class CandidateModel:
     def set_tf32(self, allowed: bool) -> None:
         """For all later runs, so that the check after timing runs the model just as it was timed."""
         self.forward = replace(self.forward, allow_tf32=allowed)
+
+    def differentiate(self, parameters: Mapping[str, ParameterPlace]) -> None:
+        """Every later run returns the gradients after the outputs, by the plan that the reference has at the time."""
+        assert self.reference.gradients
+        self.differentiated = Differentiated(self.model, self.reference.gradients, parameters)
+        self.forward = replace(self.forward, model=self.differentiated)
 
     def keep_state(self) -> None:
         # Only what stands for the reference's state: the rest may be a cache that the candidate fills itself.
@@ -49,11 +60,28 @@ class CandidateModel:
         allocations = PoisonedAllocations(poison, self.candidate.extensions.note_operator_call) if poison else None
         devices.seed(self.candidate.device, seed, "forward")
         devices.synchronize(self.candidate.device)
-        returned = self.forward.run(guarded.values, allocations)
         updated = self.reference.updated_inputs
-        findings = guarded.findings(updated | self.reference.scratch_inputs(inputs))
+        with self._guarding(guarded, updated | self.reference.scratch_inputs(inputs)) as findings:
+            returned = self.forward.run(guarded.values, allocations)
         findings += allocations.findings() if allocations else []
         return with_inputs(flatten(returned), guarded.values, updated), findings
+
+    @contextmanager
+    def _guarding(self, guarded: BareInputs | GuardedInputs, writable: Collection[str]) -> Iterator[list[Finding]]:
+        """Yields the list that will say what the run has done to its inputs."""
+        findings: list[Finding] = []
+        if (step := self.differentiated) is None:
+            yield findings
+            findings += guarded.findings(writable)
+            return
+        assert self.reference.gradients
+        step.plan = self.reference.gradients
+        step.between_passes = lambda: findings.extend(guarded.findings(writable, "training"))
+        try:
+            yield findings
+        finally:
+            step.between_passes = None
+        findings += [] if findings else guarded.findings(writable, "backward")
 
     def find_unwritten(self, outputs: Outputs, inputs: list[Any], seed: int) -> dict[str, torch.Tensor]:
         """For each output that has any, the elements that were never set. It may replace `outputs` by copies."""

@@ -13,9 +13,10 @@ from workbench.core.events import Stage
 from workbench.core.published import FormatVerdict
 from workbench.core.request import InputLayout, Precision
 from workbench.core.result import Finding
-from workbench.worker.check import published, statistical
+from workbench.worker.check import gradient_trials, published, statistical
 from workbench.worker.check.candidate_model import CandidateModel
 from workbench.worker.check.comparison import Comparison
+from workbench.worker.check.gradient_trials import GradientTrials
 from workbench.worker.check.kept.reuse import Reuse
 from workbench.worker.check.sliced_trial import SlicedTrial
 from workbench.worker.check.slicing import Slicing, find_slicing
@@ -26,7 +27,7 @@ from workbench.worker.models.inputs import Distribution
 from workbench.worker.models.problem import Problem
 from workbench.worker.models.reference import Reference
 from workbench.worker.models.weights import Slot, slots
-from workbench.worker.runtime.faults import is_out_of_memory
+from workbench.worker.runtime.faults import Fault, is_out_of_memory
 from workbench.worker.runtime.tensors import identical, sample
 
 # Trial i has the seed `base + i × SEED_STEP`, so any trial's seed names the whole run.
@@ -77,6 +78,7 @@ class Verdict:
     slicing: Slicing | None = None  # how the reference was cut up, if it did not fit whole
     checker_decides: bool = False  # the problem's own checker judged the trials, so they have no comparisons
     format_verdict: FormatVerdict | None = None
+    gradients: tuple[str, ...] = ()  # the inputs and parameters whose gradients were judged
 
 
 class _AcrossTrials:
@@ -145,6 +147,7 @@ class Check:
         self._slicing: Slicing | None = None
         self._checker_decides = published.checker_decides(self._reference, self._seed)
         self._format_verdict: FormatVerdict | None = None
+        self._gradients: GradientTrials | None = None
 
     def ask_the_format(self) -> None:
         """Run the test of the problem's format, if it has one. Do so first: a candidate may reuse its buffers."""
@@ -158,6 +161,15 @@ class Check:
         on_allclose: Callable[[bool], None] = lambda passed: None,
     ) -> Verdict:
         """`on_allclose` hears the first trial's allclose at once, since it stands even if a later trial crashes."""
+        verdict = self._forward_trials(on_stage, on_allclose)
+        if not self._candidate.request.backward:
+            return verdict
+        if verdict.shown.passed:
+            return self._gradient_trials(verdict, on_stage)
+        note = Finding("backward_not_reached", "The gradients were not checked, as the forward pass is wrong.", "note")
+        return replace(verdict, findings=[*verdict.findings, note])
+
+    def _forward_trials(self, on_stage: Callable[[Stage], None], on_allclose: Callable[[bool], None]) -> Verdict:
         across = _AcrossTrials()
         trials: list[report.Trial] = []
         warnings: list[Finding] = []
@@ -212,10 +224,61 @@ class Check:
             self._format_verdict,
         )
 
+    def _gradient_trials(self, forward: Verdict, on_stage: Callable[[Stage], None]) -> Verdict:
+        """The same kinds of input again, in training, with the parameters as the last forward trial left them."""
+        if self._checker_decides:
+            raise Fault(
+                "not_checked", "The forward pass is correct, but an answer that is not unique has no one gradient."
+            )
+        forward.shown.comparisons = []
+        self._slicing = None  # a parameter's gradient is a sum over all the slices
+        self._reference.shares_inputs = False  # a backward pass may overwrite them
+        self._gradients = gradients = GradientTrials(self._candidate_model, self._seed)
+        trials, warnings, tightest = list(forward.trials), list(forward.findings), forward.tightest
+        failed: tuple[int, TrialResult] | None = None
+        worst: tuple[int, TrialResult] | None = None
+        numbers = gradient_trials.NUMBERS
+        for step, number in enumerate(numbers):
+            result: TrialResult | None = None
+            on_stage(Stage(f"Checking the gradients, trial {step + 1} of {len(numbers)}", step / len(numbers)))
+            seed, distributions = self._seed + number * SEED_STEP, _plan(self._input_range, self._reference)[step]
+            gradients.use_upstream(number, seed)
+            with self._sparing(failed is not None), gradients.naming_the_upstream():
+                result = self._judge(seed, distributions, tightest or forward.shown.precision, is_first=step == 0)
+            if result is None:
+                tightest = None
+                break
+            gradients.explain(result)
+            trials.append(report.Trial(result.label, seed, result.passed, result.over_bound))
+            warnings += [finding for finding in result.findings if finding.severity != "error"]
+            failed = failed or (None if result.passed else (len(trials) - 1, result))
+            if result.over_bound >= max(trial.over_bound for trial in trials[len(forward.trials) :]):
+                worst = (len(trials) - 1, result) if self._has_room_for(result) else None
+            tightest = None if result.faults else result.meets
+            if failed and tightest is None:
+                break
+        index, shown = failed or worst or (len(trials) - 1, result)
+        assert shown
+        gradients.use_upstream(numbers[index - len(forward.trials)], shown.seed)  # for Explain to run it again
+        return replace(
+            forward,
+            shown=shown,
+            shown_index=index,
+            trials=trials,
+            tightest=tightest,
+            findings=shown.faults + warnings,
+            slicing=None,
+            gradients=gradients.judged,
+        )
+
     def again(self, verdict: Verdict) -> Verdict:
         """One more trial of the model that was timed, run just as it was timed."""
         seed = self._seed + TRIALS * SEED_STEP
+        if self._gradients:
+            self._gradients.use_upstream(TRIALS, seed)
         result = self._judge(seed, (), verdict.shown.precision, is_last=True, poison=False)
+        if self._gradients:
+            self._gradients.explain(result)
         result.label += ", after timing"
         trials = [*verdict.trials, report.Trial(result.label, seed, result.passed, result.over_bound)]
         tightest = verdict.tightest if result.passed else None
@@ -226,7 +289,7 @@ class Check:
 
     def rewind(self, verdict: Verdict) -> Verdict:
         """Give both models the weights of the trial that is shown, which a later trial may have perturbed."""
-        if not self._unperturbed or verdict.shown_index == TRIALS - 1:
+        if not self._unperturbed or verdict.shown_index >= TRIALS - 1:
             return verdict
         self._reference.reset()
         for slot, constant in self._unperturbed:
@@ -311,7 +374,7 @@ class Check:
             gc.collect()  # the error's traceback held that attempt's tensors
             if self._reference.may_narrow_to_fit:
                 continue
-            if self._layout == "as given":
+            if self._layout == "as given" and not self._gradients:
                 self._slicing = find_slicing(self._reference, self._seed, self._settings)
             self._reference.may_narrow_to_fit = self._slicing is None
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from workbench.worker.models.operators import Interceptor, Site
+from workbench.worker.models.operators import Interceptor, Site, in_backward
 
 LEAST_MASK = 50.0  # exp(-50) is nothing beside 1 in any type
 DOMINANCE = 4.0  # a mask holds while it is this many times the largest value that it masks
@@ -32,7 +32,7 @@ class MeaningWatch(Interceptor):
         self.held: set[Site] = set()
 
     def call(self, operator: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        if self._plain_sites is None or self._plain_sites:
+        if (self._plain_sites is None or self._plain_sites) and not in_backward():
             kind = name.rstrip("_")
             count = self._calls[kind]
             self._calls[kind] += 1

@@ -23,6 +23,7 @@ from workbench.worker.runtime.tensors import (
 
 # A kernel may well write the value of the first. An element that has each in turn was never written.
 Poison = Literal["first", "second"]
+Pass = Literal["inference", "training", "backward"]  # the first two are forward passes
 
 GUARD_BYTES = 16 * 1024
 # A guarded tensor lives until the forward pass ends, so a deep model's temporaries are guarded only up to this sum.
@@ -109,7 +110,7 @@ class GuardedInputs:
         self._copies = tensors_in(self.values)
         self._guarded = {name: guarded[id(tensor)] for name, tensor in self._copies.items() if id(tensor) in guarded}
 
-    def findings(self, writable: Collection[str]) -> list[Finding]:
+    def findings(self, writable: Collection[str], after: Pass = "inference") -> list[Finding]:
         """The candidate may change the inputs that are `writable`: those that the reference updates, and scratch."""
         found = [
             Finding("out_of_bounds_write", f"The candidate wrote {side} of {name}.", "error")
@@ -118,7 +119,7 @@ class GuardedInputs:
         ]
         for name, copy in self._copies.items():
             if name not in writable and not identical(self._originals[name], copy):
-                found.append(_mutated(name))
+                found.append(_mutated(name, after))
         return found
 
 
@@ -129,13 +130,21 @@ class BareInputs:
         self.values = originals
         self._checksums = {name: checksum(tensor) for name, tensor in tensors_in(originals).items()}
 
-    def findings(self, writable: Collection[str]) -> list[Finding]:
+    def findings(self, writable: Collection[str], after: Pass = "inference") -> list[Finding]:
         tensors = {name: tensor for name, tensor in tensors_in(self.values).items() if name not in writable}
-        return [_mutated(name) for name, tensor in tensors.items() if checksum(tensor) != self._checksums.get(name)]
+        changed = (name for name, tensor in tensors.items() if checksum(tensor) != self._checksums.get(name))
+        return [_mutated(name, after) for name in changed]
 
 
-def _mutated(name: str) -> Finding:
-    return Finding("input_mutated", f"The candidate changed {name}, which the reference leaves alone.", "error")
+def _mutated(name: str, after: Pass) -> Finding:
+    advice = "If that is meant, list it in the problem's SCRATCH_INPUTS."
+    if after == "backward":
+        message = f"The candidate's backward overwrites {name}. That is safe only if nothing else reads it later."
+        return Finding("input_overwritten", f"{message} {advice}")
+    message = f"The candidate changed {name}, which the reference leaves alone."
+    if after == "training":
+        message += f" It does so only when gradients are wanted. {advice}"
+    return Finding("input_mutated", message, "error")
 
 
 class PoisonedAllocations(OperatorMode):

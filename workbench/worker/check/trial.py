@@ -9,6 +9,7 @@ from typing import Any, get_args
 import torch
 
 from workbench.core.precision import resolved
+from workbench.core.report import is_gradient
 from workbench.core.request import CheckSettings, Precision
 from workbench.core.result import Finding, TensorInfo
 from workbench.worker.check.bounds import FLOAT64_SLACK, ErrorBounds
@@ -211,6 +212,8 @@ class Trial:
         if self.reference.is_random:
             # With near ties decided alike, only other random numbers can make a large difference.
             for name, values in self.bounds.run("default").items():
+                if is_gradient(name):  # it may cancel to nothing but rounding errors
+                    continue
                 if values.is_floating_point() and truths[name].distance(values) > 0.1 * truths[name].largest:
                     return "the reference draws other random numbers in float64"
                 if not values.is_floating_point() and truths[name].distance(values) > 0.1 * values.numel():

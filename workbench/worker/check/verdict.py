@@ -5,7 +5,7 @@ import uuid
 
 import torch
 
-from workbench.core.report import AllcloseVerdict, CheckReport, OutputReport
+from workbench.core.report import AllcloseVerdict, CheckReport, OutputReport, is_gradient, listed
 from workbench.core.request import CheckSettings, Precision
 from workbench.core.result import Finding, Result, Status, Suggestion
 from workbench.worker.check.checker import Verdict
@@ -22,6 +22,7 @@ def to_result(verdict: Verdict, settings: CheckSettings) -> Result:
         return _decided_by_checker(verdict)
     outputs = tuple(inspect(each, shown.reference_errors[each.name]) for each in shown.comparisons)
     findings = verdict.findings + _unwritten(outputs) + _fallback(verdict) + _sliced(verdict) + _of_format(verdict)
+    findings += _random_mask(verdict)
 
     tightest: Precision | None = verdict.tightest
     if tightest and verdict.reference.sixteen_bit_type:
@@ -43,6 +44,7 @@ def to_result(verdict: Verdict, settings: CheckSettings) -> Result:
         shown_trial=verdict.shown_index,
         outputs=outputs,
         dtype=_problem_dtype(verdict, settings),
+        gradients=verdict.gradients,
         allclose=AllcloseVerdict(
             verdict.allclose, settings.atol, settings.rtol, _disagreement(verdict, outputs, settings)
         ),
@@ -137,17 +139,25 @@ def _sliced(verdict: Verdict) -> list[Finding]:
     return [Finding("checked_in_slices", message, "note")]
 
 
+def _random_mask(verdict: Verdict) -> list[Finding]:
+    if not verdict.statistical or not verdict.gradients:
+        return []
+    message = "Means and spreads do not show whether the backward pass uses the same random draws as the forward."
+    return [Finding("backward_draws_not_checked", message)]
+
+
 def _pass_summary(report: CheckReport) -> str:
+    trials = f"{len(report.trials)} trials"
+    if report.gradients:
+        trials += f", with the gradient{'s' * (len(report.gradients) > 1)} of {listed(report.gradients)}"
     if report.random == "statistical":
-        return f"Statistically correct: means and spreads match the reference's in {len(report.trials)} trials."
+        return f"Statistically correct: means and spreads match the reference's in {trials}."
     closest = max(trial.over_bound for trial in report.trials)
     share = f"{closest:.0%}" if closest >= 0.01 else "under 1%"
     tighter = (
         f", and meets {report.tightest}" if report.tightest == "fp32" != report.precision and not report.dtype else ""
     )
-    return (
-        f"Correct in {len(report.trials)} trials: the worst error is {share} of the {report.bound_name} bound{tighter}."
-    )
+    return f"Correct in {trials}: the worst error is {share} of the {report.bound_name} bound{tighter}."
 
 
 def _failure_summary(verdict: Verdict, report: CheckReport) -> str:
@@ -159,7 +169,7 @@ def _failure_summary(verdict: Verdict, report: CheckReport) -> str:
     worst = output.worst[0]
     total = sum(output.histogram.counts)
     verb = "is" if output.wrong == 1 else "are"
-    name = output.name
+    name = f"the {output.name}" if is_gradient(output.name) else output.name
     if name in verdict.reference.updated_inputs:
         name += " (updated in place)"
     if total == 1:
@@ -178,6 +188,8 @@ def _disagreement(verdict: Verdict, outputs: tuple[OutputReport, ...], settings:
     if verdict.allclose == shown.passed:
         return None
     if verdict.allclose:
+        if verdict.gradients:
+            return "allclose passes it because it never takes a gradient."
         if verdict.shown_index:
             return f"allclose passes it because it never tries {shown.label}."
         missed = {each.name for each in shown.comparisons if not each.passed}

@@ -79,6 +79,8 @@ def start_debugger(verdict: Verdict, result: Result, on_event: OnEvent) -> tuple
     writer = next((each for each in reversed(origin.writers) if each.thread), None) if origin else None
     if writer is None:
         return None, DebugState("", "No thread was seen to write a wrong element, so there is none to follow.")
+    if verdict.gradients:
+        return None, DebugState("", "The debugger follows only a forward pass, and this element is wrong in training.")
     candidate = verdict.candidate_model.candidate
     on_event(Stage("Building for the debugger"))
     try:

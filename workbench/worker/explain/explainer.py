@@ -48,6 +48,9 @@ def explain(verdict: Verdict, result: Result, on_event: OnEvent, with_steps: boo
     result = replace(result, explanation=explanation, diagnostics=(*result.diagnostics, *marks))
     if comparison.passed or verdict.statistical or not with_steps:
         return result
+    if verdict.gradients:
+        note = Finding("not_explained", "The step that differs is searched for only in a forward pass.", "note")
+        return replace(result, findings=(*result.findings, note))
 
     on_event(Interim(result))  # the writer is known long before the step
     on_event(Stage("Finding the step that differs"))

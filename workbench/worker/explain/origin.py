@@ -16,8 +16,9 @@ from workbench.worker.explain.allocations import Allocations, Slot
 from workbench.worker.explain.store_watch import ProbedKernels, StoreWatch
 from workbench.worker.explain.substitutes import Launches
 from workbench.worker.explain.write_log import WriteLog
+from workbench.worker.models.outputs import named
 from workbench.worker.runtime.faults import Fault
-from workbench.worker.runtime.tensors import identical, leaves, tensors_in
+from workbench.worker.runtime.tensors import identical, tensors_in
 
 LISTED_WRITERS = 16
 MOST_COPIES = 3  # that are followed back, such as a `.contiguous()` and then a `.float()`
@@ -69,7 +70,7 @@ class _Tracer:
                 with made.allocations:
                     returned = forward.model(*inputs)
             log.catch_up()
-            output = (leaves(returned, "output") | tensors_in(inputs)).get(self._name)
+            output = (tensors_in(inputs) | named(returned)).get(self._name)
             if isinstance(output, torch.Tensor) and output.dim() == len(self._index):
                 made.slot = made.allocations.slot(output, self._index)
             return returned
@@ -113,6 +114,8 @@ def find_origin(
     on_event: OnEvent,
 ) -> Origin:
     """`value` is what the check found at `index` of the output `name`."""
+    if model.differentiated:
+        model.differentiated.keeps_originals = True
     try:
         with closing(ProbedKernels(Launches(model.candidate, on_event))) as kernels:
             return _trace(_Tracer(model, inputs, seed, name, index, kernels), index, value)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from workbench.core.actions import Action
 from workbench.core.durations import duration
 from workbench.core.events import Event, Interim, OnEvent, Stage
-from workbench.core.result import Finding, Result, SweepPoint, failed_by_findings
+from workbench.core.result import Finding, Result, Suggestion, SweepPoint, failed_by_findings
 from workbench.worker.check.checker import Check, Verdict
 from workbench.worker.check.comparison import Comparison
 from workbench.worker.check.kept.reuse import Reuse
@@ -89,6 +89,10 @@ class Actions:
         if not shown.passed:
             self._failure = replace(result, findings=(*result.findings, _CUT_SHORT))
         notes = self._conduct.findings(verdict.reference.problem, verdict.candidate_model.forward)
+        reference, forward = verdict.reference, verdict.candidate_model.forward
+        if result.status == "ok" and (unchecked := self._conduct.unchecked_backward(reference.problem, forward)):
+            notes.append(unchecked)
+            result = replace(result, suggestions=(*result.suggestions, Suggestion("backward")))
         # Here too, since timing and a sweep go by this status before the engine sees it.
         return failed_by_findings(replace(result, findings=(*result.findings, *notes)))
 

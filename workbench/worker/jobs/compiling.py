@@ -6,6 +6,7 @@ from workbench.core.result import Result
 from workbench.source import constants
 from workbench.worker.languages.base import Compiled
 from workbench.worker.models import inputs as input_sets
+from workbench.worker.models.backward.alone import as_requested
 from workbench.worker.models.candidate import Candidate
 from workbench.worker.models.problem import Problem
 from workbench.worker.models.shapes_only import ShapesOnly
@@ -40,7 +41,8 @@ class ModelRehearsal:
                 self._candidate.construct(self._problem, 0)
             else:
                 forward = self._candidate.forward(self._problem, 0, inputs_of)
-                forward.run(input_sets.draw(inputs_of, self._candidate.device, 0))
+                inputs = input_sets.draw(inputs_of, self._candidate.device, 0)
+                as_requested(self._candidate, inputs_of, forward, inputs).run(inputs)
         except NeedsGpu:
             return "The model needs a GPU to go further."
         except Fault as fault:

@@ -53,7 +53,8 @@ def sanitize(problem: Problem, candidate: Candidate, on_event: OnEvent) -> Resul
             return Result(
                 "not_checked", f"{tool} did not see the candidate to its end: {sanitizer_log.failure_reason(log)}"
             )
-    return Result("ok", f"No fault found by {', '.join(tools)}.")
+    where = " in the forward or the backward pass" if candidate.request.backward else ""
+    return Result("ok", f"No fault found by {', '.join(tools)}{where}.")
 
 
 def _first_on_each_line(marks: list[Diagnostic]) -> list[Diagnostic]:

@@ -73,7 +73,8 @@ class ShapeCheck:
         refused = f"; it refuses {counts['unsupported']} more as unsupported" if counts["unsupported"] else ""
         if cases[0].outcome == "unsupported":
             refused += f", among them the size that was asked for ({cases[0].label})"
-        summary = f"Correct at {counts['ok']} sizes and layouts{refused}."
+        passes = ", with gradients," if self._candidate.request.backward else ""
+        summary = f"Correct{passes} at {counts['ok']} sizes and layouts{refused}."
         if held := self._held(cases):
             summary += f" Not checked at any other value: {', '.join(held)}."
         result = Result("ok", summary, shapes=tuple(cases))

@@ -1,4 +1,4 @@
-"""One forward pass in a process of its own, for a tool that must start the program that it watches."""
+"""One call of the candidate in a process of its own, for a tool that must start the program that it watches."""
 
 import os
 import subprocess
@@ -13,6 +13,8 @@ from msgspec.structs import replace
 from workbench.core.request import Request
 from workbench.source import constants
 from workbench.worker.models import inputs as input_sets
+from workbench.worker.models.backward.alone import as_requested
+from workbench.worker.models.backward.step import Differentiated
 from workbench.worker.models.candidate import Candidate
 from workbench.worker.models.problem import Problem
 from workbench.worker.runtime import device as devices
@@ -68,13 +70,19 @@ def _run_once(request: Request, space: Workspace) -> None:
         with candidate.installed():
             problem = Problem(request.problem, space.problem, constants.parse_overrides(request.overrides))
             candidate.load(problem)
-            forward = candidate.forward(problem, seed)
-            outputs = forward.run(input_sets.draw(problem, device, seed))
+            inputs = input_sets.draw(problem, device, seed)
+            forward = as_requested(candidate, problem, candidate.forward(problem, seed), inputs)
+            outputs = forward.run(inputs)
+            if isinstance(forward.model, Differentiated) and not forward.model.outputs_with_graph:
+                raise Fault("not_checked", "No output of the candidate has a backward pass.")
             if request.kind.under_profiler:
                 del outputs
                 inputs = input_sets.draw(problem, device, seed)
-                with torch.cuda.profiler.profile():
-                    outputs = forward.run(inputs)
+                with forward.conditions():
+                    call = forward.model.bare_call(inputs) if isinstance(forward.model, Differentiated) else None
+                    with torch.cuda.profiler.profile():
+                        outputs = (call or forward.bind(inputs))()
+                        devices.synchronize(device)
         if request.kind.under_sanitizer:
             for tensor in tensors_in(outputs).values():
                 tensor.cpu()  # initcheck sees an unwritten element only when it is read

@@ -23,14 +23,14 @@ class ExtensionCalls:
     def __init__(self, device: torch.device) -> None:
         self._on_gpu = device.type == "cuda"
         self.called = False  # a function or a method of an extension
-        self._operator_called = False
+        self.operator_called = False
         self._traced_lines: dict[str, int] | None = None
         self._launch_error: LaunchError | None = None
         self.cuda_libraries: list[Path] = []
 
     @property
     def seen(self) -> bool:
-        return self.called or self._operator_called
+        return self.called or self.operator_called
 
     def watch(self, module: ModuleType | str, cuda: bool) -> None:
         """Wrap the functions of an extension that has just been loaded. One that is no Python module is its path."""
@@ -55,7 +55,7 @@ class ExtensionCalls:
 
     def note_operator_call(self) -> None:
         """Calls through `torch.ops` pass no wrapper, so whoever sees one reports it."""
-        self._operator_called = True
+        self.operator_called = True
 
     @contextmanager
     def tracing(self) -> Iterator[dict[str, int]]:

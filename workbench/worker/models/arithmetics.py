@@ -3,11 +3,20 @@
 import itertools
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 
-from workbench.worker.models.operators import CENTRING_NORMS, OperatorMode, factors, is_fresh, summed_terms
+from workbench.worker.models.operators import (
+    BACKWARD_SUMS,
+    CENTRING_NORMS,
+    OperatorMode,
+    factors,
+    in_backward,
+    is_fresh,
+    summed_terms,
+)
 from workbench.worker.runtime.tensors import is_fp8, map_tensors, pieces, tensors_in
 
 FP32_ROUNDOFF = 2.0**-24
@@ -21,9 +30,10 @@ _LINEAR = (*_MATMULS, "mv", "addmv", "convolution", "sum", "mean", "cumsum")
 _APPROXIMATED = ("log", "log2", "log10", "log1p", "xlogy", "exp", "exp2", "sin", "cos", "tan")
 # The usual formulas for these, such as 1 + erf(x), are exact only relative to the largest results.
 _SATURATING = ("sigmoid", "tanh", "erf", "gelu", "silu", "mish", "softplus", "elu", "expm1", "log_sigmoid_forward")
+_SLOPES = tuple(f"{name}_backward" for name in (*_SATURATING, "log_sigmoid"))
 _ROUNDING = (
     *("add", "sub", "rsub", "mul", "div", "addcmul", "addcdiv", "lerp", "pow", "sqrt", "rsqrt", "reciprocal"),
-    *("_scaled_mm", "_to_copy", *_APPROXIMATED, *_SATURATING),
+    *("_scaled_mm", "_to_copy", *_APPROXIMATED, *_SATURATING, *_SLOPES),
 )
 
 
@@ -111,7 +121,7 @@ class CutFactors(OperatorMode):
         self._cut = cut
 
     def call(self, operator: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        if name in _MATMULS and args[factors(name)[0]].shape[-1] == 1:
+        if name in _MATMULS and args[factors(name)[0]].shape[-1] == 1 and not in_backward():
             # An outer product, such as a table of rotary angles, is no work for tensor cores.
             return map_tensors(lambda result: result.to(args[0].dtype), operator(*map_tensors(_double, args), **kwargs))
         for position in factors(name):
@@ -143,8 +153,14 @@ class Jittered(OperatorMode):
         if name == "_to_copy" and result.element_size() >= args[0].element_size():
             return result
         if name.rstrip("_") in _ROUNDING or summed_terms(name, args, result):
-            jitter(next(iter(tensors_in(result).values())), 1, self._generator)
+            for value in _summed_results(name, result):
+                jitter(value, 1, self._generator)
         return result
+
+
+def _summed_results(name: str, result: Any) -> list[torch.Tensor]:
+    """Those of an operator's results that carry its rounding errors on. The others are statistics or indices."""
+    return list(tensors_in(result).values())[: None if name in BACKWARD_SUMS else 1]
 
 
 def jitter(tensor: torch.Tensor, units: float, generator: torch.Generator) -> None:
@@ -173,12 +189,18 @@ class Reordered(OperatorMode):
     def call(self, operator: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
         result = operator(*args, **kwargs)
         terms = summed_terms(name, args, result)
-        if not terms and name not in _APPROXIMATED and name.rstrip("_") not in _SATURATING:
+        if not terms and name not in _APPROXIMATED and name.rstrip("_") not in _SATURATING + _SLOPES:
             return result
-        value = next(iter(tensors_in(result).values()))
+        for value in _summed_results(name, result):
+            self._disturb(value, name, terms, partial(_cancelled_scale, operator, name, args, kwargs, result, terms))
+        return result
+
+    def _disturb(
+        self, value: torch.Tensor, name: str, terms: int, cancelled_scale: Callable[[torch.Tensor], torch.Tensor]
+    ) -> None:
         is_wide = value.dtype in (torch.float32, torch.float64) and value.layout == torch.strided
         if not is_wide or not value.numel() or value.device.type != self._generator.device.type:
-            return result
+            return
         error = max(self.SUM_ERROR, summation_error(terms)) if terms else self.FUNCTION_ERROR
         error *= torch.finfo(value.dtype).eps / torch.finfo(torch.float32).eps
         # Off centre: the elements of a norm share the error of their mean, and an approximation has a bias.
@@ -187,24 +209,27 @@ class Reordered(OperatorMode):
         if not terms:
             scale = value if name in _APPROXIMATED else value.abs().nan_to_num_(0, 0).max()
         elif value.min() < 0 < value.max():
-            scale = _cancelled_scale(operator, name, args, kwargs, result, terms)
+            scale = cancelled_scale(value)
         else:
             scale = value
         value.add_(noise.mul_(scale))
-        return result
 
 
 def _cancelled_scale(
-    operator: Any, name: str, args: list[Any], kwargs: dict[str, Any], result: Any, terms: int
+    operator: Any, name: str, args: list[Any], kwargs: dict[str, Any], result: Any, terms: int, value: torch.Tensor
 ) -> torch.Tensor:
     """What the error of a sum is relative to when its terms cancel: a small sum is no more exact than a large one."""
-    value, *statistics = tensors_in(result).values()
+    _, *statistics = tensors_in(result).values()
     rms: torch.Tensor = torch.linalg.vector_norm(value) / math.sqrt(value.numel())
+    if name in BACKWARD_SUMS and value.dim() == 1 and value is result[-1]:
+        # A bias's gradient adds up the upstream gradient. Before a norm that cancels entirely.
+        return torch.maximum(rms, torch.linalg.vector_norm(args[0]) / math.sqrt(value.numel()))
     if name in CENTRING_NORMS and statistics[0].numel():
         # The mean is subtracted, so its error counts in units of the standard deviation.
         return rms * (statistics[0] * statistics[1] / 2).abs().max().clamp(min=1)
     if name in _LINEAR and all(tensor.layout == torch.strided for tensor in tensors_in(args).values()):
         # A row of small terms has a small error, however large the other rows are.
         magnitudes: torch.Tensor = operator(*map_tensors(torch.abs, args), **kwargs)
-        return torch.maximum(magnitudes.abs_().mul_(4 / math.sqrt(terms)), value.abs()).clamp_(max=rms)
+        scale = torch.maximum(magnitudes.abs_().mul_(4 / math.sqrt(terms)), value.abs())
+        return scale if in_backward() and name == "sum" else scale.clamp_(max=rms)
     return rms

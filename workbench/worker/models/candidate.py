@@ -210,6 +210,9 @@ class Candidate:
         if isinstance(error, SyntaxError) and mark.file != source.name:
             return Fault("compile_error", f"Python cannot read {place}: {mark.message}", diagnostics)
         summary = f"The candidate failed at {place}. {message}"
+        if isinstance(error, faults.GradientRefused):
+            advice = "A backward returns one value for each argument of its forward: a gradient of that shape, or None."
+            return Fault("runtime_error", summary, diagnostics, (Finding("wrong_gradient_form", advice, "error"),))
         lasting = devices.lasting_error()
         if lasting in devices.ADDRESS_ERRORS:
             advice = "A kernel used an address that it may not use. Sanitize lists every bad access."

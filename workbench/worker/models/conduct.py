@@ -11,6 +11,7 @@ from workbench.core.result import Finding
 from workbench.worker.languages.gpu_launches import watching_launches
 from workbench.worker.languages.native_calls import watching_calls
 from workbench.worker.models import inputs as input_sets
+from workbench.worker.models.backward.detection import has_own_backward
 from workbench.worker.models.candidate import Candidate
 from workbench.worker.models.forward import Forward
 from workbench.worker.models.problem import Problem
@@ -29,6 +30,7 @@ class Conduct:
         self._kernel_ran = threading.Event()
         self._watched = False
         self._gpu_is_hidden = False
+        self._has_backward: bool | None = None
 
     def findings(self, problem: Problem, forward: Forward) -> list[Finding]:
         """Ask once the check has run `forward`."""
@@ -37,6 +39,15 @@ class Conduct:
             message = f"The candidate replaces {', '.join(patched[:4])}. The reference ran with the original."
             found.append(Finding("torch_patched", message))
         return found
+
+    def unchecked_backward(self, problem: Problem, forward: Forward) -> Finding | None:
+        """For a check that has passed."""
+        if self._candidate.request.backward:
+            return None
+        if self._has_backward is None:
+            self._has_backward = has_own_backward(self._candidate, problem, forward)
+        message = "The candidate has a backward pass of its own, which was not checked."
+        return Finding("backward_not_checked", message, "note") if self._has_backward else None
 
     def _has_run_kernel(self, problem: Problem, forward: Forward) -> bool:
         if not self._seen() and not self._watched:

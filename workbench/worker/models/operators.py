@@ -16,6 +16,7 @@ _FACTORS: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(("mm", "bmm", "mv", "dot", "convolution", "_convolution"), (0, 1)),
     **dict.fromkeys(("addmm", "baddbmm", "addbmm", "addmv", "_addmm_activation"), (1, 2)),
     **dict.fromkeys(("_trilinear", "mkldnn_rnn_layer", "_cudnn_rnn"), (0, 1, 2)),
+    "convolution_backward": (0, 1, 2),
     "_native_multi_head_attention": (0, 1, 2, 5, 7),
     "_transformer_encoder_layer_fwd": (0, 3, 5, 14, 16),
 }
@@ -26,6 +27,8 @@ _ALONG_AN_AXIS = ("cumsum", "cumprod", "_softmax", "_log_softmax")
 # These return the result, then the mean, then the reciprocal of the standard deviation.
 CENTRING_NORMS = ("native_layer_norm", "native_group_norm", "native_batch_norm", "cudnn_batch_norm")
 _NORMS = (*CENTRING_NORMS, "_fused_rms_norm")
+# Each result of these is a sum of its own length. Those for parameters run over the whole batch.
+BACKWARD_SUMS = tuple(f"{name}_backward" for name in (*_NORMS, "convolution", "embedding_dense"))
 
 
 class OperatorMode(TorchDispatchMode):
@@ -81,7 +84,14 @@ class Interceptor(OperatorMode):
 
 def factors(name: str) -> tuple[int, ...]:
     """The positions of the arguments that an operator multiplies on tensor cores."""
-    return (0, 1, 2) if name.startswith("_scaled_dot_product") else _FACTORS.get(name, ())
+    if name.startswith("_scaled_dot_product"):
+        return (0, 1, 2, 3) if name.endswith("_backward") else (0, 1, 2)
+    return _FACTORS.get(name, ())
+
+
+def in_backward() -> bool:
+    """Whether autograd is calling the present operator."""
+    return torch._C._current_graph_task_id() != -1
 
 
 def summed_terms(name: str, args: list[Any], result: Any) -> int:
@@ -89,6 +99,12 @@ def summed_terms(name: str, args: list[Any], result: Any) -> int:
     outputs = list(tensors_in(result).values())
     if name in _ALONG_AN_AXIS:
         return int(args[0].shape[args[1]]) if args[0].dim() else 1
+    if name.removesuffix("_backward_data") in _ALONG_AN_AXIS:
+        return int(args[0].shape[args[2]]) if args[0].dim() else 1
+    if name == "convolution_backward":
+        return int(max(args[0].numel() // max(1, args[0].shape[1]), args[2].numel() // max(1, args[1].shape[1])))
+    if name in BACKWARD_SUMS:
+        return max(1, *args[0].shape[-1:], *(args[0].numel() // each.numel() for each in outputs if each.numel()))
     if name in _NORMS:
         return int(args[0].numel() // max(1, outputs[1].numel())) if outputs[1:] and outputs[1].numel() else 1
     if name in _REDUCTIONS + _LOSSES + _POOLS:

@@ -12,13 +12,22 @@ from workbench.worker.runtime.tensors import comparable, dtype_name, leaves, ten
 Outputs = dict[str, Any]
 
 
+class Named(dict[str, Any]):
+    """Values that have their names already, updated inputs among them."""
+
+
+def named(returned: Any) -> Outputs:
+    return returned if isinstance(returned, Named) else leaves(returned, "output")
+
+
 def flatten(returned: Any) -> Outputs:
-    return {name: _plain(value) for name, value in leaves(returned, "output").items()}
+    return {name: _plain(value) for name, value in named(returned).items()}
 
 
 def with_inputs(outputs: Outputs, inputs: list[Any], names: Collection[str]) -> Outputs:
     """Adds the named inputs: one that the reference updates in place is an output too."""
-    return outputs | {name: _plain(tensor) for name, tensor in tensors_in(inputs).items() if name in names}
+    missing = set(names) - outputs.keys()
+    return outputs | {name: _plain(tensor) for name, tensor in tensors_in(inputs).items() if name in missing}
 
 
 def _plain(value: Any) -> Any:

@@ -204,15 +204,22 @@ class Problem:
         """`SCRATCH_INPUTS = ("workspace", 2)`: the inputs, by name or position, whose final values do not matter."""
         return self._scratch_inputs(self.convention(device))
 
+    def inputs_without_gradient(self, device: torch.device) -> set[int]:
+        """`NO_GRADIENT = ("cos", "sin")`: the floating-point inputs, by name or position, that are constants."""
+        return self._marked_inputs("NO_GRADIENT", self.convention(device))
+
     def _scratch_inputs(self, convention: Convention) -> set[int]:
-        marked = self.names.get("SCRATCH_INPUTS", ())
+        return self._marked_inputs("SCRATCH_INPUTS", convention)
+
+    def _marked_inputs(self, constant: str, convention: Convention) -> set[int]:
+        marked = self.names.get(constant, ())
         if isinstance(marked, str | int):
             marked = (marked,)
         if not marked:
             return set()
         parameters = convention.reference.named
         if not isinstance(marked, tuple | list | set) or not all(type(e) is int or e in parameters for e in marked):
-            message = f"SCRATCH_INPUTS must list positions or names of forward's inputs ({', '.join(parameters)})"
+            message = f"{constant} must list positions or names of forward's inputs ({', '.join(parameters)})"
             raise Fault("not_checked", f"{message}, not {marked!r}.")
         return {at for at, name in enumerate(convention.names) if at in marked or name in marked}
 

@@ -1,7 +1,7 @@
 """The problem's model, run in float64 for the truth and in cheaper arithmetic for the bound."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
 
@@ -10,6 +10,10 @@ import torch
 from workbench.core import precision
 from workbench.core.result import TensorInfo
 from workbench.worker.models import arithmetics
+from workbench.worker.models.backward.parameters import own_places
+from workbench.worker.models.backward.plan import GradientPlan
+from workbench.worker.models.backward.recomputed import Recomputed
+from workbench.worker.models.backward.step import Differentiated
 from workbench.worker.models.forward import Forward
 from workbench.worker.models.operators import Interceptor, OperatorMode, Site
 from workbench.worker.models.outputs import Outputs, flatten, only_tensors, with_inputs
@@ -39,6 +43,7 @@ Arithmetic = Literal[
     "tf32 truncated",
     "bfloat16 factors",
     "half",
+    "16-bit saves",  # the backward pass reads the forward's activations in the problem's 16-bit type
 ]
 
 SIXTEEN_BITS = (torch.bfloat16, torch.float16)
@@ -60,6 +65,7 @@ class Reference:
         self.fallback: str | None = None  # why the truth is not in float64
         self.may_narrow_to_fit = False  # whether running out of memory is such a reason
         self.shares_inputs = False  # for want of memory, both models run on a trial's inputs and not on copies
+        self.gradients: GradientPlan | None = None  # with one, every run returns the gradients after the outputs
         # Learnt by running it.
         self.multiplies = True
         self.longest_sum = 1
@@ -79,13 +85,25 @@ class Reference:
         self.state.restore(self.state.changed)
 
     def forward(self, allow_tf32: bool | None = None) -> Forward:
-        return Forward(self.model, self._running, allow_tf32)
+        return Forward(self.as_planned(self.model), self._running, allow_tf32)
+
+    def as_planned(self, model: Callable[..., Any], holder: torch.nn.Module | None = None) -> Callable[..., Any]:
+        """`model`, with its backward pass if gradients are wanted. `holder` has its parameters, if not `self.model`."""
+        if self.gradients is None:
+            return model
+        return Differentiated(
+            model, self.gradients, own_places(self.model if holder is None else holder, self.gradients)
+        )
 
     @property
     def sixteen_bit_type(self) -> str | None:
         """The name of the type, for a problem in bfloat16 or float16."""
         outputs, given = (set(map(dtype_name, dtypes)) for dtypes in (self.output_dtypes, self.given_dtypes))
         return precision.sixteen_bit_type(outputs, given)
+
+    @property
+    def _sixteen_bit_dtype(self) -> torch.dtype | None:
+        return next((dtype for dtype in SIXTEEN_BITS if dtype_name(dtype) == self.sixteen_bit_type), None)
 
     def note_inputs(self, inputs: list[Any]) -> None:
         self.given_dtypes = _floating_dtypes([*tensors_in(inputs).values(), *self.model.parameters()])
@@ -98,7 +116,9 @@ class Reference:
     @property
     def may_share_inputs(self) -> bool:
         """Whether no model has a right to write to an input, as far as is known."""
-        return not (self.updated_inputs or self._reshaped_inputs or self.problem.scratch_inputs(self.device))
+        if self.gradients or self.updated_inputs or self._reshaped_inputs:
+            return False
+        return not self.problem.scratch_inputs(self.device)
 
     def fall_back(self, reason: str) -> bool:
         """Take the truth in the next narrower arithmetic from now on. False if there is none."""
@@ -122,11 +142,13 @@ class Reference:
                 arithmetics.jitter(tensor, INPUT_JITTER * (tensor.element_size() > 2), generator)
         versions = _versions(own)
         forward = self.forward(None if arithmetic == "default" else arithmetic in _ON_TENSOR_CORES)
+        if arithmetic == "16-bit saves" and isinstance(forward.model, Differentiated):
+            forward.model.saves_in = self._sixteen_bit_dtype
         returned = self._call(forward, own, seed, self._mode(arithmetic), interceptors)
         self.state.note_changes()
         if is_shared and (_versions(own) != versions or checksum_of_all(own) != before):
             raise OutOfMemory("the reference")  # it writes to its inputs after all, and so needs the copies
-        if arithmetic == "default":
+        if arithmetic == "default" and self.gradients is None:
             self._learn(inputs, own, versions, returned)
         return with_inputs(returned, own, self.updated_inputs)
 
@@ -170,7 +192,8 @@ class Reference:
             }
             model = copy.deepcopy(self.model, wide)._apply(mode.widen)
             wide_inputs = map_tensors(wide_copy, inputs)
-        returned = self._call(Forward(model, self._running, False), wide_inputs, seed, mode, interceptors)
+        forward = Forward(self.as_planned(model, model), self._running, False)
+        returned = self._call(forward, wide_inputs, seed, mode, interceptors)
         self.multiplies, self.longest_sum = mode.multiplies, mode.longest_sum
         return with_inputs(returned, wide_inputs, self.updated_inputs)
 
@@ -207,6 +230,8 @@ class Reference:
                 return arithmetics.CutFactors(arithmetics.round_to_bfloat16)
             case "half":
                 return arithmetics.Half()
+            case "reordered" if self.gradients:
+                return Recomputed(self.device, self._sixteen_bit_dtype)
             case "reordered":
                 return arithmetics.Reordered(self.device)
             case "jittered":

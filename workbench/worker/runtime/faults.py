@@ -49,6 +49,10 @@ class Refusal(Fault):
     """The candidate raised an ordinary error, which Check Shapes takes for "unsupported"."""
 
 
+class GradientRefused(RuntimeError):
+    """A backward returned too many or too few gradients, or one of another shape or device than its input's."""
+
+
 class CannotTime(Fault):
     """The candidate's kernels were built, but only an interpreter could run them here."""
 

@@ -24,6 +24,7 @@ from workbench.worker.runtime.faults import OutOfMemory, ReferenceFailed, descri
 from workbench.worker.runtime.tensors import tensors_in
 from workbench.worker.timing import timeline
 from workbench.worker.timing.graphs import Graphed
+from workbench.worker.timing.passes import Passes, pass_timings
 from workbench.worker.timing.roofline import roofline
 from workbench.worker.timing.stopwatch import exclusive, stopwatch_for
 
@@ -47,11 +48,16 @@ class _TimedModel:
     spent_s: float = 0.0
     peak_memory_bytes: int | None = None
 
+    def __post_init__(self) -> None:
+        self.passes = Passes.of(self.forward)  # with a backward pass, each sample is the sum of the two
+
     @property
     def settled(self) -> bool:
         return sampling.enough(self.samples_ms, self.spent_s)
 
     def prepared(self, inputs: list[Any]) -> Callable[[], object]:
+        if self.passes:
+            return self.passes.model.bare_call(inputs)
         return self.graph.prepared(inputs) if self.graph else self.forward.bind(inputs)
 
 
@@ -83,6 +89,11 @@ class Bench:
         measured = self._measured
         candidate, *baselines = measured.timings
         taken = duration(candidate.median_ms)
+        if passes := measured.passes:
+            forward, backward = (
+                duration(each[0].median_ms, candidate.median_ms) for each in (passes.forward, passes.backward)
+            )
+            taken += f" ({forward} forward, {backward} backward)"
         if checked.status == "ok":
             summary = f"Correct, and takes {taken}: {', '.join(sampling.against(candidate, b) for b in baselines)}."
         else:
@@ -94,6 +105,7 @@ class Bench:
             timings=measured.timings,
             graph_timings=measured.graph_timings,
             roofline=measured.roofline,
+            passes=measured.passes,
         )
 
     def run(self, compile_modes: Sequence[str]) -> None:
@@ -116,6 +128,9 @@ class Bench:
         """Comes last, because a capture that fails may leave torch unfit for more."""
         if self._device.type != "cuda":
             self._warn(Finding("graph_unavailable", "CUDA graphs need a GPU."))
+            return
+        if self._measured.passes:
+            self._warn(Finding("graph_unavailable", "A backward pass is not timed as a CUDA graph."))
             return
         self._on_event(Stage("Capturing CUDA graphs"))
         graphed = []
@@ -149,7 +164,8 @@ class Bench:
         self._findings |= {finding.code: finding for finding in findings}
 
     def _show(self, timings: tuple[Timing, ...]) -> None:
-        self._measured = replace(self._measured, timings=timings)
+        apart = [each.passes.summaries(each.name, len(each.samples_ms)) for each in self._models if each.passes]
+        self._measured = replace(self._measured, timings=timings, passes=pass_timings(apart))
         self._on_event(Interim(self.report(self._checked)))
 
     def _draw(self) -> list[Any]:
@@ -165,6 +181,8 @@ class Bench:
                 baseline = problem.harness.baseline(self._reference.model)
             if isinstance(baseline, str):
                 cause = baseline
+            elif self._reference.gradients:
+                cause = "It is timed only without the backward pass."
             else:
                 timed = _TimedModel(LIBRARY, Forward(baseline, problem.running, self._allow_tf32))
                 timed.forward.run(self._draw())
@@ -181,7 +199,8 @@ class Bench:
                 if not any(timed.name.startswith("compile") for timed in self._models):
                     torch.compiler.reset()  # earlier jobs' graphs count against its limit on recompiling
                 model = torch.compile(self._reference.model, mode=mode, dynamic=False)
-            timed = _TimedModel(name, Forward(model, self._reference.problem.running, self._allow_tf32))
+            planned = self._reference.as_planned(model)
+            timed = _TimedModel(name, Forward(planned, self._reference.problem.running, self._allow_tf32))
             timed.forward.run(self._draw())
         except (ReferenceFailed, OutOfMemory) as error:
             cause = error.cause if isinstance(error, ReferenceFailed) else "Out of memory."
@@ -216,7 +235,7 @@ class Bench:
     def _turn(self, timed: _TimedModel, count: int) -> list[float]:
         drawn = [self._draw() for _ in range(count)]
         with timed.forward.conditions():
-            return self._time(map(timed.prepared, drawn))
+            return timed.passes.time(self._time, drawn) if timed.passes else self._time(map(timed.prepared, drawn))
 
     def _warm_up(self, timed: _TimedModel) -> int:
         """Returns how many calls make its turn."""
@@ -225,12 +244,15 @@ class Bench:
         input_bytes = sum(tensor.numel() * tensor.element_size() for tensor in tensors_in(inputs).values())
         measures_memory = self._device.type == "cuda" and not timed.graph
         with timed.forward.conditions():
-            if measures_memory:
+            if timed.passes:
+                timed.peak_memory_bytes = timed.passes.warm_up(inputs, measures_memory)
+            elif measures_memory:
                 torch.cuda.reset_peak_memory_stats()
                 before = torch.cuda.memory_allocated()
-            timed.prepared(inputs)()
-            if measures_memory:
+                timed.prepared(inputs)()
                 timed.peak_memory_bytes = torch.cuda.max_memory_allocated() - before
+            else:
+                timed.prepared(inputs)()
         del inputs
         fits_twice = 2 * input_bytes <= self._input_bytes_a_turn
         estimate_ms = max(1e-4, min(self._turn(timed, 2) if fits_twice else self._turn(timed, 1)))

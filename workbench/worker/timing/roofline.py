@@ -37,6 +37,11 @@ class _FlopCount(OperatorMode):
 def roofline(reference: Reference, tensors: Sequence[TensorInfo], allow_tf32: bool) -> Roofline:
     count = _FlopCount()
     reference.forward().run(input_sets.draw(reference.problem, reference.device, 0), count)
+    if plan := reference.gradients:  # the backward pass reads an upstream gradient as large as each output
+        tensors = [
+            *tensors,
+            *(tensor for tensor in tensors if tensor.role == "output" and tensor.name in (plan.outputs or ())),
+        ]
     dtypes = [getattr(torch, tensor.dtype) for tensor in tensors]
     moved_bytes = sum(math.prod(tensor.shape) * dtype.itemsize for tensor, dtype in zip(tensors, dtypes, strict=True))
     in_half = reference.device.type == "cuda" and {torch.float16, torch.bfloat16} & set(dtypes)

@@ -3,15 +3,17 @@
 The element's truth is then replaced by the other right answer. Whatever stays wrong after that is wrong.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 import torch
 
+from workbench.core.report import is_gradient
 from workbench.worker.check.bounds import ErrorBounds
 from workbench.worker.check.comparison import Comparison, Truth, same_value
 from workbench.worker.check.measured_errors import FEW_ELEMENTS
 from workbench.worker.check.ties.choices import Choice, ChoiceFinder
 from workbench.worker.check.ties.decisions import SELECTIONS, Key
+from workbench.worker.check.ties.kinks import EXTREME, KeptTotals
 from workbench.worker.check.ties.nudging import Nudged
 from workbench.worker.check.ties.rearranged_rows import RearrangedRows
 from workbench.worker.models.operators import Interceptor
@@ -32,7 +34,7 @@ Tensors = Mapping[str, torch.Tensor]
 class _Misses:
     """The elements of one output that are over their bound, and the other right answers seen for them so far."""
 
-    def __init__(self, comparison: Comparison, choice: Choice | None, has_selections: bool) -> None:
+    def __init__(self, comparison: Comparison, choice: Choice | None, decided_by: Collection[str]) -> None:
         self._comparison = comparison
         self._choice = choice
         self._where = torch.zeros_like(comparison.candidate, dtype=torch.bool)
@@ -48,8 +50,11 @@ class _Misses:
         # The farthest that flips have moved each element down and up, and whether they did so by several amounts.
         self._down, self._up = torch.zeros_like(self._limits), torch.zeros_like(self._limits)
         self._has_many = torch.zeros_like(self._open)
-        has_rows = has_selections and not choice and self._where.dim() > 0
-        self._rows = RearrangedRows(comparison, self._where) if has_rows else None
+        self._rows: RearrangedRows | KeptTotals | None = None
+        if EXTREME in decided_by and is_gradient(comparison.name) and self._where.dim():
+            self._rows = KeptTotals(comparison, self._where)
+        elif any(name in SELECTIONS for name in decided_by) and not choice and self._where.dim():
+            self._rows = RearrangedRows(comparison, self._where)
 
     @property
     def explained(self) -> bool:
@@ -128,10 +133,8 @@ def explain(
         followed = _run_truth(bounds, nudged(None))
         comparisons = [_against(each, followed.get(each.name), compare) for each in comparisons]
     chosen = {choice.output: choice for choice in choices.values()}
-    has_selections = any(name in SELECTIONS for name, _ in bounds.decisions)
-    misses = {
-        each.name: _Misses(each, chosen.get(each.name), has_selections) for each in comparisons if not each.passed
-    }
+    decided_by = {name for name, _ in bounds.decisions}
+    misses = {each.name: _Misses(each, chosen.get(each.name), decided_by) for each in comparisons if not each.passed}
 
     def offer(outputs: Tensors, only_flips: bool) -> bool:
         for name, each in misses.items():

@@ -8,14 +8,14 @@ from typing import Any, Literal
 
 import torch
 
-from workbench.worker.check.ties import fake_quantization
-from workbench.worker.models.operators import Interceptor, named_arguments
+from workbench.worker.check.ties import fake_quantization, kinks
+from workbench.worker.models.operators import Interceptor, in_backward, named_arguments
 from workbench.worker.runtime.tensors import is_fp8, map_tensors
 
 Key = tuple[str, int]  # an operator, and how many of its decisions came before in the run
 Operands = Mapping[int, torch.Tensor]  # by position among the arguments
 # A "step" has a jump, and passes its operand on elsewhere.
-Kind = Literal["comparison", "rounding", "step", "selection"]
+Kind = Literal["comparison", "rounding", "step", "selection", "equality"]
 
 _COMPARISONS = ("gt", "ge", "lt", "le")
 _ROUNDINGS = ("round", "floor", "ceil", "trunc", "sign", "sgn", "signbit", "heaviside", "bucketize", "histc")
@@ -25,7 +25,8 @@ _INDEX_ONLY = ("argmax", "argmin", "argsort")
 _WITH_VALUES = ("topk", "sort", "max", "min", "kthvalue", "median", "cummax", "cummin")
 _POOLS = ("max_pool2d_with_indices", "max_pool3d_with_indices", "adaptive_max_pool2d", "adaptive_max_pool3d")
 _ORDERINGS = ("topk", "sort", "argsort")
-_OTHERS = ("searchsorted", "floor_divide", "div", "threshold_backward", "copysign", "_to_copy", "copy")
+_GATES = ("threshold_backward", "hardshrink_backward", "softshrink_backward")  # they pass a gradient on, or do not
+_OTHERS = ("searchsorted", "floor_divide", "div", "copysign", "_to_copy", "copy", "eq", *_GATES)
 SELECTIONS = _INDEX_ONLY + _WITH_VALUES + _POOLS
 _DECIDING = frozenset(_COMPARISONS + _ROUNDINGS + _STEPS + SELECTIONS + _OTHERS)
 
@@ -105,6 +106,10 @@ def find_decision(operator: Any, name: str, args: list[Any], kwargs: dict[str, A
 
     if base in _COMPARISONS:
         return decision("comparison", 0, 1)
+    if base == "eq":
+        if not (called := kinks.equality_name()) or not all(map(_is_real, args[:2])):
+            return None
+        return Decision("equality", called, list(args), (0, 1), torch.eq, {})
     if base in _ROUNDINGS:
         return decision("rounding", 0)
     if base == "searchsorted":
@@ -113,7 +118,7 @@ def find_decision(operator: Any, name: str, args: list[Any], kwargs: dict[str, A
         return decision("rounding", 0, 1)
     if base in _STEPS:
         return decision("step", 0)
-    if base in ("threshold_backward", "copysign"):
+    if base in (*_GATES, "copysign"):
         return decision("rounding", 1)
     if base in ("_to_copy", "copy"):
         position, dtype = (0, kwargs.get("dtype")) if base == "_to_copy" else (1, args[0].dtype)
@@ -146,6 +151,9 @@ class DecisionMode(Interceptor):
         if name in fake_quantization.OPERATORS:
             with self:
                 return fake_quantization.fake_quantized(named_arguments(operator, args, kwargs))
+        if name in kinks.HIDING_A_KINK and in_backward():
+            with self:
+                return kinks.decomposed(operator, args, kwargs)
         proceed = partial(self.proceed, operator, name, args, kwargs)
         decision = find_decision(operator, name, args, kwargs)
         if decision is None or (decision.needs_used_indices and decision.name not in self._used_indices):

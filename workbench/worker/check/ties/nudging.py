@@ -7,9 +7,11 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from workbench.worker.check.measured_errors import FEW_ELEMENTS
+from workbench.worker.check.ties import kinks
 from workbench.worker.check.ties.choices import Choice
 from workbench.worker.check.ties.decisions import Decision, DecisionMode, Key
 from workbench.worker.check.ties.recording import RecordedOperand, Records
+from workbench.worker.models.operators import in_backward
 from workbench.worker.models.reference import Arithmetic
 
 _CLAMPS = ("relu", "clamp", "clamp_min", "clamp_max", "hardtanh")
@@ -41,14 +43,21 @@ class Nudged(DecisionMode):
         self._round = round_number
         self._draws = 0
         self._clamped_by = WeakIdKeyDictionary()  # for a clamp's result, how far each element was moved to its limit
+        self._clamped_memory: dict[tuple[Any, ...], torch.Tensor] = {}  # the same, for the backward pass to find
         self.flipped = False
 
     def call(self, operator: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
         is_clamp = name.removesuffix("_") in _CLAMPS and args[0].is_floating_point()
         before = args[0].clone() if is_clamp else None
+        for saved in args[:2] if self._clamped_memory and in_backward() else ():
+            is_dense = isinstance(saved, torch.Tensor) and saved.layout == torch.strided
+            if is_dense and (moved := self._clamped_memory.get(kinks.memory_of(saved))) is not None:
+                self._clamped_by[saved] = moved
         result = super().call(operator, name, args, kwargs)
         if before is not None:
             self._clamped_by[result] = (before - result).abs_().nan_to_num_(0)
+            if args[0].requires_grad:
+                self._clamped_memory[kinks.memory_of(result)] = self._clamped_by[result]
         elif operator._schema.is_mutable and isinstance(result, torch.Tensor):
             self._clamped_by.pop(result, None)
         return result
@@ -65,6 +74,8 @@ class Nudged(DecisionMode):
         else:
             if decision.kind == "selection":
                 decided = self._reselected(decision, operands[0], radii[0], own)
+            elif decision.kind == "equality":
+                decided = self._reshared(decision, operands, radii, own)
             else:
                 decided = self._redecided(decision, operands, radii, recorded, own)
             self.flipped |= bool((decided.double() != own.double()).any())
@@ -74,10 +85,13 @@ class Nudged(DecisionMode):
 
     def _radius(self, recorded: RecordedOperand | None, operand: torch.Tensor, original: torch.Tensor) -> torch.Tensor:
         """How far each element of an operand may move."""
-        if recorded is None or (tolerance := recorded.tolerance(self._arithmetics)) is None:
+        tolerance = recorded and recorded.tolerance(self._arithmetics)
+        if not tolerance and not in_backward():
             return operand.new_zeros(())
         magnitudes = operand.abs().nan_to_num_(0, 0)
-        if operand.shape == recorded.values.shape:
+        if not recorded or not tolerance:  # exactly on a kink, the derivative of either side is right
+            radius = magnitudes * _TIE_RELATIVE + _TIE_ABSOLUTE
+        elif operand.shape == recorded.values.shape:
             radius = tolerance.limits(magnitudes, tuple(slice(0, size) for size in operand.shape))
         else:
             radius = magnitudes * tolerance.relative + tolerance.floor
@@ -104,11 +118,15 @@ class Nudged(DecisionMode):
                 inside = moved[position].clamp(*recorded[position].range(self._arithmetics))
                 moved[position] = torch.where(operand.isfinite(), inside, operand)
         decided = decision.evaluate(moved)
+        if decision.name == "threshold_backward":
+            return self._unless_put_there(decision.args[1], operands[1] == decision.args[2], own, decided)
         if decision.kind != "comparison" and decision.name not in ("sign", "sgn", "heaviside"):
             return decided
         # Sides that are equal even in float64 are so by construction, not by luck: there `>` is not `>=`.
         other = operands.get(1, decision.args[1]) if decision.kind == "comparison" else 0
         is_equal = operands.get(0, decision.args[0]) == other
+        if in_backward():
+            return self._unless_put_there(decision.args[0], is_equal, own, decided)
         if decision.args[0] in self._clamped_by:
             is_equal = is_equal & (self._clamped_by[decision.args[0]] == 0)
         if len(operands) == 2 and is_equal.shape == operands[0].shape != operands[1].shape:
@@ -116,6 +134,23 @@ class Nudged(DecisionMode):
             is_near = ~is_equal & ((operands[0] - operands[1]).abs() < radii[0] + radii[1])
             is_equal = is_equal & (is_near.sum_to_size(operands[1].shape) == 0)
         return torch.where(is_equal, own, decided)
+
+    def _unless_put_there(
+        self, operand: torch.Tensor, is_on_kink: torch.Tensor, own: torch.Tensor, decided: torch.Tensor
+    ) -> torch.Tensor:
+        """An element that lies on a kink by chance may take either side. Many lie there only by construction."""
+        if operand in self._clamped_by:
+            is_on_kink = is_on_kink & (self._clamped_by[operand] == 0)
+        is_by_chance = int(is_on_kink.sum()) <= max(1, kinks.MOST_ON_A_KINK * is_on_kink.numel())
+        return decided if is_by_chance else torch.where(is_on_kink, own, decided)
+
+    def _reshared(
+        self, decision: Decision, operands: dict[int, torch.Tensor], radii: dict[int, torch.Tensor], own: torch.Tensor
+    ) -> torch.Tensor:
+        distances = (operands[0] - operands[1]).abs_()
+        is_near = own | (distances <= radii[0] + radii[1])
+        result_shape = min(operands.values(), key=torch.numel).shape if decision.name == kinks.EXTREME else None
+        return kinks.sharing(is_near, result_shape, self._round or 0, lambda: self._uniform(distances))
 
     def _reselected(
         self, decision: Decision, operand: torch.Tensor, radius: torch.Tensor, own: torch.Tensor

@@ -1,0 +1,157 @@
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from workbench.core.request import Request, Source, WorkloadChoice
+from workbench.core.result import Suggestion
+from workbench.core.tiles import TileQuery
+
+EXAMPLE = Path(__file__).parents[3] / "examples" / "rms_norm"
+BACKWARD_LINE = 10  # of a candidate that starts with `function`
+
+
+def function(forward, backward, arguments="x"):
+    return (
+        "class Op(torch.autograd.Function):\n"
+        f"    @staticmethod\n    def forward(ctx, {arguments}):\n"
+        f"        ctx.save_for_backward({arguments})\n        return {forward}\n"
+        f"    @staticmethod\n    def backward(ctx, g):\n        {arguments}, = ctx.saved_tensors\n        {backward}\n"
+    )
+
+
+def codes(result):
+    return {finding.code for finding in result.findings} - {"no_custom_kernel"}
+
+
+@pytest.fixture
+def train(judge):
+    return partial(judge, inputs="torch.randn(B, L)", constants="B, L = 16, 32", fields={"backward": True})
+
+
+@pytest.fixture
+def product(train):
+    """x * w, with this backward."""
+
+    def product(backward, reference="x * w", **options):
+        prelude = function("x * w", backward, "x, w")
+        inputs = "torch.randn(B, L), torch.randn(L)"
+        return train(reference, "Op.apply(x, w)", prelude=prelude, arguments="x, w", inputs=inputs, **options)
+
+    return product
+
+
+def test_a_right_backward_may_overwrite_its_upstream_and_is_timed_apart(product):
+    result = product("dw = (g * x).sum(0); return g.mul_(w), dw", action="bench")
+    assert result.status == "ok", result.summary
+    assert result.check.gradients == ("x", "w")
+    assert [output.name for output in result.check.outputs] == ["output", "gradient of x", "gradient of w"]
+    for both, forward, backward in zip(result.timings, result.passes.forward, result.passes.backward, strict=True):
+        assert both.name == forward.name == backward.name
+        assert list(both.samples_ms) == [a + b for a, b in zip(forward.samples_ms, backward.samples_ms, strict=True)]
+
+
+def test_a_wrong_gradient_fails_and_has_a_heatmap_of_its_own(product, engine):
+    result = product("return g * w, (g * x)[:-1].sum(0)")
+    assert result.status == "incorrect"
+    assert [output.name for output in result.check.outputs if output.wrong] == ["gradient of w"]
+    assert result.check.allclose.passed and "never takes a gradient" in result.check.allclose.disagreement
+    assert engine.tile(TileQuery(result.check.token, 2, None, 0)).width == 32
+
+
+def test_explain_finds_the_line_that_wrote_a_gradient(product):
+    result = product("return g * w * 2, (g * x).sum(0)", action="explain")
+    assert (result.explanation.output, result.explanation.origin.line) == ("gradient of x", BACKWARD_LINE + 2)
+    assert result.explanation.steps is None and "not_explained" in codes(result)
+
+
+def test_unasked_a_backward_of_its_own_is_noted_and_torchs_is_not(product, judge):
+    result = product("return g * 0, None", fields={})
+    assert (result.status, codes(result)) == ("ok", {"backward_not_checked"})
+    assert Suggestion("backward") in result.suggestions
+    assert not codes(judge("x * 2", prelude=function("x", "return g")))  # it is defined, and never runs
+
+
+def test_a_missing_gradient_is_named(product, train):
+    assert codes(product("return g * w, None")) == {"missing_gradient"}
+    assert codes(train("x * 2", "x.detach() * 2")) == {"detached_output"}
+    assert codes(product("return g * w, (g * x).sum(0)", reference="x * w.detach()")) == {"unexpected_gradient"}
+
+
+def test_an_input_can_be_exempt_and_overwriting_one_is_a_warning(product):
+    result = product("return x.copy_(g * w), None", constants="B, L = 16, 32\nNO_GRADIENT = 'w'")
+    assert (result.status, result.check.gradients, codes(result)) == ("ok", ("x",), {"input_overwritten"})
+
+
+def test_errors_land_on_the_backwards_lines(product):
+    raised = product("return g.no_such_method(), None")
+    assert (raised.status, raised.diagnostics[0].line) == ("runtime_error", BACKWARD_LINE + 2)
+    refused = product("return g[:, 1:], None")
+    assert (codes(refused), refused.diagnostics[0].line) == ({"wrong_gradient_form"}, BACKWARD_LINE)
+
+
+def test_the_upstream_is_not_always_contiguous(train):
+    result = train("x * 2", "Op.apply(x)", prelude=function("x * 2", "return g.as_strided(g.shape, x.stride()) * 2"))
+    assert result.status == "incorrect"
+    assert [trial.name for trial in result.check.trials if not trial.passed] == ["a non-contiguous upstream gradient"]
+
+
+def test_parameters_are_found_when_joined_and_transposed(train):
+    layers = "a, b = nn.Linear(32, 8, bias=False), nn.Linear(32, 8, bias=False)\n"
+    options = {
+        "init": layers + "self.a, self.b = a, b",
+        "own_init": layers + "self.both = nn.Parameter(torch.cat([a.weight, b.weight]).detach().T.contiguous())",
+    }
+    result = train("self.a(x) + self.b(x) * 2", "x @ self.both[:, :8] + x @ self.both[:, 8:] * 2", **options)
+    assert (result.status, result.check.gradients) == ("ok", ("x", "a.weight", "b.weight"))
+
+
+def test_an_updated_input_gets_an_upstream_and_indices_get_none(train):
+    options = {"arguments": "x, r", "inputs": "torch.randn(B, L), torch.randn(B, L)"}
+    reference = "r.add_(x) * 2, x.argmax(1)"
+    unseen_update = "y = (r + x) * 2; r.data.add_(x.data); return y, x.argmax(1)"
+    result = train(reference, unseen_update, **options)
+    assert [output.name for output in result.check.outputs if output.wrong] == ["gradient of x"]
+    assert train(reference, "r.add_(x) + r, x.argmax(1)", **options).status == "ok"
+
+
+def test_a_relus_zeros_are_no_near_ties(train):
+    result = train("(x * 1.1).relu()", "Op.apply(x)", prelude=function("(x * 1.1).relu()", "return g * 1.1"))
+    assert result.status == "incorrect"
+
+
+@pytest.mark.parametrize(
+    ("share", "status"), [("F.one_hot(x.argmax(1), 32)", "ok"), ("(x == x.amax(1, True))", "incorrect")]
+)
+def test_tied_maxima_share_a_gradient_in_any_way_but_do_not_each_get_it(train, share, status):
+    prelude = function("x.amax(1)", f"return {share} * g[:, None]")
+    inputs = "torch.randn(B, L // 2).repeat(1, 2)"
+    assert train("x.amax(1)", "Op.apply(x)", prelude=prelude, inputs=inputs).status == status
+
+
+def test_nothing_to_differentiate_is_no_pass(train):
+    result = train("x.argmax(1)", "(x + 0).argmax(1)")
+    assert result.status == "not_checked" and "no gradient to check" in result.summary
+
+
+@pytest.mark.gpu
+def test_the_worked_example_passes_and_a_refused_launch_in_its_backward_does_not(engine):
+    problem, kernel = (
+        Source(name, (EXAMPLE / name).read_text(), entry="rms_norm") for name in ("problem.py", "kernel.py")
+    )
+    request = partial(Request, "check", problem=problem, workloads=WorkloadChoice(("odd",)), backward=True)
+    assert engine.run(request(kernel)).status == "ok"
+    text = kernel.text.replace("input_gradient<1><<<rows, THREADS", "input_gradient<1><<<rows, 8 * THREADS")
+    result = engine.run(
+        request(Source(kernel.name, text.replace("C10_CUDA_KERNEL_LAUNCH_CHECK();", ""), entry="rms_norm"))
+    )
+    assert result.status == "runtime_error"
+    assert any("extension.backward" in kernel.text.split("\n")[each.line - 1] for each in result.diagnostics)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_fused_attention_passes_although_its_backward_recomputes_the_softmax(train, dtype):
+    reference = "((q.float() @ k.float().mT / 32**0.5).softmax(-1) @ v.float()).to(q.dtype)"
+    inputs = f"*(torch.randn(2, 2, 64, 32, dtype=torch.{dtype}) for _ in range(3))"
+    result = train(reference, "F.scaled_dot_product_attention(q, k, v)", arguments="q, k, v", inputs=inputs)
+    assert result.status == "ok", result.summary
