@@ -29,7 +29,7 @@ def sent_files(request: Request) -> tuple[SentFile, ...]:
 
 def size_text(size_bytes: int) -> str:
     if size_bytes < 1000:
-        return f"{size_bytes} bytes"
+        return f"{size_bytes} byte{'s' * (size_bytes != 1)}"
     return f"{size_bytes / 1e3:.3g} kB" if size_bytes < 999_500 else f"{round(size_bytes / 1e6, 1):g} MB"
 
 

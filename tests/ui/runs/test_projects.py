@@ -28,6 +28,11 @@ def test_an_error_in_a_problems_helper_is_shown_there_and_its_tab_is_what_runs(l
     live.run("check", "ok")
     assert "Also sent: 5 files" in live.window.panels.verdict.view.toPlainText()
 
+    live.window.store.set_settings(live_diagnostics=True)
+    live.window.files.open(live.folder / "work/ops/scaling.py")
+    live.edit("x * utils", "y * utils")
+    live.until(lambda: [(d.file, d.line) for d in live.state.results.marks.diagnostics] == [("ops/scaling.py", 3)])
+
 
 def test_an_edit_of_any_file_outdates_the_result(app):
     mine = open_project(app, TWO_SIDES | {"work/factor.json": '{"factor": 8}'})

@@ -85,6 +85,13 @@ def test_a_file_of_both_is_one_module_that_the_candidate_cannot_patch(engine, tm
     assert {file.name: file.used_by for file in result.sent}["../common.py"] == "both"
 
 
+def test_a_candidate_that_its_package_imports_runs_once(engine, tmp_path):
+    counts = "from .common import SEEN; SEEN.append(1); assert SEEN == [1]"
+    files = {"lib/__init__.py": "from .mine import ModelNew", "lib/mine.py": candidate(counts), "problem.py": problem()}
+    result = engine.run(request_for(write(tmp_path, SHARED | files), "lib/mine.py"))
+    assert result.status == "ok", result.summary
+
+
 def test_a_model_that_both_import_is_not_checked_against_itself(engine, tmp_path):
     texts = {
         "problem.py": "from lib.models import Model, get_inputs",

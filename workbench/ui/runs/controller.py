@@ -19,6 +19,7 @@ from workbench.source.documents import DocumentError
 from workbench.ui.model import marks, workload_results
 from workbench.ui.model.requests import device_unknown, request_for
 from workbench.ui.model.state import Candidate, CandidateResults, Job, RunResult, State, Store
+from workbench.ui.runs.helper_lint import with_helper
 from workbench.ui.runs.machine import Machine
 from workbench.ui.tasks import Task, Tasks
 
@@ -185,8 +186,9 @@ class Controller(QObject):
         asked: list[Request] = []
 
         def work(on_event: OnEvent, cancel: threading.Event) -> RunResult:
-            asked.append(request_for("lint", state, candidate))
-            return RunResult(asked[0], engine.run(asked[0], on_event, cancel))
+            asked.append(request := request_for("lint", state, candidate))
+            result, in_front = engine.run(request, on_event, cancel), state.caret[0] if state.caret else None
+            return RunResult(request, with_helper(result, request, in_front, engine, cancel))
 
         def heard(events: list[Event]) -> None:
             for event in events:

@@ -3,6 +3,7 @@
 from PySide6.QtWidgets import QStatusBar
 
 from workbench.source import encoding
+from workbench.source.local_files import DATA_SUFFIXES
 from workbench.ui import widgets
 from workbench.ui.documents.tabs import Tabs
 from workbench.ui.model.state import State, Store
@@ -50,4 +51,6 @@ class StatusBar(QStatusBar):
         line, column = editor.caret_place()
         self.place.setText(f"Line {line}, column {column}")
         language = "CUDA C++" if editor.context_at(editor.caret()).cuda else "Python"
+        if buffer.name.endswith(DATA_SUFFIXES) and buffer is not self._tabs.candidate:
+            language = "Text"
         self.form.setText(f"{language}     {encoding.title(buffer.encoding)}     {_LINE_ENDS[buffer.newline]}")

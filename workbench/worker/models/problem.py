@@ -24,6 +24,7 @@ from workbench.worker.models.large_draws import LargeDraws
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime import faults, workspace
 from workbench.worker.runtime.faults import Fault, ReferenceFailed
+from workbench.worker.runtime.imports import import_as
 from workbench.worker.runtime.tensors import map_tensors
 
 
@@ -33,7 +34,11 @@ def execute(tree: ast.Module, path: Path, lent: Mapping[str, Any]) -> ModuleType
     space = workspace.current()
     vars(module).update(lent, **(space.module_names(path) if space else {"__file__": str(path)}))
     sys.modules[path.stem] = module  # dataclasses, pickle and torch.compile look it up
-    exec(compile(tree, str(path), "exec", dont_inherit=True), vars(module))
+    code = compile(tree, str(path), "exec", dont_inherit=True)
+    if space and (name := space.name_in_package(path)) and name not in sys.modules:
+        import_as(name, module, code)
+    else:
+        exec(code, vars(module))
     return module
 
 

@@ -4,14 +4,16 @@ The candidate's view holds for the whole job, except while the problem's code ru
 in both views is one module.
 """
 
+import importlib
 import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass, field
+from importlib.abc import Loader
 from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 
 from workbench.source.local_files import RESERVED_MODULES
 from workbench.worker.runtime.shared_modules import SharedModules
@@ -130,6 +132,32 @@ class Imports:
         """An installed package with compiled parts cannot be imported twice. `own_modules` forgets the others."""
         present = {name.partition(".")[0] for name in sys.modules}
         sys.modules.update({name: module for name, module in modules.items() if name.partition(".")[0] not in present})
+
+
+def import_as(name: str, module: ModuleType, code: CodeType) -> None:
+    """Execute a module's code where its package imports `name`, so that its operators are not defined twice."""
+    loader = _Prepared(name, module, code)
+    sys.meta_path.insert(0, loader)
+    try:
+        importlib.import_module(name)
+    finally:
+        sys.meta_path.remove(loader)
+
+
+class _Prepared(Loader):
+    """Finds and loads one module, whose object and code are given."""
+
+    def __init__(self, name: str, module: ModuleType, code: CodeType) -> None:
+        self._name, self._module, self._code = name, module, code
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        return ModuleSpec(name, self, origin=self._module.__file__) if name == self._name else None
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return self._module
+
+    def exec_module(self, module: ModuleType) -> None:
+        exec(self._code, vars(module))
 
 
 def _loaded(packages: set[str]) -> list[str]:

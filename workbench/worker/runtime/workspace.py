@@ -53,6 +53,14 @@ class Workspace:
         """What the candidate's or the problem's code is told about its own file."""
         return {"__file__": str(self._own_path(path)), "__package__": self._place(path).package}
 
+    def name_in_package(self, path: Path) -> str | None:
+        """The name under which the candidate's package imports it, if it does."""
+        place = self._layout.candidate
+        is_imported = place.name.endswith(".py") and any(file.name == place.name for file in self._request.local_files)
+        if path != self.candidate or not (place.package and is_imported) or place.name == "__init__.py":
+            return None
+        return f"{place.package}.{place.name.removesuffix('.py')}"
+
     @contextmanager
     def entered(self) -> Iterator[None]:
         """Work in the candidate's folder, with the user's modules."""
