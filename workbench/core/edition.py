@@ -26,14 +26,18 @@ def edition() -> str:
     return f"{version} (messages {hashlib.sha256(repr(messages).encode()).hexdigest()[:8]})"
 
 
-def shape(kind: Any) -> str:
+def shape(kind: Any, within: tuple[type, ...] = ()) -> str:
     """A type with all its fields, in words that depend on neither Python's version nor msgspec's."""
     if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
-        fields = (f"{field.encode_name}: {shape(field.type)}" for field in msgspec.structs.fields(kind))
+        if kind in within:  # a record that holds others of its own type
+            return kind.__name__
+        fields = (
+            f"{field.encode_name}: {shape(field.type, (*within, kind))}" for field in msgspec.structs.fields(kind)
+        )
         return f"{kind.__name__}({', '.join(fields)})"
     origin, arguments = get_origin(kind), get_args(kind)
     if origin in (tuple, list, dict):
-        return f"{origin.__name__}[{', '.join(map(shape, arguments))}]"
+        return f"{origin.__name__}[{', '.join(shape(each, within) for each in arguments)}]"
     if arguments:
-        return " | ".join(sorted(map(repr if origin is Literal else shape, arguments)))
+        return " | ".join(sorted(repr(each) if origin is Literal else shape(each, within) for each in arguments))
     return kind.__name__ if isinstance(kind, type) else repr(kind)

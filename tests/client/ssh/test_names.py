@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from workbench.core.edition import shape
+from workbench.core.edition import edition, shape
 from workbench.core.host import Host, HostError, parse_host
 from workbench.core.packets import Outbox, PacketKind, take_packets
 from workbench.engine import Engine
@@ -55,6 +55,10 @@ def test_packets_arrive_whole_through_noise_however_the_pipe_cuts_them(parts, st
         buffer += stream[start : start + step]
         heard += b"".join(body for _, body in take_packets(buffer))
     assert heard == b"".join(data * times for data, times, _ in parts)
+
+
+def test_the_real_messages_have_an_edition_although_a_result_holds_results():
+    assert "(messages " in edition()
 
 
 def test_any_change_to_a_message_changes_its_shape():
