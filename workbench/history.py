@@ -16,6 +16,7 @@ from workbench.core.request import Action, Request, Source
 from workbench.core.result import Finding, Result, Status, Timing, WorkloadRow
 from workbench.core.validation import RequestError, validated, validated_field
 from workbench.paths import data_dir
+from workbench.source import published_text
 
 APPLICATION_ID = 0x4B57_4248  # "KWBH"
 BUSY_TIMEOUT_S = 30.0
@@ -93,7 +94,7 @@ class History:
             request.action,
             result.status,
             result.summary,
-            request.problem.with_entry(Path(request.problem.name).stem) if request.problem else "",
+            request.problem.with_entry(published_text.name_of(request.problem)) if request.problem else "",
             request.candidate.with_entry(request.candidate.name),
             request.candidate.digest,
             result.device_name,

@@ -6,6 +6,7 @@ import time
 from typing import Any, Self
 
 import msgspec
+from msgspec.structs import replace
 from rich import progress
 from rich.console import Console
 from rich.text import Text
@@ -20,6 +21,7 @@ from workbench.core.request import Request
 from workbench.core.result import Diagnostic, Result, Status, Suggestion
 from workbench.history import Entry
 from workbench.paths import shipped_dir
+from workbench.source import published_text
 
 LOG_LINES = 30
 EXCERPT_WIDTH = 100
@@ -102,8 +104,11 @@ def print_file(text: str) -> None:
 def print_result(result: Result, request: Request | None) -> None:
     console = console_for()
     texts = {source.name: source.text for source in (sent.all_sources(request) if request else ())}
+    problem = request.problem if request else None
+    files = {problem.name: published_text.reference_file(problem)} if problem else {}
     for diagnostic in result.diagnostics:
-        console.print(_diagnostic(diagnostic, texts.get(diagnostic.file, "")))
+        placed = replace(diagnostic, file=files.get(diagnostic.file, diagnostic.file))
+        console.print(_diagnostic(placed, texts.get(diagnostic.file, "")))
     if result.sent:
         console.print(Text(sent.summary_text(result.sent, 5), "dim"))
     for build in result.builds:

@@ -10,11 +10,13 @@ import keyword
 import re
 import symtable
 from collections.abc import Iterable, Mapping
+from pathlib import PurePath
 from typing import Any
 
 import msgspec
 
 from workbench.core.published import Published, SolProblem
+from workbench.core.request import Source
 
 _FOOTER = "\n\n# Kernel Workbench read the rest from the problem's other files.\n"
 _RECORD = "PUBLISHED = "
@@ -54,12 +56,18 @@ def published_in(text: str) -> Published | None:
     return published
 
 
-def reference_file(text: str) -> str | None:
-    """Where in a published problem's folder the lines of its reference are."""
-    published = published_in(text)
-    if published is None:
-        return None
-    return "definition.json[reference]" if isinstance(published, SolProblem) else "reference.py"
+def name_of(problem: Source) -> str:
+    """What a problem is called. A folder's name has no suffix to drop."""
+    path = PurePath(problem.name)
+    return path.name if published_in(problem.text) else path.stem
+
+
+def reference_file(problem: Source) -> str:
+    """The file that holds the lines of a problem's reference."""
+    if (published := published_in(problem.text)) is None:
+        return problem.name
+    file = "definition.json[reference]" if isinstance(published, SolProblem) else "reference.py"
+    return str(PurePath(problem.name, file))
 
 
 def constant_names(reference: str, wanted: Iterable[str]) -> dict[str, str]:

@@ -12,6 +12,7 @@ from workbench.core.durations import ratio as ratio
 from workbench.core.report import CheckReport, Element, OutputReport
 from workbench.core.request import Request
 from workbench.core.result import Build, KernelResources, Result, Timing
+from workbench.source import published_text
 from workbench.ui.model.theme import Tone
 
 OVER_TOLERANCE = "Error ÷ tolerance"
@@ -106,7 +107,7 @@ def files_run(request: Request) -> str:
     """The candidate that a job ran, and the problem if it judged it against one."""
     name = request.candidate.with_entry(PurePath(request.candidate.name).name)
     if request.problem and request.kind.runs_candidate:
-        return f"{name} against {request.problem.with_entry(PurePath(request.problem.name).stem)}"
+        return f"{name} against {request.problem.with_entry(published_text.name_of(request.problem))}"
     return name
 
 
