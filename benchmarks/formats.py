@@ -68,14 +68,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gpu-mode", type=Path, help="a checkout of gpu-mode/reference-kernels")
     parser.add_argument("--sol", type=Path, help="a checkout of NVIDIA/SOL-ExecBench")
-    parser.add_argument("--only", default="", help="check only the answers whose title has this text")
+    parser.add_argument("--only", nargs="+", default=[""], help="check only the answers whose title has one of these")
     parser.add_argument("--skip-last", type=int, default=0, help="leave out each task's last, largest benchmarks")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--timeout", type=float, default=300, help="seconds for one workload")
     parser.add_argument("--jobs", type=int, default=1, help="checks at once")
     args = parser.parse_args()
     answers = [*(pmpp_answers(args.gpu_mode) if args.gpu_mode else ()), *(sol_answers(args.sol) if args.sol else ())]
-    answers = sorted((each for each in answers if args.only in each.title), key=lambda each: each.compiles)
+    answers = [each for each in answers if any(part in each.title for part in args.only)]
+    answers.sort(key=lambda each: each.compiles)
     print("| Answer | Label | Workloads that the format passes | Ours | s | We say | It says |")
     print("|---|---|---|---|---|---|---|", flush=True)
     results = map_with_engines(partial(check, args), answers, args.jobs)

@@ -40,6 +40,14 @@ def test_a_submission_may_fill_its_buffer_or_not_but_must_give_the_answer(judge,
     assert verdicts(judge(task, kernel("return data[0] * 2.01"), only=first)) == ("incorrect", True)
 
 
+def test_a_reference_that_sums_in_float64_allows_a_sum_in_float32(judge, tmp_path):
+    scan = DOUBLING.replace("out[...] = 2 * x", "out = x.double().cumsum(0)").replace("randn(size", "randn(4096 * size")
+    task, first = gpu_mode_task(tmp_path, scan.replace("empty(size", "empty(4096 * size")), ("test-1",)
+    in_order = "torch.from_numpy(data[0].cpu().numpy().cumsum(dtype='float32')).to(data[0].device)"
+    assert verdicts(judge(task, kernel(f"return {in_order}"), only=first)) == ("ok", True)
+    assert judge(task, kernel("return data[0].half().cumsum(0).float()"), only=first).status == "incorrect"
+
+
 def test_each_workload_has_the_formats_verdict_and_one_failure_is_the_whole_runs(judge, tmp_path):
     task = gpu_mode_task(tmp_path, DOUBLING.replace("atol=0.5", "atol=0"))
     result = judge(task, kernel("return data[0] * (2 if len(data[0]) < 10 else 2.0000002)"))

@@ -34,6 +34,8 @@ class Harness(ABC):
     # Whether `judge_answer` takes the place of the comparison with float64.
     checker_decides = False
     has_baseline = False
+    # Whether float64 inside a reference is only its way to a truth, and no demand on an answer's arithmetic.
+    widens_for_truth = False
     in_eval_mode = False  # whether both models run in it
 
     def __init__(self, names: Mapping[str, Any], folder: Path) -> None:

@@ -180,8 +180,10 @@ class Reordered(OperatorMode):
     SUM_ERROR = 16 * FP32_ROUNDOFF  # at the least
     FUNCTION_ERROR = 6 * FP32_ROUNDOFF  # three units in the last place, as for __logf
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, all_in_float32: bool = False) -> None:
+        """With `all_in_float32`, what the reference computes in float64 gets float32's errors too."""
         super().__init__()
+        self._all_in_float32 = all_in_float32
         self._generator = torch.Generator(device).manual_seed(0)
         # Unequal, so that two functions' biases cancel neither in their sum nor in their difference.
         self._function_biases = itertools.cycle((1.0, -0.5))
@@ -202,7 +204,8 @@ class Reordered(OperatorMode):
         if not is_wide or not value.numel() or value.device.type != self._generator.device.type:
             return
         error = max(self.SUM_ERROR, summation_error(terms)) if terms else self.FUNCTION_ERROR
-        error *= torch.finfo(value.dtype).eps / torch.finfo(torch.float32).eps
+        if not self._all_in_float32:
+            error *= torch.finfo(value.dtype).eps / torch.finfo(torch.float32).eps
         # Off centre: the elements of a norm share the error of their mean, and an approximation has a bias.
         bias = error * (next(self._function_biases) if name in _APPROXIMATED else 0.5)
         noise = torch.empty_like(value).uniform_(bias - 1.5 * error, bias + 1.5 * error, generator=self._generator)

@@ -162,7 +162,7 @@ class Problem:
             try:
                 made = on(device)  # thousands of times faster than drawing on the CPU and copying
             except Exception as error:
-                if device.type == "cpu" or faults.is_out_of_memory(error):
+                if device.type == "cpu" or isinstance(error, Fault) or faults.is_out_of_memory(error):
                     raise
                 made = on(devices.CPU)
             given = arguments(made, self.entry.parameters)

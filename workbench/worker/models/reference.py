@@ -233,7 +233,9 @@ class Reference:
             case "reordered" if self.gradients:
                 return Recomputed(self.device, self._sixteen_bit_dtype)
             case "reordered":
-                return arithmetics.Reordered(self.device)
+                widens = self.problem.harness is not None and self.problem.harness.widens_for_truth
+                is_narrow = torch.float64 not in self.given_dtypes | self.output_dtypes
+                return arithmetics.Reordered(self.device, all_in_float32=widens and is_narrow)
             case "jittered":
                 return arithmetics.Jittered(self.device)
         return None
