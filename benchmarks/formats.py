@@ -55,7 +55,7 @@ def check(args: argparse.Namespace, engine: Engine, answer: Answer) -> Result:
     request = Request("check", source, problem.source, device=args.device, timeout_s=args.timeout, workloads=choice)
     result = engine.run(projects.attached(request, projects.read(answer.file, source.text), problem.project))
 
-    verdicts = [row.result.format_verdict for row in result.workloads if row.result and row.result.format_verdict]
+    verdicts = [row.format_verdict for row in result.workloads if row.format_verdict]
     theirs = f"{sum(verdict.passed for verdict in verdicts)} of {len(verdicts)}"
     ours = f"{result.status}, {sum(row.status == 'ok' for row in result.workloads)} of {len(result.workloads)}"
     said = next((verdict.message for verdict in verdicts if not verdict.passed), "")

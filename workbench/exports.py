@@ -80,6 +80,8 @@ def to_html(run: Run) -> str:
         ("Settings", f"precision {rules.precision}, seed {rules.seed}, random {rules.random}"),
         ("Time", _iso_time(entry)),
     ]
+    if result.format_verdict:
+        facts.append(("Its format", result.format_verdict.sentence))
     parts = [
         f"<h1>{escape(title)}</h1>",
         f'<p class="verdict {escape(result.status)}"><b>{escape(result.status)}</b> {escape(result.summary)}</p>',

@@ -21,6 +21,7 @@ class WorkloadOutcome(Record):
     reduced: dict[str, str]  # the constants that were lowered for it to run on the device
     candidate_ms: float | None
     speedup: float | None
+    format_verdict: FormatVerdict | None = None
 
 
 class Row(Record):
@@ -104,7 +105,10 @@ def row_of(job: Job, settings: Settings, judgement: Judgement) -> Row:
         settings=settings,
         source=job.source,
         format_verdict=result.format_verdict,
-        workloads=tuple(WorkloadOutcome(w.name, w.status, w.reduced, w.median_ms, w.speedup) for w in result.workloads),
+        workloads=tuple(
+            WorkloadOutcome(w.name, w.status, w.reduced, w.median_ms, w.speedup, w.format_verdict)
+            for w in result.workloads
+        ),
     )
 
 

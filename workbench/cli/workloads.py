@@ -12,7 +12,7 @@ from workbench.core.result import Result, Timing, WorkloadRow
 def table(result: Result) -> Table:
     baselines = list(dict.fromkeys(timing.name for row in result.workloads for timing in row.timings[1:]))
     headers = ["time", *(f"over {name}" for name in baselines)] if baselines else []
-    verdicts = [row.result.format_verdict if row.result else None for row in result.workloads]
+    verdicts = [row.format_verdict for row in result.workloads]
     judges = list({verdict.format for verdict in verdicts if verdict})
     rows = plain_table("workload", "constants", "status", *judges, *headers)
     rows.columns[0].overflow = rows.columns[1].overflow = "fold"
@@ -35,7 +35,7 @@ def _status(row: WorkloadRow) -> Text:
 def _verdict(verdict: FormatVerdict | None) -> Text:
     if verdict is None:
         return Text()
-    return Text("passes", "green") if verdict.passed else Text("fails", "bold red")
+    return Text(verdict.word, "green" if verdict.passed else "bold red")
 
 
 def _figures(timings: tuple[Timing, ...], baselines: list[str]) -> list[str]:

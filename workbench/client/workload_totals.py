@@ -167,7 +167,7 @@ def _allclose(rows: Sequence[WorkloadRow]) -> bool | None:
 
 def _format_verdict(rows: Sequence[WorkloadRow]) -> FormatVerdict | None:
     """The first failure. It passes only if it was asked at every workload, and at that workload's own size."""
-    verdicts = [row.result.format_verdict if row.result else None for row in rows]
+    verdicts = [row.format_verdict for row in rows]
     for row, verdict in zip(rows, verdicts, strict=True):
         if verdict and not verdict.passed:
             return replace(verdict, message=f"At {row.label}: {verdict.message}")

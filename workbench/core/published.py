@@ -34,10 +34,16 @@ class FormatVerdict(Record):
     decides: bool = False  # the answers need not be unique, so the status follows this checker and not float64
 
     @property
+    def word(self) -> str:
+        return "passes" if self.passed else "fails"
+
+    @property
+    def mark(self) -> str:
+        return f"{'✓' if self.passed else '✗'} {self.word}"
+
+    @property
     def sentence(self) -> str:
-        return (
-            f"{self.format}'s own check ({self.method}): {'passes' if self.passed else 'fails'}. {self.message}".strip()
-        )
+        return f"{self.format}'s own check ({self.method}): {self.word}. {self.message}".strip()
 
 
 class GpuModeCase(Record):

@@ -195,6 +195,10 @@ class WorkloadRow(Record):
         return next((each.speedup.ratio for each in self.timings if each.name == "eager" and each.speedup), None)
 
     @property
+    def format_verdict(self) -> FormatVerdict | None:
+        return self.result.format_verdict if self.result else None
+
+    @property
     def label(self) -> str:
         """Its name, which never stands alone for a smaller size."""
         lowered = ", ".join(f"{name}={value}" for name, value in self.reduced.items())

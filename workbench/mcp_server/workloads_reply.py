@@ -26,6 +26,8 @@ def _entry(row: WorkloadRow, with_outcome: bool) -> dict[str, Any]:
     entry["status"] = row.status
     if row.reduced:
         entry["reduced"] = True
+    if row.format_verdict:
+        entry["format_passed"] = row.format_verdict.passed
     if row.status != "ok":
         entry["summary"] = row.summary[:MAX_CHARACTERS]
     if row.median_ms and row.speedup:
@@ -37,6 +39,8 @@ def _line(entry: dict[str, Any]) -> str:
     line = f"workload {entry['name']}" + (f" ({entry['values']})" if entry["values"] else "")
     if "status" in entry:
         line += f": {entry['status']}" + (" at a reduced size" if "reduced" in entry else "")
+    if "format_passed" in entry:
+        line += f", {'passes' if entry['format_passed'] else 'fails'} its format's own check"
     if "speedup" in entry:
         line += f", {entry['median_ms']:g} ms, speed-up {entry['speedup']:.2f}× over eager"
     return line + (f". {entry['summary']}" if "summary" in entry else "")

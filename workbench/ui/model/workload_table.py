@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
+from workbench.core.published import FormatVerdict
 from workbench.core.request import DEFAULT_WORKLOAD, InputLayout, Request, Workload, WorkloadChoice
 from workbench.core.result import Result, ShapeCase, Timing, WorkloadRow
 from workbench.source import workload_text
@@ -41,6 +42,7 @@ class Row:
     request: Request | None = None  # checks this row again, as it was run; None if it has no heatmap
     mapped: RunResult | None = None  # the run whose outputs the worker may still hold
     timed: RunResult | None = None
+    format_verdict: FormatVerdict | None = None
 
 
 def listed(state: State) -> list[WorkloadRow]:
@@ -132,6 +134,7 @@ def _workload_row(state: State, listing: WorkloadRow) -> Row:
         request=run.request if run.result.check else None,
         mapped=run if run.result.check else None,
         timed=timed,
+        format_verdict=ran.format_verdict,
     )
 
 

@@ -116,7 +116,7 @@ class Banner(QFrame):
         self.format_verdict.setVisible(verdict is not None)
         if verdict:
             colour = state.theme.colour("muted" if stale else "good" if verdict.passed else "bad")
-            self.format_verdict.setText(f"{verdict.format}: {'✓ passes' if verdict.passed else '✗ fails'}")
+            self.format_verdict.setText(f"{verdict.format}: {verdict.mark}")
             self.format_verdict.setToolTip(widgets.tooltip(verdict.sentence))
             self.format_verdict.setStyleSheet(
                 f"QLabel {{ color: {colour}; border: 1px solid {colour}; border-radius: 4px; padding: 2px 4px; }}"

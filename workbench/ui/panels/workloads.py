@@ -19,7 +19,7 @@ from workbench.ui.model.workload_table import Row
 from workbench.ui.panels.context import PanelContext
 from workbench.ui.panels.workload_form import WorkloadForm
 
-VERDICT, NAME, TIME, SPEEDUP, EDIT, REMOVE = range(6)
+VERDICT, NAME, TIME, SPEEDUP, EDIT, REMOVE, FORMAT = range(7)
 VALUES_ROLE = Qt.ItemDataRole.UserRole
 _ICON_COLUMN_PIXELS = 26
 _GAP_PIXELS = 20
@@ -55,10 +55,11 @@ class WorkloadsPanel(widgets.Panel):
         self._groups_shown: tuple[RunResult | None, ...] = (None, None)
         self.caption = widgets.label(muted=True, wrap=True)
         self.caption.setContentsMargins(10, 5, 10, 1)
-        self.table = table = widgets.Table("Verdict", "Workload", "Time", "Speed-up", "", "")
+        self.table = table = widgets.Table("Verdict", "Workload", "Time", "Speed-up", "", "", "")
         table.setAccessibleName("Workloads")
         table.headerItem().setToolTip(SPEEDUP, "Eager PyTorch's time ÷ the candidate's")
         table.header().setStretchLastSection(False)
+        table.header().moveSection(FORMAT, NAME + 1)
         table.header().setMinimumSectionSize(_ICON_COLUMN_PIXELS)
         table.header().setSectionResizeMode(NAME, QHeaderView.ResizeMode.Stretch)
         self._names = _NameAndValues(table)
@@ -171,6 +172,13 @@ class WorkloadsPanel(widgets.Panel):
         item.setToolTip(VERDICT, widgets.tooltip(wording.prose(row.detail)))
         for column in (TIME, SPEEDUP):
             item.setToolTip(column, widgets.tooltip(_times(row)))
+        if theirs := row.format_verdict:
+            self.table.headerItem().setText(FORMAT, theirs.format)
+            item.setText(FORMAT, theirs.mark)
+            item.setToolTip(FORMAT, widgets.tooltip(theirs.sentence))
+            item.setForeground(
+                FORMAT, QColor(theme.muted if row.is_stale else theme.good if theirs.passed else theme.bad)
+            )
         if row.outcome.icon:
             item.setIcon(
                 VERDICT, appearance.icon(row.outcome.icon, theme, "muted" if row.is_stale else row.outcome.tone)
@@ -196,7 +204,8 @@ class WorkloadsPanel(widgets.Panel):
         for column in (EDIT, REMOVE):
             table.setColumnHidden(column, not any(row.is_added for row in rows))
             table.setColumnWidth(column, _ICON_COLUMN_PIXELS)
-        for column in (VERDICT, TIME, SPEEDUP):
+        table.setColumnHidden(FORMAT, not any(row.format_verdict for row in rows))
+        for column in (VERDICT, FORMAT, TIME, SPEEDUP):
             table.resizeColumnToContents(column)
         advance = table.fontMetrics().horizontalAdvance
         self._names.indent = max((advance(row.name) for row in rows if row.workload), default=0)

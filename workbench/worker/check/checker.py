@@ -161,6 +161,8 @@ class Check:
         on_allclose: Callable[[bool], None] = lambda passed: None,
     ) -> Verdict:
         """`on_allclose` hears the first trial's allclose at once, since it stands even if a later trial crashes."""
+        if self._candidate.request.backward and self._checker_decides:
+            raise Fault("not_checked", "This task's answers need not be unique, so their gradients cannot be compared.")
         verdict = self._forward_trials(on_stage, on_allclose)
         if not self._candidate.request.backward:
             return verdict

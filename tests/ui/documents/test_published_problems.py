@@ -1,0 +1,17 @@
+"""A problem in someone else's format, in the window."""
+
+from tests.formats.published_sets import DOUBLING, gpu_mode_task, written
+from workbench.ui.panels.workloads import FORMAT
+
+NEARLY = "def custom_kernel(data):\n    return data[0] * (2 if len(data[0]) < 10 else 2.0000002)\n"
+
+
+def test_a_submission_opens_with_its_task_and_gets_both_verdicts(app, tmp_path):
+    reference = DOUBLING.replace("atol=0.5", "atol=0")
+    task = written(gpu_mode_task(tmp_path, reference), {"submission.py": NEARLY})
+    app.window.files.open(task / "submission.py")
+    assert app.window.panels.reference.view.text() == reference
+    app.run("check", "ok")
+    assert app.window.banner.format_verdict.text() == "GPU MODE: ✗ fails"
+    app.command("show_shapes")
+    assert [row.text(FORMAT) for row in app.window.panels.shapes.table.rows()] == ["✓ passes", "✗ fails"]
