@@ -149,8 +149,10 @@ class Check:
         self._format_verdict: FormatVerdict | None = None
         self._gradients: GradientTrials | None = None
 
-    def ask_the_format(self) -> None:
+    def ask_the_format(self, on_stage: Callable[[Stage], None]) -> None:
         """Run the test of the problem's format, if it has one. Do so first: a candidate may reuse its buffers."""
+        if harness := self._reference.problem.harness:
+            on_stage(Stage(f"Running {harness.title}'s own check"))
         self._format_verdict = published.format_verdict(
             self._reference, self._candidate, self._seed, self._checker_decides
         )

@@ -101,7 +101,7 @@ class Actions:
         self._reuse.start_check(self._candidate.device)
         started = time.monotonic()
         check = Check(problem, self._candidate, self._request.workloads.input_layout, self._reuse)
-        check.ask_the_format()
+        check.ask_the_format(on_event or self._on_event)
         verdict = check.run(on_event or self._on_event, self._on_allclose)
         result = self._reported(verdict)
         assert result.check
