@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from torch import nn
 
 from workbench.core.layout import Layout, Place
-from workbench.core.request import CheckSettings, Request, Source
+from workbench.core.request import CheckSettings, Request, Source, WorkloadChoice
 from workbench.worker.check.kept import store as stores
 from workbench.worker.check.kept.key import job_key, outside_dependence
 from workbench.worker.check.kept.snapshot import Sealed, Snapshot
@@ -76,6 +76,25 @@ def test_each_check_of_a_run_of_edits_gives_what_a_first_check_gives(judge, size
         assert outcome(result) == outcome(firsts[candidate]), (step, candidate)
         assert bool(result.check.reused_trials) == (step > 0)
     assert result.check.reused_trials == len(result.check.trials)
+
+
+def test_gradients_are_kept_apart_from_the_forward_trials_and_still_fail_a_wrong_backward(judge, sizes):
+    problem = dict(reference="x * x", fields=dict(backward=True))
+    wrong = "x * x.detach()"
+    right = judge(**problem, constants=sizes)
+    assert (right.status, right.check.reused_trials) == ("ok", 0)
+    second = judge(**problem, candidate=wrong, constants=sizes)
+    assert (second.status, second.check.reused_trials) == ("incorrect", len(second.check.trials))
+    assert outcome(second) == outcome(judge(**problem, candidate=wrong, constants=sizes + UNKEPT))
+
+
+def test_workloads_that_take_turns_are_each_kept_with_their_own_values(judge, sizes):
+    constants = f"{sizes}; SCALE = 2; WORKLOADS = {{'two': {{'SCALE': 2}}, 'three': {{'SCALE': 3}}}}"
+    seen = []
+    for name in ("two", "three", "two", "three"):
+        result = judge("x * SCALE", "x * 2", constants=constants, fields=dict(workloads=WorkloadChoice((name,))))
+        seen.append((result.status, result.check.reused_trials))
+    assert seen == [("ok", 0), ("incorrect", 0), ("ok", 5), ("incorrect", 1)]
 
 
 def test_both_models_get_their_usual_weights_from_kept_draws(judge, sizes):
@@ -165,7 +184,7 @@ def request_for(problem="import torch", **fields):
 
 
 def test_every_field_of_a_request_is_in_the_key_but_the_candidates():
-    base, unrelated = request_for(), {"action", "candidate", "local_files", "timeout_s"}
+    base, unrelated = request_for(), {"action", "candidate", "local_files", "timeout_s", "workloads"}
     for name in set(Request.__struct_fields__) - unrelated - {"problem_files", "layout"}:
         assert job_key(replace(base, **{name: "changed"})) != job_key(base), name
     for name in CheckSettings.__struct_fields__:
