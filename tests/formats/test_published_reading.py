@@ -51,6 +51,15 @@ def test_a_scan_lists_each_folder_once_and_its_description_opens_it(tmp_path):
         assert problems.why_unusable(problems.read(folder)) is None
 
 
+def test_files_that_only_share_a_formats_names_hide_no_problem_and_no_candidate(tmp_path):
+    written(tmp_path, {"task.yml": "name: deploy", "definition.json": "{}", "relu.py": "def get_inputs(): pass"})
+    written(tmp_path / "runs", {"cvae_loss_1.py": "x = 1", "reference.py": "", "shapes.py": "class Circle: pass"})
+    assert problems.scan(tmp_path, threading.Event())[0] == {tmp_path.name: [tmp_path / "relu.py"]}
+    assert [job.id for job in read_jobs(tmp_path / "runs")] == ["cvae_loss_1.py"]
+    with pytest.raises(DocumentError, match=r"has no task\.yml"):
+        problems.read(tmp_path / "runs")
+
+
 def test_a_size_never_replaces_a_name_of_the_reference(tmp_path):
     folder = gpu_mode_task(tmp_path, task=TASK.replace("size", "torch"))
     assert workloads(folder)["test-1"] == {"torch_": 7}

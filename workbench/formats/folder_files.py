@@ -2,7 +2,8 @@
 
 import ast
 import json
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -85,13 +86,18 @@ def problem_document(
         raise DocumentError(f"The problem in {folder} is malformed: {error}.") from None
 
 
-def enclosing(candidate: Path, *names: str) -> Path | None:
-    """The nearest folder above a candidate that has all these files."""
-    return next((folder for folder in candidate.absolute().parents if has_files(folder, *names)), None)
+def enclosing(path: Path, recognises: Callable[[Path], object]) -> Path | None:
+    """The nearest folder above a file that is a problem."""
+    return next(filter(recognises, path.absolute().parents), None)
 
 
 def has_files(folder: Path, *names: str) -> bool:
+    return all(os.path.isfile(folder / name) for name in names)
+
+
+def mentions(path: Path, word: str) -> bool:
+    """Names such as task.yml are common, so a format's file is also known by a word in it. It never raises."""
     try:
-        return all((folder / name).is_file() for name in names)
-    except OSError:
+        return word in documents.plain_text(path)
+    except DocumentError:
         return False

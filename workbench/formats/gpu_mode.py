@@ -15,7 +15,6 @@ from workbench.formats import folder_files
 from workbench.source import dependencies, documents, local_files, published_text
 from workbench.source.documents import Document, DocumentError
 
-_FILES = ("task.yml",)
 _SUBMISSION = "@SUBMISSION@"
 _ENTRY = re.compile(r"^(?:def custom_kernel\b|custom_kernel *=)", re.MULTILINE)
 _FUNCTIONS = ("generate_input", "ref_kernel", "check_implementation")
@@ -40,7 +39,9 @@ class _Task(Record):
 
 
 def recognises(path: Path) -> bool:
-    return folder_files.has_files(path, *_FILES)
+    if not folder_files.has_files(path, "task.yml"):
+        return False
+    return folder_files.has_files(path, "reference.py") or folder_files.mentions(path / "task.yml", _SUBMISSION)
 
 
 def read(path: Path) -> Document:
@@ -101,7 +102,7 @@ def _files(path: Path, task: _Task) -> tuple[Source, ...]:
 
 
 def problem_for(candidate: Path, start: Path) -> Path | None:
-    return folder_files.enclosing(candidate, *_FILES)
+    return folder_files.enclosing(candidate, recognises)
 
 
 def looks_like_answer(path: Path, text: str) -> bool:

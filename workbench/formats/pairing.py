@@ -4,7 +4,7 @@ import contextlib
 import re
 from pathlib import Path
 
-from workbench.formats import kernelbench, problems
+from workbench.formats import folder_files, kernelbench, problems
 from workbench.formats.problems import OpenedProblem
 from workbench.source.documents import DocumentError, file_and_entry
 
@@ -28,11 +28,13 @@ def is_part_of_a_problem(path: Path, text: str) -> bool:
     """Whether a file lies in a problem's folder without being an answer, as a harness or a template does."""
     folder = _enclosing(path)
     problem_format = problems.format_of(folder) if folder else None
-    return problem_format is not None and not problem_format.looks_like_answer(path, text)
+    if problem_format is None or kernelbench.looks_like_answer(path, text):
+        return False
+    return not problem_format.looks_like_answer(path, text)
 
 
 def _enclosing(path: Path) -> Path | None:
-    return next(filter(problems.format_of, path.absolute().parents), None)
+    return folder_files.enclosing(path, problems.format_of)
 
 
 class Pairing:

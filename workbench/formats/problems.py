@@ -95,6 +95,9 @@ def locate(key: str, base: Path) -> Path:
 def read(path: Path, entry: str | None = None) -> OpenedProblem:
     """`entry` names the reference, in a file that has no Model or has more than one thing to check against."""
     path = _whole_problem(path.absolute()) if entry is None else path.absolute()
+    if path.is_dir() and not format_of(path):
+        kinds = "task.yml, definition.json, or reference.py beside shapes.py"
+        raise DocumentError(f"{path} is a folder, and has no {kinds}. Choose a problem's file or folder.")
     document = (format_of(path) or FORMATS[-1]).read(path)
     name = str(path).encode(errors="replace").decode()  # a path need not be UTF-8, but a source's name must
     project = projects.with_files(projects.read(path, document.source.text), document.files)

@@ -29,7 +29,7 @@ class _Settings(Record):
 
 
 def recognises(path: Path) -> bool:
-    return folder_files.has_files(path, *_FILES)
+    return folder_files.has_files(path, *_FILES) and folder_files.mentions(path / "shapes.py", "SHAPES")
 
 
 def read(path: Path) -> Document:
@@ -53,7 +53,7 @@ def _files(path: Path) -> tuple[Source, ...]:
 def problem_for(candidate: Path, start: Path) -> Path | None:
     """The folder that an answer lies in, or the one in `start` that its name mentions."""
     named = (folder for folder in sorted(start.glob("*"), reverse=True) if f"_{folder.name}_" in f"_{candidate.stem}_")
-    return folder_files.enclosing(candidate, *_FILES) or next(filter(recognises, named), None)
+    return folder_files.enclosing(candidate, recognises) or next(filter(recognises, named), None)
 
 
 def looks_like_answer(path: Path, text: str) -> bool:

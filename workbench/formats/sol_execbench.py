@@ -42,7 +42,9 @@ class _Workload(Record):
 
 
 def recognises(path: Path) -> bool:
-    return folder_files.has_files(path, "definition.json")
+    if not folder_files.has_files(path, "definition.json"):
+        return False
+    return folder_files.has_files(path, "workload.jsonl") or folder_files.mentions(path / "definition.json", '"axes"')
 
 
 def read(path: Path) -> Document:
@@ -80,7 +82,7 @@ def read(path: Path) -> Document:
 
 
 def problem_for(candidate: Path, start: Path) -> Path | None:
-    return folder_files.enclosing(candidate, "definition.json")
+    return folder_files.enclosing(candidate, recognises)
 
 
 def looks_like_answer(path: Path, text: str) -> bool:
