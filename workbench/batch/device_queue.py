@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from workbench.batch.jobs import BatchError, Judgement
 from workbench.core.environment import Gpu
 from workbench.core.events import Event, OnEvent, Stage
-from workbench.core.protocol import KEEP_VARIABLE
+from workbench.core.protocol import BUILD_CORES_VARIABLE, KEEP_VARIABLE
 from workbench.core.request import Request, Source
 from workbench.core.result import Result
 from workbench.engine import Engine, EngineError
@@ -45,7 +45,9 @@ class DeviceQueue:
         self._gpu: Gpu | None = None
         self._device_engine = Engine(variables={"CUDA_VISIBLE_DEVICES": gpu or "", KEEP_VARIABLE: "0"})
         # Builders see no GPU, so that a file that uses it as it loads cannot disturb the judge.
-        self._builders = [Engine(variables={"CUDA_VISIBLE_DEVICES": ""}) for _ in range(builders)]
+        # Together they fill the cores already, so each compiles its device code whole.
+        variables = {"CUDA_VISIBLE_DEVICES": "", BUILD_CORES_VARIABLE: "1"}
+        self._builders = [Engine(variables=variables) for _ in range(builders)]
         self._idle: queue.SimpleQueue[Engine] = queue.SimpleQueue()
         for builder in self._builders:
             self._idle.put(builder)

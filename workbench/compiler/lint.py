@@ -14,7 +14,7 @@ from workbench.compiler.base.context import BuildContext
 from workbench.compiler.base.errors import SPLITTER_FAULTS, Rejected, ToolMissing, Unsplittable
 from workbench.compiler.base.recipe import File, Recipe, read_call
 from workbench.compiler.base.tools import ToolRunner
-from workbench.compiler.fast.device import DeviceCompiler
+from workbench.compiler.fast import parts
 from workbench.compiler.fast.host import HostCode, HostCompiler
 from workbench.compiler.fast.translation_unit import TranslationUnit
 from workbench.core.transcript import Transcript
@@ -120,7 +120,7 @@ def _device_half(unit: TranslationUnit, host: HostCode | None) -> _Half | None:
     assert unit.split
     try:
         symbols = host.symbols if host and unit.split.has_kernel_templates else ()
-        return _Half(DeviceCompiler(unit, symbols).compile().log)
+        return _Half(parts.compile_device(unit, symbols).log)
     except _CANNOT_JUDGE:
         return None
 

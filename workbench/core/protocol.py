@@ -17,6 +17,7 @@ CANDIDATE_FILE = "workbench_candidate.py"
 PROBLEM_FILE = "workbench_problem.py"
 
 WARM_DEVICE_VARIABLE = "KERNEL_WORKBENCH_WARM_DEVICE"  # where a preloading worker warms up, as in `Request.device`
+BUILD_CORES_VARIABLE = "KERNEL_WORKBENCH_BUILD_CORES"  # how many the device code of one source may use
 KEEP_VARIABLE = "KERNEL_WORKBENCH_KEEP_REFERENCE"  # with "0", a worker keeps nothing of a check for the next one
 
 # Set for a worker whose supervisor dumps the GPU's threads when it is stopped.

@@ -12,7 +12,7 @@ from workbench.core.events import OnEvent
 from workbench.core.result import BuildKind
 
 NATIVE_DIR = Path(__file__).parents[1] / "native"
-_FORMAT = 3  # raise it when the same sources should no longer give the library that is in users' caches
+_FORMAT = 4  # raise it when the same sources should no longer give the library that is in users' caches
 
 
 @dataclasses.dataclass(frozen=True)

@@ -49,7 +49,17 @@ class ToolRunner:
     def __init__(self) -> None:
         self.stopped = threading.Event()
         self._running: set[subprocess.Popen[bytes]] = set()
+        self._subsets: list[ToolRunner] = []
         self._guard = threading.Lock()
+
+    def subset(self) -> "ToolRunner":
+        """A runner that can be closed alone, and is closed with this one."""
+        subset = ToolRunner()
+        with self._guard:
+            if self.stopped.is_set():
+                subset.close()
+            self._subsets.append(subset)
+        return subset
 
     def run(
         self,
@@ -100,3 +110,5 @@ class ToolRunner:
             self.stopped.set()
             for process in self._running:
                 _kill_tree(process)
+            for subset in self._subsets:
+                subset.close()

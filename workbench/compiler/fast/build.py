@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from workbench.compiler.base import flags, toolchain
 from workbench.compiler.base.context import BuildContext, BuiltLibrary
 from workbench.compiler.base.errors import Rejected, Unsplittable
-from workbench.compiler.fast import headers, link, symbols
+from workbench.compiler.fast import headers, link, parts, symbols
 from workbench.compiler.fast.device import DeviceCode, DeviceCompiler
 from workbench.compiler.fast.host import HostCode, HostCompiler
 from workbench.compiler.fast.translation_unit import TranslationUnit
@@ -25,11 +25,11 @@ def _device_code(unit: TranslationUnit, host: Future[HostCode], host_is_cached: 
     """None if it needs the host half, and that failed."""
     assert unit.split
     if not unit.split.has_kernel_templates:
-        return DeviceCompiler(unit).compile()
+        return parts.compile_device(unit)
     # Only the host's object says which instances it launches. Meanwhile the templates are checked without any.
     if not host_is_cached:
         DeviceCompiler(unit).check()
-    return None if host.exception() else DeviceCompiler(unit, host.result().symbols).compile()
+    return None if host.exception() else parts.compile_device(unit, host.result().symbols)
 
 
 def _host_results(futures: Sequence[Future[HostCode]], device_log: str) -> list[HostCode]:
@@ -38,6 +38,15 @@ def _host_results(futures: Sequence[Future[HostCode]], device_log: str) -> list[
     if logs := [error.log for error in errors if isinstance(error, Rejected)]:
         raise Rejected("".join([*logs, device_log]))
     return [future.result() for future in futures]
+
+
+def _images(table: str, host: HostCode, device: DeviceCode) -> list[link.Image]:
+    """Each module, with the rows of the host's table that it serves."""
+    owners = {symbol: number for number, module in enumerate(device.modules) for symbol in module.symbols}
+    rows: list[dict[int, symbols.Symbol]] = [{} for _ in device.modules]
+    for row, symbol in enumerate(symbols.pair(host.symbols, list(owners))):
+        rows[owners[symbol]][row] = symbol
+    return [link.Image(module.fatbin, table, own) for module, own in zip(device.modules, rows, strict=True)]
 
 
 def _kind(hosts: Sequence[HostCode], devices: Sequence[DeviceCode]) -> BuildKind:
@@ -99,15 +108,16 @@ class FastBuild:
         if any(code.uses_shared_bindings for code in host_codes):
             objects.append(headers.bindings(context))
         images = [
-            link.Image(code.fatbin, hosts[at].table, symbols.pair(host_codes[at].symbols, code.symbols))
+            image
             for at, code in zip(cuda, devices, strict=True)
+            for image in _images(hosts[at].table, host_codes[at], code)
         ]
         library, linked, link_log = link.link(context, objects, images)
         for unit, host_code in zip(self._units, host_codes, strict=True):
             link_log = link_log.replace(str(host_code.object), f"{unit.flat.source.name}.o")
         log = "".join([*(code.log for code in host_codes), device_log, link_log])
         # nvcc makes the host's copy of a device variable static, so two files may define one of the same name.
-        may_clash = any(unit.split and unit.split.device_variables for unit in self._units) and len(images) > 1
+        may_clash = any(unit.split and unit.split.device_variables for unit in self._units) and len(cuda) > 1
         is_link_mistake = re.search("cannot find -l|multiple definition", link_log) and not may_clash
         if not linked and (not images or is_link_mistake):
             raise Rejected(log)

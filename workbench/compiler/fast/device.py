@@ -1,6 +1,7 @@
 """Compiles the device half of a CUDA source to machine code, with nvcc and without torch's headers."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,44 +10,64 @@ from typing import NamedTuple
 
 import msgspec
 
-from workbench.compiler.base import flags, toolchain
+from workbench.compiler.base import flags, toolchain, toolkits
 from workbench.compiler.base.context import native_version
 from workbench.compiler.base.errors import Rejected, Unsplittable
 from workbench.compiler.base.tools import ToolResult, ToolRunner
-from workbench.compiler.fast import error_triage, preprocessing, symbols, torch_names
+from workbench.compiler.fast import error_triage, independence, preprocessing, symbols, torch_names
 from workbench.compiler.fast.symbols import Symbol
 from workbench.compiler.fast.translation_unit import CacheKeys, TranslationUnit
-from workbench.compiler.split import header_roles, launches
+from workbench.compiler.split import header_roles, kernel_groups, launches
 from workbench.compiler.split.flatten import Edit
 from workbench.core.events import Stage
+from workbench.source.cxx import lexer
+from workbench.source.cxx.declarations import with_members
 
 _SOURCE = "workbench_device.cu"
 # The include guard of std::beta, std::hermite and their like, which are a quarter of all that nvcc reads.
 _SKIP_SPECIAL_FUNCTIONS = "-D_GLIBCXX_BITS_SPECFUN_H"
+_FIRST_WITH_THREADS = 13  # the first CUDA whose ptxas is known to make the same code on several threads
 
 
-class DeviceCode(NamedTuple):
-    """Compiled machine code, and the kernels and variables that it defines."""
+class Module(NamedTuple):
+    """What one run of nvcc made: machine code, and the kernels and variables that it defines."""
 
     fatbin: Path
     symbols: list[Symbol]
+    needs: independence.Needs
+    log: str
+
+
+class DeviceCode(NamedTuple):
+    """The machine code of one CUDA source."""
+
+    modules: list[Module]  # one, or one for each of its parts
     log: str
     is_new: bool
 
 
-def _instances(unit: TranslationUnit, host_symbols: Sequence[Symbol]) -> str:
-    """Code that instantiates the kernel templates that the host uses. Errors in it cite a launch's line."""
+class DeviceText(NamedTuple):
+    """What one run of nvcc reads: the device unit, or a part of it."""
+
+    text: str
+    keys: CacheKeys
+
+
+def _instances(unit: TranslationUnit, host_symbols: Sequence[Symbol]) -> dict[str, list[str]]:
+    """For each kernel template, code that makes each instance that the host uses. Errors in it cite a launch's line."""
     assert unit.split
     wanted = {symbols.instance(one, unit.split.overloaded_kernels): one for one in host_symbols if one.is_kernel}
     wanted.pop(None, None)
     places = {}
     with contextlib.suppress(Unsplittable):
         places = {one.name: one.callee.start for one in launches.find_launches(unit.flat.tokens)} if wanted else {}
-    lines = []
-    for number, (expression, symbol) in enumerate(wanted.items()):
-        name, line, _ = unit.flat.position(places.get(symbols.base_name(symbol.mangled), unit.flat.tokens[-1].start))
-        lines.append(f'# {line} "{name}"\nvoid* workbench_instance_{number} = (void*){expression};\n')
-    return "".join(lines)
+    found: dict[str, list[str]] = {}
+    for expression, symbol in wanted.items():
+        kernel = symbols.base_name(symbol.mangled)
+        own = found.setdefault(kernel, [])
+        marker = unit.flat.marker_at(places.get(kernel, unit.flat.tokens[-1].start))
+        own.append(f"{marker}void* workbench_instance_{kernel}_{len(own)} = (void*){expression};\n")
+    return found
 
 
 def _include_edits(unit: TranslationUnit, words: set[str]) -> list[Edit]:
@@ -88,29 +109,57 @@ class DeviceCompiler:
         assert unit.split
         self._unit, self._context, self._split = unit, unit.context, unit.split
         context = unit.context
-        instances = _instances(unit, host_symbols)
-        edits, words, self._left_out = unit.split.device(instances)
-        self._text = unit.flat.edited([*edits, *_include_edits(unit, words)]) + instances + unit.macro_checks(words)
+        self._instances = _instances(unit, host_symbols)
+        self._all_instances = "".join(one for own in self._instances.values() for one in own)
+        edits, words, self._left_out = unit.split.device(self._all_instances)
+        self._edits = [*edits, *_include_edits(unit, words)]
+        text = unit.flat.edited(self._edits) + self._all_instances + unit.macro_checks(words)
         options = [
             f"-DTORCH_EXTENSION_NAME={context.module_name}",
             *flags.device(context.recipe, context.architectures),
         ]
         if context.line_info:
             options.append("-lineinfo")
-        included = re.findall(r'^\s*#\s*include\s*[<"]([^>"]+)', self._text, re.MULTILINE)
+        included = re.findall(r'^\s*#\s*include\s*[<"]([^>"]+)', text, re.MULTILINE)
         if "std" not in words and all(map(header_roles.is_self_contained, included)):
             options.append(_SKIP_SPECIAL_FUNCTIONS)
         self._options = options
-        has_lines = any(re.fullmatch(r"--?(lineinfo|G|generate-line-info|device-debug)", one) for one in options)
-        shared = (options, context.search_path(), toolchain.identity(True), native_version())
-        self._keys = CacheKeys(self._text, has_lines, "device", shared)
+        self._has_lines = any(re.fullmatch(r"--?(lineinfo|G|generate-line-info|device-debug)", one) for one in options)
+        self._settings = (options, context.search_path(), toolchain.identity(True), native_version())
+        self.whole = DeviceText(text, CacheKeys(text, self._has_lines, "device", self._settings))
+        self._host_names_variables = not all(one.is_kernel for one in host_symbols)
 
-    def _prepare(self) -> tuple[list[str], Path]:
+    @functools.cached_property
+    def _functions(self) -> kernel_groups.DeviceFunctions:
+        return self._split.functions_on_device(self._all_instances)
+
+    def gains_from_cores(self) -> bool:
+        """Whether it is large, and its flags neither divide the work themselves nor turn the optimiser off."""
+        has_own_way = any(re.search(r"split-compile|^-G$|^--device-debug$", option) for option in self._options)
+        return not has_own_way and kernel_groups.is_large(self._functions, self._instances)
+
+    def declared_names(self) -> set[str]:
+        """Those outside all functions."""
+        return {name for one in with_members(self._split.declarations) for name in one.names}
+
+    def parts(self, most: int) -> list[DeviceText]:
+        """The unit with some of its kernels in each part; none if the text shows that it must stay whole."""
+        if self._host_names_variables:
+            return []
+        texts = []
+        for part in kernel_groups.deal(self._functions, self._instances, most):
+            text, instances = self._unit.flat.edited([*self._edits, *part.removals]), "".join(part.instances)
+            # The launches' lines move with each edit above them, and change no machine code.
+            keys = CacheKeys(text, self._has_lines, "part", lexer.without_layout(f"\n{instances}"), self._settings)
+            texts.append(DeviceText(text + instances, keys))
+        return texts
+
+    def _prepare(self, source: DeviceText) -> tuple[list[str], Path]:
         context = self._context
         context.on_event(Stage("Compiling device code"))
         folder = context.lease.scratch()
         self._unit.flat.write_originals(folder)
-        (folder / _SOURCE).write_bytes(self._text.encode("latin-1"))
+        (folder / _SOURCE).write_bytes(source.text.encode("latin-1"))
         command = [str(toolchain.cuda_home() / "bin" / "nvcc"), *flags.user_includes(context.recipe)]
         command += [*flags.system_flags(True), *context.recipe.rooted(self._options), *flags.nvcc_spare_includes()]
         return [*command, _SOURCE], folder
@@ -139,24 +188,46 @@ class DeviceCompiler:
             f"the device code does not compile without torch's headers ({error_triage.first_error(log)})"
         )
 
-    def check(self) -> None:
+    def check(self, tools: ToolRunner | None = None) -> None:
         """Look for errors, and make no code."""
-        self._log_or_raise(_run_host_pass(self._context.tools, *self._prepare()))
+        self._log_or_raise(_run_host_pass(tools or self._context.tools, *self._prepare(self.whole)))
 
-    def compile(self) -> DeviceCode:
-        context = self._context
-        entry = self._keys.find(context.lease)
-        is_new = entry is None
-        if entry is None:
-            command, folder = self._prepare()
-            with ThreadPoolExecutor(1) as pool:
-                # Only nvcc's host pass reads templates that nothing instantiates, and code without __CUDA_ARCH__.
-                reads_twice = re.search(r"\btemplate\b|__CUDA_ARCH", self._text)
-                host_pass = pool.submit(_run_host_pass, context.tools, command, folder) if reads_twice else None
-                result = context.tools.run([*command, "-fatbin", "--keep", "-Xptxas", "-v", "-o", "out.fatbin"], folder)
-            log = self._log_or_raise(host_pass.result() if host_pass and not host_pass.result().ok else result)
-            found = {symbol for ptx in folder.glob("*.ptx") for symbol in symbols.on_device(ptx.read_text("latin-1"))}
-            listing = msgspec.json.encode(sorted(found))
-            entry = self._keys.store(context.lease, log, {"fatbin": folder / "out.fatbin", "symbols": listing})
-        listed = msgspec.json.decode((entry / "symbols").read_bytes(), type=list[Symbol])
-        return DeviceCode(entry / "fatbin", listed, (entry / "log").read_bytes().decode(), is_new)
+    def make(self, source: DeviceText, tools: ToolRunner, threads: int = 1) -> Module:
+        """Run nvcc's passes for the device. ptxas can give each kernel to another of its `threads`."""
+        command, folder = self._prepare(source)
+        command += ["-fatbin", "--keep", "-Xptxas", "-v", "-o", "out.fatbin"]
+        if threads > 1 and toolkits.major(toolchain.toolkit().version) >= _FIRST_WITH_THREADS:
+            command += ["-Xptxas", f"--split-compile={threads}"]
+        log = self._log_or_raise(tools.run(command, folder))
+        listings = [path.read_text("latin-1") for path in sorted(folder.glob("*.ptx"))]
+        found = {symbol for ptx in listings for symbol in symbols.on_device(ptx)}
+        return Module(folder / "out.fatbin", sorted(found), independence.needs_of(listings), log)
+
+    def store(self, source: DeviceText, module: Module) -> Module:
+        facts = msgspec.json.encode((module.symbols, module.needs))
+        return _read(source.keys.store(self._context.lease, module.log, {"fatbin": module.fatbin, "facts": facts}))
+
+    def find(self, source: DeviceText) -> Module | None:
+        entry = source.keys.find(self._context.lease)
+        return _read(entry) if entry else None
+
+    def compile(self, tools: ToolRunner | None = None, threads: int = 1) -> DeviceCode:
+        """The whole unit as one module."""
+        if module := self.find(self.whole):
+            return DeviceCode([module], module.log, is_new=False)
+        with ThreadPoolExecutor(1) as pool:
+            # Only nvcc's host pass reads templates that nothing instantiates, and code without __CUDA_ARCH__.
+            reads_twice = re.search(r"\btemplate\b|__CUDA_ARCH", self.whole.text)
+            checked = pool.submit(self.check, tools) if reads_twice else None
+            try:
+                module = self.make(self.whole, tools or self._context.tools, threads)
+            finally:
+                if checked:
+                    checked.result()  # if both fail, its errors are the ones shown
+        module = self.store(self.whole, module)
+        return DeviceCode([module], module.log, is_new=True)
+
+
+def _read(entry: Path) -> Module:
+    listed, needs = msgspec.json.decode((entry / "facts").read_bytes(), type=tuple[list[Symbol], independence.Needs])
+    return Module(entry / "fatbin", listed, needs, (entry / "log").read_bytes().decode())

@@ -4,7 +4,7 @@ Only the first error counts, since the others may follow from it. In doubt the s
 """
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
 _GCC_ERROR = re.compile(
     r"^(?P<file>\S.*?):\d+(?::\d+)?: (?:fatal )?error: (?P<message>.*)(?P<rest>(?:\n .*)*)", re.MULTILINE
@@ -32,6 +32,9 @@ _NEEDS_TORCH = re.compile(
     r"\b(?:torch|at|c10|thrust|cuda::std)::|incomplete type|class or namespace name|namespace name"
     r"|deduce the return type|deduced return type"  # of a host function, whose body is left out
 )
+_WARNING = re.compile(r"^\S.*: warning\b.*\n(?: .*\n)*\n?", re.MULTILINE)
+_UNUSED = re.compile(r'^\S.*: warning #(?:177|550)-D: \w+ "(?:[^"]*::)?(\w+)[^"]*" was .*\n(?: .*\n)*\n?', re.MULTILINE)
+_REMARK = re.compile(r"^Remark: The warnings can be .*\n\n?", re.MULTILINE)
 
 IsMissing = Callable[[str], bool]  # for "name" or "scope::name": might the stock build have it, where ours does not?
 
@@ -79,8 +82,18 @@ def device_error_is_genuine(log: str, files: Collection[str], is_missing: IsMiss
     return not doubts and not any(map(is_missing, used + quoted[:1] if "is not a" in error["message"] else used))
 
 
-def without_false_warnings(log: str, used_on_host: Collection[str]) -> str:
-    """Drop nvcc's "never referenced" for what the host half does use."""
-    warning = r'^\S.*: warning #(?:177|550)-D: \w+ "(?:[^"]*::)?(\w+)[^"]*" was .*\n(?: .*\n)*\n?'
-    log = re.sub(warning, lambda found: "" if found[1] in used_on_host else found[0], log, flags=re.MULTILINE)
-    return log if ": warning" in log else re.sub(r"^Remark: The warnings can be .*\n\n?", "", log, flags=re.MULTILINE)
+def joined_logs(logs: Sequence[str], declared: Collection[str]) -> str:
+    """One log for the parts of a unit, with each warning once. What is `declared` in all is unused if none uses it."""
+    unused = [{found[1] for found in _UNUSED.finditer(log)} for log in logs]
+    used = set().union(*unused).intersection(declared) - unused[0].intersection(*unused)
+    warnings: dict[str, str] = {}
+    for log in logs:
+        for warning in _WARNING.findall(without_false_warnings(log, used)):
+            warnings.setdefault(warning.partition("\n")[0], warning)
+    return "".join([*warnings.values(), *(_REMARK.sub("", _WARNING.sub("", log)) for log in logs)])
+
+
+def without_false_warnings(log: str, used_elsewhere: Collection[str]) -> str:
+    """Drop nvcc's "never referenced" for what the host half, or another part, does use."""
+    log = _UNUSED.sub(lambda found: "" if found[1] in used_elsewhere else found[0], log)
+    return log if ": warning" in log else _REMARK.sub("", log)

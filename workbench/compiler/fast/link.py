@@ -1,7 +1,7 @@
 """Joins host objects and device images into a library. A kernel edit ends here, so this must take milliseconds."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,11 +15,11 @@ _FATBIN_MAGIC = 0x466243B1
 
 
 class Image(NamedTuple):
-    """The machine code of one CUDA source, and how its symbols pair with the host's."""
+    """One module of a CUDA source's machine code, and how its symbols pair with the host's."""
 
     fatbin: Path
     host_table: str
-    symbols: Sequence[Symbol]  # the device's, in the order of the host's table
+    symbols: Mapping[int, Symbol]  # the device's, by their rows in the host's table
 
 
 def support_files(context: ToolContext) -> Path:
@@ -51,9 +51,9 @@ def _images_assembly(images: Sequence[Image]) -> str:
         lines += ['.section .nv_fatbin, "a"', ".balign 8", f"fatbin{number}:", f'.incbin "{number}.fatbin"']
         lines += ['.section .nvFatBinSegment, "aw"', ".balign 8", f"wrapper{number}:", f".long {_FATBIN_MAGIC}, 1"]
         lines += [f".quad fatbin{number}, 0", ".section .rodata"]
-        lines += [f'name{number}_{at}: .asciz "{symbol.mangled}"' for at, symbol in enumerate(image.symbols)]
+        lines += [f'name{number}_{at}: .asciz "{symbol.mangled}"' for at, symbol in image.symbols.items()]
         lines += [".data", ".balign 8", f"symbols{number}:"]
-        lines += [f".quad name{number}_{at}, {int(symbol.is_constant)}" for at, symbol in enumerate(image.symbols)]
+        lines += [f".quad name{number}_{at}, {int(one.is_constant)}, {at}" for at, one in image.symbols.items()]
     lines += [".globl workbench_images", ".hidden workbench_images", "workbench_images:"]
     lines += [
         f".quad wrapper{at}, {one.host_table}, symbols{at}, {len(one.symbols)}, 0" for at, one in enumerate(images)

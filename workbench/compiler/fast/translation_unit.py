@@ -16,6 +16,7 @@ from workbench.compiler.split.flatten import FlatSource
 from workbench.source.cxx import lexer
 
 _SEES_ITS_LINE = re.compile(r"__LINE__|__builtin_LINE|source_location|\bassert\b|_ASSERT|TORCH_WARN")
+_without_layout = functools.lru_cache(maxsize=16)(lexer.without_layout)  # the parts of one kernel have one text
 
 
 class TranslationUnit:
@@ -103,7 +104,7 @@ class CacheKeys:
 
     def __init__(self, text: str, has_lines: bool, *rest: object) -> None:
         self._exact = cache.key(text, *rest)
-        plain = lexer.without_layout(text)
+        plain = _without_layout(text)
         self._loose = self._exact if has_lines or _SEES_ITS_LINE.search(plain) else cache.key(plain, "loose", *rest)
 
     def find(self, lease: cache.Lease) -> Path | None:

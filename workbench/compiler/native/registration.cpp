@@ -1,5 +1,5 @@
 // Tells the CUDA runtime which host symbol stands for which kernel or variable, as nvcc's generated code does.
-// link.py writes the images, and symbols.py the host symbols, in the same order.
+// link.py writes the images, and symbols.py the host symbols. The parts of one source share its host symbols.
 #include <cstddef>
 #include <cstdlib>
 
@@ -24,6 +24,7 @@ struct HostSymbol {
 struct DeviceSymbol {
   const char* name;
   size_t is_constant;
+  size_t host_row;
 };
 
 struct Image {
@@ -49,7 +50,7 @@ __attribute__((constructor(101))) static void register_images() {
   for (auto* image = reinterpret_cast<Image*>(workbench_images); image->wrapper; ++image) {
     image->handle = __cudaRegisterFatBinary(image->wrapper);
     for (size_t i = 0; i < image->count; ++i) {
-      const HostSymbol& host = image->host[i];
+      const HostSymbol& host = image->host[image->device[i].host_row];
       const char* name = image->device[i].name;
       if (host.slot) {
         *host.slot = host.address;

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from workbench.compiler.base.errors import UnpairedBracket, Unsplittable
 from workbench.compiler.split import header_roles, inspection, launches
 from workbench.compiler.split.flatten import Edit, FlatSource
+from workbench.compiler.split.kernel_groups import DeviceFunctions
 from workbench.compiler.split.visibility import Visibility, is_understood, is_used_on_loading
 from workbench.source.cxx import declarations, lexer
 from workbench.source.cxx.declarations import Declaration, with_members
@@ -396,10 +397,25 @@ class Split:
         for name in sorted(missing & used):
             raise Unsplittable(f"the member {name} needs torch, and device code uses that name")
 
+    def _on_device(self, named: Iterable[str]) -> set[Declaration]:
+        return self._device_closure(self._device_roots | (set(self.declarations) - self._on_host), named)
+
+    def functions_on_device(self, instances: str) -> DeviceFunctions:
+        """Those of the unit that `device` makes."""
+        kept = self._on_device(lexer.words(lexer.lex(instances).tokens))
+        kernels: dict[str, list[Declaration]] = {}
+        for one in filter(_is_kernel, self.declarations):
+            kernels.setdefault(min(one.names), []).append(one)
+        others = [one for one in kept if not _is_kernel(one)]
+        bodies = (lexer.words(one.body) for own in kernels.values() for one in own)
+        named = self._device.words(others, self._named.union(*bodies))
+        helpers = (one for one in with_members(others) if "__device__" in one.head)
+        return DeviceFunctions(kernels, sum(len(one.body) for one in helpers), not named.isdisjoint(kernels))
+
     def device(self, instances: str) -> tuple[list[Edit], set[str], set[str]]:
         """The edits that make the device unit, the words left in it, and the names of what it leaves out."""
         named = lexer.words(lexer.lex(instances).tokens)
-        kept = self._device_closure(self._device_roots | (set(self.declarations) - self._on_host), named)
+        kept = self._on_device(named)
         words = self._device.words(kept, named)
         self._refuse_if_missed(kept, words)
         self._device.refuse_if_inspected(kept, words, filter(_runs_on_host_only, self._host_only - kept))

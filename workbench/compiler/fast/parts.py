@@ -1,0 +1,72 @@
+"""Compiles a large device unit as several parts at once, each cached by its own text.
+
+The whole unit is compiled beside them, as if there were no parts. It is stopped when they succeed. If one fails, or
+they turn out not to be independent, its result stands, so every error is the whole unit's and no time is lost.
+"""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+
+from workbench.compiler.base.errors import Rejected, ToolMissing, Unsplittable
+from workbench.compiler.base.tools import ToolRunner
+from workbench.compiler.fast import error_triage, independence
+from workbench.compiler.fast.device import DeviceCode, DeviceCompiler, DeviceText, Module
+from workbench.compiler.fast.symbols import Symbol
+from workbench.compiler.fast.translation_unit import TranslationUnit
+from workbench.core.protocol import BUILD_CORES_VARIABLE
+
+_FEWEST_CORES = 4
+_MOST_CORES = 16
+
+
+def _cores() -> int:
+    chosen = os.environ.get(BUILD_CORES_VARIABLE, "")
+    return int(chosen) if chosen.isdecimal() else min(len(os.sched_getaffinity(0)), _MOST_CORES)
+
+
+def compile_device(unit: TranslationUnit, host_symbols: Sequence[Symbol] = ()) -> DeviceCode:
+    """The machine code of a CUDA source, with the instances of its kernel templates that the host uses."""
+    compiler, cores = DeviceCompiler(unit, host_symbols), _cores()
+    if cores < _FEWEST_CORES or compiler.find(compiler.whole) or not compiler.gains_from_cores():
+        return compiler.compile()
+    texts = compiler.parts(cores - 1)
+    found = [compiler.find(text) for text in texts]
+    if texts and all(found) and (code := _joined(compiler, list(filter(None, found)), is_new=False)):
+        return code
+    with ThreadPoolExecutor(1) as pool, contextlib.closing(unit.context.tools.subset()) as tools:
+        whole = pool.submit(compiler.compile, tools, cores)
+        with contextlib.suppress(Rejected, Unsplittable, ToolMissing):
+            if texts and (code := _compile_parts(compiler, texts, found, unit.context.tools.subset())):
+                return code
+        return whole.result()
+
+
+def _compile_parts(
+    compiler: DeviceCompiler, texts: Sequence[DeviceText], found: Sequence[Module | None], tools: ToolRunner
+) -> DeviceCode | None:
+    """None, as soon as that is known, if they are not independent."""
+    with ThreadPoolExecutor(len(texts) + 1) as pool, contextlib.closing(tools):
+        checked = pool.submit(compiler.check, tools)
+        making = {at: pool.submit(compiler.make, text, tools) for at, text in enumerate(texts) if not found[at]}
+        modules = list(filter(None, found))
+        for future in as_completed(making.values()):
+            modules.append(future.result())
+            if not _are_independent(modules):
+                return None
+        checked.result()  # nothing is stored before nvcc's host pass has accepted it
+    stored = [known or compiler.store(texts[at], making[at].result()) for at, known in enumerate(found)]
+    return _joined(compiler, stored, is_new=True)
+
+
+def _are_independent(modules: Sequence[Module]) -> bool:
+    kernels = [[one.mangled for one in module.symbols if one.is_kernel] for module in modules]
+    return independence.are_independent([module.needs for module in modules], kernels)
+
+
+def _joined(compiler: DeviceCompiler, modules: Sequence[Module], is_new: bool) -> DeviceCode | None:
+    if not _are_independent(modules):
+        return None
+    log = error_triage.joined_logs([module.log for module in modules], compiler.declared_names())
+    return DeviceCode(list(modules), log, is_new)

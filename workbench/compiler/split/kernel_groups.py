@@ -1,0 +1,70 @@
+"""Deals a file's kernels, and the instances of its kernel templates, out to parts that can be compiled side by side."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from workbench.compiler.split.flatten import Edit
+from workbench.compiler.split.visibility import specialised
+from workbench.source.cxx.declarations import Declaration
+
+# Below these, starting more compilers costs about what it saves. The CUDA starters have less than half as many tokens.
+_FEWEST_KERNELS = 3
+_FEWEST_TOKENS = 5000
+
+
+class DeviceFunctions(NamedTuple):
+    """The functions of a device unit."""
+
+    kernels: Mapping[str, Sequence[Declaration]]  # all declarations of each name
+    helper_tokens: int  # in the bodies of its device functions
+    kernels_are_named: bool  # by any device code but their own declarations
+
+
+class Part(NamedTuple):
+    """A device unit with only some of its kernels."""
+
+    removals: list[Edit]  # of the other kernels
+    instances: list[str]
+
+
+def _is_divisible(declarations: Sequence[Declaration]) -> bool:
+    """Whether these make no kernel until an instance is asked for, so that several parts can hold them."""
+    return all("template" in one.head and not specialised(one) for one in declarations)
+
+
+def _copies(name: str, declarations: Sequence[Declaration], instances: Mapping[str, Collection[str]]) -> int:
+    plain = sum(bool(one.body) and "template" not in one.head for one in declarations)
+    return plain + len(instances.get(name, ()))
+
+
+def is_large(functions: DeviceFunctions, instances: Mapping[str, Collection[str]]) -> bool:
+    """Whether there is enough to compile for more cores to help. Each kernel may inline every device function."""
+    kernels = tokens = 0
+    for name, declarations in functions.kernels.items():
+        copies = _copies(name, declarations, instances)
+        kernels += copies
+        tokens += copies * (functions.helper_tokens + max(len(one.body) for one in declarations))
+    return kernels >= _FEWEST_KERNELS and tokens >= _FEWEST_TOKENS
+
+
+def deal(functions: DeviceFunctions, instances: Mapping[str, Sequence[str]], most: int) -> list[Part]:
+    """At most `most` parts, or none if the unit must stay whole. `instances` lists those of each kernel's name.
+
+    Only names and counts decide, so an edit inside one kernel leaves the other kernels' parts as they were.
+    """
+    kernels = functions.kernels
+    if functions.kernels_are_named or not instances.keys() <= kernels.keys():
+        return []
+    counts = {name: len(instances.get(name, ())) if _is_divisible(own) else 1 for name, own in kernels.items()}
+    shares = {name: 1 for name, count in counts.items() if count}
+    while shares and sum(shares.values()) < min(most, sum(counts.values())):
+        shares[max(shares, key=lambda name: counts[name] / shares[name])] += 1
+    pieces = [(name, instances.get(name, ())[at::share]) for name, share in shares.items() for at in range(share)]
+    parts = []
+    for first in range(min(most, len(pieces))):
+        own = dict(pieces[first::most])
+        # Templates without instances cost nothing. The first part holds them, so that their errors are found.
+        others = (name for name in kernels if name not in own and (first or counts[name]))
+        removals = [Edit(one.start, one.end) for name in others for one in kernels[name]]
+        parts.append(Part(removals, [instance for some in own.values() for instance in some]))
+    return parts if len(parts) > 1 else []
