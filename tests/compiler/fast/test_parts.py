@@ -18,7 +18,6 @@ from workbench.core.protocol import BUILD_CORES_VARIABLE
 BARE = {"no_implicit_headers": True, "is_python_module": False}
 SOURCE = """
 static __device__ float twice(float v) { return 2 * v; }
-static __device__ float never(float v) { return v; }
 template <int N> __global__ void scale(float* y) {
   extern __shared__ float row[];
   row[threadIdx.x] = y[threadIdx.x];
@@ -62,7 +61,7 @@ extern "C" const char* recorded() { return heard.c_str(); }
 
 
 @pytest.fixture
-def in_parts(build, no_stock, fresh, monkeypatch):
+def in_parts(build, fresh, monkeypatch):
     monkeypatch.setattr(kernel_groups, "_FEWEST_TOKENS", 0)
 
     def run(source, cpp="", cores=4, seed=fresh, **options):
@@ -79,7 +78,7 @@ def modules(built):
 def test_parts_have_the_code_of_the_whole_and_only_the_edited_one_is_compiled_again(in_parts, monkeypatch):
     first = in_parts(SOURCE, RECORDER)
     assert modules(first) == 3
-    assert re.findall(r'function "(\w+)" was declared but never', first.log) == ["never"]
+    assert "warning" not in first.log
     assert first.log.count("Compiling entry function") == 3
     library = ctypes.CDLL(first.extension)
     library.run(None, None)
@@ -96,15 +95,15 @@ def test_parts_have_the_code_of_the_whole_and_only_the_edited_one_is_compiled_ag
     assert second.machine_code == in_parts(edited, stock=True).machine_code != first.machine_code
 
 
-def test_kernels_that_share_a_variable_stay_in_one_module(in_parts):
+def test_kernels_that_share_a_variable_stay_in_one_module(in_parts, no_stock):
     counts = "__device__ int count() { static int calls; return ++calls; }\n"
     assert modules(in_parts(counts + SOURCE.replace("* N", "* N * count()"))) == 1
 
 
-def test_an_error_in_one_instance_is_reported_once(in_parts):
+def test_an_error_in_one_instance_is_reported_once(in_parts, no_stock):
     built = in_parts(SOURCE.replace("  __syncthreads();", '  static_assert(N != 3, "not three");'))
     assert built.kind == "failed"
-    assert len(re.findall(r'cuda\.cu\(7\): error: .*"not three"', built.log)) == 1
+    assert len(re.findall(r'cuda\.cu\(6\): error: .*"not three"', built.log)) == 1
 
 
 @pytest.mark.gpu
@@ -177,3 +176,18 @@ def test_a_warning_that_several_parts_give_is_shown_once():
     warning = 'cuda.cu(3): warning #177-D: variable "i" was declared but never referenced\n  int i;\n  in k<@>\n\n'
     logs = [f"{warning.replace('@', part)}ptxas info    : {part}\n" for part in "12"] + [""]
     assert error_triage.joined_logs(logs, {"k"}) == logs[0] + "ptxas info    : 2\n"
+
+
+def test_a_declaration_is_unused_only_if_no_part_uses_it():
+    a, b = (f'cuda.cu(1): warning #177-D: variable "{name}" was declared but never referenced\n' for name in "ab")
+    assert error_triage.joined_logs([a + b, b], {"a", "b"}) == b
+
+
+@pytest.mark.parametrize(
+    ("instances", "statements", "expected"),
+    [("123", 1, False), ("1234", 1, True), ("1", 2000, True), ("", 2000, False)],
+)
+def test_a_small_unit_is_left_to_one_compiler(instances, statements, expected):
+    text = f"__device__ void helper() {{ {';' * statements} }}" + PLAIN + TEMPLATES
+    functions = Split(FlatSource(File("cuda.cu", text), lambda name, beside: None)).functions_on_device("")
+    assert kernel_groups.is_large(functions, {"t": list(instances)}) == expected

@@ -7,7 +7,8 @@ from workbench.compiler.split.flatten import Edit
 from workbench.compiler.split.visibility import specialised
 from workbench.source.cxx.declarations import Declaration
 
-# Below these, starting more compilers costs about what it saves. The CUDA starters have less than half as many tokens.
+# Below these, starting more compilers costs about what it saves.
+_FEWEST_INSTANCES = 4
 _FEWEST_KERNELS = 3
 _FEWEST_TOKENS = 5000
 
@@ -38,13 +39,14 @@ def _copies(name: str, declarations: Sequence[Declaration], instances: Mapping[s
 
 
 def is_large(functions: DeviceFunctions, instances: Mapping[str, Collection[str]]) -> bool:
-    """Whether there is enough to compile for more cores to help. Each kernel may inline every device function."""
+    """Whether it has many instances, whose short text may unroll to any length, or several long kernels."""
     kernels = tokens = 0
     for name, declarations in functions.kernels.items():
         copies = _copies(name, declarations, instances)
         kernels += copies
-        tokens += copies * (functions.helper_tokens + max(len(one.body) for one in declarations))
-    return kernels >= _FEWEST_KERNELS and tokens >= _FEWEST_TOKENS
+        tokens += copies * (functions.helper_tokens + max(len(one.body) for one in declarations))  # all may be inlined
+    has_many_instances = sum(map(len, instances.values())) >= _FEWEST_INSTANCES
+    return has_many_instances or (kernels >= _FEWEST_KERNELS and tokens >= _FEWEST_TOKENS)
 
 
 def deal(functions: DeviceFunctions, instances: Mapping[str, Sequence[str]], most: int) -> list[Part]:
