@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from workbench.compiler.base.recipe import File
+from workbench.compiler import line_tables
+from workbench.compiler.base.recipe import File, read_call
 from workbench.compiler.fast import error_triage, independence
 from workbench.compiler.fast.device import DeviceCompiler
 from workbench.compiler.split import kernel_groups
@@ -93,6 +94,13 @@ def test_parts_have_the_code_of_the_whole_and_only_the_edited_one_is_compiled_ag
     assert sum("void finish" in text and "void scale" not in text for text in stored) == 1
     assert not any("void scale" in text and "void finish" not in text for text in stored)
     assert second.machine_code == in_parts(edited, stock=True).machine_code != first.machine_code
+
+
+def test_every_part_can_be_extracted_with_its_line_tables(in_parts, fresh, monkeypatch, tmp_path):
+    monkeypatch.setenv(BUILD_CORES_VARIABLE, "4")
+    recipe = read_call("load_inline", ("lines", "", SOURCE.replace("SEED", str(fresh))), BARE, tmp_path)
+    listings = line_tables.device_code(recipe, "9.0", "ptx", lambda event: None)
+    assert [listing.count(b".entry") for listing in listings] == [1, 1, 1]
 
 
 def test_kernels_that_share_a_variable_stay_in_one_module(in_parts, no_stock):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from workbench.compiler.base import flags, toolchain, toolkits
+from workbench.compiler.base import cache, flags, toolchain, toolkits
 from workbench.compiler.base.context import native_version
 from workbench.compiler.base.errors import Rejected, Unsplittable
 from workbench.compiler.base.tools import ToolResult, ToolRunner
@@ -23,7 +23,7 @@ from workbench.core.events import Stage
 from workbench.source.cxx import lexer
 from workbench.source.cxx.declarations import with_members
 
-_SOURCE = "workbench_device.cu"
+_SOURCE = re.compile(r"workbench_device_[0-9a-f]{8}\.cu")
 # The include guard of std::beta, std::hermite and their like, which are a quarter of all that nvcc reads.
 _SKIP_SPECIAL_FUNCTIONS = "-D_GLIBCXX_BITS_SPECFUN_H"
 _FIRST_WITH_THREADS = 13  # the first CUDA whose ptxas is known to make the same code on several threads
@@ -159,10 +159,12 @@ class DeviceCompiler:
         context.on_event(Stage("Compiling device code"))
         folder = context.lease.scratch()
         self._unit.flat.write_originals(folder)
-        (folder / _SOURCE).write_bytes(source.text.encode("latin-1"))
+        # With line tables, cuobjdump extracts each module to a file named for its source, so no two may share a name.
+        name = f"workbench_device_{cache.key(source.text)[:8]}.cu"
+        (folder / name).write_bytes(source.text.encode("latin-1"))
         command = [str(toolchain.cuda_home() / "bin" / "nvcc"), *flags.user_includes(context.recipe)]
         command += [*flags.system_flags(True), *context.recipe.rooted(self._options), *flags.nvcc_spare_includes()]
-        return [*command, _SOURCE], folder
+        return [*command, name], folder
 
     def _is_missing(self, word: str) -> bool:
         if (
@@ -176,7 +178,7 @@ class DeviceCompiler:
 
     def _log_or_raise(self, result: ToolResult) -> str:
         """The cleaned log of a run that passed. A failure raises Rejected, or Unsplittable if it may be ours."""
-        log = self._context.with_relative_paths(result.log).replace(_SOURCE, self._unit.flat.source.name)
+        log = _SOURCE.sub(lambda name: self._unit.flat.source.name, self._context.with_relative_paths(result.log))
         log = error_triage.without_false_warnings(log, self._split.shared_with_host())
         if result.ok:
             return log

@@ -1,5 +1,5 @@
 // Tells the CUDA runtime which host symbol stands for which kernel or variable, as nvcc's generated code does.
-// link.py writes the images, and symbols.py the host symbols. The parts of one source share its host symbols.
+// link.py writes the images, and symbols.py the host symbols, which the parts of one source share.
 #include <cstddef>
 #include <cstdlib>
 
