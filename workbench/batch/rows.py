@@ -82,7 +82,7 @@ def row_of(job: Job, settings: Settings, judgement: Judgement) -> Row:
     errors_first = sorted(result.diagnostics, key=lambda diagnostic: diagnostic.severity != "error")
     return Row(
         id=job.id,
-        problem=job.problem.name.removesuffix(".py") if job.problem else "",
+        problem=job.problem.with_entry(job.problem.name.removesuffix(".py")) if job.problem else "",
         status=result.status,
         summary=result.summary,
         compiled=judgement.compiled,
