@@ -152,3 +152,24 @@ def test_operators_of_one_file_follow_its_sizes_and_no_candidate_replaces_the_re
     edited = Source("mine.py", text.replace("/ N + shift", "/ N"), "f")
     result = engine.run(Request("check", edited, problem, device="cpu"))
     assert "defines the operator calling::mean too" in result.summary and result.status != "ok"
+
+
+def test_a_function_with_other_parameters_is_told_how_it_is_called(check):
+    (mark,) = check(RETURNS, "def f(x, w, tile): return x").diagnostics
+    assert mark.line == 4 and "It is called as f(x, w)." in mark.hint
+
+
+def test_a_reference_that_gives_no_answer_passes_nothing(check):
+    assert check("def f(x, w): x * w", "def f(x, w): pass").status == "not_checked"
+
+
+@pytest.mark.gpu
+def test_buffers_and_keywords_on_a_gpu(engine):
+    problem = Source("ops.py", f"{HEAD}{WRITES}\ndef get_inputs(): return {PLAIN}, {{'out': torch.empty(4, N)}}", "f")
+
+    def run(action, code):
+        return engine.run(Request(action, Source("mine.py", HEAD + code, "f"), problem, cuda_graph=True))
+
+    assert "unwritten_output" in codes(run("check", WRITES_SOME))
+    timed = run("bench", "def f(x, w): return x * w + 0.5")
+    assert [timing.name for timing in timed.graph_timings] == ["candidate", "eager", "compile"], timed.findings

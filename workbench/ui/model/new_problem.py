@@ -154,7 +154,7 @@ def size_names(code: str, arguments: Sequence[Argument]) -> list[str]:
     tree = parse_or_none(code)
     known = {"torch", "DTYPE", *dir(builtins), *(_defined_names(tree) if tree else ())}
     names: list[str] = []
-    for argument in arguments:
+    for argument in sorted(arguments, key=lambda each: each.for_constructor):
         if argument.kind != "default" and (parsed := parse_or_none(argument.text.strip())):
             nodes = sorted((n for n in ast.walk(parsed) if isinstance(n, ast.Name)), key=lambda n: n.col_offset)
             names += [node.id for node in nodes if node.id not in known]

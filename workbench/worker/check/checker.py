@@ -427,9 +427,12 @@ class Check:
         """Causes outside the kernel that would account for wrong values."""
         found = []
         if failure.comparisons and (missing := self._candidate_model.matching.missing()):
+            advice = "Give ModelNew the same layers as Model."
+            if self._candidate.request.candidate.entry:
+                advice = f"Give it the same layers, or a parameter named {missing[0].replace('.', '_')}."
             message = (
                 f"Nothing in the candidate matches the reference's {', '.join(missing[:4])}, so the two models may "
-                "hold different weights. Give ModelNew the same layers as Model."
+                f"hold different weights. {advice}"
             )
             found.append(Finding("weights_differ", message, "error"))
         if failure.comparisons and self._reference.is_random and not self._statistical:

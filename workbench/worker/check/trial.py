@@ -21,7 +21,7 @@ from workbench.worker.models.inputs import PLAIN, Distribution
 from workbench.worker.models.outputs import Outputs, comparable_tensors, form_mismatch, only_tensors
 from workbench.worker.models.reference import Arithmetic, Reference
 from workbench.worker.runtime import device as devices
-from workbench.worker.runtime.faults import OutOfMemory, ReferenceFailed
+from workbench.worker.runtime.faults import Fault, OutOfMemory, ReferenceFailed
 from workbench.worker.runtime.tensors import checksum_of_all, identical, map_tensors, pieces, tensors_in
 
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)  # tightest first
@@ -195,6 +195,10 @@ class Trial:
         if not is_plain and self.bounds.range_sites != reference.range_sites:
             return False
         self.bounds.run_own()
+        if is_plain and all(value is None for value in self.bounds.own_outputs.values()):
+            raise Fault(
+                "not_checked", "The reference returns nothing and changes no input, so any candidate would pass."
+            )
         while reference.truth_arithmetic != "strict" and (mismatch := self._truth_mismatch()):
             if not is_plain:
                 return False

@@ -21,6 +21,7 @@ from workbench.worker.languages.table import other_languages
 from workbench.worker.languages.triton_launches import TritonLaunches
 from workbench.worker.models.borrowing import Loan, is_only_the_reference
 from workbench.worker.models.calling.adapter import Adapter
+from workbench.worker.models.calling.convention import Convention
 from workbench.worker.models.calling.entries import Entry, NoEntry
 from workbench.worker.models.calling.registrations import Registrations
 from workbench.worker.models.copied_constants import CopiedConstants
@@ -52,6 +53,7 @@ class Candidate:
         self._entry_name = request.candidate.entry
         self._registrations = Registrations(is_problem=False)
         self._is_formats_function = False
+        self._convention: Convention | None = None  # of the last model that was made
         self._loan: Loan | None = None
         self._names: dict[str, Any] = {}
         self._copies = CopiedConstants(request.candidate.text, None, {})
@@ -148,8 +150,9 @@ class Candidate:
         if self._is_formats_function:
             return self.construct(inputs_of or problem, seed)
         model, caller = self.construct(problem, seed), inputs_of or problem
+        self._convention = caller.convention(self.device)
         adapter = Adapter.for_candidate(
-            caller.convention(self.device),
+            self._convention,
             self._entry.parameters,
             model,
             None if self._entry.is_constructor else lambda: problem.model(self.device, seed),
@@ -203,7 +206,7 @@ class Candidate:
             return Fault("crashed", f"The candidate called exit({error.code!r}), which ends its process.", diagnostics)
         message = faults.describe(error)
         if not diagnostics:
-            hint = runtime_hint(type(error).__name__, str(error))
+            hint = self._how_it_is_called(error) or runtime_hint(type(error).__name__, str(error))
             diagnostics = (on_line(source, self._entry_line(), message, hint),)
         mark = diagnostics[0]
         place = f"line {mark.line}" if mark.file == source.name else f"line {mark.line} of {mark.file}"
@@ -220,6 +223,13 @@ class Candidate:
         from_cuda = lasting or "CUDA error" in str(error)
         is_a_typo = isinstance(error, NameError | AttributeError | TypeError | ImportError)
         return (Fault if from_cuda or is_a_typo else Refusal)("runtime_error", summary, diagnostics)
+
+    def _how_it_is_called(self, error: BaseException) -> str | None:
+        """For a function that does not take the problem's arguments."""
+        if not (self._entry_name and self._convention and isinstance(error, TypeError) and "argument" in str(error)):
+            return None
+        call = self._convention.call_of(self._entry_name)
+        return f"It is called as {call}. It may also take an output buffer, under a name such as `out`."
 
     def _entry_line(self) -> int:
         if self._entry_name:

@@ -29,6 +29,7 @@ class Answer:
     structure: pytree.TreeSpec
     outputs: tuple[Buffer, ...]
     buffers: tuple[int, ...] | None  # which buffer each output is; None if the answer holds anything else
+    is_one_buffer: bool
 
     @classmethod
     def of(cls, returned: Any, written: list[torch.Tensor]) -> "Answer":
@@ -38,7 +39,8 @@ class Answer:
         outputs = tuple(Buffer(tuple(t.shape), tuple(row_major_strides(t.shape)), t.dtype, t.device) for t in tensors)
         order = tuple(at for t in tensors for at, buffer in enumerate(written) if buffer is t)
         order = order if written else tuple(range(len(tensors)))
-        return cls(structure, outputs, order if len(order) == len(leaves) else None)
+        is_one_buffer = isinstance(returned, torch.Tensor) and order == (0,)
+        return cls(structure, outputs, order if len(order) == len(leaves) else None, is_one_buffer)
 
 
 @dataclass
@@ -106,6 +108,10 @@ class Adapter:
 
     def _outputs(self, returned: Any, buffers: list[torch.Tensor]) -> Any:
         """Every buffer is an output, whatever is returned: a model that is given one must fill it."""
+        # The usual case is kept quick, since it is timed with the model.
+        is_the_answer = self.answer.is_one_buffer if self.answer else returned is None or returned is buffers[0]
+        if is_the_answer and len(buffers) == 1:
+            return buffers[0]
         if self.answer and self.answer.buffers and len(self.answer.buffers) == len(buffers):
             return pytree.tree_unflatten([buffers[at] for at in self.answer.buffers], self.answer.structure)
         tensors = [leaf for leaf in pytree.tree_leaves(returned) if isinstance(leaf, torch.Tensor)]

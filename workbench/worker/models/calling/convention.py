@@ -29,6 +29,11 @@ class Convention:
         named = self.reference.positional[: self.count]
         return [*named, *[None] * (self.count - len(named)), *self.keywords]
 
+    def call_of(self, name: str) -> str:
+        """Such as "norm(x, weight, eps=…)"."""
+        positional = [each or "…" for each in self.names[: self.count]]
+        return f"{name}({', '.join([*positional, *(f'{each}=…' for each in self.keywords)])})"
+
     def flat(self, arguments: Arguments) -> list[Any]:
         """The inputs as the check sees them, with a `Buffer` for each output buffer."""
         inputs = [*arguments[0], *arguments[1].values()]
