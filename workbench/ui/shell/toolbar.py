@@ -108,7 +108,7 @@ class Toolbar(QToolBar):
         problem, options = state.problem, state.options
         problems = [(shipped.name, shipped.name) for shipped in self._shipped]
         if problem is None or problem.path:
-            name = problem.name if problem else "No problem"
+            name = (problem.source.entry or problem.name) if problem else "No problem"
             short = self.fontMetrics().elidedText(name, Qt.TextElideMode.ElideMiddle, _PROBLEM_PIXELS)
             problems.append((short, problem.key if problem else ""))
         self.problem.setToolTip(widgets.tooltip(f"Problem: {problem.key}" if problem else "Problem"))
