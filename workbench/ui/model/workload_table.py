@@ -1,5 +1,6 @@
 """The rows of the Workloads table: the problem's and the user's, then those of Check Shapes and of a sweep."""
 
+import math
 from dataclasses import dataclass, replace
 
 from msgspec import structs
@@ -63,13 +64,19 @@ def listed(state: State) -> list[WorkloadRow]:
 
 
 def workload_rows(state: State) -> list[Row]:
-    rows = [_workload_row(state, each) for each in listed(state)]
-    latest = state.results.latest
-    if state.job and latest and latest.interim:
-        waiting = next((row.name for row in latest.result.workloads if row.result is None), None)
-        is_timing = any(row.name == waiting for row in latest.result.workloads[1:]) and _is_timing(state, latest)
-        rows = [replace(row, outcome=RUNNING) if row.name == waiting and not is_timing else row for row in rows]
+    rows, busy = [_workload_row(state, each) for each in listed(state)], running(state)
+    rows = [replace(row, outcome=RUNNING) if row.name == busy else row for row in rows]
     return rows + _mean(state, rows)
+
+
+def running(state: State) -> str | None:
+    """The workload that the job has reached. One that is still being timed has a result already."""
+    latest = state.results.latest
+    if not (state.job and latest and latest.interim and latest.result.workloads):
+        return None
+    rows = latest.result.workloads
+    reached = math.floor(round((state.job.stage.fraction or 0) * len(rows), 6))
+    return rows[min(reached, len(rows) - 1)].name
 
 
 def case_rows(state: State) -> list[Row]:
@@ -99,13 +106,6 @@ def find(state: State, key: RowKey | None) -> Row | None:
         return None
     rows = {"case": case_rows, "sweep": sweep_rows}.get(key[0], workload_rows)(state)
     return next((row for row in rows if row.key == key), None)
-
-
-def _is_timing(state: State, latest: RunResult) -> bool:
-    """A benchmark reports a row as it is being timed, and the next has not begun."""
-    done = sum(row.result is not None for row in latest.result.workloads)
-    fraction = state.job.stage.fraction if state.job else None
-    return fraction is not None and round(fraction * len(latest.result.workloads), 6) < done
 
 
 def _workload_row(state: State, listing: WorkloadRow) -> Row:

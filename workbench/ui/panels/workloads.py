@@ -242,11 +242,12 @@ class WorkloadsPanel(widgets.Panel):
 
 
 def _shown(state: State) -> tuple[object, ...]:
+    """This is worked out at every key, so the rows that one run made are asked only once if they are out of date."""
     results = state.results
-    runs = results.latest, results.workloads, results.shapes, results.sweep, *results.rows.values()
-    progress = state.job and state.job.stage.fraction is not None and workload_table.workload_rows(state)
-    listing = state.problem, state.problem_workloads, state.problem_overrides
-    return listing, [state.shown(run) for run in runs], results.chosen_row, state.job is None, progress
+    versions = {id(run.request.candidate): run for run in results.rows.values()}.values()
+    runs = [state.shown(run) for run in (results.latest, results.shapes, results.sweep, *versions)]
+    listing = state.problem, state.problem_workloads, results.workloads
+    return listing, runs, results.rows, results.chosen_row, workload_table.running(state)
 
 
 def _counts(rows: Sequence[Row]) -> str:
