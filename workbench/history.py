@@ -234,7 +234,7 @@ def _stored_result(stored: dict[str, Any], notes: list[Finding]) -> Result:
 def _size(request: Request, result: Result) -> str:
     rows, size, changed = result.workloads, result.size, request.overrides | result.reduced
     if len(rows) == 1:
-        size, changed = rows[0].label, request.overrides
+        size, changed = rows[0].label, {}
     elif rows:
         reduced = sum(bool(row.reduced) for row in rows)
         size = f"{len(rows)} workloads" + (f" ({reduced} reduced)" if reduced else "")
@@ -250,7 +250,7 @@ def _conditions(request: Request, result: Result) -> str:
     conditions += [result.device_name, allows_tf32]
     if result.workloads:  # by their values, since a name says nothing of the work
         timed = [row for row in result.workloads if row.timed] or result.workloads
-        conditions.append(sorted(sorted((row.values | row.reduced).items()) for row in timed))
+        conditions.append(sorted(sorted(row.values_run.items()) for row in timed))
     if request.backward:  # its time is that of both passes
         conditions.append("backward")
     return json.dumps(conditions)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from workbench.core.events import Interim
 from workbench.core.request import Request, Source, Workload, WorkloadChoice
+from workbench.core.tiles import TileQuery
 
 PROBLEM = """
 from torch import bfloat16, float32, nn, randn
@@ -73,6 +74,28 @@ def test_names_or_a_size_narrow_the_run(engine, fields, run):
     result = engine.run(request(DROPS_THE_TAIL, **fields))
     assert (result.status, list(statuses(result))) == ("ok", run)
     assert ("workloads_not_run" in [finding.code for finding in result.findings]) == (not run)
+
+
+def test_a_preset_never_takes_the_place_of_a_workloads_values_and_a_change_is_named(engine):
+    more = "PRESETS = {'few': {'ROWS': 2, 'WIDTH': 8}}"
+    result = engine.run(request(RIGHT, more=more, names=("even",), size="few"))
+    assert result.tensors[0].shape == (2, 24) and result.summary.startswith("At workload even (with ROWS=2)")
+
+
+@pytest.mark.gpu
+def test_a_cuda_fault_in_one_workload_loses_no_other(engine):
+    faults = f"x.shape[1] == 13 and x[torch.tensor([99], device=x.device)].cpu()\n        {RIGHT}"
+    result = engine.run(replace(request(faults, "bench", compile_modes=()), device="cuda:0"))
+    assert statuses(result) == {"even": "ok", "odd": "runtime_error", "bf16": "ok"}
+    assert result.workloads[0].timings and result.workloads[2].timings and not result.timings
+
+
+def test_earlier_workloads_keep_their_heatmaps_until_another_candidate_runs(engine):
+    rows = engine.run(request(DROPS_THE_TAIL)).workloads
+    queries = [TileQuery(row.result.check.token, 0, None, 0) for row in rows]
+    assert [engine.tile(query).width for query in queries] == [4, 3, 4]
+    engine.run(request(RIGHT, names=("even",)))
+    assert not any(map(engine.tile, queries))
 
 
 def test_a_constant_that_no_workload_sets_applies_to_all(engine):

@@ -140,6 +140,7 @@ def print_result(result: Result, request: Request | None) -> None:
             console.print(Text.assemble((f"{finding.severity}: ", _SEVERITY_STYLES[finding.severity]), finding.message))
     if result.device and result.kind.runs_candidate:
         overrides = request.overrides if request else {}
+        overrides = {} if result.workloads else overrides  # each row gives its own
         size = " ".join([_size(result), *(f"{name}={value}" for name, value in overrides.items())])
         console.print(Text(f"{result.device} ({result.device_name}), {size}, {result.elapsed_s:.1f} s", "dim"))
     advice = f" ({', or '.join(map(_advice, result.suggestions))})" if result.suggestions else ""

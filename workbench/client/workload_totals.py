@@ -16,9 +16,9 @@ NAMES_SHOWN = 4
 
 def filled(row: WorkloadRow, result: Result) -> WorkloadRow:
     """The row with the result of the job that ran it."""
-    reduced = next((each.reduced for each in result.workloads if each.name == row.name), {})
+    as_run = next((each for each in result.workloads if each.name == row.name), row)
     own = replace(result, workloads=(), workload=row.name)
-    return replace(row, status=result.status, summary=result.summary, reduced=reduced, result=own)
+    return replace(as_run, status=result.status, summary=result.summary, timed=row.timed, result=own)
 
 
 def of_one(action: Action, result: Result) -> Result:
@@ -125,6 +125,8 @@ def _summary(action: Action, rows: Sequence[WorkloadRow], timings: Sequence[Timi
         sentences.append(f"{len(unchecked)} could not be checked ({_names(unchecked)}).")
     if not_run and finished:
         sentences.append(f"{not_run} of {count} {'was' if not_run == 1 else 'were'} not run.")
+    if changed := dict.fromkeys(f"{name}={text}" for row in rows for name, text in row.overridden.items()):
+        sentences.append(f"Run with {', '.join(changed)}.")
     if smaller := [row for row in passed if row.reduced]:
         sentences.append(f"{len(smaller)} passed only at a reduced size ({_names(smaller)}).")
     if timings:
@@ -171,7 +173,7 @@ def _format_verdict(rows: Sequence[WorkloadRow]) -> FormatVerdict | None:
     for row, verdict in zip(rows, verdicts, strict=True):
         if verdict and not verdict.passed:
             return replace(verdict, message=f"At {row.label}: {verdict.message}")
-    return verdicts[0] if all(verdicts) and not any(row.reduced for row in rows) else None
+    return verdicts[0] if all(verdicts) and not any(row.reduced or row.overridden for row in rows) else None
 
 
 def _in_brief(row: WorkloadRow) -> WorkloadRow:

@@ -179,6 +179,7 @@ class WorkloadRow(Record):
     timed: bool = True  # False for one that a benchmark only checks
     added: bool = False  # it is the user's, not the problem's
     result: "Result | None" = None  # as a run of it alone gives, less the samples and the profile
+    overridden: dict[str, str] = {}  # noqa: RUF012 - the constants that the request's size and overrides set besides
 
     @property
     def timings(self) -> tuple[Timing, ...]:
@@ -200,15 +201,23 @@ class WorkloadRow(Record):
 
     @property
     def label(self) -> str:
-        """Its name, which never stands alone for a smaller size."""
-        lowered = ", ".join(f"{name}={value}" for name, value in self.reduced.items())
-        return f"{self.name} (reduced to {lowered})" if lowered else self.name
+        """Its name, which never stands alone for other values."""
+        changes = [
+            f"{how} " + ", ".join(f"{name}={text}" for name, text in values.items())
+            for how, values in (("with", self.overridden), ("reduced to", self.reduced))
+            if values
+        ]
+        return f"{self.name} ({'; '.join(changes)})" if changes else self.name
+
+    @property
+    def values_run(self) -> dict[str, str]:
+        return self.values | self.overridden | self.reduced
 
     @property
     def constants(self) -> str:
         """Its values as it ran: "ROWS=32 (from 8192), DTYPE=torch.bfloat16"."""
-        origins = {name: f" (from {self.values[name]})" for name in self.reduced if name in self.values}
-        return ", ".join(f"{name}={text}{origins.get(name, '')}" for name, text in (self.values | self.reduced).items())
+        origins = {name: f" (from {text})" for name, text in self.values.items() if text != self.values_run[name]}
+        return ", ".join(f"{name}={text}{origins.get(name, '')}" for name, text in self.values_run.items())
 
 
 class Result(Record):

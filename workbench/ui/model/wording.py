@@ -117,7 +117,7 @@ def size_run(request: Request, result: Result) -> str:
         return ""
     rows, size, values = result.workloads, f"{result.size} size", request.overrides | result.reduced
     if len(rows) == 1:
-        size, values = f"workload {rows[0].label}", request.overrides
+        size, values = f"workload {rows[0].label}", {}
     elif rows:
         size = (
             f"geometric mean of {sum(row.timed for row in rows)} workloads"

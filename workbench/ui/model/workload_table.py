@@ -122,10 +122,9 @@ def _workload_row(state: State, listing: WorkloadRow) -> Row:
     timed = results.timed_rows.get(name)
     if timed and not (ran.status == "ok" and _same_conditions(timed, run)):
         timed = None
-    overridden = structs.replace(ran, values=ran.values | run.request.overrides)
     return replace(
         row,
-        values=overridden.constants or values,
+        values=ran.constants or values,
         outcome=outcome,
         is_reduced=bool(ran.reduced),
         detail=detail,
@@ -147,7 +146,7 @@ def _is_of(run: RunResult, listing: WorkloadRow, state: State) -> bool:
 def _same_conditions(one: RunResult, other: RunResult) -> bool:
     def conditions(run: RunResult) -> tuple[object, ...]:
         row, request = run.result.workloads[0], run.request
-        return row.values, row.reduced, request.overrides, run.result.device_name, request.check.precision
+        return row.values_run, run.result.device_name, request.check.precision
 
     return same_files(one.request, other.request) and conditions(one) == conditions(other)
 

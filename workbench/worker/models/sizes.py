@@ -57,13 +57,15 @@ class Sizing:
 
     def report(self, result: Result, reduced: dict[str, str]) -> Result:
         """Adds the size and the workloads. `reduced` holds the constants that were lowered to fit in memory."""
-        rows = [replace(row, reduced=self._lowered | reduced) if row is self.row else row for row in self._rows]
-        name = self.row.name if self.row else ""
+        run = {self.row.name: replace(self.row, reduced=self._lowered | reduced)} if self.row else {}
+        rows, name = [run.get(row.name, row) for row in self._rows], next(iter(run), "")
         result = replace(result, size=self.size, reduced=reduced, workloads=tuple(rows), workload=name)
         if not self._left_out or not self._request.kind.runs_candidate:
             return result
-        message = f"A size was given, so none of the problem's workloads was run. It has {self._left_out}."
-        return replace(result, findings=(*result.findings, Finding("workloads_not_run", message, "note")))
+        message = f"A size was given, so no workload was run. The problem has {self._left_out}."
+        findings = *result.findings, Finding("workloads_not_run", message, "note")
+        summary = f"{result.summary} {message}" if result.status == "ok" else result.summary
+        return replace(result, summary=summary, findings=findings)
 
     def _covered(self, problem: Problem) -> list[WorkloadRow]:
         request = self._request
@@ -79,7 +81,10 @@ class Sizing:
     def _at_workload(self, problem: Problem, rows: list[WorkloadRow], overrides: dict[str, Any]) -> Problem:
         kind = self._request.kind
         self.row = row = next((each for each in rows if each.timed and kind.measures_time), rows[0])
-        full = workloads.at_workload(problem, row)
+        full = workloads.at_workload(problem, row, overrides)
+        self.row = replace(
+            row, overridden={n: t for n, t in full.override_texts.items() if n in overrides or n not in row.values}
+        )
         if self.size != "small":
             return full
         # The sanitizer runs one pass, and a fault may well need the workload's own size.

@@ -55,13 +55,13 @@ def chosen(rows: Sequence[WorkloadRow], choice: WorkloadChoice) -> list[Workload
     return [row for row in rows if row.name in wanted]
 
 
-def at_workload(problem: Problem, row: WorkloadRow) -> Problem:
-    """The constants that the user has set stand over the workload's."""
+def at_workload(problem: Problem, row: WorkloadRow, given: Mapping[str, Any]) -> Problem:
+    """The workload's values stand over a preset's, and those that the user has `given` over both."""
     try:
         values = constants.parse_overrides(row.values)
     except constants.SizeError as error:
         raise Fault("not_checked", str(error)) from None
-    return Problem(problem.source, problem.path, values | problem.overrides)
+    return problem.resized(values | dict(given))
 
 
 def made_small(problem: Problem, row: WorkloadRow, given: Mapping[str, Any], always: bool) -> Problem:
