@@ -39,7 +39,7 @@ def of_one(action: Action, result: Result) -> Result:
 def shown(rows: Sequence[WorkloadRow]) -> WorkloadRow:
     """The row whose details a result gives: the first that failed, or was not checked, or else the first."""
     run = [row for row in rows if row.result] or rows[:1]
-    return min(run, key=lambda row: (row.status not in FAILURES, row.status == "ok"))
+    return min(run, key=lambda row: (row.status not in FAILURES, row.status == "cancelled", row.status == "ok"))
 
 
 def total(action: Action, rows: Sequence[WorkloadRow], finished: bool = True) -> Result:

@@ -1,10 +1,12 @@
 """The Workloads table, used with the mouse and the keyboard."""
 
 import pytest
+from msgspec.structs import replace
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtTest import QTest
 
 from tests.ui.conftest import RELU_PROBLEM
+from workbench.core.request import WorkloadChoice
 from workbench.ui.panels.workloads import EDIT, NAME, REMOVE, SPEEDUP, VERDICT
 
 PROBLEM = RELU_PROBLEM.replace("ROWS, COLUMNS)]", "ROWS, COLUMNS, dtype=DTYPE)]") + (
@@ -119,3 +121,16 @@ def test_the_mean_goes_when_the_table_has_a_row_that_it_leaves_out(live):
     assert speedups[1:] == ["", "", speedups[0]]
     enter(live, panel.form.values, "ROWS=1")
     assert "Geometric mean" not in column(panel, NAME)
+
+
+def test_a_row_that_fails_only_when_it_is_run_again_becomes_the_verdict(live, tmp_path):
+    flag = tmp_path / "flag"
+    panel = open_workloads(live, f"if __import__('os').path.exists({str(flag)!r}): y = y + 1")
+    live.run("check", "ok")
+    live.window.engine.run(replace(live.state.results.rows["even"].request, size="full", workloads=WorkloadChoice()))
+    flag.touch()
+
+    click(live, "odd")
+
+    assert mapped_shape(live) == (2, 6, 13) and column(panel, VERDICT) == ["Passed", "Incorrect", "Passed"]
+    assert live.window.banner.headline.text() == "Incorrect" and "had passed" in live.window.tabs.notices.text("repeat")

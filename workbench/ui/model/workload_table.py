@@ -162,7 +162,7 @@ def _mean(state: State, rows: list[Row]) -> list[Row]:
     if not all(ran.result and row.timings == ran.result.timings for row, ran in counted):
         return []
     reduced = sum(bool(ran.reduced) for _, ran in counted)
-    values = f"of {wording.counted(len(counted), 'timed workload')}" + (f", {reduced} reduced" if reduced else "")
+    values = f"of {len(counted)} timed" + (f", {reduced} reduced" if reduced else "")
     mean = Row(MEAN, "Geometric mean", values, Headline("", "", "text"), run.result.summary, run.result.timings)
     return [replace(mean, is_stale=state.out_of_date(run), timed=run)]
 

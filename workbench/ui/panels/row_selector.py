@@ -1,5 +1,7 @@
 """Names the workload that the heatmap shows, and switches to another."""
 
+from PySide6.QtCore import QTimer
+from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QComboBox
 
 from workbench.ui import widgets
@@ -19,9 +21,14 @@ class RowSelector(QComboBox):
         self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
         self.view().setMinimumWidth(2 * _WIDEST_PIXELS)
         self.setMaximumWidth(_WIDEST_PIXELS)
+        self._chosen_row = context.chosen_row
         self._keys: list[RowKey] = []
         self.activated.connect(lambda index: context.chosen_row.choose(self._keys[index]))
         context.store.watch(lambda state: (state.results.check, state.results.chosen_row), self._render)
+
+    def showEvent(self, event: QShowEvent) -> None:
+        super().showEvent(event)
+        QTimer.singleShot(0, self, self._chosen_row.fetch_outputs)
 
     def _render(self, state: State) -> None:
         chosen = workload_table.find(state, state.results.chosen_row)

@@ -1,5 +1,6 @@
 """Shows the heatmap of a row of the Workloads table, checking the row again if the worker no longer holds it."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -18,8 +19,17 @@ from workbench.ui.widgets import Notices
 class ChosenRow:
     """The row that the heatmap shows, and that Explain and the other jobs of one size take."""
 
-    def __init__(self, store: Store, tasks: Tasks, controller: Controller, notices: Notices) -> None:
+    def __init__(
+        self,
+        store: Store,
+        tasks: Tasks,
+        controller: Controller,
+        notices: Notices,
+        heatmap_is_showing: Callable[[], bool],
+    ) -> None:
         self._store, self._tasks, self._controller, self._notices = store, tasks, controller, notices
+        self._heatmap_is_showing = heatmap_is_showing
+        self._is_awaited = False  # the chosen row's outputs have not been asked for yet
         self._repeated: tuple[int, Row] | None = None  # the candidate and the row that are being checked again
         self.settled = True  # False while the worker is being asked whether it holds the outputs
 
@@ -30,23 +40,25 @@ class ChosenRow:
         changes: dict[str, Any] = {"bench": row.timed} if row.timed else {}
         if key != workload_table.MEAN:
             changes |= {"chosen_row": key, "check": row.mapped}
+            self._is_awaited = True
         self._change(state.candidate.key, replace(state.results, **changes))
-        self._fetch_outputs(row)
+        self.fetch_outputs()
 
     def run_finished(self, run: RunResult) -> None:
-        state = self._store.state
         if run.request.workloads.repeat and self._repeated:
             (candidate, row), self._repeated = self._repeated, None
             self._take_repeat(candidate, row, run)
-            if state.results.chosen_row == row.key:
-                return
-        elif len(run.result.workloads) < 2:
-            return
-        if run.result.status != "cancelled" and (chosen := workload_table.find(state, state.results.chosen_row)):
-            self._fetch_outputs(chosen)
+        self._is_awaited = run.result.status != "cancelled" and (self._is_awaited or len(run.result.workloads) > 1)
+        if self._heatmap_is_showing():
+            self.fetch_outputs()
 
-    def _fetch_outputs(self, row: Row) -> None:
-        if row.request is None or self._store.state.job:
+    def fetch_outputs(self) -> None:
+        """Once for each choice or run. It may cost a check, so after a run it waits for the heatmap to be in sight."""
+        state = self._store.state
+        if state.job or not self._is_awaited:
+            return
+        self._is_awaited = False
+        if (row := workload_table.find(state, state.results.chosen_row)) is None or row.request is None:
             return
         report = row.mapped.result.check if row.mapped else None
         if report is None:

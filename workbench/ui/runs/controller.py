@@ -130,7 +130,8 @@ class Controller(QObject):
                 results = replace(results, marks=marks.with_run(results.marks, run.request, result))
             return workload_results.after(results, run)
 
-        self._remember_tensors(asked_in, result)
+        if run.request.overrides == asked_in.problem_overrides:  # and not those of a row
+            self._remember_tensors(asked_in, result)
         wrong = [place for place, output in enumerate(result.check.outputs) if output.wrong] if result.check else []
         shown = self._store.state.output
         self.machine.update_connection(result)

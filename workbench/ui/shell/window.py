@@ -121,7 +121,9 @@ class Window(QMainWindow):
         self.navigator = Navigator(store, self.tabs, self.files, self._show_in_reference)
         self._panel_focus = PanelFocus(store, self.docks, self.navigator)
         self.debug_session = DebugSession(store, self.tasks, self.controller.machine, self.tabs, self.navigator)
-        self.chosen_row = ChosenRow(store, self.tasks, self.controller, self.tabs.notices)
+        self.chosen_row = ChosenRow(
+            store, self.tasks, self.controller, self.tabs.notices, partial(self.docks.is_showing, Panels.heatmap.key)
+        )
         self.picker = Picker(self)
         self.function_choice = FunctionChoice(store, self.tabs, self.picker)
         self.new_problem = NewProblemFlow(self, store, self.tabs, self.files, partial(self.run, "check"))
