@@ -146,7 +146,7 @@ def _is_of(run: RunResult, listing: WorkloadRow, state: State) -> bool:
 def _same_conditions(one: RunResult, other: RunResult) -> bool:
     def conditions(run: RunResult) -> tuple[object, ...]:
         row, request = run.result.workloads[0], run.request
-        return row.values_run, run.result.device_name, request.check.precision
+        return row.values_run, run.result.device_name, request.check.precision, request.backward
 
     return same_files(one.request, other.request) and conditions(one) == conditions(other)
 

@@ -268,8 +268,11 @@ def _caption(state: State, rows: Sequence[Row]) -> str:
 
 
 def _times(row: Row) -> str:
-    return "\n".join(
-        f"{wording.timing_name(timing)}: {wording.duration(timing.median_ms, row.timings[0].median_ms)}"
-        + (f", speed-up {wording.ratio(timing.speedup.ratio)}" if timing.speedup else "")
-        for timing in row.timings
-    )
+    """Every baseline, and with a backward pass each pass apart."""
+    lines = []
+    for title, timings in row.timed.result.timing_groups if row.timed else [("", row.timings)]:
+        for timing in timings:
+            name = wording.timing_name(timing) + (f", {title}" if title else "")
+            gain = f", speed-up {wording.ratio(timing.speedup.ratio)}" if timing.speedup else ""
+            lines.append(f"{name}: {wording.duration(timing.median_ms, timings[0].median_ms)}{gain}")
+    return "\n".join(lines)
