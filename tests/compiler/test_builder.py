@@ -153,7 +153,7 @@ def test_a_missing_compiler_is_not_a_fault_of_the_source(tmp_path, monkeypatch):
     with builder.installed(), pytest.raises(ToolMissing) as caught:
         cpp_extension.load_inline("m", "int a;")
     assert not isinstance(caught.value, BuildFailed)
-    assert "no-such-compiler was not found" in builder.missing_tool
+    assert "no-such-compiler, which CXX names, was not found" in builder.missing_tool
     assert builder.attempts == []
 
 

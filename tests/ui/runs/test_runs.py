@@ -5,6 +5,7 @@ import pytest
 from PySide6.QtCore import Qt
 
 from workbench import catalog
+from workbench.ui.model import wording
 
 PROBLEMS = [problem.name for problem in catalog.problems()]
 
@@ -220,7 +221,7 @@ def test_the_environment_lists_every_component(live):
     assert dialog.isVisible()
     for component in live.state.environment.components:
         assert component.name in dialog.view.toPlainText()
-        assert (component.remedy or "").split("\n")[0] in dialog.view.toPlainText()
+        assert wording.prose(component.remedy or "").split("\n")[0] in dialog.view.toPlainText()
 
 
 @pytest.mark.slow
