@@ -11,8 +11,9 @@ from workbench.ui.panels.history import HistoryPanel
 from workbench.ui.panels.log import LogPanel
 from workbench.ui.panels.outline import OutlinePanel
 from workbench.ui.panels.profile import ProfilePanel
-from workbench.ui.panels.reference import ReferencePanel, SizesPanel
+from workbench.ui.panels.reference import ReferencePanel
 from workbench.ui.panels.search import SearchPanel
+from workbench.ui.panels.sizes import SizesPanel
 from workbench.ui.panels.sweep import SweepPanel
 from workbench.ui.panels.thread import ThreadPanel
 from workbench.ui.panels.timings import SamplesPanel, TimingsPanel
