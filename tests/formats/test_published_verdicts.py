@@ -55,6 +55,11 @@ def test_each_workload_has_the_formats_verdict_and_one_failure_is_the_whole_runs
     assert verdicts(result) == ("ok", False) and "format_rejects" in codes(result)
 
 
+def test_a_reference_that_names_cuda_runs_on_any_device(judge, tmp_path):
+    task = gpu_mode_task(tmp_path, DOUBLING.replace("2 * x", "torch.tensor(2.0, device='cuda') * x.cuda()"))
+    assert verdicts(judge(task, kernel("return data[0] * 2"), only=("test-1",))) == ("ok", True)
+
+
 def test_a_submission_borrows_nothing_from_the_reference(judge, tmp_path):
     task = gpu_mode_task(tmp_path)
     assert judge(task, kernel("return ref_kernel(data)"), only=("test-1",)).status == "runtime_error"
@@ -68,6 +73,12 @@ def test_where_answers_are_not_unique_the_checker_decides(judge, tmp_path):
     assert "checker_decides" in codes(other_root) and "weak_problem" not in codes(other_root)
     assert "not a root" in judge(task, kernel("return data"), only=first).summary
     assert verdicts(judge(task, kernel("return data * torch.nan"), only=first)) == ("incorrect", True)
+
+
+def test_an_answer_that_overflows_the_checker_does_not_pass(judge, tmp_path):
+    task = gpu_mode_task(tmp_path, ROOTS.replace("output * output - data", "output**4 / output**2 - data"))
+    result = judge(task, kernel("return data + 1e30"), only=("test-1",))
+    assert verdicts(result) == ("incorrect", True) and "NaN" in result.summary
 
 
 def test_a_checker_that_passes_noise_decides_nothing(judge, tmp_path):
@@ -111,6 +122,7 @@ def test_a_sweeps_models_run_in_eval_mode_and_its_forbidden_calls_are_found(judg
         "ok",
         True,
     )
+    assert judge(problem, "from reference import Model\n").status == "compile_error"
     copied = judge(problem, TOP + "# mine\n")
     assert verdicts(copied) == ("ok", False) and "torch.mul" in copied.format_verdict.message
 

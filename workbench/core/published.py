@@ -59,6 +59,7 @@ class GpuModeTask(Record, tag="GPU MODE"):
     constants: dict[str, str]  # for each argument of `generate_input`, the problem's constant that holds it
     cases: tuple[GpuModeCase, ...]
     checker_decides: bool
+    kernel_names_cuda: bool = True  # whether `ref_kernel` needs help to run on another device
 
 
 class SolTensor(Record):
@@ -96,6 +97,7 @@ class SolProblem(Record, tag="SOL-ExecBench"):
     op_type: str | None
     input_maker: str | None  # the reference's function that makes the custom inputs
     recorded_workloads: int  # how many were left out, since their inputs are safetensors files
+    kernel_names_cuda: bool = True  # whether `run` needs help to run on another device
 
 
 class ShapesProblem(Record, tag="KernelBench-Hard"):

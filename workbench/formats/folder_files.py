@@ -12,7 +12,7 @@ import msgspec
 from workbench.core.published import Published
 from workbench.core.request import Source
 from workbench.diagnostics.python_errors import syntax_error
-from workbench.source import documents, published_text
+from workbench.source import dependencies, documents, published_text
 from workbench.source.documents import Document, DocumentError
 
 MOST_WORKLOADS = 1000
@@ -84,6 +84,12 @@ def problem_document(
         return Document(Source(folder.name, published_text.with_footer(reference, published, assignments)), files=files)
     except ValueError as error:
         raise DocumentError(f"The problem in {folder} is malformed: {error}.") from None
+
+
+def names_cuda(body: list[ast.stmt], function: str) -> bool:
+    """Whether a function of the reference, or anything that it uses, may ask for that device by name."""
+    definitions = [node for node in body if function in dependencies.binds(node)]
+    return not definitions or any("cuda" in ast.unparse(node) for node in dependencies.needed(body, definitions[-1]))
 
 
 def enclosing(path: Path, recognises: Callable[[Path], object]) -> Path | None:

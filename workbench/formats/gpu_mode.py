@@ -84,7 +84,7 @@ def read(path: Path) -> Document:
         "WORKLOADS": tests | benchmarks,
         "CHECK_ONLY_WORKLOADS": list(tests),
     }
-    published = GpuModeTask(names, cases, _checks_properties(body))
+    published = GpuModeTask(names, cases, _checks_properties(body), folder_files.names_cuda(body, "ref_kernel"))
     return folder_files.problem_document(path, reference, published, assignments, _files(path, task))
 
 

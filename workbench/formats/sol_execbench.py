@@ -51,7 +51,8 @@ def read(path: Path) -> Document:
     where = path / "definition.json"
     definition = folder_files.parse_json(str(where), documents.plain_text(where), _Definition)
     reference = definition.reference.replace("\r\n", "\n")
-    _check_reference(where, definition, folder_files.parse_python(f"the reference in {where}", reference))
+    tree = folder_files.parse_python(f"the reference in {where}", reference)
+    _check_reference(where, definition, tree)
     listed = _workloads(path / "workload.jsonl", definition)
     cases = [_case(each) for each in listed if all(given.type != "safetensors" for given in each.inputs.values())]
     if not cases:
@@ -70,6 +71,7 @@ def read(path: Path) -> Document:
         definition.op_type,
         definition.custom_inputs_entrypoint,
         len(listed) - len(cases),
+        folder_files.names_cuda(tree.body, "run"),
     )
     try:
         for case in cases:

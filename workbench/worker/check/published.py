@@ -1,8 +1,10 @@
 """The part of a check that belongs to the problem's format: its own verdict, and trials that its checker decides."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from workbench.core.published import FormatVerdict
 from workbench.core.request import InputLayout, Precision
@@ -18,9 +20,10 @@ from workbench.worker.models.outputs import comparable_tensors, flatten, form_mi
 from workbench.worker.models.reference import Reference
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime.faults import is_out_of_memory
-from workbench.worker.runtime.tensors import copy_of, leaves, map_tensors
+from workbench.worker.runtime.tensors import copy_of, leaves, map_tensors, tensors_in
 
 MESSAGE_LIMIT = 300
+_COMPARING = ("gt", "ge", "lt", "le", "item")
 
 
 def format_verdict(reference: Reference, candidate: Candidate, seed: int, decides: bool) -> FormatVerdict | None:
@@ -69,14 +72,12 @@ def checker_decides(reference: Reference, seed: int) -> bool:
     inputs = input_sets.draw(reference.problem, reference.device, seed)
     answer = _run_reference(reference, inputs)
     noise = map_tensors(lambda part: (100 * torch.rand(part.shape, device=part.device)).to(part.dtype), answer)
-    with reference.problem.running():
-        return harness.judge_answer(inputs, noise) is not None
+    return _rejection(reference, inputs, noise) is not None
 
 
 def decided_trial(model: CandidateModel, seed: int, precision: Precision) -> TrialResult:
     """One trial on new inputs of the problem's own, in which its checker takes the place of the comparison."""
-    reference, harness = model.reference, model.reference.problem.harness
-    assert harness
+    reference = model.reference
     inputs = input_sets.draw(reference.problem, reference.device, seed)
     reference.note_inputs(inputs)
     expected = reference.run(inputs, seed, "default")
@@ -85,17 +86,42 @@ def decided_trial(model: CandidateModel, seed: int, precision: Precision) -> Tri
     if mismatch := form_mismatch(expected, got):
         findings.append(mismatch)
     else:
-        # A checker that asks whether an error is too large passes a NaN.
         own = comparable_tensors(expected)
         for name, values in comparable_tensors(got).items():
             if not values.isfinite().all() and own[name].isfinite().all():
                 findings.append(Finding("not_finite", f"{name} has a NaN, an infinity or an unset element.", "error"))
-        with reference.problem.running():
-            if reason := harness.judge_answer(inputs, answer):
-                findings.append(Finding("checker_rejects", f"The task's checker says: {_in_a_line(reason)}", "error"))
+        if reason := _rejection(reference, inputs, answer):
+            findings.append(Finding("checker_rejects", reason, "error"))
     result = TrialResult("the task's inputs", seed, precision, reference.describe(inputs, expected), findings)
     result.meets = precision if result.passed else None
     return result
+
+
+class _NanWatch(TorchFunctionMode):
+    """A checker asks whether an error is too large, and a NaN never is. This sees it ask that of one."""
+
+    compared_nan = False
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "").strip("_") in _COMPARING:
+            self.compared_nan |= any(tensor.isnan().any() for tensor in tensors_in(args).values())
+        return func(*args, **(kwargs or {}))
+
+
+def _rejection(reference: Reference, inputs: list[Any], answer: Any) -> str | None:
+    """Why the problem's checker fails an answer, or would if its own arithmetic did not overflow on it."""
+
+    def ask(given: Any) -> tuple[str | None, bool]:
+        assert reference.problem.harness
+        with reference.problem.running(), _NanWatch() as watch:
+            return reference.problem.harness.judge_answer(map_tensors(copy_of, inputs), given), watch.compared_nan
+
+    reason, compared_nan = ask(answer)
+    if reason:
+        return f"The task's checker says: {_in_a_line(reason)}"
+    if compared_nan and not ask(_run_reference(reference, inputs))[1]:
+        return "The task's checker passes it only because the error that it measures is NaN."
+    return None
 
 
 def _run_reference(reference: Reference, inputs: list[Any]) -> Any:

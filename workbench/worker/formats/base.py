@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import torch
 
 from workbench.core.result import Finding
+from workbench.worker.runtime.pretend_cuda import cuda_means
 from workbench.worker.runtime.tensors import tensors_in
 
 
@@ -70,6 +71,15 @@ class Harness(ABC):
     def baseline(self, reference: torch.nn.Module) -> Callable[..., Any] | str:
         """With `has_baseline`: the library's version, called as the model is, or else why it cannot be had."""
         raise NotImplementedError
+
+    def _on_any_device(self, function: Callable[..., Any], names_cuda: bool) -> Callable[..., Any]:
+        """One that names no device is called as it is, so that nothing is added to the reference's time."""
+
+        def redirected(*inputs: Any) -> Any:
+            with cuda_means(device_of(inputs), self._folder):
+                return function(*inputs)
+
+        return redirected if names_cuda else function
 
     def findings(self) -> list[Finding]:
         """What every verdict on this problem must say."""

@@ -28,6 +28,7 @@ class GpuMode(Harness):
 
     def __init__(self, task: GpuModeTask, names: Mapping[str, Any], folder: Path) -> None:
         super().__init__(names, folder)
+        self._task = task
         self.checker_decides = task.checker_decides
         values = {argument: names[constant] for argument, constant in task.constants.items()}
         self._arguments = {argument: value for argument, value in values.items() if value is not None}
@@ -44,16 +45,14 @@ class GpuMode(Harness):
         )
 
     def definitions(self) -> dict[str, Any]:
-        def reference(data: Any) -> Any:
-            with cuda_means(device_of(data), self._folder):
-                return _as_its_buffer(self._names["ref_kernel"](data), data)
+        reference = self._on_any_device(self._names["ref_kernel"], self._task.kernel_names_cuda)
 
         def get_inputs() -> list[Any]:
             seed = None if self._seeds[0] is None else self._seeds[0] + random.randrange(SEED_SPREAD)
             return [self._generate(default_device(), seed)]
 
         # Only what is returned counts there, so an answer may use or ignore the buffers, and work in place.
-        return {"Model": lambda: Calling(reference), "get_inputs": get_inputs, "SCRATCH_INPUTS": (0,)}
+        return {"Model": lambda: self.model_of(reference, ""), "get_inputs": get_inputs, "SCRATCH_INPUTS": (0,)}
 
     def function_name(self, candidate_text: str) -> str:
         return "custom_kernel"
@@ -106,9 +105,12 @@ class _UnsetBuffers(TorchFunctionMode):
 
 
 def _as_its_buffer(answer: Any, data: Any) -> Any:
-    """A reference may return its float64 working values. The task's type is then that of the output buffer."""
-    if isinstance(answer, torch.Tensor) and answer.dtype == torch.float64 and isinstance(data, tuple):
-        buffer = data[-1]
+    """A reference may return its float64 working values. The task's type is then that of the output buffer.
+
+    That is the last input, if it has the answer's shape.
+    """
+    if isinstance(answer, torch.Tensor) and answer.dtype == torch.float64:
+        buffer = data[-1] if isinstance(data, tuple) else data
         if isinstance(buffer, torch.Tensor) and buffer.is_floating_point() and buffer.shape == answer.shape:
             return answer.to(buffer.dtype)
     return answer

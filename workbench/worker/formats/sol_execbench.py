@@ -43,9 +43,10 @@ class SolExecBench(Harness):
         return f"{share} of the elements within atol {limits.max_atol:g} and rtol {limits.max_rtol:g}, {ROUNDS} times"
 
     def definitions(self) -> dict[str, Any]:
+        run = self._on_any_device(self._names["run"], self._problem.kernel_names_cuda)
+
         def reference(*inputs: Any) -> Any:
-            with cuda_means(device_of(inputs), self._folder):
-                return self._in_order(self._names["run"](*inputs), inputs)
+            return self._in_order(run(*inputs), inputs)
 
         return {"Model": lambda: Calling(reference), "get_inputs": partial(self._inputs, self._cases[0], True)}
 

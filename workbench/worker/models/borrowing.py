@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from workbench.source import published_text
 from workbench.worker.models.problem import Problem
 from workbench.worker.runtime import workspace
 
@@ -75,7 +76,8 @@ def _holds_problem(file: Path, problem: Problem) -> bool:
     """The problem's own file, or the same text as a module beside the candidate."""
     space = workspace.current()
     source = space.sources.get(str(file)) if space else None
-    return file == problem.path or (source is not None and source.text == problem.source.text)
+    reference = published_text.reference_of(problem.source.text)
+    return file == problem.path or (source is not None and source.text.rstrip() == reference.rstrip())
 
 
 def _undefined_names(text: str) -> set[str]:
