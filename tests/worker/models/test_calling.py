@@ -67,7 +67,7 @@ def test_a_dict_and_a_list_that_the_reference_takes_whole_stay_whole(check):
     [
         (RETURNS, PLAIN),
         (WRITES, WITH_BUFFER),
-        (RETURNS.replace(", shift=0.5", "").replace("shift", "0.5"), WITH_BUFFER),
+        ("def f(x, w): return x * w + 0.5", f"{PLAIN}, {{'out': torch.empty(4, N)}}"),
     ],
 )
 def test_either_side_may_write_a_buffer_and_what_it_leaves_out_is_caught(check, reference, inputs):

@@ -72,7 +72,10 @@ def arguments(made: Any, parameters: Parameters) -> tuple[list[Any], dict[str, A
             return as_they_are, {}
     if not all(isinstance(name, str) for name in keywords):
         return as_they_are, {}
-    if parameters.accept(len(as_they_are)) and not parameters.accept(len(positional), keywords):
+    # A buffer among the keywords may be for the candidate alone.
+    wanted = [name for name in keywords if name in parameters.named or not name.startswith("out")]
+    fits = parameters.accept(len(positional), keywords) or parameters.accept(len(positional), wanted)
+    if parameters.accept(len(as_they_are)) and not fits:
         return as_they_are, {}
     return positional, dict(keywords)
 
