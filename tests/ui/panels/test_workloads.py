@@ -134,3 +134,17 @@ def test_a_row_that_fails_only_when_it_is_run_again_becomes_the_verdict(live, tm
 
     assert mapped_shape(live) == (2, 6, 13) and column(panel, VERDICT) == ["Passed", "Incorrect", "Passed"]
     assert live.window.banner.headline.text() == "Incorrect" and "had passed" in live.window.tabs.notices.text("repeat")
+
+
+def test_a_restored_run_lists_its_rows_and_executes_nothing(live):
+    panel = open_workloads(live, SPOILS_THE_TAIL)
+    number = live.run("check", "incorrect").run_id
+    live.window.engine.run(replace(live.state.results.rows["even"].request, size="full", workloads=WorkloadChoice()))
+    started = []
+    live.window.controller.started.connect(started.append)
+
+    live.window.files.restore(live.window.engine.history.run(number))
+    live.command("show_heatmap")
+
+    live.until(lambda: live.window.panels.heatmap.settled and live.window.chosen_row.settled)
+    assert column(panel, VERDICT) == ["Passed", "Incorrect", "Passed"] and not started

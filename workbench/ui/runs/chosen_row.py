@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import structs
 
+from workbench.core.request import Source
 from workbench.core.result import FAILURES
 from workbench.core.tiles import Tile, TileQuery
 from workbench.ui.model import workload_results, workload_table
@@ -29,7 +30,8 @@ class ChosenRow:
     ) -> None:
         self._store, self._tasks, self._controller, self._notices = store, tasks, controller, notices
         self._heatmap_is_showing = heatmap_is_showing
-        self._is_awaited = False  # the chosen row's outputs have not been asked for yet
+        # A run or a click whose row's outputs have not been asked for yet. No other request is ever run unasked.
+        self._awaited: Source | None = None
         self._repeated: tuple[int, Row] | None = None  # the candidate and the row that are being checked again
         self.settled = True  # False while the worker is being asked whether it holds the outputs
 
@@ -40,7 +42,7 @@ class ChosenRow:
         changes: dict[str, Any] = {"bench": row.timed} if row.timed else {}
         if key != workload_table.MEAN:
             changes |= {"chosen_row": key, "check": row.mapped}
-            self._is_awaited = True
+            self._awaited = row.request and row.request.candidate
         self._change(state.candidate.key, replace(state.results, **changes))
         self.fetch_outputs()
 
@@ -48,18 +50,20 @@ class ChosenRow:
         if run.request.workloads.repeat and self._repeated:
             (candidate, row), self._repeated = self._repeated, None
             self._take_repeat(candidate, row, run)
-        self._is_awaited = run.result.status != "cancelled" and (self._is_awaited or len(run.result.workloads) > 1)
+        if run.result.status == "cancelled":
+            self._awaited = None
+        elif len(run.result.workloads) > 1:
+            self._awaited = run.request.candidate
         if self._heatmap_is_showing():
             self.fetch_outputs()
 
     def fetch_outputs(self) -> None:
         """Once for each choice or run. It may cost a check, so after a run it waits for the heatmap to be in sight."""
         state = self._store.state
-        if state.job or not self._is_awaited:
+        row = workload_table.find(state, state.results.chosen_row)
+        if state.job or row is None or row.request is None or row.request.candidate is not self._awaited:
             return
-        self._is_awaited = False
-        if (row := workload_table.find(state, state.results.chosen_row)) is None or row.request is None:
-            return
+        self._awaited = None
         report = row.mapped.result.check if row.mapped else None
         if report is None:
             self._repeat(row)
