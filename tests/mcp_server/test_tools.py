@@ -117,10 +117,9 @@ def test_it_offers_its_tools_and_says_whose_rights_candidates_have(agent):
     options |= {"show_assembly": ["kernel", "line", "language", "skip"]}
     assert tools.keys() == {*options, "list_problems", "get_problem"}
     for name, own in options.items():
-        assert (tools[name]["required"], list(tools[name]["properties"])) == (
-            ["kernel_code"],
-            ["kernel_code", "problem", *own, "files"],
-        )
+        workload = [] if name in ("compile_kernel", "show_assembly") else ["workload"]
+        assert tools[name]["required"] == ["kernel_code"]
+        assert list(tools[name]["properties"]) == ["kernel_code", "problem", *own, "files", *workload, "backward"]
     assert "rights of the user" in agent.client.instructions
     assert "rights of the user" in (agent.folder / "stderr").read_text()
 

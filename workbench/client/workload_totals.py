@@ -116,7 +116,8 @@ def _summary(action: Action, rows: Sequence[WorkloadRow], timings: Sequence[Timi
         sentences.append(f"Fails at {len(failed)} of {count} workloads ({_names(failed)}).")
     elif len(passed) == count:
         with_gradients = all(row.result and row.result.check and row.result.check.gradients for row in rows)
-        sentences.append(f"Correct at all {count} workloads{', with gradients' * with_gradients}.")
+        every = "both" if count == 2 else f"all {count}"
+        sentences.append(f"Correct at {every} workloads{', with gradients' * with_gradients}.")
     elif passed:
         sentences.append(f"Correct at {len(passed)} of {count} workloads{'' if finished else ' so far'}.")
     if failed or unchecked:
