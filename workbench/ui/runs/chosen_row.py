@@ -42,7 +42,7 @@ class ChosenRow:
         changes: dict[str, Any] = {"bench": row.timed} if row.timed else {}
         if key != workload_table.MEAN:
             changes |= {"chosen_row": key, "check": row.mapped}
-            self._awaited = row.request and row.request.candidate
+            self._awaited = row.request.candidate if row.request else None
         self._change(state.candidate.key, replace(state.results, **changes))
         self.fetch_outputs()
 
