@@ -57,7 +57,7 @@ OPERATIONS = [
     Operation(
         "poly_norm",
         "x, w, b",
-        "draw(ROWS, WIDTH), draw(3), draw(1)",
+        "draw(ROWS, WIDTH), draw(3), draw()",
         """
         powers = [x.float() ** n for n in (3, 2, 1)]
         units = [each * torch.rsqrt(each.square().mean(-1, keepdim=True) + 1e-6) for each in powers]
@@ -142,13 +142,13 @@ OPERATIONS = [
         return (sum((each.exp() * (each - log_mean)).sum() for each in logs) / (2 * ROWS)).to(log_q.dtype)
         """,
         "LigerJSDFunction.apply(log_q, log_p)",
-        'NO_GRADIENT = ("log_p",)',
+        'NO_GRADIENT = ("log_p",)\nINPUT_RANGE = (-80, 80)  # it gives NaN where both probabilities underflow',
     ),
     Operation(
         "tvd",
         "p, q",
         f"{_LOGITS}.softmax(-1), {_LOGITS}.softmax(-1)",
-        "return (p.float() - q.float()).abs().sum() / (2 * ROWS)",
+        "return ((p - q).abs() / 2).sum(-1).float().mean()",
         "LigerTVDLossFunction.apply(p, q)",
         'NO_GRADIENT = ("q",)',
     ),

@@ -6,6 +6,7 @@ import re
 from PySide6.QtWidgets import QFrame
 from shiboken6 import isValid
 
+from workbench.core.report import is_gradient
 from workbench.core.request import Source
 from workbench.core.result import Diagnostic
 from workbench.diagnostics.python_errors import syntax_error
@@ -187,7 +188,7 @@ class ReferencePanel(widgets.Panel):
             self.view.scroll_to(max(line - 1 - _LINES_ABOVE_MARK, 0))
 
     def _render_flow(self, state: State) -> None:
-        tensors = state.shown_tensors
+        tensors = [tensor for tensor in state.shown_tensors if not is_gradient(tensor.name)]
         sides = [",  ".join(wording.shape(t.shape) for t in tensors if t.role == role) for role in ("input", "output")]
         self.flow.setText("   →   ".join(sides) if tensors else "")
         self._render_footer()

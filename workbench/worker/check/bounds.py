@@ -108,7 +108,7 @@ class ErrorBounds:
             # float16 has the mantissa of TF32.
             in_bfloat16 = follows_dtype and reference.sixteen_bit_type == "bfloat16"
             found += ("default", "bfloat16 factors") if in_bfloat16 else _TF32
-        if precision != "fp32" and reference.gradients and reference.sixteen_bit_type:
+        if precision != "fp32" and reference.gradients and reference.saved_dtype:
             found.append("16-bit saves")
         if precision == "half" and not follows_dtype:
             found.append("half")

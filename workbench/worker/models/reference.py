@@ -102,8 +102,9 @@ class Reference:
         return precision.sixteen_bit_type(outputs, given)
 
     @property
-    def _sixteen_bit_dtype(self) -> torch.dtype | None:
-        return next((dtype for dtype in SIXTEEN_BITS if dtype_name(dtype) == self.sixteen_bit_type), None)
+    def saved_dtype(self) -> torch.dtype | None:
+        """The 16-bit type in which a backward pass may get its activations, even if the output is a float32 loss."""
+        return next((dtype for dtype in SIXTEEN_BITS if dtype in self.given_dtypes | self.output_dtypes), None)
 
     def note_inputs(self, inputs: list[Any]) -> None:
         self.given_dtypes = _floating_dtypes([*tensors_in(inputs).values(), *self.model.parameters()])
@@ -143,7 +144,7 @@ class Reference:
         versions = _versions(own)
         forward = self.forward(None if arithmetic == "default" else arithmetic in _ON_TENSOR_CORES)
         if arithmetic == "16-bit saves" and isinstance(forward.model, Differentiated):
-            forward.model.saves_in = self._sixteen_bit_dtype
+            forward.model.saves_in = self.saved_dtype
         returned = self._call(forward, own, seed, self._mode(arithmetic), interceptors)
         self.state.note_changes()
         if is_shared and (_versions(own) != versions or checksum_of_all(own) != before):
@@ -231,7 +232,7 @@ class Reference:
             case "half":
                 return arithmetics.Half()
             case "reordered" if self.gradients:
-                return Recomputed(self.device, self._sixteen_bit_dtype)
+                return Recomputed(self.device, self.saved_dtype)
             case "reordered":
                 widens = self.problem.harness is not None and self.problem.harness.widens_for_truth
                 is_narrow = torch.float64 not in self.given_dtypes | self.output_dtypes
