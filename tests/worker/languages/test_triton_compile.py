@@ -180,3 +180,14 @@ class TestAsYouType:
         result = tile.run("lint", body.format(path=repr(str(path))), prelude=prelude.format(path=repr(str(path))))
         assert not path.exists()
         assert "failed, not your kernel" not in result.summary
+
+
+def test_with_backward_compile_builds_the_kernel_that_only_the_backward_launches(tile):
+    prelude = OTHER.format(0.0) + (
+        "class Op(torch.autograd.Function):\n"
+        "    forward = staticmethod(lambda context, x, out: out)\n"
+        "    @staticmethod\n    def backward(context, g):\n        other[(1,)](g)\n        return g, None\n"
+    )
+    launch = "tile[(1,)](x, out, 1.5, N=32)\nout = Op.apply(x, out)"
+    result = tile.run("compile", prelude=prelude, launch=launch, backward=True)
+    assert (result.status, result.summary) == ("ok", "Compiled 2 Triton kernels.")

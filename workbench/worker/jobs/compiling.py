@@ -6,7 +6,7 @@ from workbench.core.result import Result
 from workbench.source import constants
 from workbench.worker.languages.base import Compiled
 from workbench.worker.models import inputs as input_sets
-from workbench.worker.models.backward.alone import as_requested
+from workbench.worker.models.backward.alone import as_requested, without_values
 from workbench.worker.models.candidate import Candidate
 from workbench.worker.models.problem import Problem
 from workbench.worker.models.shapes_only import ShapesOnly
@@ -32,16 +32,19 @@ class ModelRehearsal:
         candidate = self._candidate
         # An extension for the CPU would follow the null pointer of a tensor that has no values.
         may_call_cpp = "cpp_extension" in candidate.request.candidate.text and not has_cuda(candidate)
-        with ShapesOnly() if candidate.device.type == "cpu" and not may_call_cpp else nullcontext():
-            return self._run(self._problem)
+        shapes_only = candidate.device.type == "cpu" and not may_call_cpp
+        with ShapesOnly() if shapes_only else nullcontext():
+            return self._run(self._problem, shapes_only)
 
-    def _run(self, inputs_of: Problem | None) -> str | None:
+    def _run(self, inputs_of: Problem | None, shapes_only: bool = False) -> str | None:
         try:
             if inputs_of is None:
                 self._candidate.construct(self._problem, 0)
             else:
                 forward = self._candidate.forward(self._problem, 0, inputs_of)
                 inputs = input_sets.draw(inputs_of, self._candidate.device, 0)
+                if shapes_only and self._candidate.request.backward:
+                    inputs = without_values(forward, inputs)
                 as_requested(self._candidate, inputs_of, forward, inputs).run(inputs)
         except NeedsGpu:
             return "The model needs a GPU to go further."

@@ -125,6 +125,8 @@ class Nudged(DecisionMode):
         # Sides that are equal even in float64 are so by construction, not by luck: there `>` is not `>=`.
         other = operands.get(1, decision.args[1]) if decision.kind == "comparison" else 0
         is_equal = operands.get(0, decision.args[0]) == other
+        if in_backward() and decision.kind != "comparison":  # the slope of `abs`, whose zero is always its kink
+            return decided
         if in_backward():
             return self._unless_put_there(decision.args[0], is_equal, own, decided)
         if decision.args[0] in self._clamped_by:

@@ -196,13 +196,15 @@ def _upstream(plan: GradientPlan, name: str, output: torch.Tensor, dtype: torch.
         seed = zlib.crc32(f"upstream {name} {plan.seed}".encode())
         generator = None if output.is_meta else torch.Generator(device).manual_seed(seed)
         values = torch.randn(shape, generator=generator, device=device, dtype=dtype)
+        values = values.to(output.dtype)
         if plan.awkward_upstream and output.numel() == 1:
             values.fill_(1)
-    strides = row_major_strides(shape)
-    if plan.awkward_upstream:
-        has_two_axes = sum(size > 1 for size in shape) > 1
-        strides = row_major_strides(shape[::-1])[::-1] if has_two_axes else [2 * stride for stride in strides]
-    # In sight of the modes, so that the candidate's has a guard band.
+    # Copied in sight of the modes, so that the candidate's has a guard band.
+    if not plan.awkward_upstream:
+        return values.clone()
+    strides = [2 * stride for stride in row_major_strides(shape)]
+    if sum(size > 1 for size in shape) > 1:
+        strides = row_major_strides(shape[::-1])[::-1]
     return torch.empty_strided(shape, strides, dtype=output.dtype, device=device).copy_(values)
 
 
