@@ -27,7 +27,7 @@ _TF32_DROPPED_BITS = 13
 _MATMULS = ("mm", "bmm", "addmm", "baddbmm")
 # Sums whose terms' magnitudes can be added up by the same operator.
 _LINEAR = (*_MATMULS, "mv", "addmv", "convolution", "sum", "mean", "cumsum")
-_APPROXIMATED = ("log", "log2", "log10", "log1p", "xlogy", "exp", "exp2", "sin", "cos", "tan")
+_APPROXIMATED = ("log", "log2", "log10", "log1p", "xlogy", "logaddexp", "exp", "exp2", "sin", "cos", "tan")
 # The usual formulas for these, such as 1 + erf(x), are exact only relative to the largest results.
 _SATURATING = ("sigmoid", "tanh", "erf", "gelu", "silu", "mish", "softplus", "elu", "expm1", "log_sigmoid_forward")
 _SLOPES = tuple(f"{name}_backward" for name in (*_SATURATING, "log_sigmoid"))
