@@ -1,11 +1,14 @@
 """A problem in someone else's format, in the window."""
 
+import pytest
+
 from tests.formats.published_sets import DOUBLING, gpu_mode_task, written
 from workbench.ui.panels.workloads import FORMAT
 
 NEARLY = "def custom_kernel(data):\n    return data[0] * (2 if len(data[0]) < 10 else 2.0000002)\n"
 
 
+@pytest.mark.slow
 def test_a_submission_opens_with_its_task_and_gets_both_verdicts(app, tmp_path):
     reference = DOUBLING.replace("atol=0.5", "atol=0")
     task = written(gpu_mode_task(tmp_path, reference), {"submission.py": NEARLY})
