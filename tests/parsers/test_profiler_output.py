@@ -60,9 +60,15 @@ def test_counters_leave_out_advice_and_progress():
     ("log", "words"),
     [
         ("==ERROR== ERR_NVGPUCTRPERM - The user does not have permission", "NVreg_RestrictProfilingToAdminUsers=0"),
-        ("==WARNING== No kernels were profiled.", "no kernel named scale"),
+        ("==WARNING== No kernels were profiled.", "did not reach that launch of scale"),
         ("==ERROR== Profiling failed because a driver resource was unavailable.", "Another tool"),
         ("==ERROR== An error was reported by the driver:\n==ERROR== Out of memory.", "failed: Out of memory."),
+        ("==ERROR== An error was reported by the driver\n==ERROR== ResourceUnavailable", "Another tool"),
+        ("==ERROR== ... a driver resource was unavailable or the user ... /ERR_NVGPUCTRPERM", "Another tool"),
+        ("==ERROR== ... a driver resource was unavailable or the user ...", "modprobe"),
+        ("==ERROR== InterprocessLockFailed", "TMPDIR"),
+        ("==ERROR== Failed to prepare kernel for profiling\n==ERROR== Unknown Error on device 0.", "failed: Unknown"),
+        ("==ERROR== The application returned an error code (1).", "error code (1). Its output"),
         ("==ERROR== LibraryNotLoaded", "failed: LibraryNotLoaded"),
     ],
 )

@@ -49,6 +49,7 @@ def test_faults_are_found_on_their_lines_and_nothing_in_the_mended_kernels(profi
         ("y = x * 0.5;", ["float64"]),
         ("y = x * 1e-3;", ["float64"]),
         ("y = double(x) * 0.5;", []),
+        ("y = double_buffer[i] * 0.5;  /* double buffering */", ["float64"]),
         ("sum += x * 0.5f;", []),
         ("y = x * 0.5 * mean;\ndouble mean = 0;", []),
         ("y = x * 0.5 * eps;\nvoid f(double eps);", ["float64"]),
@@ -56,6 +57,14 @@ def test_faults_are_found_on_their_lines_and_nothing_in_the_mended_kernels(profi
 )
 def test_float64_that_the_line_asks_for_is_no_accident(source, causes):
     assert of_sass(source, "F2F.F64.F32 R2, R0", "DMUL R2, R2, 0.5") == causes
+
+
+@pytest.mark.parametrize(
+    ("source", "first", "last"),
+    [("y = 1.0 / n;", "I2F.F64", "F2F.F32.F64"), ("half y = x * SCALE;", "F2F.F64.F32", "F2F.F16.F64")],
+)
+def test_float64_is_an_accident_from_an_integer_and_into_a_half_too(source, first, last):
+    assert of_sass(source, f"{first} R2, R0", "DMUL R2, R2, R4", f"{last} R0, R2") == ["float64"]
 
 
 def test_the_stack_of_a_sine_is_no_array():
@@ -75,6 +84,7 @@ def test_loads_are_adjacent_only_behind_one_pointer():
         (4096, 256, 200, 0, "registers", ["occupancy"]),
         (4096, 64, 32, 44000, "shared memory", ["occupancy"]),
         (9999, 32, 32, 0, "block size", []),
+        (9999, 1, 32, 0, "block size", ["small_block"]),
         (16, 256, 32, 0, "grid", ["small_grid"]),
     ],
 )

@@ -4,7 +4,8 @@ import pytest
 
 from tests.profiling import planted
 from workbench.parsers import ncu_output, sass
-from workbench.profiling import comparison, kernel_code, report
+from workbench.profiling import comparison, kernel_code
+from workbench.profiling.completeness import is_complete
 
 
 def time_of(kernel):
@@ -75,14 +76,51 @@ def test_counts_go_onto_the_listing_with_the_same_instructions_and_no_other():
     assert dict(sass.instruction_mix(listing))["shared memory"] == 2 * 4096 * 4096 // 32
 
 
-def test_a_report_that_lacks_metrics_or_instructions_is_not_used():
-    pages = planted.recordings()["spill"]
-    counted, metrics = ncu_output.parse_instructions(pages["sass"]), ncu_output.parse_metrics(pages["raw"])
-    assert report.is_complete(counted, metrics)
-    assert not report.is_complete(
-        counted, {name: value for name, value in metrics.items() if "issue_active" not in name}
-    )
-    assert not report.is_complete([], metrics) and not report.is_complete(counted, ncu_output.parse_metrics(""))
+def has_all_counters(pages):
+    return is_complete(ncu_output.parse_instructions(pages["sass"]), ncu_output.parse_metrics(pages["raw"]))
+
+
+def test_every_recording_is_complete_and_an_empty_page_is_not():
+    assert all(map(has_all_counters, planted.recordings().values()))
+    assert not any(has_all_counters(planted.recordings()["spill"] | {page: ""}) for page in ("sass", "raw"))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "page", "counter"),
+    [
+        ("spill", "raw", "issue_active"),
+        ("bank_conflict", "raw", "l1tex__throughput"),
+        ("float64_literal", "raw", "pipe_xu"),
+        ("float64_literal", "raw", "pipe_fp64"),
+        ("strided_load", "sass", "Sectors Global"),
+        ("strided_load_mended", "sass", "Global Ideal"),
+        ("bank_conflict", "sass", "Wavefronts Shared"),
+        ("spill", "sass", "Sectors Local"),
+        ("divergent_branch", "sass", "Thread Instructions"),
+        ("one_load_a_thread", "sass", "stall_"),
+    ],
+)
+def test_a_report_that_lacks_the_counter_of_a_fault_is_not_used(kernel, page, counter):
+    pages = planted.recordings()[kernel]
+    assert not has_all_counters(pages | {page: pages[page].replace(counter, "other")})
+
+
+@pytest.mark.parametrize(
+    ("kernel", "metrics", "words"),
+    [
+        ("bank_conflict_mended", {}, "bound by device memory"),
+        ("divergent_branch_mended", {}, "bound by instruction issue"),
+        ("bank_conflict_mended", {"l1tex__throughput.avg.pct_of_peak_sustained_active": 99}, "from registers"),
+    ],
+)
+def test_a_kernel_with_no_fault_is_told_what_bounds_it(kernel, metrics, words):
+    profile = planted.recorded_profile(kernel, metrics)
+    assert not profile.bottlenecks and words in profile.all_clear
+
+
+def test_a_block_of_one_thread_is_a_fault_although_no_branch_diverges():
+    profile = planted.recorded_profile("divergent_branch_mended", {"launch__block_size": 1})
+    assert profile.bottlenecks[0].cause == "small_block"
 
 
 def test_two_profiles_say_which_findings_went_stayed_or_came():

@@ -19,6 +19,7 @@ Cause = Literal[
     "special_functions",
     "occupancy",
     "small_grid",
+    "small_block",
     "imbalance",
     "stall",
 ]
@@ -81,21 +82,25 @@ class KernelProfile(Record):
     lines: tuple[LineCost, ...] = ()  # by their own share, the hottest first
     occupancy: Occupancy | None = None
     busiest: str = ""  # a sentence on the units of the GPU that work hardest
-    time_ms: float | None = None  # of all its launches in one forward pass; None if it was never run
+    time_ms: float | None = None  # of all its launches in one forward pass; None if none was recorded
     share_of_pass: float | None = None
     file: str | None = None
     line: int | None = None
     listing: Listing | None = None  # its SASS, with each instruction's samples
+    bound: str = ""  # sentences on the unit that sets its speed, and how to give that less work
 
     @property
     def heading(self) -> str:
         if self.time_ms is None or self.share_of_pass is None:
-            return f"`{self.kernel}` was not run."
+            return f"No launch of `{self.kernel}` on a GPU was recorded."
         return f"`{self.kernel}` takes {self.share_of_pass:.0%} of the GPU's time in a forward pass."
 
     @property
     def all_clear(self) -> str:
         """What to say when there is no bottleneck."""
         if self.measured:
-            return "The counters show no fault that is worth mending."
-        return "The machine code shows no local memory, accidental float64 or narrow loads."
+            return f"The counters show no single fault. {self.bound}".strip()
+        return (
+            "The machine code shows no spill, local array, accidental float64 or narrow loads. It cannot show "
+            "uncoalesced accesses, bank conflicts or divergence."
+        )

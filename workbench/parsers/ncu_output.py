@@ -12,6 +12,8 @@ from dataclasses import dataclass, field, replace
 from workbench.core.performance import Advice, Counter
 
 _STALL = re.compile(r"stall_(\w+)")
+# Errors that only introduce another, or follow from it.
+_NO_CAUSE = re.compile(r".*:$|An error (was reported|occurred)|Failed to (prepare|profile)|The application returned")
 
 
 @dataclass(frozen=True)
@@ -125,20 +127,38 @@ def failed(log: str) -> bool:
 
 
 def explain_failure(log: str, kernel: str, under_wsl: bool = False) -> str:
-    if "ERR_NVGPUCTRPERM" in log and under_wsl:
-        return (
-            "You may not read this GPU's counters. In Windows, open the NVIDIA Control Panel, turn on Desktop > Enable "
-            "Developer Settings, and under Manage GPU Performance Counters allow access to all users."
-        )
+    """Why a kernel that the timeline has seen was not measured."""
+    allow = (
+        "In Windows, open the NVIDIA Control Panel, turn on Desktop > Enable Developer Settings, and under Manage GPU "
+        "Performance Counters allow access to all users."
+        if under_wsl
+        else "Run as root, or put `options nvidia NVreg_RestrictProfilingToAdminUsers=0` in "
+        "/etc/modprobe.d/nvidia.conf and restart."
+    )
+    in_use = (
+        "Another tool, such as a second Nsight Compute or DCGM, is probably using this GPU's counters. Profile again "
+        "when it has ended."
+    )
+    if "resource was unavailable or the user" in log:  # some versions give one message for both causes
+        return f"{in_use} If there is none, you lack the permission. {allow}"
     if "ERR_NVGPUCTRPERM" in log:
+        return f"You may not read this GPU's counters. {allow}"
+    if re.search("driver resource was unavailable|ResourceUnavailable", log):
+        return in_use
+    if "InterprocessLockFailed" in log:
         return (
-            "You may not read this GPU's counters. Run as root, or put `options nvidia "
-            "NVreg_RestrictProfilingToAdminUsers=0` in /etc/modprobe.d/nvidia.conf and restart."
+            "Nsight Compute cannot take its lock file, nsight-compute-lock in the temporary folder, which may be "
+            "another user's. Have it removed, or set TMPDIR to a folder of your own."
         )
-    if "driver resource was unavailable" in log:
-        return "Another tool, such as a profiler or DCGM, is using this GPU's counters. Stop it, and profile again."
-    if errors := re.findall(r"^==ERROR== (.*[^:\n])$", log, re.MULTILINE):  # one that ends in a colon is a heading
-        return f"Nsight Compute failed: {errors[0]}"
+    if errors := re.findall(r"^==ERROR== (.*\S)", log, re.MULTILINE):
+        cause = next((error for error in errors if not _NO_CAUSE.match(error)), errors[-1])
+        return (
+            f"Nsight Compute failed: {cause.rstrip('.:')}. Its output is in the log. If another profiler was running "
+            "on this GPU, profile again when it has ended."
+        )
     if "No kernels were profiled" in log:
-        return f"The candidate launched no kernel named {kernel}."
+        return (
+            f"When the candidate ran again under Nsight Compute, it did not reach that launch of {kernel}. "
+            "Its output is in the log."
+        )
     return "Nsight Compute wrote no report. Its output is in the log."

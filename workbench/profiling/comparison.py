@@ -24,6 +24,7 @@ def sentence(old: KernelProfile, new: KernelProfile) -> str:
         "New": [b for a, b in pairs if b and not a],
     }
     parts = [f"{label}: {'; '.join(each.title for each in some)}." for label, some in groups.items() if some]
+    parts = parts or ["Neither profile has a finding."]
     if old.kernel != new.kernel:
         parts.insert(0, f"The first profile is of {old.kernel}, and the second of {new.kernel}.")
-    return " ".join(parts) if pairs else "Neither profile has a finding."
+    return " ".join(parts)

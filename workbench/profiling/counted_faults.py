@@ -11,14 +11,13 @@ from workbench.parsers.trace import WARP
 from workbench.profiling import machine_code, stalls
 from workbench.profiling.kernel_code import Instruction, KernelCode, Place, Suspect, at, by_line, stalls_of, worst_line
 from workbench.profiling.occupancy import Launch
-from workbench.profiling.utilisation import DRAM, FLOAT64, ISSUE, L1, L2, MEMORY, SPECIAL, Utilisation
+from workbench.profiling.utilisation import DRAM, FLOAT64, ISSUE, L1, L2, MEMORY, SATURATED, SPECIAL, Utilisation
 
 SECTOR_BYTES = 32
 NOTED_FACTOR = 1.5  # an access that takes less than this many times the ideal is only misaligned
 # Waiting and general overhead are symptoms, which a mend seldom removes whole. This keeps a named cause above them.
 SYMPTOM_DISCOUNT = 0.5
 FEASIBLE_REGISTERS = 0.7  # a kernel seldom does with fewer than this part of its registers
-SATURATED = 0.7  # with a unit this busy, warps wait because of that unit
 
 
 def _executed(instruction: Instruction) -> float:
@@ -54,6 +53,7 @@ class CountedFaults:
             self._division,
             self._integer_work,
             self._special_functions,
+            self._small_block,
             self._too_few_warps,
             self._imbalance,
         )
@@ -284,6 +284,14 @@ class CountedFaults:
             SYMPTOM_DISCOUNT * self._units.gain({SPECIAL: 1}),
         )
         return Suspect(at(worst_line(work, _executed), bottleneck))
+
+    def _small_block(self) -> Suspect | None:
+        """Lanes that are idle from the start, which `_divergence` can charge to no branch."""
+        if self._launch.threads >= WARP:
+            return None
+        part = 1 - self._launch.threads / WARP
+        gain = min(part, self._units.headroom(dict.fromkeys((ISSUE, L1, FLOAT64, SPECIAL), part)))
+        return Suspect(replace(machine_code.small_block(self._code, self._launch), gain=gain))
 
     def _too_few_warps(self) -> Suspect | None:
         launch, units = self._launch, self._units

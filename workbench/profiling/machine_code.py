@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from workbench.core.profile import Bottleneck
+from workbench.parsers.trace import WARP
 from workbench.profiling.kernel_code import Instruction, KernelCode, Suspect, at, by_line, worst_line
 from workbench.profiling.occupancy import MORE_BLOCKS, Launch
 
@@ -16,7 +17,8 @@ _CALL_WITH_A_STACK = re.compile(r"\b(sin|cos|tan|sincos|printf|assert|device_pri
 _DOUBLE_LITERAL = re.compile(
     r"(?<![\w.])(?:(?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+)(?![\w.])|\bM_[A-Z\d_]+\b"
 )
-_MEANS_DOUBLE = re.compile(r"double|float64|fp64")
+_MEANS_DOUBLE = re.compile(r"\bdouble\d?\b|2double|double2|float64|fp64")  # a `double_buffer` does not
+_COMMENT = re.compile(r"//.*|/\*.*?\*/")
 _ADDRESS = re.compile(r"\[(R\d+)(?:\.\w+)?(?:\+(-?0x[0-9a-f]+))?\]$")
 
 Weight = Callable[[Instruction], float]
@@ -27,6 +29,8 @@ def suspects(code: KernelCode, launch: Launch | None) -> Iterator[Suspect]:
     weight = _loop_weight(code)
     found = (local_memory(code, weight), accidental_float64(code, weight), narrow_loads(code, weight))
     yield from filter(None, found)
+    if launch and launch.threads <= WARP // 2:
+        yield Suspect(small_block(code, launch), weight=sum(map(weight, code.instructions)))
     if launch and launch.blocks <= launch.multiprocessors // 2:
         yield Suspect(small_grid(code, launch), weight=sum(map(weight, code.instructions)))
     elif launch and launch.allowed < LOW_OCCUPANCY and not code.of_kind("tensor core"):
@@ -47,6 +51,12 @@ def _loop_weight(code: KernelCode) -> Weight:
 def small_grid(code: KernelCode, launch: Launch) -> Bottleneck:
     evidence = f"Only {launch.blocks} of the GPU's {launch.multiprocessors} multiprocessors can get a block."
     return at(code.place, Bottleneck("small_grid", "Too few blocks", evidence, MORE_BLOCKS))
+
+
+def small_block(code: KernelCode, launch: Launch) -> Bottleneck:
+    evidence = f"A block fills {launch.threads} of a warp's {WARP} lanes, and the others stay idle."
+    advice = "Use blocks of 128 or 256 threads: put several items in a block, or let its threads share one."
+    return at(code.place, Bottleneck("small_block", "Blocks smaller than a warp", evidence, advice))
 
 
 def low_occupancy(code: KernelCode, launch: Launch) -> Bottleneck:
@@ -89,20 +99,26 @@ def _traffic(accesses: Sequence[Instruction]) -> str:
 
 
 def accidental_float64(code: KernelCode, weight: Weight) -> Suspect | None:
-    """Lines that widen a float and never mention the wider type, and that have a double literal or narrow it again."""
+    """Lines that never mention the wider type, and widen a float and have a double literal or narrow it again.
+
+    One that widens only an integer, as `1.0 / n` does, needs both signs.
+    """
     instructions: list[Instruction] = []
     literals = {}
     for place, some in by_line(each for each in code.of_kind("float64") if weight(each)).items():
-        text = code.source_line(place).partition("//")[0]
-        widens, narrows = (any(each.opcode.name.startswith(n) for each in some) for n in ("F2F.F64.F32", "F2F.F32.F64"))
+        text = _COMMENT.sub("", code.source_line(place))
+        widens = any(each.opcode.name.startswith("F2F.F64.") for each in some)
+        narrows = any(re.match(r"F2F\.B?F(16|32)\.F64", each.opcode.name) for each in some)
         literal = _DOUBLE_LITERAL.search(text)
-        if place and widens and (literal or narrows) and not _means_double(text, code.texts.get(place[0], "")):
+        from_integer = any(each.opcode.name.startswith("I2F.F64") for each in some)
+        suspicious = (literal or narrows) if widens else (from_integer and literal and narrows)
+        if place and suspicious and not _means_double(text, code.texts.get(place[0], "")):
             instructions += some
             literals[place] = literal[0] if literal else ""
     if (worst := worst_line(instructions, weight)) is None:
         return None
     if number := literals[worst]:
-        evidence = f"`{number}` is a double, so the line converts its floats to float64 and computes in that."
+        evidence = f"`{number}` is a double, so the line computes in float64."
         advice = f"Write `{f'float({number})' if number.startswith('M_') else f'{number}f'}`."
     else:
         evidence = "The line converts floats to float64, computes in that, and converts back."

@@ -6,12 +6,11 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from workbench.core.profile import Bottleneck, KernelProfile, LineCost, Occupancy
-from workbench.parsers.ncu_output import Counted
 from workbench.profiling import machine_code, stalls, triton_lines
 from workbench.profiling.counted_faults import CountedFaults
 from workbench.profiling.kernel_code import Instruction, KernelCode, Place, Suspect, stalls_of
 from workbench.profiling.occupancy import Launch
-from workbench.profiling.utilisation import ISSUE, Utilisation
+from workbench.profiling.utilisation import Utilisation
 
 MOST_BOTTLENECKS = 3
 LEAST_GAIN = 0.05  # for a finding
@@ -20,16 +19,6 @@ DOMINANT_GAIN = 0.3  # a fault this large explains the symptoms beside it
 _SYMPTOMS = ("stall", "integer_work", "special_functions", "imbalance")
 HOT_SHARE = 0.05
 MOST_HOT_LINES = 5
-
-
-def is_complete(instructions: Sequence[Counted], metrics: Mapping[str, float]) -> bool:
-    """Whether a report has all that `from_counters` needs. A GPU that is shared or virtual may withhold some."""
-    try:
-        Launch.measured(metrics), Utilisation.of(metrics)
-    except KeyError:
-        return False
-    sampled = any(each.samples for each in instructions)
-    return sampled and any(each.executed for each in instructions) and Utilisation.of(metrics).busy[ISSUE] > 0
 
 
 def from_counters(code: KernelCode, metrics: Mapping[str, float]) -> KernelProfile:
@@ -56,7 +45,8 @@ def from_counters(code: KernelCode, metrics: Mapping[str, float]) -> KernelProfi
         faults = _notes(shown + minor if is_hot else shown, place)
         costs.append(replace(_line_cost(place, reached[place], total, faults, is_hot), own_share=own[place]))
     bottlenecks = [_with_caller(suspect.bottleneck, code) for suspect in shown]
-    return _profile(code, True, bottlenecks, costs, launch.occupancy(), units.sentence())
+    profile = _profile(code, True, bottlenecks, costs, launch.occupancy())
+    return replace(profile, busiest=units.sentence(), bound=units.bound())
 
 
 def _with_caller(found: Bottleneck, code: KernelCode) -> Bottleneck:
@@ -113,7 +103,6 @@ def _profile(
     bottlenecks: Sequence[Bottleneck],
     costs: Sequence[LineCost],
     occupancy: Occupancy | None,
-    busiest: str = "",
 ) -> KernelProfile:
     file, line = code.place or (None, None)
     return KernelProfile(
@@ -122,10 +111,7 @@ def _profile(
         tuple(bottlenecks),
         tuple(costs),
         occupancy,
-        busiest,
-        None,
-        None,
-        file,
-        line,
-        code.listing,
+        file=file,
+        line=line,
+        listing=code.listing,
     )

@@ -7,15 +7,37 @@ DRAM, L2, L1, ISSUE = "device memory", "L2 cache", "L1 and shared memory", "inst
 TENSOR, FLOAT64, SPECIAL = "tensor cores", "float64 unit", "special function unit"
 MEMORY = DRAM, L2, L1
 ATTAINABLE = 0.9  # of a unit's peak rate; a plain copy gets about this much of the device memory's
+SATURATED = 0.7  # with a unit this busy, warps wait because of that unit
 
-_WHILE_ELAPSED = {DRAM: "gpu__dram_throughput", L2: "lts__throughput"}
+_WHILE_ELAPSED = {DRAM: ("gpu__dram_throughput",), L2: ("lts__throughput",)}
 _WHILE_ACTIVE = {
     L1: ("l1tex__throughput",),
     ISSUE: ("smsp__issue_active",),
     TENSOR: ("sm__pipe_tensor_cycles_active", "sm__pipe_tensor_cycles_active_v2"),
-    FLOAT64: ("sm__pipe_fp64_cycles_active",),
+    FLOAT64: ("sm__pipe_fp64_cycles_active", "sm__inst_executed_pipe_fp64"),
     SPECIAL: ("sm__inst_executed_pipe_xu",),
 }
+_LESS_WORK = {
+    DRAM: "move fewer bytes: read each value once, fuse it with the kernels beside it, or use a smaller type",
+    L2: "reuse more within a block, with a tile in shared memory or a larger one",
+    L1: "load less often: give each thread several outputs, so that it reuses values from registers, and load 16 "
+    "bytes at once",
+    ISSUE: "run fewer instructions: do less arithmetic for each element, or give products to the tensor cores",
+    TENSOR: "do fewer products, or do them in a narrower type",
+    FLOAT64: "do less of the arithmetic in float64",
+    SPECIAL: "use fewer exponentials, reciprocals, roots and conversions",
+}
+
+
+def _shares(unit: str, metrics: Mapping[str, float]) -> list[float]:
+    """Of the unit's peak rate, by each of its metrics that the report has."""
+    period = "elapsed" if unit in _WHILE_ELAPSED else "active"
+    names = (f"{name}.avg.pct_of_peak_sustained_{period}" for name in (_WHILE_ELAPSED | _WHILE_ACTIVE)[unit])
+    return [metrics[name] / 100 for name in names if name in metrics]
+
+
+def is_reported(unit: str, metrics: Mapping[str, float]) -> bool:
+    return bool(_shares(unit, metrics))
 
 
 @dataclass(frozen=True)
@@ -30,13 +52,10 @@ class Utilisation:
 
     @classmethod
     def of(cls, metrics: Mapping[str, float]) -> "Utilisation":
-        def share(metric: str, period: str) -> float:
-            return metrics.get(f"{metric}.avg.pct_of_peak_sustained_{period}", 0) / 100
-
         elapsed = max(metrics["gpc__cycles_elapsed.max"], 1)
         active = min(metrics["sm__cycles_active.avg"] / elapsed, 1)
-        busy = {unit: share(metric, "elapsed") for unit, metric in _WHILE_ELAPSED.items()}
-        busy |= {unit: active * max(share(name, "active") for name in names) for unit, names in _WHILE_ACTIVE.items()}
+        busy = {unit: max(_shares(unit, metrics), default=0) for unit in _WHILE_ELAPSED}
+        busy |= {unit: active * max(_shares(unit, metrics), default=0) for unit in _WHILE_ACTIVE}
         dram_bytes = metrics.get("dram__bytes.sum.per_second", 0) * metrics["gpu__time_duration.sum"] / 1e9
         cycles = elapsed * metrics["device__attribute_multiprocessor_count"]
         return cls(busy, active, cycles, dram_bytes, metrics.get("l1tex__t_sector_hit_rate.pct", 0) / 100)
@@ -63,3 +82,12 @@ class Utilisation:
         first, *others = sorted(self.busy, key=lambda unit: -self.busy[unit])[:3]
         rest = ", ".join(f"{unit} {self.busy[unit]:.0%}" for unit in others)
         return f"Busiest, against its peak rate: {first} {self.busy[first]:.0%}, then {rest}."
+
+    def bound(self) -> str:
+        """What is left to try once there is no fault. A kernel can be free of faults and still do needless work."""
+        if self.most() < SATURATED:
+            return "Yet no unit is near its peak rate, so the time goes to many small waits. See the hottest lines."
+        unit = max(self.busy, key=lambda unit: self.busy[unit])
+        if unit == L2 and self.busy[DRAM] >= SATURATED:  # all that goes to device memory passes through it
+            unit = DRAM
+        return f"The kernel is bound by {unit}. To go faster, {_LESS_WORK[unit]}."

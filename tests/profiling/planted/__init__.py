@@ -83,7 +83,7 @@ def line_figures(profile):
     return {cost.line: {field: getattr(cost, field) for field in _COLUMNS} for cost in profile.lines}
 
 
-def recorded_profile(kernel):
+def recorded_profile(kernel, changed_metrics=None):
     pages, source = recordings()[kernel], TRITON_CANDIDATE if kernel.startswith("triton") else CANDIDATE
 
     def locate(file, line):
@@ -94,4 +94,4 @@ def recorded_profile(kernel):
     definition = next(n for n, line in enumerate(source.text.split("\n"), 1) if f" {kernel.split()[-1]}(" in line)
     texts = {source.name: source.text}
     code = kernel_code.KernelCode(listing, instructions, texts, (source.name, definition), pages["spill_bytes"])
-    return report.from_counters(code, ncu_output.parse_metrics(pages["raw"]))
+    return report.from_counters(code, ncu_output.parse_metrics(pages["raw"]) | (changed_metrics or {}))

@@ -83,6 +83,9 @@ def test_two_stored_runs_compare_their_findings(app):
     row = dialog.table.rows()[-1]
     assert row.text(1).startswith(f"32-way bank conflict · line {FAULTY_LINE} · may save") and row.text(2) == "–"
 
+    unprofiled = replace(new, result=replace(new.result, profile=None))
+    assert ComparisonDialog(app.window, old, unprofiled, app.state.theme).table.rows()[-1].text(2) == "not profiled"
+
 
 def test_the_profiled_instructions_can_be_searched(profiled):
     profiled.command("show_assembly")

@@ -6,7 +6,7 @@ from html import escape
 
 from PySide6.QtWidgets import QDialog, QVBoxLayout, QWidget
 
-from workbench.core.profile import Bottleneck
+from workbench.core.profile import Bottleneck, KernelProfile
 from workbench.core.result import Timing, WorkloadRow
 from workbench.history import Run
 from workbench.profiling import comparison
@@ -44,9 +44,12 @@ def _facts(run: Run) -> dict[str, str]:
     }
 
 
-def _finding(found: Bottleneck | None) -> str:
+def _finding(found: Bottleneck | None, profile: KernelProfile | None) -> str:
+    """Where nothing was looked for, an empty cell would read as mended."""
+    if profile is None:
+        return "not profiled"
     if found is None:
-        return "–"
+        return "–" if profile.measured else "– (no counters)"
     return " · ".join(filter(None, (found.title, f"line {found.line}" if found.line else "", found.gain_text)))
 
 
@@ -86,8 +89,9 @@ class ComparisonDialog(QDialog):
         before, after = _facts(old), _facts(new)
         for name in before | after:
             self.table.add(name, before.get(name, "–"), after.get(name, "–"))
-        for pair in comparison.paired(old.result.profile, new.result.profile):
-            self.table.add("Finding", *map(_finding, pair))
+        profiles = old.result.profile, new.result.profile
+        for pair in comparison.paired(*profiles):
+            self.table.add("Finding", *map(_finding, pair, profiles))
         if old.result.profile and new.result.profile:
             changes = comparison.sentence(old.result.profile, new.result.profile)
             self.conclusion.setText(f"{self.conclusion.text()} {changes}")

@@ -13,7 +13,7 @@ from workbench.ui.model.theme import Theme, Tone
 from workbench.ui.panels.context import PanelContext
 
 HOTTEST_LINES = 5
-_WHY_UNMEASURED = ("counters_unavailable", "no_machine_code")
+_WHY_UNMEASURED = ("timeline_empty", "counters_unavailable", "no_machine_code")
 
 
 class FindingsPage(widgets.Panel):

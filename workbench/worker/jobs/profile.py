@@ -10,7 +10,7 @@ from workbench.core.performance import Listing, Span
 from workbench.core.profile import KernelProfile
 from workbench.core.result import Finding, KernelResources, Result
 from workbench.parsers.mangled_names import identifier, short_name
-from workbench.profiling import launches, occupancy, report
+from workbench.profiling import completeness, launches, occupancy, report
 from workbench.profiling.kernel_code import Instruction, KernelCode, Place, instructions_of, with_counters
 from workbench.worker.jobs import counters
 from workbench.worker.models.candidate import Candidate
@@ -20,6 +20,10 @@ from workbench.worker.runtime.faults import Fault
 from workbench.worker.timing import timeline
 from workbench.worker.timing.stopwatch import exclusive
 
+_NEEDS_GPU = (
+    "Each line's share of the time needs a run on an NVIDIA GPU, here or on a remote host, with Nsight Compute."
+)
+
 
 def with_kernel_profile(result: Result, problem: Problem, candidate: Candidate, on_event: OnEvent) -> Result:
     """Add the findings on the costliest kernel of the result's timeline, or on the one that the request names."""
@@ -27,10 +31,12 @@ def with_kernel_profile(result: Result, problem: Problem, candidate: Candidate, 
     if device.type != "cuda":
         refusal = counters.unavailable("Hardware counters are read from a GPU, and this run is on the CPU.")
         return _with(result, refusal) if wanted else result
-    if (chosen := launches.choose(result.timelines[0].spans, wanted)) is None:
-        return _with(
-            result, counters.unavailable(f"The candidate launched no kernel{f' named {wanted}' * bool(wanted)}.")
-        )
+    result = _with(result, *(timeline.why_empty(each.name) for each in result.timelines if not each.spans))
+    if not (spans := result.timelines[0].spans):
+        return with_unrun_profile(result, candidate, "Without a timeline, no launch can be chosen for the counters.")
+    if (chosen := launches.choose(spans, wanted)) is None:
+        named = f" named {wanted}" if wanted else ""
+        return _with(result, counters.unavailable(f"The candidate launched no kernel{named}."))
     span = chosen.span
     on_event(Interim(result))
     on_event(Stage(f"Reading the counters of {identifier(span.name)}"))
@@ -45,23 +51,23 @@ def with_kernel_profile(result: Result, problem: Problem, candidate: Candidate, 
         result, profile = replace(result, counters=reading.counters), built.counted(span, reading)
         if profile is None:
             incomplete = counters.unavailable(
-                "Nsight Compute's report has no samples by line. Its output is in the log."
+                "Nsight Compute's report lacks counters that the findings need. The kernel may be too short to be "
+                "sampled, or the GPU shared or virtual. The tool's output is in the log."
             )
             result, profile = _with(result, incomplete), built.uncounted(span)
     profile = profile and replace(profile, time_ms=chosen.time_ms, share_of_pass=chosen.share_of_pass)
     return _with(replace(result, profile=profile), *built.findings, *warnings)
 
 
-def with_unrun_profile(result: Result, candidate: Candidate) -> Result:
-    """Without a GPU nothing says which kernel costs most, so take the one with the most faults, then the longest."""
+def with_unrun_profile(result: Result, candidate: Candidate, why: str = _NEEDS_GPU) -> Result:
+    """With no timeline nothing says which kernel costs most, so take the one with the most faults, then the longest."""
     built, wanted = BuiltKernels(candidate), candidate.request.counters_for
     profiles = [built.unrun(each) for each in built.listings if not wanted or launches.is_named(each.kernel, wanted)]
     if not profiles:
         missing = [counters.unavailable(f"The candidate builds no kernel named {wanted}.")] if wanted else []
         return _with(result, *missing, *built.findings)
     profile = max(profiles, key=lambda each: (len(each.bottlenecks), len(each.listing.lines) if each.listing else 0))
-    how = "Each line's share of the time needs a run on an NVIDIA GPU, here or on a remote host, with Nsight Compute."
-    return _with(replace(result, profile=profile), counters.unavailable(how))
+    return _with(replace(result, profile=profile), counters.unavailable(why))
 
 
 def _with(result: Result, *findings: Finding) -> Result:
@@ -90,7 +96,7 @@ class BuiltKernels:
             place = self._candidate.place(file, line)
             return place and place[:2]
 
-        if not report.is_complete(reading.instructions, reading.metrics):
+        if not completeness.is_complete(reading.instructions, reading.metrics):
             return None
         name = short_name(span.name)
         listing, instructions = with_counters(name, self._arch, self._listings_of(span), reading.instructions, locate)

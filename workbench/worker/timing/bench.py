@@ -153,8 +153,6 @@ class Bench:
                 inputs = self._draw()
                 with timed.forward.conditions():
                     spans = timeline.record(timed.prepared(inputs), self._device)
-                if not spans and self._device.type == "cuda":
-                    self._warn(timeline.why_empty(timed.name))
                 if timed.name == "candidate":
                     spans = timeline.placed(spans, self._candidate, call_lines)
                 found.append(Timeline(timed.name, tuple(spans)))
