@@ -15,9 +15,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 PYPROJECT = Path(__file__).resolve().parents[1] / "pyproject.toml"
+TOOLKIT = "cuda-toolkit"
 SANITIZER = "nvidia-cuda-sanitizer-api"
 # The default builds of torch are for CUDA 12.8 and for sm_70 and later up to 2.10; then for CUDA 13 and sm_75.
-TORCH_FOR_CUDA = {12: "torch>=2.8,<2.11", 13: "torch>=2.11"}
+TORCH_FOR_CUDA = {12: ">=2.8,<2.11", 13: ">=2.11"}
 OLDEST_DRIVER = {12: 525, 13: 580}
 QT_GLIBC = {"x86_64": (2, 34), "aarch64": (2, 39)}
 _OWN_TORCH = (
@@ -65,13 +66,14 @@ def cuda_for(driver: Driver | None, machine: str) -> int:
     return 12
 
 
-def installed_cuda() -> int | None:
-    """The major version of CUDA that the installed torch is for: 0 if it has no CUDA, and None without a torch."""
+def installed_cuda() -> tuple[int, int] | None:
+    """The version of CUDA that the installed torch is for: (0, 0) if it has no CUDA, and None without a torch."""
     spec = importlib.util.find_spec("torch")
     if spec is None or spec.origin is None:
         return None
-    found = re.search(r"^cuda\b.*= *['\"](\d+)", Path(spec.origin).with_name("version.py").read_text(), re.MULTILINE)
-    return int(found[1]) if found else 0
+    text = Path(spec.origin).with_name("version.py").read_text()
+    found = re.search(r"^cuda\b.*= *['\"](\d+)\.(\d+)", text, re.MULTILINE)
+    return (int(found[1]), int(found[2])) if found else (0, 0)
 
 
 def qt_installs(machine: str, glibc: str) -> bool:
@@ -101,11 +103,13 @@ def extra(name: str) -> list[str]:
     return found
 
 
-def suited(requirements: list[str], cuda: int, torch: str | None) -> list[str]:
-    """Without the wheels that only CUDA 13 has, where they are of no use. `torch` replaces the project's range."""
-    useless = ("cuda-toolkit", SANITIZER) if cuda < 13 else ()
+def suited(requirements: list[str], cuda: int, versions: dict[str, str]) -> list[str]:
+    """Without the wheels that only CUDA 13 has, where they are of no use. `versions` narrows ranges, by package."""
+    useless = (TOOLKIT, SANITIZER) if cuda < 13 else ()
     kept = [each for each in requirements if name_of(each) not in useless]
-    return [torch if torch and name_of(each) == "torch" else each for each in kept]
+    return [
+        re.split("[<>=]", each)[0] + versions[name_of(each)] if name_of(each) in versions else each for each in kept
+    ]
 
 
 def main() -> None:
@@ -115,19 +119,22 @@ def main() -> None:
     parser.add_argument("--sanitizer", choices=("only", "with-gpu"), help="list it alone, or only beside a driver")
     options = parser.parse_args()
 
-    driver, cuda, torch = find_driver(), installed_cuda(), None
-    if cuda is None:
+    driver = find_driver()
+    if installed := installed_cuda():
+        # A torch before 2.11 pins CUDA's headers but not the toolkit, and those headers refuse a newer nvcc.
+        cuda, versions = installed[0], {TOOLKIT: "=={}.{}.*".format(*installed)}
+    else:
         try:
             cuda = cuda_for(driver, platform.machine())
         except UnservedError as error:
             sys.exit(str(error))
-        torch = TORCH_FOR_CUDA[cuda]
+        versions = {"torch": TORCH_FOR_CUDA[cuda]}
     window = not options.no_window and options.sanitizer != "only"
     if window and not qt_installs(platform.machine(), platform.libc_ver()[1]):
         print("Qt has no wheel for this system's C library, so the window is left out.", file=sys.stderr)
         window = False
 
-    wanted = suited([*dependencies(window), *(each for name in options.extras for each in extra(name))], cuda, torch)
+    wanted = suited([*dependencies(window), *(each for name in options.extras for each in extra(name))], cuda, versions)
     if options.sanitizer == "only":
         wanted = [each for each in wanted if name_of(each) == SANITIZER]
     elif options.sanitizer == "with-gpu" and driver is None:

@@ -95,6 +95,11 @@ def test_the_users_own_torch_stays_whatever_the_card(tmp_path):
     assert requirements_for(tmp_path, "570.86.15, 6.1", torch_cuda="12.6")[0] == "torch>=2.8"
 
 
+def test_the_users_own_torch_gets_the_nvcc_of_its_very_cuda(tmp_path):
+    listed = requirements_for(tmp_path, "580.65.06, 9.0", torch_cuda="13.0")
+    assert listed[:2] == ["torch>=2.8", "cuda-toolkit[nvcc,cccl,crt,nvvm]==13.0.*"]
+
+
 def test_the_tests_go_without_the_sanitizer_only_where_there_is_no_gpu(tmp_path):
     (sanitizer,) = requirements_for(tmp_path, None, "--sanitizer", "only")
     for_tests = requirements_for(tmp_path, None, "dev", "--sanitizer", "with-gpu")

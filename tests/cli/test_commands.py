@@ -104,6 +104,7 @@ def test_doctor_names_the_tools_and_a_remedy_for_each_that_is_absent():
     assert code == 0
     assert {"GPU", "Driver", "torch", "nvcc", "g++"} <= {component["name"] for component in answer["components"]}
     assert all(component["remedy"] for component in answer["components"] if component["state"] != "ok")
+    assert all(each["name"] in answer["summary"] for each in answer["components"] if each["state"] != "ok")
 
 
 def test_a_file_or_nothing_opens_the_window():

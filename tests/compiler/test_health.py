@@ -1,6 +1,7 @@
 import pytest
 
 from workbench.compiler import health
+from workbench.compiler.base import toolchain, toolkits
 
 pytestmark = pytest.mark.slow
 
@@ -26,6 +27,15 @@ def test_tools_that_are_all_there_but_cannot_build_are_not_well(monkeypatch):
     trial = inspected()["Trial build"]
     assert trial.state == "missing"
     assert "--no-such-option" in trial.detail
+
+
+def test_an_nvcc_that_the_headers_refuse_is_not_well(tmp_path, monkeypatch):
+    if toolkits.major(toolchain.toolkit().version) < 13:
+        pytest.skip("the headers of CUDA 12 do not check")
+    (tmp_path / "newer.h").write_text("#undef __CUDACC_VER_MINOR__\n#define __CUDACC_VER_MINOR__ 99\n")
+    monkeypatch.setenv("NVCC_APPEND_FLAGS", f"-include {tmp_path / 'newer.h'}")
+    trial = inspected()["Trial build"]
+    assert "incompatible" in trial.detail and "cuda-toolkit[" in trial.remedy
 
 
 def test_a_cache_that_cannot_be_written_is_not_well(tmp_path, monkeypatch):

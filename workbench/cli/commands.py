@@ -85,7 +85,13 @@ def doctor(as_json: Json = False, host: HostOption = None) -> None:
     with reporting(as_json), Engine(host=host) as engine:
         environment = engine.environment()
     missing = [component.name for component in environment.components if component.state == "missing"]
-    summary = f"Needs attention: {', '.join(missing)}." if missing else "Everything that is needed is here."
+    absent = [component.name for component in environment.components if component.state == "optional"]
+    if missing:
+        summary = f"Needs attention: {', '.join(missing)}."
+    elif absent:
+        summary = f"What is here works. Some features need what is absent: {', '.join(absent)}."
+    else:
+        summary = "Everything that is needed is here."
     if as_json:
         common = answer("not_checked" if missing else "ok", summary)
         display.print_json({**common, "gpus": environment.gpus, "components": environment.components})

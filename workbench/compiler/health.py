@@ -27,7 +27,8 @@ _OPTIONAL_TOOLS = {
 # A g++ that is newer than the loaded libstdc++ builds libraries that do not load. With GCC 13 or later, <iostream>
 # is enough to show that.
 _HOST_TRIAL = "#include <Python.h>\n#include <c10/macros/Macros.h>\n#include <iostream>\n"
-_DEVICE_TRIAL = "__global__ void trial(float* y) { y[threadIdx.x] = expf(y[0]); }\n"
+# torch's headers include libcu++, which refuses an nvcc of another minor version than the runtime's headers.
+_DEVICE_TRIAL = "#include <cuda/std/version>\n__global__ void trial(float* y) { y[threadIdx.x] = expf(y[0]); }\n"
 
 
 def components(archs: Sequence[str]) -> tuple[Component, ...]:
@@ -134,11 +135,15 @@ def _build_trial(archs: Sequence[str], folder: Path, tools: ToolRunner) -> dict[
         if not (result := tools.run(command, folder)).ok:
             lines = result.log.strip().splitlines() or ["it printed nothing"]
             cause = next((line for line in lines if re.search("error|fatal", line)), lines[-1])
-            raise ToolMissing(
-                f"{Path(command[0]).name} fails on a trivial file: {cause.replace('. ', '; ').rstrip('.')}. "
-                "Name another g++ in CXX, and check CC, CPATH, NVCC_PREPEND_FLAGS and NVCC_APPEND_FLAGS."
-            )
+            cause = cause.replace(". ", "; ").rstrip(".")
+            raise ToolMissing(f"{Path(command[0]).name} fails on a trivial file: {cause}. {_trial_remedy(cause)}")
     return {"trial.so": folder / "trial.so"}
+
+
+def _trial_remedy(cause: str) -> str:
+    if re.search("headers are incompatible|cuda/std/version", cause) and (cuda := toolchain.torch_cuda_version()):
+        return toolkits.remedy(cuda)
+    return "Name another g++ in CXX, and check CC, CPATH, NVCC_PREPEND_FLAGS and NVCC_APPEND_FLAGS."
 
 
 def _load_trial(library: Path) -> None:

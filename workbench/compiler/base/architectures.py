@@ -85,14 +85,15 @@ def _variant(wanted: Architecture, listed: Iterable[Architecture]) -> Architectu
 
 
 def target(request: Request, gpu_arch: str | None) -> str:
-    """The architecture of a job: the one that the user chose, or else the GPU's.
+    """The architecture of a job: the one that the user chose, or else the GPU's."""
+    return request.arch or default_target(request.gpu_arch or gpu_arch)
 
-    The variable, as the worker inherited it, only adds a suffix to the GPU's. Containers list six or more
-    architectures in it. Without a GPU it is the best hint of where the kernel will run.
+
+def default_target(gpu_arch: str | None) -> str:
+    """The variable, as the worker inherited it, only adds a suffix to the GPU's architecture.
+
+    Containers list six or more architectures in it. Without a GPU it is the best hint of where the kernel will run.
     """
-    if request.arch:
-        return request.arch
-    gpu_arch = request.gpu_arch or gpu_arch
     try:
         listed = parse(os.environ.get(VARIABLE, ""))
     except ValueError:

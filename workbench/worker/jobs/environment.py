@@ -28,7 +28,8 @@ def inspect_environment() -> Environment:
         for index, card in enumerate(cards)
     )
     cuda = torch.version.cuda
-    tools = health.components(sorted({gpu.arch for gpu in gpus}) or [architectures.WITHOUT_GPU])
+    targets = sorted({architectures.default_target(gpu.arch) for gpu in gpus}) or [architectures.default_target(None)]
+    tools = health.components(targets)
     machine = *_gpus(gpus), _driver(cuda), python, _torch(torch.__version__, cuda)
     return Environment(gpus, (*machine, *map(_within_driver, tools)))
 
