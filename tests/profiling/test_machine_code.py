@@ -50,6 +50,8 @@ def test_faults_are_found_on_their_lines_and_nothing_in_the_mended_kernels(profi
         ("y = x * 1e-3;", ["float64"]),
         ("y = double(x) * 0.5;", []),
         ("y = double_buffer[i] * 0.5;  /* double buffering */", ["float64"]),
+        ("y = x *\n  z\n  * 0.5;", ["float64"]),
+        ("sum += x;\n*out = 0.5;", []),
         ("sum += x * 0.5f;", []),
         ("y = x * 0.5 * mean;\ndouble mean = 0;", []),
         ("y = x * 0.5 * eps;\nvoid f(double eps);", ["float64"]),
@@ -69,6 +71,7 @@ def test_float64_is_an_accident_from_an_integer_and_into_a_half_too(source, firs
 
 def test_the_stack_of_a_sine_is_no_array():
     assert (of_sass("y = sinf(x);", "STL [R1], R2"), of_sass("a[i] = x;", "STL [R1], R2")) == ([], ["local_array"])
+    assert of_sass("y = tl.sin(x * 2.0)", "I2F.F64.S64 R2, R2", "F2F.F32.F64 R0, R2") == []
 
 
 def test_loads_are_adjacent_only_behind_one_pointer():

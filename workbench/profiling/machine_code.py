@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from workbench.core.profile import Bottleneck
 from workbench.parsers.trace import WARP
-from workbench.profiling.kernel_code import Instruction, KernelCode, Suspect, at, by_line, worst_line
+from workbench.profiling.kernel_code import Instruction, KernelCode, Place, Suspect, at, by_line, worst_line
 from workbench.profiling.occupancy import MORE_BLOCKS, Launch
 
 ASSUMED_ITERATIONS = 8  # of a loop, to rank what is in one above what is not
@@ -19,6 +19,7 @@ _DOUBLE_LITERAL = re.compile(
 )
 _MEANS_DOUBLE = re.compile(r"\bdouble\d?\b|2double|double2|float64|fp64")  # a `double_buffer` does not
 _COMMENT = re.compile(r"//.*|/\*.*?\*/")
+_OPERATORS = tuple("+-*/=")
 _ADDRESS = re.compile(r"\[(R\d+)(?:\.\w+)?(?:\+(-?0x[0-9a-f]+))?\]$")
 
 Weight = Callable[[Instruction], float]
@@ -106,11 +107,12 @@ def accidental_float64(code: KernelCode, weight: Weight) -> Suspect | None:
     instructions: list[Instruction] = []
     literals = {}
     for place, some in by_line(each for each in code.of_kind("float64") if weight(each)).items():
-        text = _COMMENT.sub("", code.source_line(place))
+        text = _statement(code, place)
         widens = any(each.opcode.name.startswith("F2F.F64.") for each in some)
         narrows = any(re.match(r"F2F\.B?F(16|32)\.F64", each.opcode.name) for each in some)
         literal = _DOUBLE_LITERAL.search(text)
         from_integer = any(each.opcode.name.startswith("I2F.F64") for each in some)
+        from_integer &= not _CALL_WITH_A_STACK.search(text)  # the slow path of a sine does that too
         suspicious = (literal or narrows) if widens else (from_integer and literal and narrows)
         if place and suspicious and not _means_double(text, code.texts.get(place[0], "")):
             instructions += some
@@ -126,6 +128,27 @@ def accidental_float64(code: KernelCode, weight: Weight) -> Suspect | None:
     notes = {place: f"float64: {number} is a double" if number else "float64" for place, number in literals.items()}
     bottleneck = Bottleneck("float64", "Accidental float64", evidence, advice)
     return Suspect(at(worst, bottleneck), notes, sum(map(weight, instructions)))
+
+
+def _statement(code: KernelCode, place: Place | None) -> str:
+    """The line without its comments, with the lines beside it to which an operator joins it."""
+    if place is None:
+        return ""
+    file, first = place
+
+    def text(line: int) -> str:
+        return _COMMENT.sub("", code.source_line((file, line))).strip()
+
+    def continues(line: int) -> bool:
+        this, following = text(line), text(line + 1)
+        return this.endswith(_OPERATORS) or (following.startswith(_OPERATORS) and not this.endswith((";", "{", "}")))
+
+    last = first
+    while first > 1 and continues(first - 1):
+        first -= 1
+    while continues(last):
+        last += 1
+    return " ".join(map(text, range(first, last + 1)))
 
 
 def _means_double(line: str, file: str) -> bool:
