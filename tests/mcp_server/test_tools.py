@@ -147,6 +147,11 @@ def test_a_call_brings_its_own_files_and_their_errors_are_quoted(agent):
     assert agent.call("run_correctness", kernel_code=code, files={"../zero.py": ""})[2]
 
 
+def test_a_call_may_ask_for_the_gradients(agent):
+    text, data, _ = agent.call("run_correctness", kernel_code=doing("y = x + x.detach()"), backward=True)
+    assert data["status"] == "incorrect" and "gradient of x, of shape [6, 64], has 384 wrong" in text
+
+
 def test_no_argument_leads_to_a_file(agent):
     for name in ("double.py", str(agent.folder / "double.py"), "../problems/cvae_loss"):
         for tool, arguments in (("get_problem", {}), ("compile_kernel", {"kernel_code": doing()})):
