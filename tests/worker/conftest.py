@@ -1,3 +1,4 @@
+import re
 import textwrap
 
 import pytest
@@ -11,7 +12,7 @@ def model_text(name, forward, init="pass", arguments="x"):
     def block(code):
         return textwrap.indent(textwrap.dedent(code).strip("\n"), " " * 8)
 
-    body = forward if "return" in forward else f"return {forward}"
+    body = forward if re.search(r"\breturn\b", forward) else f"return {forward}"
     return (
         f"class {name}(nn.Module):\n    def __init__(self):\n        super().__init__()\n{block(init)}\n"
         f"    def forward(self, {arguments}):\n{block(body)}\n"
