@@ -51,7 +51,7 @@ class JobKind:
     times_torch_compile: bool = False  # on a GPU, unless the request names its own baselines
     retires_worker: bool = False  # on a GPU, where it would disturb the later jobs of its process
     keeps_reference: bool = False  # its check may use the truth and bounds of earlier ones, and keep its own
-    keeps_gpu_memory: bool = False  # those may stay on the GPU, since it does nothing but check
+    keeps_gpu_memory: bool = False  # those may stay on the GPU, since it neither times nor starts a tool there
 
     stored: bool = True  # in the history
     reports_allclose: bool = False  # its result says whether one trial of allclose passes
@@ -87,6 +87,7 @@ JOB_KINDS: dict[Action, JobKind] = {
         reports_allclose=True,
         needs_plots=True,
         keeps_reference=True,
+        keeps_gpu_memory=True,
     ),
     # One forward pass of the candidate alone, for the client to stop where it hangs.
     "replay": JobKind("Replay", "Replaying", replays=False, stored=False),

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from torch import nn
 
 from workbench.core.layout import Layout, Place
-from workbench.core.request import CheckSettings, Request, Source, WorkloadChoice
+from workbench.core.request import CheckSettings, ElementChoice, Request, Source, WorkloadChoice
 from workbench.worker.check.kept import store as stores
 from workbench.worker.check.kept.key import job_key, outside_dependence
 from workbench.worker.check.kept.snapshot import Sealed, Snapshot
@@ -179,12 +179,39 @@ def test_kept_trials_give_way_before_a_check_is_sliced_or_reduced(judge, sizes, 
     assert outcome(result) == outcome(judge("x * 2", constants=sizes + UNKEPT))
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_click_after_a_failed_check_reuses_its_trials(judge, sizes, device):
+    problem = dict(reference="x * 2", candidate="x.abs() * 2", constants=sizes, device=device)
+    failed = judge(**problem)
+    clicked = judge(**problem, action="explain", fields=dict(element=ElementChoice(0, (3, 7))))
+    assert (clicked.status, clicked.check.trials) == ("incorrect", failed.check.trials)
+    assert (clicked.check.reused_trials, clicked.explanation.index) == (2, (3, 7))
+
+
+def test_kept_trials_give_way_to_the_search_for_a_step(judge, sizes):
+    short = "if found('StepSearch') and kept_tensors():\n    raise MemoryError\nreturn x.sin() * 3"
+    result = judge("x.sin() * 2", short, constants=sizes, prelude=KEPT_TENSORS, action="explain")
+    assert result.explanation.steps.agrees.name == "sin"
+
+
+def test_a_failure_stands_although_the_job_passes_when_it_is_run_again_with_more_memory(judge, sizes):
+    racy = """
+        if not timed and found("Bench"):
+            timed.append(True)
+            raise MemoryError
+        return x * 2 if timed else x * 3
+    """
+    result = judge("x * 2", racy, constants=sizes, prelude=f"{KEPT_TENSORS}timed = []", action="bench")
+    assert result.status == "incorrect" and "out_of_memory" in {finding.code for finding in result.findings}
+
+
 def request_for(problem="import torch", **fields):
     return Request("check", Source("new.py", "a"), Source("problem.py", textwrap.dedent(problem)), **fields)
 
 
 def test_every_field_of_a_request_is_in_the_key_but_the_candidates():
     base, unrelated = request_for(), {"action", "candidate", "local_files", "timeout_s", "workloads"}
+    unrelated |= {"arch", "stock_build", "element", "compile_modes", "cuda_graph", "time_if_wrong", "vary"}
     for name in set(Request.__struct_fields__) - unrelated - {"problem_files", "layout"}:
         assert job_key(replace(base, **{name: "changed"})) != job_key(base), name
     for name in CheckSettings.__struct_fields__:
@@ -284,6 +311,9 @@ def test_large_truths_stay_on_the_gpu_without_counting_as_a_peak_or_a_leak(judge
     assert [each.check.reused_trials for each in (first, second, third)] == [0, 5, 5]
     assert first.check.peak_memory_bytes == pytest.approx(unkept.check.peak_memory_bytes, rel=0.2)
     assert second.check.peak_memory_bytes <= 1.1 * first.check.peak_memory_bytes
+    for index in ((0, 0), (3, 7)):
+        clicked = judge(**LARGE, action="explain", fields=dict(element=ElementChoice(0, index)))
+        assert clicked.check.reused_trials == 5
     judge("x * 2", action="shapes", device="cuda:0")
     assert judge(**LARGE).check.reused_trials == 0
 

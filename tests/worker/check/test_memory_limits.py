@@ -107,6 +107,7 @@ CALLS = "self.calls = []\nself.out = torch.zeros(24, 100)"
         ("x - x.mean()", "ok", "truth_fallback"),
         ("x - x.mean(1, keepdim=True)", "incorrect", "truth_fallback"),
         ("x.neg_()\nreturn x - x.mean()", "incorrect", "input_mutated"),
+        ("y = x - x.mean()\nx.unsqueeze_(0)\nreturn y", "incorrect", "input_mutated"),
         (
             "y = x - x.mean()\nx.mul_(len(self.calls) % 2 + 1)\nself.calls.append(0)\nreturn y",
             "incorrect",
@@ -123,10 +124,11 @@ def test_rows_that_depend_on_others_are_checked_at_full_size_without_copies_of_t
     assert {"inputs_shared", code} <= codes(result)
 
 
-def test_a_wrong_first_run_is_not_hidden_by_a_second_into_the_same_buffer(judge):
-    candidate = "self.calls.append(0)\nreturn self.out.copy_(x - x.mean() + (len(self.calls) == 1))"
-    result = judge(f"{NO_COPY}return x - x.mean()", candidate, own_init=CALLS, fields={"size": "full"}, **DRAWN)
-    assert result.status == "not_checked" and result.summary.startswith("Out of memory")
+@pytest.mark.parametrize("wrong_run", [1, 2])
+def test_a_wrong_run_is_not_hidden_by_another_into_the_same_buffer(judge, wrong_run):
+    candidate = f"self.calls.append(0)\nreturn self.out.copy_(x - x.mean() + (len(self.calls) == {wrong_run}))"
+    result = judge(f"{NO_COPY}return x - x.mean()", candidate, own_init=CALLS, **DRAWN)
+    assert (result.status, result.reduced, result.check.outputs[0].wrong) == ("incorrect", {}, 2400)
 
 
 def test_inputs_that_the_reference_writes_to_are_never_shared(judge):

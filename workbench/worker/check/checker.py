@@ -153,9 +153,13 @@ class Check:
         """Run the test of the problem's format, if it has one. Do so first: a candidate may reuse its buffers."""
         if harness := self._reference.problem.harness:
             on_stage(Stage(f"Running {harness.title}'s own check"))
-        self._format_verdict = published.format_verdict(
-            self._reference, self._candidate, self._seed, self._checker_decides
-        )
+        try:
+            self._format_verdict = self._reuse.giving_way(
+                lambda: published.format_verdict(self._reference, self._candidate, self._seed, self._checker_decides)
+            )
+        except Exception as error:  # it cannot work in slices, so it is left out where it does not fit
+            if self._checker_decides or not is_out_of_memory(error):
+                raise
 
     def run(
         self,

@@ -12,7 +12,7 @@ from workbench.worker.models.operators import TORCH_NAMESPACES, OperatorMode
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime.tensors import (
     bits,
-    checksum,
+    checksum_of_all,
     copy_of,
     identical,
     map_tensors,
@@ -128,11 +128,11 @@ class BareInputs:
 
     def __init__(self, originals: list[Any]) -> None:
         self.values = originals
-        self._checksums = {name: checksum(tensor) for name, tensor in tensors_in(originals).items()}
+        self._checksums = {name: checksum_of_all(tensor) for name, tensor in tensors_in(originals).items()}
 
     def findings(self, writable: Collection[str], after: Pass = "inference") -> list[Finding]:
         tensors = {name: tensor for name, tensor in tensors_in(self.values).items() if name not in writable}
-        changed = (name for name, tensor in tensors.items() if checksum(tensor) != self._checksums.get(name))
+        changed = (name for name, tensor in tensors.items() if checksum_of_all(tensor) != self._checksums.get(name))
         return [_mutated(name, after) for name in changed]
 
 

@@ -19,7 +19,6 @@ from workbench.worker.models.forward import Forward
 from workbench.worker.models.outputs import comparable_tensors, flatten, form_mismatch
 from workbench.worker.models.reference import Reference
 from workbench.worker.runtime import device as devices
-from workbench.worker.runtime.faults import is_out_of_memory
 from workbench.worker.runtime.tensors import copy_of, leaves, map_tensors, tensors_in
 
 MESSAGE_LIMIT = 300
@@ -27,15 +26,10 @@ _COMPARING = ("gt", "ge", "lt", "le", "item")
 
 
 def format_verdict(reference: Reference, candidate: Candidate, seed: int, decides: bool) -> FormatVerdict | None:
-    """None for a problem in no format, and where the format's test, which cannot work in slices, does not fit."""
+    """None for a problem in no format."""
     if (harness := reference.problem.harness) is None:
         return None
-    try:
-        reason = harness.judge(_contest(reference, candidate, seed))
-    except Exception as error:
-        if decides or not is_out_of_memory(error):
-            raise
-        return None
+    reason = harness.judge(_contest(reference, candidate, seed))
     reference.reset()
     return FormatVerdict(harness.title, reason is None, harness.method, _in_a_line(reason or ""), decides)
 

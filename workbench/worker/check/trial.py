@@ -21,7 +21,7 @@ from workbench.worker.models.inputs import PLAIN, Distribution
 from workbench.worker.models.outputs import Outputs, comparable_tensors, form_mismatch, only_tensors
 from workbench.worker.models.reference import Arithmetic, Reference
 from workbench.worker.runtime import device as devices
-from workbench.worker.runtime.faults import Fault, OutOfMemory, ReferenceFailed
+from workbench.worker.runtime.faults import Fault, ReferenceFailed
 from workbench.worker.runtime.tensors import checksum_of_all, identical, map_tensors, pieces, tensors_in
 
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)  # tightest first
@@ -144,9 +144,7 @@ class Trial:
             result.findings.append(Finding("input_mutated", "The candidate changed an input in a later run.", "error"))
         if first:
             result.allclose = self.allclose(outputs)
-            if self.reference.shares_inputs:
-                again = self._repeat_without_copies(candidate_model, outputs, result)
-            else:
+            if not self.reference.shares_inputs:
                 outputs = map_tensors(torch.clone, outputs)  # the next run may reuse a buffer
                 again, _ = candidate_model.run(self.bounds.inputs, self.seed, poison=None)
             if stale := candidate_model.matching.stale(self.reference.state.changed):
@@ -154,7 +152,10 @@ class Trial:
                 result.findings.append(Finding("state_differs", message))
         self._compare(result, outputs, unwritten, tightest)
         if first and result.passed:
-            self._compare_repeat(result, outputs, again)
+            if self.reference.shares_inputs:
+                self._repeat_without_copies(candidate_model, outputs, result)
+            else:
+                self._compare_repeat(result, outputs, again)
         self._find_missing_updates(result, outputs)
         return result
 
@@ -168,14 +169,18 @@ class Trial:
             for box in pieces(own)
         )
 
-    def _repeat_without_copies(self, candidate_model: CandidateModel, outputs: Outputs, result: TrialResult) -> Outputs:
-        """The second run's outputs, or to save their memory the first run's, if they are the same."""
+    def _repeat_without_copies(self, candidate_model: CandidateModel, outputs: Outputs, result: TrialResult) -> None:
+        """Judge a second run, which may overwrite the first one's `outputs`. A checksum stands in for their copy."""
         before = checksum_of_all(outputs)
         again, findings = candidate_model.run(self.bounds.inputs, self.seed, poison=None)
         result.findings += [finding for finding in findings if finding not in result.findings]
-        if checksum_of_all(outputs) != before and not result.faults:
-            raise OutOfMemory("the check")  # it has put other values in the same buffer, and both must be judged
-        return outputs if checksum_of_all(again) == before else again
+        if mismatch := form_mismatch(self.bounds.own_outputs, again):
+            result.findings.append(mismatch)
+        elif (differs := checksum_of_all(again) != before) or checksum_of_all(outputs) != before:
+            result.findings += [NONDETERMINISTIC] if differs else []
+            self._compare(result, again, {}, result.meets or self.precision)
+        if result.faults:
+            result.meets = None
 
     def _result_for(self, outputs: Outputs) -> TrialResult:
         """With a fault if the outputs do not have the reference's form, and with nothing compared yet."""

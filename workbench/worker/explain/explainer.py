@@ -12,6 +12,7 @@ from workbench.core.result import Diagnostic, Finding, Result
 from workbench.diagnostics.crash import on_line
 from workbench.worker.check.checker import Verdict
 from workbench.worker.check.comparison import Comparison
+from workbench.worker.check.kept.reuse import Reuse
 from workbench.worker.explain.origin import find_origin
 from workbench.worker.explain.steps.search import StepSearch
 from workbench.worker.models import inputs as input_sets
@@ -23,7 +24,7 @@ class NoSuchElement(Exception):
     """The request names an element that the outputs do not have."""
 
 
-def explain(verdict: Verdict, result: Result, on_event: OnEvent, with_steps: bool = True) -> Result:
+def explain(verdict: Verdict, result: Result, on_event: OnEvent, reuse: Reuse, with_steps: bool = True) -> Result:
     """`result` with an explanation. Its verdict stays the check's."""
     assert result.check
     candidate = verdict.candidate_model.candidate
@@ -54,17 +55,17 @@ def explain(verdict: Verdict, result: Result, on_event: OnEvent, with_steps: boo
 
     on_event(Interim(result))  # the writer is known long before the step
     on_event(Stage("Finding the step that differs"))
-    if (steps := _find_steps(verdict, comparison, inputs)) is None:
+    if (steps := _find_steps(verdict, comparison, inputs, reuse)) is None:
         return result
     explanation = replace(explanation, steps=steps, reference_line=steps.line)
     marks = _step_marks(reference.problem.source, steps)
     return replace(result, explanation=explanation, diagnostics=(*result.diagnostics, *marks))
 
 
-def _find_steps(verdict: Verdict, failed: Comparison, inputs: list[Any]) -> Steps | None:
+def _find_steps(verdict: Verdict, failed: Comparison, inputs: list[Any], reuse: Reuse) -> Steps | None:
     """The steps' heatmaps join the outputs'. None where the search has no room, or a model fails under it."""
     try:
-        found = StepSearch(verdict, failed, inputs).run()
+        found = reuse.giving_way(lambda: StepSearch(verdict, failed, inputs).run())
     except Exception as error:
         if isinstance(error, Fault) or is_out_of_memory(error):
             return None

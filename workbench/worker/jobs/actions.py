@@ -74,11 +74,15 @@ class Actions:
             "sweep": self._sweep,
         }
         try:
-            return self._reuse.giving_way(actions[self._request.action])
+            result = self._reuse.giving_way(actions[self._request.action])
         except Exception as error:
             if not is_out_of_memory(error) or not self._failure:
                 raise
             return self._failure  # or else a smaller size would be tried, at which the candidate may be right
+        if result.status == "ok" and self._failure:  # it was run again with more memory, and a race may pass by luck
+            self.comparisons = []
+            return self._failure
+        return result
 
     def _reported(self, verdict: Verdict) -> Result:
         self.comparisons = verdict.shown.comparisons
@@ -112,7 +116,7 @@ class Actions:
 
     def _explain(self) -> Result:
         check, verdict, result = self._check(self._problem)
-        return explain(check.rewind(verdict), result, self._on_event)
+        return explain(check.rewind(verdict), result, self._on_event, self._reuse)
 
     def _debug(self) -> Result:
         debug_job.require_debugger(self._candidate)
@@ -122,7 +126,7 @@ class Actions:
         if lowered:
             sizes = ", ".join(f"{name}={value}" for name, value in lowered.items())
             result = replace(result, summary=f"At {sizes}: {result.summary}")
-        result = explain(verdict, result, self._on_event, with_steps=False)
+        result = explain(verdict, result, self._on_event, self._reuse, with_steps=False)
         self.debugger, state = debug_job.start_debugger(verdict, result, self._on_event)
         return replace(result, debug=state)
 

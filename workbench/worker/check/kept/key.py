@@ -8,10 +8,17 @@ from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from workbench.core.layout import Place
-from workbench.core.request import Request, Source, WorkloadChoice
+from workbench.core.request import Request, Source
+
+# The fields of a request on which no truth or bound depends.
+_EXEMPT_FIELDS = frozenset(
+    {"action", "candidate", "timeout_s", "arch", "stock_build"}
+    | {"element", "compile_modes", "cuda_graph", "time_if_wrong", "vary"}  # of what follows the check
+    | {"workloads"}  # their values are part of each trial's own key
+)
 
 # Packages that compute, and reach outside only through the names below.
 _COMPUTING = frozenset(
@@ -35,12 +42,11 @@ _MUTATORS = frozenset({"setdefault", "append", "update", "pop"})
 
 
 def job_key(request: Request) -> bytes:
-    """All of a request but the candidate and what is done with it, so that a field counts unless it is named here."""
+    """All of a request but the candidate and what is done with it, so that a new field counts until it is exempted."""
     layout = request.layout and replace(request.layout, candidate=Place())
-    shared = _shared_files(request)
-    rest = replace(request, action="check", candidate=Source("", ""), local_files=shared, layout=layout, timeout_s=0.0)
-    rest = replace(rest, workloads=WorkloadChoice())  # their values are part of each check's own key
-    return hashlib.sha256(msgspec.msgpack.encode(rest, order="deterministic")).digest()
+    fields = asdict(replace(request, local_files=_shared_files(request), layout=layout))
+    counted = {name: value for name, value in fields.items() if name not in _EXEMPT_FIELDS}
+    return hashlib.sha256(msgspec.msgpack.encode(counted, order="deterministic")).digest()
 
 
 def outside_dependence(request: Request) -> str | None:

@@ -97,6 +97,7 @@ class Store:
             if not self._trials:
                 self.draws.clear()
         for device in {device for each in self._trials for device in each.sizes}:
+            devices.release_cache(device)  # what a heatmap's tile has left there would count as stranded
             while (kept := self.bytes_on(device)) and kept + _stranded_bytes(device) > self._limit(device):
                 self._drop_oldest(device)
                 devices.release_cache(device)
