@@ -10,6 +10,7 @@ import sys
 import pytest
 from hypothesis import settings
 
+from workbench.core.request import Request, Source
 from workbench.engine import Engine
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
@@ -109,3 +110,18 @@ def engine(private_folders):
     """For every test that needs no engine of its own, since a worker takes seconds to start."""
     with Engine() as shared:
         yield shared
+
+
+RESET_JOB_COUNT = """
+import traceback
+owners = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(None))
+next(each for each in owners if type(each).__name__ == "JobRunner")._count = 0
+class ModelNew: pass
+"""
+
+
+@pytest.fixture
+def lasting_worker(engine):
+    """For a test whose jobs need what earlier ones kept: the shared worker does not reach its last job meanwhile."""
+    result = engine.run(Request("compile", Source("reset.py", RESET_JOB_COUNT), device="cpu"))
+    assert result.status == "ok", result.summary

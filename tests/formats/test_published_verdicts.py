@@ -40,6 +40,20 @@ def test_a_submission_may_fill_its_buffer_or_not_but_must_give_the_answer(judge,
     assert verdicts(judge(task, kernel("return data[0] * 2.01"), only=first)) == ("incorrect", True)
 
 
+def test_a_baselines_library_does_not_stop_the_reference_from_being_kept(judge, lasting_worker, tmp_path):
+    answer = TOP.replace("torch.mul(x, self.weight)", "x * self.weight")
+    for reference, reused in ((TOP, 5), (f"{TOP}import sota", 0)):
+        problem = shape_sweep(tmp_path, reference=reference, sota="import os")
+        assert [judge(problem, answer).check.reused_trials for _ in range(2)] == [0, reused]
+
+
+def test_kept_trials_give_way_to_the_formats_own_test(judge, lasting_worker, tmp_path):
+    task, first = gpu_mode_task(tmp_path), ("test-1",)
+    judge(task, kernel("return data[0] * 2"), only=first)
+    once_short = kernel("if short and short.pop():\n        raise MemoryError\n    return data[0] * 2\nshort = [True]")
+    assert verdicts(judge(task, once_short, only=first)) == ("ok", True)
+
+
 def test_a_reference_that_sums_in_float64_allows_a_sum_in_float32(judge, tmp_path):
     scan = DOUBLING.replace("out[...] = 2 * x", "out = x.double().cumsum(0)").replace("randn(size", "randn(4096 * size")
     task, first = gpu_mode_task(tmp_path, scan.replace("empty(size", "empty(4096 * size")), ("test-1",)

@@ -6,6 +6,8 @@ import msgspec
 
 from workbench.core.record import Record
 
+BASELINE_FILE = "sota.py"  # of a `ShapesProblem`
+
 Count = Annotated[int, msgspec.Meta(ge=0)]
 SolDtype = Literal[
     "float64",

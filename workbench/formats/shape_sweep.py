@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from workbench.core.published import ShapesProblem
+from workbench.core.published import BASELINE_FILE, ShapesProblem
 from workbench.core.record import Record
 from workbench.core.request import Source
 from workbench.formats import folder_files
@@ -39,14 +39,14 @@ def read(path: Path) -> Document:
     rows = [{_constant(path, key, known): value for key, value in shape.items()} for shape in _shapes(path)]
     where = path / "problem.yaml"
     settings = folder_files.read_yaml(where, _Settings) if where.exists() else _Settings()
-    published = ShapesProblem(_tolerances(where, settings), settings.forbidden or (), (path / "sota.py").is_file())
+    published = ShapesProblem(_tolerances(where, settings), settings.forbidden or (), (path / BASELINE_FILE).is_file())
     workloads = folder_files.distinct(folder_files.numbered("shape", rows))
     return folder_files.problem_document(path, reference, published, {"WORKLOADS": workloads}, _files(path))
 
 
 def _files(path: Path) -> tuple[Source, ...]:
     """An answer may import the first two."""
-    names = [name for name in (*_FILES, "sota.py") if (path / name).is_file()]
+    names = [name for name in (*_FILES, BASELINE_FILE) if (path / name).is_file()]
     return tuple(Source(name, documents.plain_text(path / name)) for name in names)
 
 

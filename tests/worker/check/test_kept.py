@@ -32,7 +32,7 @@ def kept_tensors():
 
 
 @pytest.fixture
-def sizes(request):
+def sizes(request, lasting_worker):
     """Constants that no other test has, since all share one worker."""
     return f"NAME = {request.node.name!r}; B, L = 24, 100"
 
@@ -305,7 +305,7 @@ LARGE = dict(reference="x * 2", constants="B, L = 4096, 4096 * 2", device="cuda:
 
 
 @pytest.mark.gpu
-def test_large_truths_stay_on_the_gpu_without_counting_as_a_peak_or_a_leak(judge):
+def test_large_truths_stay_on_the_gpu_without_counting_as_a_peak_or_a_leak(judge, lasting_worker):
     unkept = judge(**LARGE | dict(constants=LARGE["constants"] + UNKEPT))
     first, second, third = (judge(**LARGE, candidate=each) for each in ("x * 2", "x + x", "2 * x"))
     assert [each.check.reused_trials for each in (first, second, third)] == [0, 5, 5]
@@ -319,7 +319,7 @@ def test_large_truths_stay_on_the_gpu_without_counting_as_a_peak_or_a_leak(judge
 
 
 @pytest.mark.gpu
-def test_a_stray_write_on_the_gpu_is_not_carried_into_the_next_check(judge):
+def test_a_stray_write_on_the_gpu_is_not_carried_into_the_next_check(judge, lasting_worker):
     assert judge(**LARGE, seed=1).status == "ok"
     stray = "for each in kept_tensors():\n    each[(0,) * each.dim()] = 9\nreturn x * 2"
     judge(**LARGE, seed=1, candidate=stray, prelude=KEPT_TENSORS)
@@ -328,7 +328,7 @@ def test_a_stray_write_on_the_gpu_is_not_carried_into_the_next_check(judge):
 
 
 @pytest.mark.gpu
-def test_a_candidate_gets_the_gpu_memory_that_was_kept(judge):
+def test_a_candidate_gets_the_gpu_memory_that_was_kept(judge, lasting_worker):
     assert judge(**LARGE, seed=2).status == "ok"
     greedy = "if kept_tensors():\n    torch.empty(1 << 40, dtype=torch.uint8, device='cuda')\nreturn x * 2"
     result = judge(**LARGE, seed=2, candidate=greedy, prelude=KEPT_TENSORS)

@@ -10,9 +10,10 @@ from workbench.paths import shipped_dir
 LIBDEVICE = "from triton.language.extra import libdevice\nfrom triton.language.extra.libdevice import log1p"
 
 
-def test_the_verdict_says_that_it_is_the_interpreters(tile):
+def test_the_verdict_says_that_it_is_the_interpreters(tile, lasting_worker):
     right, wrong = tile.run("check"), tile.run("check", "y = x * scale + (at == 77)")
     assert (right.status, wrong.status) == ("ok", "incorrect")
+    assert wrong.check.reused_trials == len(wrong.check.trials)  # an edit of the kernel keeps the reference's side
     for result in (right, wrong):
         assert "Triton's interpreter" in result.summary
         assert "interpreted" in {finding.code for finding in result.findings}

@@ -11,7 +11,9 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from workbench.core.layout import Place
+from workbench.core.published import BASELINE_FILE, ShapesProblem
 from workbench.core.request import Request, Source
+from workbench.source.published_text import published_in
 
 # The fields of a request on which no truth or bound depends.
 _EXEMPT_FIELDS = frozenset(
@@ -53,6 +55,9 @@ def outside_dependence(request: Request) -> str | None:
     """The first name through which the problem may depend on something that its key does not hold."""
     assert request.problem
     modules = [file for file in (*request.problem_files, *_shared_files(request)) if file.name.endswith(".py")]
+    if isinstance(published_in(request.problem.text), ShapesProblem):
+        # Its baseline is only timed. A reference that does import it then imports an unknown package.
+        modules = [file for file in modules if file.name != BASELINE_FILE]
     own = _importable_names(modules) | set(request.layout.problem.package.split(".") if request.layout else ())
     # A module of the candidate's could be imported in place of a package.
     known = (_COMPUTING - _importable_names(request.local_files)) | (own - sys.stdlib_module_names)
