@@ -2,6 +2,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from workbench.core.request import Request, Source, WorkloadChoice
 from workbench.core.result import Suggestion
@@ -94,6 +95,33 @@ def test_the_upstream_is_not_always_contiguous(train):
     result = train("x * 2", "Op.apply(x)", prelude=function("x * 2", "return g.as_strided(g.shape, x.stride()) * 2"))
     assert result.status == "incorrect"
     assert [trial.name for trial in result.check.trials if not trial.passed] == ["a non-contiguous upstream gradient"]
+
+
+def test_what_a_backward_needs_must_survive_another_layers_forward(train):
+    prelude = "saved = {}\n" + function("saved.update(y=x.exp()) or x.exp()", "return g * saved['y']")
+    result = train("x.exp()", "Op.apply(x)", prelude=prelude)
+    assert (result.status, codes(result)) == ("incorrect", {"shared_between_calls"})
+    assert [trial.passed for trial in result.check.trials][-2:] == [True, False]
+
+
+def test_a_gradient_that_cannot_be_compared_is_no_pass(train):
+    constants = "B, L = 16, 32\nW = nn.Parameter(torch.ones(L))\nimport dataclasses\n"
+    constants += "Box = dataclasses.make_dataclass('Box', ['w'])"
+    result = train("x * W", "x * W.detach()", constants=constants)
+    assert result.status == "not_checked" and "a tensor of shape [32]" in result.summary
+    options = {"constants": constants, "arguments": "x, box", "inputs": "torch.randn(B, L), Box(torch.randn(L))"}
+    result = train("x * box.w", "x * box.w.detach()", **options)
+    assert result.status == "not_checked" and "input[1]['w']" in result.summary
+
+
+def test_a_function_may_write_its_answer_into_a_buffer(engine):
+    problem = "import torch\ndef f(x): return x * 2\ndef get_inputs(): return [torch.randn(4, 8)]"
+    text = "import torch\n" + function(
+        "torch.mul(x, 2, out=out.detach()) is None or out", "return g * 2, None", "x, out"
+    )
+    request = Request("check", Source("c.py", text, "Op"), Source("p.py", problem, "f"), device="cpu")
+    assert codes(engine.run(request)) == {"backward_not_checked"}
+    assert engine.run(replace(request, backward=True)).status == "ok"
 
 
 def test_parameters_are_found_when_joined_and_transposed(train):

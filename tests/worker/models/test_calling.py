@@ -84,6 +84,11 @@ def test_a_nested_buffer_is_poisoned(check):
     assert "unwritten_output" in codes(check(reference, "def f(data): data[1][1:] = data[0][1:] * 2", inputs))
 
 
+def test_a_returned_view_of_a_whole_buffer_is_that_buffer(check):
+    reference = "def f(x, w, out): return torch.mul(x, w, out=out).view_as(x)"
+    assert check(reference, "def f(x, w): return x * w", WITH_BUFFER).status == "ok"
+
+
 def test_what_is_returned_beside_a_buffer_is_judged_too(check):
     reference = "def f(x, w, out):\n    out.copy_(x * w)\n    return x + w"
     assert check(reference, reference, WITH_BUFFER).status == "ok"
@@ -138,7 +143,7 @@ def f(x: torch.Tensor, w: torch.Tensor, *, shift: float = 0.5) -> torch.Tensor:
     return ((x * w).float().sum(-1) / N + shift).to(x.dtype)
 
 library = torch.library.Library("calling_low", "DEF")
-library.define("mean(Tensor x, Tensor w, Tensor(a!) into, float shift) -> ()")
+library.define(schema="mean(Tensor x, Tensor w, Tensor(a!) into, float shift) -> ()")
 library.impl("mean", lambda x, w, into, shift: into.copy_((x * w).mean(-1) + shift).sum().item() and None, "CPU")
 """
 
@@ -152,6 +157,12 @@ def test_operators_of_one_file_follow_its_sizes_and_no_candidate_replaces_the_re
     edited = Source("mine.py", text.replace("/ N + shift", "/ N"), "f")
     result = engine.run(Request("check", edited, problem, device="cpu"))
     assert "defines the operator calling::mean too" in result.summary and result.status != "ok"
+
+
+def test_no_candidate_replaces_a_kernel_of_torchs(check):
+    replacing = "library = torch.library.Library('aten', 'IMPL')\nlibrary.impl('sinh', lambda x: x * 2, 'CPU')\n"
+    result = check("def f(x, w): return x.sinh()", replacing + "def f(x, w): return torch.sinh(x)")
+    assert result.status != "ok" and "aten::sinh would serve the reference" in result.summary
 
 
 def test_a_function_with_other_parameters_is_told_how_it_is_called(check):

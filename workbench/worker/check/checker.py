@@ -249,9 +249,10 @@ class Check:
         for step, number in enumerate(numbers):
             result: TrialResult | None = None
             on_stage(Stage(f"Checking the gradients, trial {step + 1} of {len(numbers)}", step / len(numbers)))
-            seed, distributions = self._seed + number * SEED_STEP, _plan(self._input_range, self._reference)[step]
-            gradients.use_upstream(number, seed)
-            with self._sparing(failed is not None), gradients.naming_the_upstream():
+            seed = self._seed + number * SEED_STEP
+            distributions = _plan(self._input_range, self._reference)[min(step, TRIALS - 1)]
+            with self._sparing(failed is not None), gradients.naming_the_cause():
+                gradients.set_up(number, seed)
                 result = self._judge(seed, distributions, tightest or forward.shown.precision, is_first=step == 0)
             if result is None:
                 tightest = None
@@ -267,7 +268,7 @@ class Check:
                 break
         index, shown = failed or worst or (len(trials) - 1, result)
         assert shown
-        gradients.use_upstream(numbers[index - len(forward.trials)], shown.seed)  # for Explain to run it again
+        gradients.set_up(numbers[index - len(forward.trials)], shown.seed)  # for Explain to run it again
         return replace(
             forward,
             shown=shown,
@@ -283,7 +284,7 @@ class Check:
         """One more trial of the model that was timed, run just as it was timed."""
         seed = self._seed + TRIALS * SEED_STEP
         if self._gradients:
-            self._gradients.use_upstream(TRIALS, seed)
+            self._gradients.set_up(TRIALS, seed)
         result = self._judge(seed, (), verdict.shown.precision, is_last=True, poison=False)
         if self._gradients:
             self._gradients.explain(result)

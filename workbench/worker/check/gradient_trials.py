@@ -1,25 +1,42 @@
 """The trials of a check that also take gradients: what they are taken of, and why one is missing or wrong."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
+from typing import Any
 
 from workbench.core.report import differentiated_tensor, is_gradient, listed
 from workbench.core.result import Finding
 from workbench.worker.check.candidate_model import CandidateModel
 from workbench.worker.check.trial import TrialResult
 from workbench.worker.models import inputs as input_sets
+from workbench.worker.models.backward import graph
 from workbench.worker.models.backward.parameters import own_places, places_in
-from workbench.worker.models.backward.plan import plan_for
-from workbench.worker.models.backward.step import Differentiated
+from workbench.worker.models.backward.plan import is_differentiable, plan_for
+from workbench.worker.models.backward.step import Differentiated, Step
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime.faults import Fault, ReferenceFailed
-from workbench.worker.runtime.tensors import copy_of, map_tensors
+from workbench.worker.runtime.tensors import copy_of, map_tensors, tensors_in
 
-# Their numbers, from which their seeds come. All but the last draw their inputs as the first forward trials do.
-NUMBERS = range(20, 26)
+# Their numbers, from which their seeds come. The first five draw their inputs as the first forward trials do.
+NUMBERS = range(20, 27)
+_AWKWARD_UPSTREAM, _TWO_LAYERS = NUMBERS[-2:]
 _FORWARD_PASSED = "The forward pass is correct, but"
 _EXEMPT = "List an input that needs no gradient in the problem's NO_GRADIENT."
+_ADVICE = {
+    _AWKWARD_UPSTREAM: Finding(
+        "upstream_layout",
+        "autograd hands a backward its upstream gradient in any layout: transposed, sliced, or after `sum()` expanded. "
+        "Follow its strides, or call `contiguous()` on it.",
+        "note",
+    ),
+    _TWO_LAYERS: Finding(
+        "shared_between_calls",
+        "In a model, later layers run their forward pass before this backward pass. Keep what it needs in new tensors, "
+        "with `save_for_backward`, and not in a global or a buffer that the next call overwrites.",
+        "note",
+    ),
+}
 
 
 class GradientTrials:
@@ -28,6 +45,9 @@ class GradientTrials:
     def __init__(self, candidate_model: CandidateModel, seed: int) -> None:
         self._model = candidate_model
         self._reference = reference = candidate_model.reference
+        self._seed = seed
+        self._number = NUMBERS[0]  # of the present trial
+        self._has_failed = False
         probe = self._probe(seed)
         self._plan = replace(probe.plan, outputs=probe.outputs_with_graph)
         names = [*self._plan.inputs.values(), *self._plan.parameters.values()]
@@ -59,6 +79,8 @@ class GradientTrials:
         devices.seed(reference.device, seed, "forward")
         try:
             replace(reference.forward(), model=probe).run(map_tensors(copy_of, inputs))
+            reference.state.note_changes()
+            self._refuse_unreachable(probe, inputs)
         except ReferenceFailed as failure:
             failure.summary = f"{_FORWARD_PASSED} the reference cannot be differentiated. {failure.cause} {_EXEMPT}"
             raise
@@ -66,29 +88,68 @@ class GradientTrials:
         reference.reset()
         return probe
 
-    def use_upstream(self, number: int, seed: int) -> None:
-        """Both models get this trial's upstream gradients from now on."""
-        self._reference.gradients = replace(self._plan, seed=seed, awkward_upstream=number == NUMBERS[-1])
+    def _refuse_unreachable(self, probe: Differentiated, inputs: list[Any]) -> None:
+        """A pass must not leave out the gradient of a tensor that lies where the two models' cannot be paired."""
+        reference = self._reference
+        exempt = reference.problem.inputs_without_gradient(reference.device)
+        wanted = tensors_in([None if at in exempt else value for at, value in enumerate(inputs)])
+        if hidden := [
+            name for name, each in wanted.items() if is_differentiable(each) and name not in probe.plan.inputs
+        ]:
+            advice = f"Pass it by itself, or in a list, a tuple or a dict. {_EXEMPT}"
+            raise Fault("not_checked", f"{_FORWARD_PASSED} {hidden[0]} lies where it can get no gradient. {advice}")
+        with reference.forward().conditions(), closing(Step(probe, map_tensors(copy_of, inputs))) as step:
+            step.forward()
+            strays = [leaf for leaf in graph.leaves(step.outputs_with_graph().values()) if not step.judges(leaf)]
+        if strays:
+            raise Fault(
+                "not_checked",
+                f"{_FORWARD_PASSED} the reference trains a tensor of shape {list(strays[0].shape)} that is neither an "
+                "input nor a parameter of its own, so its gradient cannot be compared. Make it one, or detach it.",
+            )
+
+    def set_up(self, number: int, seed: int) -> None:
+        """Both models run as in this trial from now on."""
+        self._number = number
+        self._reference.gradients = replace(self._plan, seed=seed, awkward_upstream=number == _AWKWARD_UPSTREAM)
+        assert self._model.differentiated
+        self._model.differentiated.other_layer = self._other_layer(seed) if number == _TWO_LAYERS else None
+
+    def _other_layer(self, seed: int) -> Callable[[], None]:
+        """The forward pass of a second instance of the candidate, on other inputs."""
+        problem = self._reference.problem
+        layer = Differentiated(self._model.candidate.model(problem, self._seed), self._plan, {})
+        inputs = input_sets.draw(problem, self._reference.device, seed + 1)
+
+        def forward() -> None:
+            with closing(Step(layer, map_tensors(copy_of, inputs))) as step:
+                step.forward()
+
+        return forward
 
     @contextmanager
-    def naming_the_upstream(self) -> Iterator[None]:
-        """For an error that only the last trial's upstream gradient brings out."""
+    def naming_the_cause(self) -> Iterator[None]:
+        """For an error that only one of the last two trials brings out."""
         try:
             yield
         except Fault as fault:
-            if self._is_awkward and fault.status == "runtime_error":
-                fault.findings = (*fault.findings, _awkward_advice())
+            if fault.status == "runtime_error" and self._number in _ADVICE:
+                fault.findings = (*fault.findings, _ADVICE[self._number])
             raise
 
     def explain(self, result: TrialResult) -> None:
         """Name the trial, and add the causes of its wrong gradients that are not arithmetic."""
         only_scalars = all(each.shape in ((), (1,)) for each in result.tensors if each.name in self._outputs)
-        if self._is_awkward:
-            result.label = "an upstream gradient of 1" if only_scalars else "a non-contiguous upstream gradient"
+        is_one = self._number == _AWKWARD_UPSTREAM and only_scalars
+        if self._number == _AWKWARD_UPSTREAM:
+            result.label = "an upstream gradient of 1" if is_one else "a non-contiguous upstream gradient"
+        elif self._number == _TWO_LAYERS:
+            result.label = "a backward pass after a second forward pass"
         else:
             result.label += ", with gradients"
         wrong = [each for each in result.comparisons if not each.passed and is_gradient(each.name)]
-        step = self._model.differentiated
+        step, failed_before = self._model.differentiated, self._has_failed
+        self._has_failed |= not result.passed
         if not wrong or not step:
             return
         if detached := [name for name in self._outputs if name not in step.outputs_with_graph]:
@@ -105,21 +166,9 @@ class GradientTrials:
         elif extra := {differentiated_tensor(each.name) for each in wrong if not each.truth.largest} - set(self.judged):
             message = f"The candidate gives a gradient for {listed(sorted(extra))}, and the reference gives none."
             result.findings.append(Finding("unexpected_gradient", message, "error"))
-        if self._is_awkward and not only_scalars:
-            result.findings.append(_awkward_advice())
+        if self._number in _ADVICE and not is_one and not failed_before:
+            result.findings.append(_ADVICE[self._number])
 
     @property
     def _outputs(self) -> list[str]:
         return list(self._plan.outputs or ())
-
-    @property
-    def _is_awkward(self) -> bool:
-        return self._reference.gradients is not None and self._reference.gradients.awkward_upstream
-
-
-def _awkward_advice() -> Finding:
-    message = (
-        "autograd hands a backward its upstream gradient in any layout: transposed, sliced, or after `sum()` expanded. "
-        "Follow its strides, or call `contiguous()` on it."
-    )
-    return Finding("upstream_layout", message, "note")

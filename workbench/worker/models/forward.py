@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
 
 from workbench.worker.formats.base import FillsOutputs
+from workbench.worker.models.calling.adapter import bare_call
 from workbench.worker.runtime.isolation import tf32
 
 
@@ -30,7 +30,7 @@ class Forward:
         """The bare call, for timing. Make it inside `conditions`."""
         if isinstance(self.model, FillsOutputs):
             return self.model.prepared_call(*inputs)
-        return partial(self.model, *inputs)
+        return bare_call(self.model, inputs)
 
     @contextmanager
     def conditions(self) -> Iterator[None]:

@@ -149,7 +149,7 @@ class Problem:
             adapter = Adapter.for_reference(self.convention(device))
             model, inputs = self._construct(device, 0), self.inputs(device, 0)
             with torch.no_grad(), self.running():
-                self._answers[device.type] = Answer.of(*adapter.call(model, model, inputs))
+                self._answers[device.type] = Answer.of(*adapter.call(model, adapter.arrange(model, inputs)))
         return self._answers[device.type]
 
     def _arguments(self, device: torch.device, seed: int) -> Arguments:

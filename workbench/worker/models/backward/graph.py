@@ -21,6 +21,11 @@ def nodes(outputs: Iterable[torch.Tensor]) -> Iterator[Any]:
             yield node
 
 
+def leaves(outputs: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:
+    """The tensors that a backward pass would give a gradient."""
+    return (node.variable for node in nodes(outputs) if node.name().endswith("::AccumulateGrad"))
+
+
 def own_backward(function: type[torch.autograd.Function]) -> Callable[..., Any] | None:
     """The Python function that a user wrote as its backward, directly or through `register_autograd`."""
     backward = function.backward if function.vjp is torch.autograd.Function.vjp else function.vjp

@@ -46,6 +46,7 @@ class Differentiated:
     parameters: Mapping[str, ParameterPlace]  # by the gradient's name
     saves_in: torch.dtype | None = None  # the activations that the backward pass reads are rounded to this type
     between_passes: Callable[[], None] | None = None
+    other_layer: Callable[[], None] | None = None  # a second forward pass, which comes before the backward pass
     # Return the tensors that the backward pass made, not autograd's copies, so that their writers can be found.
     keeps_originals: bool = False
     # What the last call showed.
@@ -62,6 +63,8 @@ class Differentiated:
             if self.between_passes:
                 with _unseen():
                     self.between_passes()
+            if self.other_layer:
+                self.other_layer()
             with step.keeping_originals() if self.keeps_originals else nullcontext():
                 step.backward(step.upstream())
             gradients, self.absent = step.gradients()
@@ -95,8 +98,8 @@ class Step:
                 if place in plan.inputs:
                     self._leaves[plan.inputs[place]] = leaf = tensor.detach().requires_grad_()
                     given[id(tensor)] = _Writable.apply(leaf) if place in plan.writable_inputs else leaf
-                elif place in plan.writable_inputs:
-                    given[id(tensor)] = tensor.detach()  # a write gives it a graph, which must end with this step
+                elif place in plan.writable_inputs or tensor.requires_grad:
+                    given[id(tensor)] = tensor.detach()  # no graph may lead to it, or outlast this step on it
         self.inputs = map_tensors(lambda tensor: given.get(id(tensor), tensor), inputs)
         self._earlier_graphs = {held.grad_fn for _, _, held in self._held_graphs()}
 
@@ -162,6 +165,9 @@ class Step:
             else:
                 found[name] = place.within(gradient.to_dense())
         return found, absent
+
+    def judges(self, leaf: torch.Tensor) -> bool:
+        return any(place.holder is leaf for place in self._places().values())
 
     def close(self) -> None:
         """State that this step has written, such as an RNN's, must not lead the next step into this one's graph."""

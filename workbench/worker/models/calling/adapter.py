@@ -4,20 +4,23 @@ import copy
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from types import MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 from torch.utils import _pytree as pytree
 
-from workbench.worker.models.calling.buffers import Buffer, allocated
+from workbench.worker.models.calling.buffers import Buffer, allocated, as_returned, holds_buffer
 from workbench.worker.models.calling.convention import Convention
 from workbench.worker.models.calling.parameters import Parameters
 from workbench.worker.runtime.tensors import row_major_strides
 
 # A parameter that the problem has no input for is taken for an output buffer only if its name says so.
 _OUTPUT_NAME = re.compile(r"(?i)(.*_)?(out|output|result|dst|dest)s?(_.*|\d*)|[coyz]\d*")
+
+_ADAPTER = "_workbench_adapter"  # the attribute of a model that has one
 
 Supplier = Callable[[nn.Module], Any]  # an argument that is not among the inputs, from the model that is called
 
@@ -41,6 +44,21 @@ class Answer:
         order = order if written else tuple(range(len(tensors)))
         is_one_buffer = isinstance(returned, torch.Tensor) and order == (0,)
         return cls(structure, outputs, order if len(order) == len(leaves) else None, is_one_buffer)
+
+
+class _Call(NamedTuple):
+    """A model's own arguments, before its buffers are allocated."""
+
+    positional: list[Any]
+    named: dict[str, Any]
+    with_buffers: list[int | str]  # the positions and the names of those that hold any
+
+
+def bare_call(model: Callable[..., Any], inputs: list[Any]) -> Callable[[], Any]:
+    """The arguments are put in order now, so that the time of the call is the model's and not its adapter's."""
+    if isinstance(model, nn.Module) and (adapter := vars(model).get(_ADAPTER)):
+        return partial(model, adapter.arrange(model, inputs))
+    return partial(model, *inputs)
 
 
 @dataclass
@@ -84,16 +102,19 @@ class Adapter:
             return model
 
         def forward(model: Any, *inputs: Any) -> Any:
-            return self.call(model, model.own_forward, inputs)[0]
+            is_arranged = len(inputs) == 1 and isinstance(inputs[0], _Call)
+            return self.call(model.own_forward, inputs[0] if is_arranged else self.arrange(model, inputs))[0]
 
         # Bound methods follow a copy of the model, and its weights keep their names.
-        vars(model).update(own_forward=model.forward, forward=MethodType(forward, model))
+        vars(model).update({_ADAPTER: self}, own_forward=model.forward, forward=MethodType(forward, model))
         return model
 
-    def call(self, model: nn.Module, function: Callable[..., Any], inputs: Any) -> tuple[Any, list[torch.Tensor]]:
-        """The outputs, and the buffers that the model was given."""
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Adapter":
+        """It holds nothing of one model's, so a model's copies share it."""
+        return self
+
+    def arrange(self, model: nn.Module, inputs: Any) -> _Call:
         count = self.convention.count
-        buffers: list[torch.Tensor] = []
         positional = [value for at, value in enumerate(inputs[:count]) if at not in self.left_out]
         named = {name: inputs[at] for at, name in enumerate(self.convention.keywords, count) if at not in self.left_out}
         if self.supplied:
@@ -101,14 +122,28 @@ class Adapter:
             for at, name in enumerate(self.parameters.positional):
                 if name in self.supplied and at <= len(positional):
                     positional.insert(at, named.pop(name))
-        if self.answer or self.convention.buffer_leaves:
-            positional, named = allocated(positional, buffers), allocated(named, buffers)
+        arguments: list[tuple[int | str, Any]] = [*enumerate(positional), *named.items()]
+        return _Call(positional, named, [place for place, value in arguments if holds_buffer(value)])
+
+    def call(self, function: Callable[..., Any], arranged: _Call) -> tuple[Any, list[torch.Tensor]]:
+        """The outputs, and the buffers that the model was given. This is timed with the model, so it does little."""
+        positional, named, with_buffers = arranged
+        if not with_buffers:
+            return function(*positional, **named), []
+        buffers: list[torch.Tensor] = []
+        positional, named = positional.copy(), named.copy()
+        for place in with_buffers:
+            if isinstance(place, int):
+                positional[place] = allocated(positional[place], buffers)
+            else:
+                named[place] = allocated(named[place], buffers)
         returned = function(*positional, **named)
-        return (self._outputs(returned, buffers) if buffers else returned), buffers
+        if returned is not None and returned is not buffers[0]:
+            buffers = as_returned(buffers, returned)
+        return self._outputs(returned, buffers), buffers
 
     def _outputs(self, returned: Any, buffers: list[torch.Tensor]) -> Any:
         """Every buffer is an output, whatever is returned: a model that is given one must fill it."""
-        # The usual case is kept quick, since it is timed with the model.
         is_the_answer = self.answer.is_one_buffer if self.answer else returned is None or returned is buffers[0]
         if is_the_answer and len(buffers) == 1:
             return buffers[0]

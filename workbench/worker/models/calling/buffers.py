@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from workbench.worker.runtime.tensors import tensors_in
+
 # An element that still holds each of these bytes after a run was never written.
 MARKS = (0xA5, 0x3C)
 _ALLOCATORS = (torch.empty, torch.empty_like, torch.empty_strided, torch.Tensor.new_empty)
@@ -44,6 +46,22 @@ def allocated(value: Any, made: list[torch.Tensor]) -> Any:
         items = [allocated(item, made) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     return value
+
+
+def holds_buffer(value: Any) -> bool:
+    if isinstance(value, dict | tuple | list):
+        return any(holds_buffer(item) for item in (value.values() if isinstance(value, dict) else value))
+    return isinstance(value, Buffer)
+
+
+def as_returned(buffers: list[torch.Tensor], returned: Any) -> list[torch.Tensor]:
+    """A returned view of a whole buffer takes its place. An `autograd.Function` gives one, and only it has a graph."""
+    views = [tensor for tensor in tensors_in(returned).values() if tensor._base is not None]
+    return [next((view for view in views if _is_all_of(view, buffer)), buffer) for buffer in buffers]
+
+
+def _is_all_of(view: torch.Tensor, buffer: torch.Tensor) -> bool:
+    return view._base is buffer and (view.shape, view.stride()) == (buffer.shape, buffer.stride())
 
 
 class MarkedAllocations(TorchFunctionMode):

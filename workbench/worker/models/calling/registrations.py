@@ -19,6 +19,9 @@ from workbench.worker.runtime.user_code import is_users
 
 Slot = tuple[str, str]  # an operator, and what is registered for it: its schema, or its kernel for a dispatch key
 
+# The methods of `Library` that may be called only once for an operator, each with its parameter that names it.
+_ONCE = {"define": "schema", "_register_fake": "op_name", "_register_torch_dispatch_rule": "op_name"}
+
 _registered: set[Slot] = set()
 _problems_texts: dict[str, set[bytes]] = {}  # by operator: the problem's files that registered something for it
 _active: dict[Slot, Callable[..., Any]] = {}
@@ -51,32 +54,35 @@ class Registrations:
             if (text := _calling_text()) is None:
                 implement(library, op_name, fn, dispatch_key, **named)
                 return
+            if not self._is_problem and slot[0] not in _problems_texts and _replaces_torchs_kernel(slot, fn):
+                raise RuntimeError(
+                    f"A kernel that is registered for {slot[0]} would serve the reference too. Call it directly."
+                )
             is_new = self._claim(slot, text)
             self._kernels[slot] = _active[slot] = fn
             if is_new:
                 kernel = fn if fn is fallthrough_kernel else lambda *args, **kwargs: _active[slot](*args, **kwargs)
                 implement(library, op_name, kernel, dispatch_key, **named)
 
-        once: dict[str, Any] = {
-            name: self._only_once(name) for name in ("define", "_register_fake", "_register_torch_dispatch_rule")
-        }
+        # Every file is executed in here, so one without operators must not depend on torch's private names.
+        once: dict[str, Any] = {name: self._only_once(name) for name in _ONCE if hasattr(Library, name)}
         try:
             with mock.patch.multiple(Library, __init__=created, impl=implemented, **once):
                 yield
         finally:
-            for name, library in list(custom_ops.OPDEF_TO_LIB.items()):
+            for name, library in list(custom_ops.OPDEF_TO_LIB.items()) if _libraries else ():
                 if library in _libraries:
                     del custom_ops.OPDEF_TO_LIB[name]  # or the next `custom_op` of that name destroys it
 
     def _only_once(self, method: str) -> Callable[..., Any]:
         register = getattr(Library, method)
 
-        def registered(library: Library, subject: Any, *rest: Any, **named: Any) -> Any:
-            operator = _operator(library, subject)
+        def registered(library: Library, *given: Any, **named: Any) -> Any:
+            operator = _operator(library, given[0] if given else named[_ONCE[method]])
             if (text := _calling_text()) is None or self._claim((operator, method), text):
                 if "_stacklevel" in named:  # which counts frames up to the user's
                     named["_stacklevel"] += 1
-                return register(library, subject, *rest, **named)
+                return register(library, *given, **named)
             return operator.partition("::")[2]
 
         return registered
@@ -91,6 +97,13 @@ class Registrations:
         is_new = slot not in _registered
         _registered.add(slot)
         return is_new
+
+
+def _replaces_torchs_kernel(slot: Slot, kernel: Callable[..., Any]) -> bool:
+    """torch itself registers some on demand. `torch.library` only wraps other people's."""
+    module = getattr(kernel, "__module__", None) or ""
+    is_torchs_own = module.startswith("torch.") and module != "torch.library"
+    return slot[0].startswith("aten::") and slot[1] != "Meta" and not is_torchs_own
 
 
 def _operator(library: Library, subject: Any) -> str:
