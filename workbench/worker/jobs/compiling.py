@@ -31,7 +31,8 @@ class ModelRehearsal:
     def trace(self) -> str | None:
         candidate = self._candidate
         # An extension for the CPU would follow the null pointer of a tensor that has no values.
-        may_call_cpp = "cpp_extension" in candidate.request.candidate.text and not has_cuda(candidate)
+        builds = bool(candidate.builder.attempts or candidate.cuda.unreached_calls())  # perhaps in a helper
+        may_call_cpp = (builds or "cpp_extension" in candidate.request.candidate.text) and not has_cuda(candidate)
         shapes_only = candidate.device.type == "cpu" and not may_call_cpp
         with ShapesOnly() if shapes_only else nullcontext():
             return self._run(self._problem, shapes_only)

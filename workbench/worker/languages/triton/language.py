@@ -2,7 +2,7 @@
 
 import re
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
 from msgspec.structs import replace
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from workbench.core.request import Source
 from workbench.core.result import Diagnostic, Finding, KernelResources, Result
 from workbench.diagnostics.undefined_names import undefined_names
-from workbench.source import triton_text
+from workbench.source import triton_reach, triton_text
 from workbench.source.triton_text import Definition
 from workbench.worker.languages.base import Compiled, Disassembly, Language, Rehearsal, Setting
 from workbench.worker.languages.build_report import with_messages
@@ -101,20 +101,45 @@ class Triton(Language):
         built = {each.definition for each in session.built()}
         sources = [each.kernel.src for each in session.built()]
         passed_in = {session.functions.of(value) for source in sources for value in source.constants.values()}
-        entries = triton_text.entry_points(self._own_files())
+        entries = self._entry_points()
         missed = {kernel: named for kernel, named in entries.items() if kernel not in built | passed_in}
         marks = tuple(_not_compiled(kernel, named) for kernel, named in missed.items())
         count = f"{len(built)} Triton kernel{'s' * (len(built) > 1)}" if built else ""
-        wanted = [kernel.name for kernel, named in missed.items() if named or not built]
+        wanted = [kernel for kernel, named in missed.items() if named or not built]
         if not wanted and not (stopped and not built):
             return Compiled(count + f"; nothing launches {_listed(missed)}" * bool(missed), marks=marks)
         them = "them" if len(wanted) > 1 else "it"
         if not any(missed.values()) and not stopped:
             why = f"Nothing launches {them}."
         else:
-            why = stopped or (f"The model does not launch {them} at this size." if rehearsal else "")
-        sentence = f"{', '.join(wanted) or 'The kernel'} {'were' if len(wanted) > 1 else 'was'} not compiled. {why}"
+            why = stopped or (self._why_not_launched(wanted) if rehearsal else "")
+        sentence = f"{_listed(wanted) or 'The kernel'} {'were' if len(wanted) > 1 else 'was'} not compiled. {why}"
         return Compiled(count, (f"Compiled {count}, but " if built else "") + sentence.strip(), marks)
+
+    def _entry_points(self) -> dict[Definition, bool]:
+        """The kernels to account for, each with whether the candidate may launch it.
+
+        A package, or a file of which one function is the candidate, also holds the kernels of other operations.
+        """
+        request = self._request
+        reached = triton_reach.kernels_reached(request, through_backward=True)
+        whole = [] if request.candidate.entry else triton_text.own_files(request, ())
+        own = triton_text.entry_points(whole)
+        in_use = triton_text.entry_points(dict.fromkeys([*self._own_files(), *(each.source for each in reached)]))
+        launched = {attempt.definition for attempt in self._session.attempts}
+        if not (reached and launched <= reached):  # it finds its kernels in a way that the text does not show
+            return in_use
+        unused = dict.fromkeys(triton_text.entry_points([request.candidate]), False)
+        return unused | own | {kernel: True for kernel in in_use if kernel in reached}
+
+    def _why_not_launched(self, kernels: list[Definition]) -> str:
+        request, them = self._request, "them" if len(kernels) > 1 else "it"
+        forward, both = (triton_reach.kernels_reached(request, through) for through in (False, True))
+        backward = [kernel for kernel in kernels if kernel in both - forward and not request.backward]
+        if backward and backward == kernels:
+            return f"Only the backward pass launches {them}. Turn that on to compile {them} too."
+        advice = f" Turn the backward pass on for {_listed(backward)}." if backward else ""
+        return f"The model does not launch {them} at this size.{advice}"
 
     def _own_files(self) -> list[Source]:
         tried = (attempt.definition for attempt in self._session.attempts)
@@ -163,7 +188,7 @@ class Triton(Language):
         return [replace(each, severity="warning") for each in unreported]
 
 
-def _listed(kernels: dict[Definition, bool]) -> str:
+def _listed(kernels: Iterable[Definition]) -> str:
     return ", ".join(kernel.name for kernel in kernels)
 
 
