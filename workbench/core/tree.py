@@ -34,6 +34,7 @@ class Tree:
         own[_inside(self.candidate_folder, CANDIDATE_FILE)] = request.candidate
         # Each under the name that diagnostics give it.
         self.sources: dict[str, Source] = own | {path: file for path, file in problems.items() if path not in own}
+        self.problems_files = {_inside(self.problem_folder, file.name) for file in request.problem_files}
         self.only_the_problems = problems.keys() - own.keys()
         # A package's `__init__.py` may import either file once more, under its own name.
         for folder, place, source in (

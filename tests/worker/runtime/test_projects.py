@@ -1,16 +1,23 @@
 """Packages, helpers and data beside the candidate and the problem, in a real worker."""
 
 import pytest
+import torch
 
 from tests.projects import TWO_SIDES, candidate, problem, request_for, write
 from workbench import exports
 from workbench.core.events import Log
+from workbench.core.explanation import Writer
 from workbench.core.result import Result
 from workbench.core.transcript import Segment, Transcript, Unit
 from workbench.diagnostics import crash
 from workbench.diagnostics.diagnose import diagnose
 from workbench.history import History
 from workbench.source.embedded.static_calls import find_calls
+from workbench.worker.explain import debuggee
+from workbench.worker.jobs.under_tool import FINISHED, run_under
+from workbench.worker.models.candidate import Candidate
+from workbench.worker.models.problem import Problem
+from workbench.worker.runtime.workspace import workspace
 
 
 def places(result):
@@ -85,6 +92,81 @@ def test_a_file_of_both_is_one_module_that_the_candidate_cannot_patch(engine, tm
     assert {file.name: file.used_by for file in result.sent}["../common.py"] == "both"
 
 
+SETTINGS = """
+import dataclasses, numpy, torch
+@dataclasses.dataclass(frozen=True, slots=True)
+class Fixed:
+    scale: int = 1
+CONFIG, SCALES, FIXED, KNOWN = {"inner": {"scale": 2}}, [1], Fixed(), {}
+TABLE, ARRAY, ONE = torch.ones(8), numpy.ones(1), 1
+VIEWS = TABLE[:], TABLE.expand(2, 8)
+def scaled(x):
+    scale = CONFIG["inner"]["scale"] * CONFIG.get("more", 1) * SCALES[-1] * FIXED.scale * ONE
+    return x * scale * TABLE * float(ARRAY[0])
+def late(x):
+    from . import plugin
+    return KNOWN["plugin"](x) * plugin.ONE
+"""
+
+
+@pytest.mark.parametrize(
+    ("change", "status"),
+    [
+        ("s.KNOWN['mine'] = 1; from lib import plugin", "ok"),
+        ("s.CONFIG['inner']['scale'] = 3", "incorrect"),
+        ("s.CONFIG['more'] = 3", "incorrect"),
+        ("s.SCALES.append(3)", "incorrect"),
+        ("object.__setattr__(s.FIXED, 'scale', 3)", "incorrect"),
+        ("s.TABLE.mul_(3)", "incorrect"),
+        ("s.ARRAY[0] = 3", "incorrect"),
+        ("from lib import plugin; plugin.ONE = 3", "incorrect"),
+    ],
+)
+def test_a_candidate_keeps_its_changes_to_shared_data_to_itself(engine, tmp_path, change, status):
+    files = {
+        "lib/settings.py": SETTINGS,
+        "lib/plugin.py": "from .settings import KNOWN, scaled\nKNOWN['plugin'], ONE = scaled, 1",
+        "problem.py": problem("from lib import settings", "settings.late(x)"),
+        "mine.py": candidate(f"from lib import settings as s; {change}", "s.late(x)"),
+    }
+    result = engine.run(request_for(write(tmp_path, files)))
+    assert result.status == status, result.summary
+
+
+def test_a_candidate_cannot_change_the_reference_through_its_constructors_arguments(engine, tmp_path):
+    keeps = "    def __init__(self, config):\n        super().__init__()\n        self.config = config\n"
+    given = "CONFIG = {'scale': 2}\ndef get_init_inputs():\n    return [CONFIG]"
+    answer = "x * self.config['scale']"
+    files = {
+        "problem.py": problem(given, answer).replace("def get_inputs", f"{keeps}def get_inputs"),
+        "mine.py": candidate("", answer) + keeps + "        config['scale'] = 3\n",
+    }
+    assert engine.run(request_for(write(tmp_path, files))).status == "incorrect"
+
+
+def test_a_tools_child_finds_both_sides_files(tmp_path):
+    request = request_for(write(tmp_path, TWO_SIDES), "work/mine.py", "task/problem.py", "sanitize")
+    with workspace(request, tmp_path) as space:
+        loaded = Problem(request.problem, space.problem, {})
+        printed = run_under([], loaded, Candidate(request, space, torch.device("cpu"), lambda event: None))
+    assert printed.strip().endswith(FINISHED), printed
+
+
+def test_the_debuggers_program_takes_an_input_of_a_class_in_the_problems_helper(tmp_path, monkeypatch, capsys):
+    files = {
+        "task/utils.py": "class Options:\n    scale = 3",
+        "task/problem.py": problem("import utils").replace("8)]", "8), utils.Options()]").replace("x):", "x, o):"),
+        "work/mine.py": candidate("import utils", "print(o.scale, utils.factor())").replace("x):", "x, o):"),
+    }
+    request = request_for(write(tmp_path, TWO_SIDES | files), "work/mine.py", "task/problem.py")
+    with workspace(request, tmp_path) as space:
+        inputs = Problem(request.problem, space.problem, {}).inputs(torch.device("cpu"), 0)
+        debuggee.prepare(tmp_path, debuggee.Task(request, 0, 0, Writer("store", "kernel")), inputs, {})
+    monkeypatch.chdir(tmp_path)
+    debuggee.main()
+    assert capsys.readouterr().out == "3 2.0\n"
+
+
 def test_a_candidate_that_its_package_imports_runs_once(engine, tmp_path):
     counts = "from .common import SEEN; SEEN.append(1); assert SEEN == [1]"
     files = {"lib/__init__.py": "from .mine import ModelNew", "lib/mine.py": candidate(counts), "problem.py": problem()}
@@ -111,6 +193,13 @@ def test_a_local_package_takes_the_place_of_an_installed_one_for_its_job_only(en
     for name in ("work/mine.py", "other/iniconfig.py"):
         result = engine.run(request_for(tmp_path, name, "task/problem.py"))
         assert result.status == "ok", result.summary
+
+
+def test_what_a_problems_helper_leaves_on_an_installed_module_ends_its_worker(engine, tmp_path):
+    leaves = {"task/utils.py": TWO_SIDES["task/utils.py"] + "json.left_behind = 1\n"}
+    events = []
+    engine.run(request_for(write(tmp_path, TWO_SIDES | leaves), "work/mine.py", "task/problem.py"), events.append)
+    assert any(isinstance(event, Log) and "a patch of json.left_behind" in event.text for event in events)
 
 
 def test_a_candidate_without_its_own_copy_imports_the_problems_helper(engine, tmp_path):

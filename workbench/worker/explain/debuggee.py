@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import torch
@@ -20,7 +21,7 @@ from workbench.worker.models.forward import Forward
 from workbench.worker.models.problem import Problem
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime.faults import Fault
-from workbench.worker.runtime.workspace import workspace
+from workbench.worker.runtime.workspace import as_the_problem, workspace
 
 TASK_FILE = "task.json"
 TENSORS_FILE = "tensors.pt"  # the inputs, and the model's state
@@ -64,6 +65,13 @@ class _Trap:
         pass
 
 
+def prepare(folder: Path, task: Task, inputs: list[Any], state: dict[str, Any]) -> None:
+    """Write what `main` reads when it is started in that folder."""
+    (folder / TASK_FILE).write_bytes(msgspec.json.encode(task))
+    with as_the_problem():  # an input may be an instance of a class in one of its modules
+        torch.save((inputs, state), folder / TENSORS_FILE)
+
+
 def main() -> None:
     folder = Path.cwd()
     task = msgspec.json.decode((folder / TASK_FILE).read_bytes(), type=Task)
@@ -75,7 +83,8 @@ def main() -> None:
             candidate = Candidate(request, space, device, lambda event: None)
             with candidate.installed():
                 problem = Problem(request.problem, space.problem, constants.parse_overrides(request.overrides))
-                inputs, state = torch.load(folder / TENSORS_FILE, weights_only=False)
+                with as_the_problem():
+                    inputs, state = torch.load(folder / TENSORS_FILE, weights_only=False)
                 candidate.load(problem)
                 model = candidate.model(problem, task.model_seed)
                 model.load_state_dict(state, strict=False)

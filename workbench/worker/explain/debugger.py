@@ -12,9 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import psutil
-import torch
 
 from workbench.core.debugging import Breakpoint, DebugCommand, DebugState, Variable
 from workbench.parsers.gdb_mi import quoted
@@ -62,8 +60,7 @@ class Debugger:
         return self._gdb.processes if self._gdb else set()
 
     def start(self, inputs: list[Any], state: dict[str, Any]) -> DebugState:
-        (self._folder / debuggee.TASK_FILE).write_bytes(msgspec.json.encode(self._task))
-        torch.save((inputs, state), self._folder / debuggee.TENSORS_FILE)
+        debuggee.prepare(self._folder, self._task, inputs, state)
         return self._guarded(self._run_to_trap)
 
     def obey(self, command: DebugCommand) -> DebugState:

@@ -18,6 +18,7 @@ from workbench.core.events import Interim, Log, Stage
 from workbench.core.protocol import KEEP_VARIABLE, Checkpoint, Done, Reply
 from workbench.core.request import Request
 from workbench.core.result import Finding, Result, Suggestion
+from workbench.core.sent import all_sources
 from workbench.core.tiles import Tile, TileQuery
 from workbench.diagnostics.crash import with_post_mortem
 from workbench.source import constants
@@ -77,9 +78,8 @@ class JobRunner:
             if self._debugger:
                 self._debugger.close()
         self._count += 1
-        sources = (request.candidate, request.problem, *request.local_files)
         with (
-            self._residue.watching(source.text for source in sources if source),
+            self._residue.watching(source.text for source in all_sources(request) if not source.is_binary),
             workspace(request, self._scratch) as space,
             kept_process(),
             warnings.catch_warnings(),

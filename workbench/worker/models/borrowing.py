@@ -14,6 +14,7 @@ from typing import Any
 from workbench.source import published_text
 from workbench.worker.models.problem import Problem
 from workbench.worker.runtime import workspace
+from workbench.worker.runtime.tensors import tensors_in
 
 # Every class has these, so defining them changes nothing.
 _BOOKKEEPING = {"__module__", "__doc__", "__annotations__", "__firstlineno__", "__static_attributes__"}
@@ -43,6 +44,14 @@ class Loan:
         if problem is not self._problem:
             self._problem = problem
             self._namespace |= _data(problem, list(self._namespace))
+
+
+def own_copy(arguments: Any) -> Any:
+    """The constructor's arguments, whose lists and settings the reference may hold too. Tensors are not copied."""
+    try:
+        return copy.deepcopy(arguments, {id(tensor): tensor for tensor in tensors_in(arguments).values()})
+    except (TypeError, RuntimeError):  # such as a module, or a lock
+        return arguments
 
 
 def is_only_the_reference(model_class: Any, problem: Problem, candidate_path: Path) -> bool:

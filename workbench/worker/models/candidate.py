@@ -19,7 +19,7 @@ from workbench.worker.languages.base import Language, Setting
 from workbench.worker.languages.cuda import Cuda
 from workbench.worker.languages.table import other_languages
 from workbench.worker.languages.triton_launches import TritonLaunches
-from workbench.worker.models.borrowing import Loan, is_only_the_reference
+from workbench.worker.models.borrowing import Loan, is_only_the_reference, own_copy
 from workbench.worker.models.calling.adapter import Adapter
 from workbench.worker.models.calling.convention import Convention
 from workbench.worker.models.calling.entries import Entry, NoEntry
@@ -136,7 +136,7 @@ class Candidate:
         if self._loan:
             self._loan.follow(problem)
         self._copies.follow(self._names, problem)
-        init_inputs = problem.init_inputs(seed)
+        init_inputs = own_copy(problem.init_inputs(seed))
         devices.seed(self.device, seed, "weights")
         kept = problem.kept_draws.for_candidate() if problem.kept_draws else nullcontext()
         with self.running():

@@ -8,15 +8,17 @@ import importlib
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import chdir, contextmanager
+from contextlib import AbstractContextManager, chdir, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from importlib.abc import Loader
-from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
+from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
+from unittest import mock
 
 from workbench.source.local_files import RESERVED_MODULES
 from workbench.worker.runtime.shared_modules import SharedModules
+from workbench.worker.runtime.user_code import is_users_module
 
 
 @dataclass
@@ -54,10 +56,11 @@ class View:
 class Imports:
     """The two views, and the finder on `sys.meta_path` that serves whichever is in use."""
 
-    def __init__(self, candidate: View, problem: View, always_shared: set[str]) -> None:
+    def __init__(self, candidate: View, problem: View, always_shared: set[str], problems_files: set[str]) -> None:
         self._candidate, self._problem = candidate, problem
         self._view = candidate
-        self._shared = SharedModules()
+        self._problems_files = problems_files
+        self._shared = SharedModules(self._modules_in_common)
         self._names = (candidate.names() | problem.names()) - always_shared
         self._apart = {name for name in self._names if candidate.location(name) != problem.location(name)}
         self._in_common = {name for name in self._names - self._apart if problem.location(name)}
@@ -98,7 +101,7 @@ class Imports:
         sys.path[:] = self._candidate.search_path
         sys.meta_path.insert(0, self)
         try:
-            with chdir(self._candidate.folder):
+            with chdir(self._candidate.folder), self._importing_unchanged():
                 yield
         finally:
             sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
@@ -111,14 +114,27 @@ class Imports:
             yield
             return
         self._switch_to(self._problem)
-        self._shared.undo_patches()
         try:
-            with chdir(self._problem.folder):
+            with self._shared.unchanged(), chdir(self._problem.folder):
                 yield
         finally:
-            modules = (sys.modules[name] for name in _loaded(self._in_common))
-            self._shared.redo_patches(module for module in modules if isinstance(module, ModuleType))
             self._switch_to(self._candidate)
+
+    def _modules_in_common(self) -> list[ModuleType]:
+        modules = (sys.modules[name] for name in _loaded(self._in_common))
+        return [each for each in modules if isinstance(each, ModuleType) and is_users_module(each.__name__, each)]
+
+    def _importing_unchanged(self) -> AbstractContextManager[object]:
+        """The reference may import a module only when it is called, so that the candidate is the first to."""
+        execute = SourceFileLoader.exec_module
+
+        def execute_unchanged(loader: SourceFileLoader, module: ModuleType) -> None:
+            is_problems = os.path.normpath(loader.path) in self._problems_files
+            with self._shared.unchanged() if is_problems else nullcontext():
+                execute(loader, module)
+
+        is_needed = self._in_common and self._problems_files
+        return mock.patch.object(SourceFileLoader, "exec_module", execute_unchanged) if is_needed else nullcontext()
 
     def _switch_to(self, view: View) -> None:
         self._view.set_aside = {name: sys.modules.pop(name) for name in _loaded(self._apart)}

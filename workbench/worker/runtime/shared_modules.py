@@ -1,48 +1,41 @@
 """Keeps the candidate's changes to a module that both sides import from reaching the reference."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING
 
-_ABSENT: Any = object()
+if TYPE_CHECKING:
+    from workbench.worker.runtime.saved_data import Saved
 
 
 class SharedModules:
-    """What the names of the problem's modules, and of their classes, stood for when its code last ran.
+    """What the modules held when the problem's code last ran: their names, and the data that those lead to.
 
-    A candidate that replaces `helpers.norm` with its own version would otherwise be compared with itself.
+    A candidate that replaces `helpers.norm`, or sets `helpers.CONFIG["eps"]`, would otherwise be compared with itself.
     """
 
-    def __init__(self) -> None:
-        self._bindings: list[tuple[Any, dict[str, Any]]] = []
-        self._patches: list[tuple[Any, str, Any]] = []
+    def __init__(self, modules: Callable[[], list[ModuleType]]) -> None:
+        self._modules = modules
+        self._saved: dict[int, Saved] = {}
+        self._is_unchanged = False
 
-    def undo_patches(self) -> None:
-        """Before the problem's code runs."""
-        self._patches = []
-        for owner, before in self._bindings:
-            now = dict(vars(owner))
-            # A name that is new in a module hides nothing; one that is new in a class may hide an inherited method.
-            for name in before.keys() | now.keys() if isinstance(owner, type) else before:
-                if before.get(name, _ABSENT) is not now.get(name, _ABSENT):
-                    self._patches.append((owner, name, now.get(name, _ABSENT)))
-                    _assign(owner, name, before.get(name, _ABSENT))
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Inside, the candidate's changes are undone. What changes inside holds for both sides."""
+        # Here, because it imports torch, which the process for diagnostics does without.
+        from workbench.worker.runtime.saved_data import save
 
-    def redo_patches(self, modules: Iterable[ModuleType]) -> None:
-        """After it has run, with the modules that it now has."""
-        self._bindings = [(owner, dict(vars(owner))) for module in modules for owner in _with_classes(module)]
-        for patch in self._patches:
-            _assign(*patch)
-
-
-def _with_classes(module: ModuleType) -> Iterator[Any]:
-    yield module
-    classes = (value for value in list(vars(module).values()) if isinstance(value, type))
-    yield from (each for each in classes if each.__module__ == module.__name__)
-
-
-def _assign(owner: Any, name: str, value: Any) -> None:
-    if value is not _ABSENT:
-        setattr(owner, name, value)
-    elif name in vars(owner):
-        delattr(owner, name)
+        if self._is_unchanged:
+            yield
+            return
+        undone = [saved.undo() for saved in self._saved.values()]
+        self._is_unchanged = True
+        try:
+            yield
+        finally:
+            self._is_unchanged = False
+            self._saved = save(self._modules(), self._saved)
+            for redos in reversed(undone):  # two tensors may share their memory
+                for redo in redos:
+                    redo()

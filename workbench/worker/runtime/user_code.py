@@ -48,7 +48,7 @@ def namespace_of(module: object) -> Mapping[str, Any]:
         return {}
 
 
-def _is_users_module(name: str, module: object) -> bool:
+def is_users_module(name: str, module: object) -> bool:
     names = namespace_of(module)
     if isinstance(file := names.get("__file__"), str):
         return is_users(file)
@@ -78,7 +78,7 @@ def own_modules() -> Iterator[None]:
             yield
     finally:
         changed = {name: module for name, module in list(sys.modules.items()) if before.get(name, ...) is not module}
-        users = {name for name, module in changed.items() if _is_users_module(name, module)}
+        users = {name for name, module in changed.items() if is_users_module(name, module)}
         for name in changed:
             if name in users or name.partition(".")[0] in users:
                 del sys.modules[name]

@@ -69,7 +69,7 @@ class Workspace:
         # A submission may import its task's modules without having a copy of them.
         borrowed = [*problem.roots, problem.folder] if self._request.problem_files else []
         candidate = View(self.root, self._roots(self.candidate), [self.root, *borrowed], self._layout.candidate.name)
-        imports = Imports(candidate, problem, stand_ins)
+        imports = Imports(candidate, problem, stand_ins, {str(self.top / name) for name in self._tree.problems_files})
         with own_modules(), imports.installed():
             _entered.append((self, imports))
             try:
