@@ -17,6 +17,7 @@ from workbench.source.local_files import DATA_SUFFIXES, SUFFIXES, TooLarge, used
 from workbench.source.replacing import replace_file
 from workbench.source.wrappers import CODE_KEY, NOTEBOOK, broken_tool_call, unwrap
 
+_NEAREST_MODULES = 12
 MAX_BYTES = 5_000_000
 
 _CONTROL = re.compile(r"[\x01-\x08\x0e-\x19\x1c-\x1f]")
@@ -124,14 +125,27 @@ def write(path: Path, text: str, encoding: str = "utf-8", newline: str = "\n", r
         raise DocumentError(f"Cannot save {path}: {error.strerror}. Try again, or save somewhere else.") from error
 
 
-def local_files(path: Path, text: str) -> tuple[Source, ...]:
+def local_files(path: Path, text: str, text_of: Callable[[Path], str | None] | None = None) -> tuple[Source, ...]:
     """The files that a candidate uses, or none if they are too large. A run takes them from `projects.read`."""
     if sol_solution.is_code_of_solution(text):
         return ()
     try:
-        return used_by(Path(path), text, local_text).files
+        return used_by(Path(path), text, text_of or local_text).files
     except TooLarge:
         return ()
+
+
+def nearest_local_files(path: Path, text: str) -> tuple[Source, ...]:
+    """Those that the candidate and its first few modules name. Reading a whole package takes too long to wait for."""
+    modules_left = _NEAREST_MODULES
+
+    def text_of(file: Path) -> str | None:
+        nonlocal modules_left
+        modules_left -= file.suffix == ".py"
+        is_wanted = modules_left >= 0 if file.suffix == ".py" else file.name.endswith(SUFFIXES)
+        return local_text(file) if is_wanted else None
+
+    return local_files(path, text, text_of)
 
 
 def plain_text(path: Path) -> str:

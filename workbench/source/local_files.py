@@ -8,7 +8,7 @@ import os
 import posixpath
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from workbench.core.request import BINARY_SUFFIXES, Source
@@ -49,6 +49,7 @@ class Project:
     roots: tuple[str, ...] = (".",)
     withheld: tuple[str, ...] = ()
     given: tuple[Source, ...] = ()  # those of `files` that its format supplied
+    searched: tuple[Path, ...] = field(default=(), compare=False)  # folders in which a new file could join it
 
     def path_of(self, name: str) -> Path:
         return Path(os.path.normpath((self.folder or Path()) / name))
@@ -115,6 +116,7 @@ class _Search:
             ".".join(self._folder.relative_to(self._package_root).parts),
             tuple(self._name(root) for root in dict.fromkeys(known) if root in self._used_roots - hidden),
             tuple(sorted(map(self._name, self._withheld))),
+            searched=self._disk.listed,
         )
 
     def _name(self, path: Path) -> str:
@@ -140,17 +142,19 @@ class _Search:
     def _follow_imports(self) -> None:
         """A file that adds to `sys.path` may make earlier imports resolve, so it starts the round again."""
         followed = 0
+        imported: set[str] = set()
         while followed < len(self._code):
             folder, said = self._code[followed]
             followed += 1
             if added := [root for root in self._search_path(folder, said) if root not in self._added_roots]:
                 self._added_roots += added
-                followed = 0
+                followed, imported = 0, set()
                 continue
             for name in said.imports:
                 if name.startswith("."):
                     self._import_relative(folder, name)
-                else:
+                elif name not in imported:
+                    imported.add(name)
                     self._import(name.split("."))
             if said.lists_modules and self._disk.has_file(folder, "__init__.py"):
                 for path in self._disk.find(folder, "**/*.py"):
@@ -176,7 +180,7 @@ class _Search:
         # `from mylib.ops import x` inside mylib/, whether or not that has `__init__.py`.
         own = [each.parent for each in (self._folder, *self._folder.parents) if each.name == parts[0]]
         above = [each for each in own if self._is_top_level(each) and each.is_relative_to(self._reach.parent)]
-        for root in (*self._roots(), *above):
+        for root in dict.fromkeys([*self._roots(), *above]):
             found = list(self._module_files(root, parts))
             if found:
                 self._used_roots.add(root)

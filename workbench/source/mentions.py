@@ -13,10 +13,10 @@ _NAMES = r"(?:[^\n;#\\]|\\\n){1,2000}"
 _IMPORT = re.compile(rf"{_STATEMENT}import[ \t]+({_NAMES})", re.MULTILINE)
 _FROM = re.compile(rf"{_STATEMENT}from\b ?([\w. ]{{1,250}}?) ?\bimport\b[ \t]*(\([^)]*|{_NAMES})", re.MULTILINE)
 _DOTTED = re.compile(r"\.*[\w*]+(?:\.[\w*]+)*")
-_IMPORTS_BY_NAME = re.compile(r"\b(?:import_module|__import__)\(")
-_LISTS_MODULES = re.compile(r"\b(?:iter_modules|walk_packages)\(")
+_IMPORTS_BY_NAME = re.compile(r"(?:import_module|__import__)\(")
+_LISTS_MODULES = re.compile(r"(?:iter_modules|walk_packages)\(")
 _RUNS_FILES = re.compile(r"\b(?:spec_from_file_location|SourceFileLoader|run_path|exec)\(")
-_SEARCH_PATH = re.compile(r"\b(?:sys\.path\b|addsitedir\()")
+_SEARCH_PATH = re.compile(r"sys\.path\b|addsitedir\(")
 _PARENTS = re.compile(r"(?:\.parent\b){2,}|(?:(?:[\w.]{1,20}\.)?dirname\(\s*){2,}|\.parents\[(\d)\]")
 _WRITTEN = re.compile(r"""^Path\(["']([^"'\n]+)["']\)\.write_text\(""", re.MULTILINE)
 
@@ -56,7 +56,7 @@ def in_python(text: str) -> Mentions:
         tuple(dict.fromkeys(filter(None, imports))),
         strings,
         tuple(string for string in literals if string.startswith("/") and string.strip("/")),
-        max(map(_levels, _PARENTS.finditer(code)), default=0),
+        max(map(_levels, _PARENTS.finditer(code)), default=0) if ".parent" in code or "dirname" in code else 0,
         bool(_SEARCH_PATH.search(code)),
         bool(_RUNS_FILES.search(code)),
         bool(_LISTS_MODULES.search(code)),

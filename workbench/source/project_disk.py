@@ -40,6 +40,10 @@ class Disk:
     def __init__(self) -> None:
         self._listings: dict[Path, dict[str, bool]] = {}
 
+    @property
+    def listed(self) -> tuple[Path, ...]:
+        return tuple(self._listings)
+
     def entries(self, folder: Path) -> dict[str, bool]:
         """Each visible name, and whether it is a folder. An environment looks empty."""
         if folder not in self._listings:

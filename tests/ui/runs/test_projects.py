@@ -5,7 +5,7 @@ import os
 from tests.projects import TWO_SIDES, candidate, write
 from tests.source.test_notebooks import notebook
 from tests.ui.runs.test_truth import is_out_of_date, show
-from workbench.core.result import Result
+from workbench.core.result import Diagnostic, Result
 from workbench.formats import problems
 from workbench.history import History
 from workbench.ui.model.requests import request_for
@@ -68,6 +68,40 @@ def test_a_restored_run_has_its_files_although_they_are_gone(app):
     again = request_for("check", app.state, app.state.candidate)
     assert (again.local_files, again.problem_files) == (request.local_files, request.problem_files)
     assert again.layout == request.layout and again.layout.shared and not is_out_of_date(app)
+
+
+def test_a_new_file_that_either_side_would_use_outdates_the_result(app):
+    open_project(
+        app, TWO_SIDES | {name: TWO_SIDES[name] + "'more.json'" for name in ("work/utils.py", "task/utils.py")}
+    )
+    show(app, Result("ok", "Correct."))
+    for name in ("work/more.json", "task/more.json"):
+        write(app.folder, {name: "3"})
+        app.until(lambda: is_out_of_date(app))
+        (app.folder / name).unlink()
+        app.until(lambda: not is_out_of_date(app))
+
+
+def test_a_diagnostic_in_a_restored_runs_helper_opens_the_stored_text(app):
+    mine = open_project(app)
+    app.window.tabs.publish()
+    errors = tuple(Diagnostic("error", name, 2, 1, "No.") for name in ("utils.py", str(app.folder / "task/utils.py")))
+    history = History(app.folder / "history.sqlite")
+    request = request_for("check", app.state, app.state.candidate)
+    run = history.run(history.add(request, Result("runtime_error", "No.", diagnostics=errors)))
+    app.window.files.close(mine)
+    app.window.files.open_starter("cvae_loss")
+    write(app.folder, {"work/utils.py": "", "task/utils.py": ""})
+    app.window.files.restore(run)
+    restored = app.buffer
+
+    for error, name in zip(reversed(errors), ("task/utils.py", "work/utils.py"), strict=True):
+        app.window.navigator.show(error)
+        assert (app.buffer.editor.text(), app.buffer.editor.caret_place()[0]) == (TWO_SIDES[name], 2)
+        assert app.state.candidate.key == restored.key and not is_out_of_date(app)
+    app.edit("/ 4", "/ 5")
+    app.until(lambda: is_out_of_date(app))
+    assert "/ 5" in request_for("check", app.state, app.state.candidate).local_files[-1].text
 
 
 def test_too_large_a_project_is_refused_in_plain_words(app):

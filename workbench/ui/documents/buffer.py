@@ -51,6 +51,7 @@ class Buffer(QWidget):
         self.wrapper_path: Path | None = None  # the chat reply, tool call or notebook that the code came out of
         self.stored_files: tuple[Source, ...] = ()  # the local files of a version from the history
         self.stored_layout: Layout | None = None
+        self.stored_for: tuple[int, str] | None = None  # for such a file: that version's key, and its name for the file
         self.problem = problem
         self.entry = document.source.entry  # the function that is the candidate, if that is not ModelNew
         self.entry_is_guess = False  # it was the only one, and nobody chose it

@@ -1,6 +1,7 @@
 """Opening, saving and closing: candidates, problems, and the shipped kernels."""
 
 import contextlib
+import os
 import re
 from pathlib import Path
 
@@ -26,6 +27,7 @@ from workbench.ui.model.published_skeleton import submission
 from workbench.ui.model.skeleton import Language, SkeletonError, skeleton
 from workbench.ui.model.state import CandidateResults, RunResult, State, Store
 from workbench.ui.runs.restore_options import offer_restore_options
+from workbench.ui.tasks import Tasks
 from workbench.ui.widgets import Choice
 
 _DISK_POLL_MS = 700  # polling also sees files that are replaced by a rename, and files on a network
@@ -49,10 +51,10 @@ class Files(QObject):
     opened = Signal(object)  # the Buffer of a file that had no tab
     new_problem_requested = Signal(object)  # the Buffer whose functions have no inputs yet
 
-    def __init__(self, store: Store, tabs: Tabs) -> None:
+    def __init__(self, store: Store, tabs: Tabs, tasks: Tasks) -> None:
         super().__init__(tabs)
         self._store, self._tabs = store, tabs
-        self._run_inputs = RunInputs(store, tabs)
+        self._run_inputs = RunInputs(store, tabs, tasks)
         self._closed: list[Path] = []
         self._poller = QTimer(self, interval=_DISK_POLL_MS)
         self._poller.timeout.connect(self.check_disk)
@@ -145,6 +147,23 @@ class Files(QObject):
         results = CandidateResults(marks=marks.marks_of(request, run.result))
         results = workload_results.after(results, RunResult(request, run.result))
         self._store.update(results_by_candidate={**known, buffer.key: results})
+
+    def open_used_file(self, candidate: Buffer, name: str) -> Buffer | None:
+        """Open a file by its name in the candidate's diagnostics. A version from the history has its own copy."""
+        tabs = self._tabs
+        stored = {} if candidate.home else {file.name: file.text for file in candidate.stored_files}
+        text = stored.get(name, self._store.state.results_by_candidate[candidate.key].marks.texts.get(name))
+        is_stored = name in stored
+        path = Path(os.path.normpath((candidate.home.parent if candidate.home else Path()) / name))
+        problems_are_stored = candidate.problem and candidate.problem.project.folder is None
+        if path.is_absolute() and not is_stored and (candidate.home or not problems_are_stored):
+            return self.open(path)
+        buffer = next((each for each in tabs.buffers if each.stored_for == (candidate.key, name)), None)
+        if buffer is None and text is not None:
+            buffer = tabs.add(Document(Source(path.name, text)), None, candidate.problem, (candidate.key, name))
+            if not is_stored:
+                buffer.editor.load(text, read_only=True)  # a run takes the problem's files from the problem
+        return buffer
 
     def paste_as_new(self, text: str) -> None:
         code = wrappers.unwrap(text)[0].replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff")
@@ -259,7 +278,7 @@ class Files(QObject):
             buffer.notices.post("fit", note, ("Open a Problem…", self.ask_problem))
 
     def _open_local_files(self, candidate: Buffer, path: Path) -> None:
-        files = documents.local_files(path, candidate.editor.text())
+        files = documents.nearest_local_files(path, candidate.editor.text())
         for file in [file for file in files if is_cuda_name(file.name)][:_LOCAL_TABS]:
             if not self._tabs.buffer_for(local := path.parent / file.name):
                 with contextlib.suppress(DocumentError):  # an empty header has nothing to show

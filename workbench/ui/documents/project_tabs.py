@@ -21,6 +21,8 @@ def user_of(file: Buffer, tabs: Sequence[Buffer], state: State) -> Buffer | None
 
     The modules of a package all reach each other, so a Python file counts as a helper only if it is not judged itself.
     """
+    if file.path is None and file.stored_for:
+        return next((tab for tab in tabs if tab.key == file.stored_for[0]), None)
     if file.path is None or (not file.editor.cuda_file and _is_judged(file, state)):
         return None
     for tab in tabs:
@@ -33,7 +35,7 @@ def user_of(file: Buffer, tabs: Sequence[Buffer], state: State) -> Buffer | None
 def name_for(file: Buffer, candidate: Buffer, state: State) -> str | None:
     """What the candidate's diagnostics call another tab, or None if they cannot refer to it."""
     if file.path is None:
-        return None
+        return file.stored_for[1] if file.stored_for and file.stored_for[0] == candidate.key else None
     known = state.results_by_candidate.get(candidate.key)
     texts = known.marks.texts if known else {}
     name = os.path.relpath(file.path, candidate.home.parent) if candidate.home else None

@@ -9,15 +9,18 @@ from workbench.formats.problems import OpenedProblem
 from workbench.source import documents
 from workbench.source.documents import DocumentError
 from workbench.ui.documents.buffer import Stamp, stamp_of
+from workbench.ui.documents.new_files import NewFiles
 from workbench.ui.documents.tabs import Tabs
 from workbench.ui.model.state import Store
+from workbench.ui.tasks import Tasks
 
 
 class RunInputs:
     """Keeps the store's copy of those files equal to the disk's, so that no result outlives the text that it judged."""
 
-    def __init__(self, store: Store, tabs: Tabs) -> None:
+    def __init__(self, store: Store, tabs: Tabs, tasks: Tasks) -> None:
         self._store, self._tabs = store, tabs
+        self._new_files = NewFiles(store, tasks)
         self._problems: dict[str, tuple[list[Stamp], OpenedProblem]] = {}  # by `OpenedProblem.key`
         self._local_files: dict[Path, tuple[Stamp, str | None]] = {}
 
@@ -32,6 +35,7 @@ class RunInputs:
         if self._tabs.with_unsaved_edits(problem) != self._store.state.problem:
             self._tabs.set_problem(problem)
         self._refresh_local_files()
+        self._new_files.refresh()
 
     def _as_on_disk(self, problem: OpenedProblem | None) -> OpenedProblem | None:
         # A run from the command line stores only its problem's file name, which says nothing of where that file is.
@@ -40,6 +44,7 @@ class RunInputs:
         known = self._problems.get(problem.key)
         project = (known[1] if known else problem).project
         stamps = [*_stamps_in(problem.path), *(stamp_of(project.path_of(file.name)) for file in project.files)]
+        stamps += map(stamp_of, project.searched)
         if known is None or known[0] != stamps:
             with contextlib.suppress(DocumentError):  # in mid-save, or gone: the text that was read still serves
                 problem = problems.find(problem.key)

@@ -92,8 +92,15 @@ class Tabs(QWidget):
         }
         return dict(zip(named, titles(list(named.values())), strict=True))
 
-    def add(self, document: Document, path: Path | None, problem: OpenedProblem | None) -> Buffer:
+    def add(
+        self,
+        document: Document,
+        path: Path | None,
+        problem: OpenedProblem | None,
+        stored_for: tuple[int, str] | None = None,
+    ) -> Buffer:
         buffer = self._new_buffer(document, path, problem)
+        buffer.stored_for = stored_for
         self._give_tab(buffer)
         self.activate(buffer)
         return buffer

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from workbench.core.actions import JOB_KINDS
 from workbench.core.layout import Layout
-from workbench.core.request import ALL_WORKLOADS, Action, Request, WorkloadChoice
+from workbench.core.request import ALL_WORKLOADS, Action, Request, Source, WorkloadChoice
 from workbench.source import projects
 from workbench.source.projects import Project
 from workbench.ui.model import workload_table
@@ -74,12 +74,15 @@ def request_for(action: Action, state: State, candidate: Candidate) -> Request:
         backward=options.backward,
     )
     problem = state.problem.project if state.problem and request.kind.reads_problem else Project()
-    request = projects.attached(_at_workloads(request, state), _project_of(candidate), problem)
+    request = projects.attached(_at_workloads(request, state), project_of(candidate), problem)
     return projects.as_stored(request, candidate.stored_layout) if candidate.path is None else request
 
 
-def _project_of(candidate: Candidate) -> Project:
+def project_of(candidate: Candidate) -> Project:
+    """The files that it uses, as the disk and the tabs stand. Raises `DocumentError` if they are over the limits."""
     if candidate.path is None:
-        return projects.stored(candidate.stored_files, (candidate.stored_layout or Layout()).candidate)
+        texts = candidate.texts
+        files = tuple(Source(file.name, texts.get(file.name, file.text)) for file in candidate.stored_files)
+        return projects.stored(files, (candidate.stored_layout or Layout()).candidate)
     unsaved = {candidate.path.parent / file.name: file.text for file in candidate.neighbours}
     return projects.read(candidate.path, candidate.source.text, unsaved)

@@ -46,6 +46,14 @@ class Candidate:
 
 
 @dataclass(frozen=True)
+class FilesInUse:
+    """The names of the local files that a candidate was last found to use."""
+
+    candidate: Candidate
+    names: frozenset[str]
+
+
+@dataclass(frozen=True)
 class Options:
     """What the user has chosen for the next run, in the toolbar and its Options."""
 
@@ -181,6 +189,7 @@ class State:
     rebound: Mapping[str, str] = field(default_factory=dict)  # a command's default key, to its present one or ""
     home_folder: Path | None = None  # of the files that are open
     texts_on_disk: Mapping[Path, str | None] = field(default_factory=dict)  # of the results' local files; None if gone
+    files_in_use: Mapping[int, FilesInUse] = field(default_factory=dict)  # by `Candidate.key`
     form_errors: Mapping[str, str] = field(default_factory=dict)  # by form; nothing runs while a field is not valid
 
     @property
@@ -260,6 +269,13 @@ class State:
         """Whether the candidate, the problem or the files that they use have changed since a run."""
         if run is None or self.candidate is None:
             return False
+        in_use = self.files_in_use.get(self.candidate.key)
+        names = in_use.names if in_use and in_use.candidate == self.candidate and run.request.layout else frozenset()
+        return bool(names.difference(file.name for file in run.request.local_files)) or self.is_edited_since(run)
+
+    def is_edited_since(self, run: RunResult) -> bool:
+        """Whether any of the texts that a run judged is another now."""
+        assert self.candidate
         request, texts, path = run.request, self.candidate.texts, self.candidate.path
 
         def text_now(file: Source) -> str | None:

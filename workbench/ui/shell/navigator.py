@@ -1,8 +1,6 @@
 """Takes the user to a place in the code."""
 
-import os
 from collections.abc import Callable
-from pathlib import Path
 
 from PySide6.QtWidgets import QToolTip
 
@@ -29,10 +27,8 @@ class Navigator:
         if problem and diagnostic.file == problem.source.name:
             self._show_in_reference(diagnostic.line, diagnostic.column)
             return
-        if diagnostic.file != CANDIDATE:
-            folder = buffer.home.parent if buffer and buffer.home else Path()
-            path = Path(os.path.normpath(folder / diagnostic.file))
-            buffer = self._files.open(path) if path.is_absolute() else None
+        if buffer and diagnostic.file != CANDIDATE:
+            buffer = self._files.open_used_file(buffer, diagnostic.file)
         if buffer:
             if take_focus:
                 self._tabs.activate(buffer)

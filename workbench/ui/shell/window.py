@@ -103,7 +103,7 @@ class Window(QMainWindow):
         self.controller = Controller(self, store, self.engine, self.tasks)
         self.tabs = Tabs(store)
         shade_tabs(store, self.tabs)
-        self.files = Files(store, self.tabs)
+        self.files = Files(store, self.tabs, self.tasks)
         self.references = References(store, self.tabs)
         self._autosave = Autosave(store, self.tabs, self.tasks, self._arrangement)
         if settings_error:
