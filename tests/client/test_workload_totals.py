@@ -12,6 +12,7 @@ from workbench.batch.jobs import Job, Judgement, Settings
 from workbench.batch.rows import row_of
 from workbench.cli import display
 from workbench.client.workload_runs import run_workloads
+from workbench.core.published import FormatVerdict
 from workbench.core.request import Request, Source
 from workbench.core.result import Finding, Result, Timing, WorkloadRow
 from workbench.history import History
@@ -29,7 +30,7 @@ def total(*results, names="abcdefgh", first_size=1):
     """What the client makes of a worker that gives these results, one for each workload."""
     rows = tuple(WorkloadRow(names[i], values={"N": str(first_size + i)}) for i in range(len(results)))
     answers = iter([Result("not_checked", "Listed.", workloads=rows), *results])
-    return run_workloads(REQUEST, lambda request, on_event: next(answers), lambda event: None)
+    return run_workloads(REQUEST, lambda request, on_event: next(answers, results[0]), lambda event: None)
 
 
 PASSES = timed(candidate=1, eager=2), timed(candidate=4, eager=32)
@@ -62,6 +63,16 @@ def test_a_failure_outranks_an_earlier_row_that_was_not_checked():
     result = total(Result("not_checked", "Out of memory."), wrong)
     assert (result.status, result.workload, result.findings[0].message) == ("incorrect", "b", "At b: It changed x.")
     assert "1 could not be checked (a)" in result.summary
+
+
+def test_a_format_passes_a_run_only_if_it_saw_every_workload_at_its_own_size():
+    passes = Result("ok", "Correct.", format_verdict=FormatVerdict("SOL-ExecBench", True, "allclose"))
+    assert total(passes).format_verdict.passed and total(passes, passes).format_verdict.passed
+    reduced = total(replace(passes, workloads=(WorkloadRow("a", reduced={"N": "8"}),)))
+    assert reduced.format_verdict is None and reduced.workloads[0].format_verdict is None
+    partial = replace(passes, findings=(Finding("workloads_left_out", "2 more were not checked."),))
+    for result in (total(partial), total(partial, partial)):
+        assert result.format_verdict is None and result.summary.endswith(". 2 more were not checked.")
 
 
 def test_the_history_compares_runs_of_the_same_values_and_function(tmp_path):

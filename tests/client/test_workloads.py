@@ -138,6 +138,23 @@ def test_a_benchmark_gives_the_geometric_mean_of_the_timed_workloads(engine):
     assert "Geometric mean of the 2 that are timed" in result.summary
 
 
+def test_a_buffer_that_is_kept_from_another_workload_fails_and_fails_again_when_repeated(engine):
+    def keeping(key):
+        buffer = f"globals().setdefault({key}, torch.empty(len(x)))"
+        return request(f"return {buffer}.copy_(x.sum(-1) * 2).clone()", names=("even", "odd"))
+
+    assert engine.run(keeping("f'kept{len(x)}'")).summary == "Correct at both chosen workloads."
+    stale = keeping("'kept'")
+    result = engine.run(stale)
+    assert statuses(result) == {"even": "runtime_error", "odd": "ok"} and result.workloads[0].after == "odd"
+    assert "stale_between_workloads" in [finding.code for finding in result.findings]
+    assert engine.run(replace(stale, workloads=WorkloadChoice(("even",), after="odd"))).status == "runtime_error"
+
+
+def test_a_candidate_that_is_built_for_each_workloads_constants_need_not_serve_another(engine):
+    assert engine.run(request("return x.view(ROWS, WIDTH).sum(-1) * 2", names=("even", "odd"))).status == "ok"
+
+
 def test_a_huge_workload_is_reduced_on_a_cpu_keeps_its_tail_and_says_so(engine):
     huge = request(RIGHT, more="WORKLOADS = {'huge': {'ROWS': 65536, 'WIDTH': 8195}}")
     result = engine.run(huge)

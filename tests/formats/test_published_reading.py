@@ -186,11 +186,12 @@ def test_a_batch_takes_the_answers_in_a_problems_folder_and_nothing_else(tmp_pat
     written(gpu_mode_task(tmp_path) / "solutions", {"mine.py": answer, "template.py": answer, "helper.py": "x = 1"})
     written(sol_problem(tmp_path), {"solution.json": sol_solution({"kernel.py": "x"}), "kernel.py": "def run(): pass"})
     written(shape_sweep(tmp_path), {"check.py": "import solution"})
-    written(tmp_path, {"run7_01_scale_solution.py": "class Model: pass"})
+    written(tmp_path, {f"run7_01_scale_solution.{suffix}": "class Model: pass" for suffix in ("py", "py.txt")})
     assert {job.id: job.problem.name for job in read_jobs(tmp_path)} == {
         "double/solutions/mine.py": "double",
         "scale/solution.json": "scale",
         "run7_01_scale_solution.py": "01_scale",
+        "run7_01_scale_solution.py.txt": "01_scale",
     }
 
 

@@ -54,12 +54,14 @@ def test_kept_trials_give_way_to_the_formats_own_test(judge, lasting_worker, tmp
     assert verdicts(judge(task, once_short, only=first)) == ("ok", True)
 
 
-def test_a_reference_that_sums_in_float64_allows_a_sum_in_float32(judge, tmp_path):
+def test_a_reference_that_sums_in_float64_allows_float32_as_far_as_its_checker_does(judge, tmp_path):
     scan = DOUBLING.replace("out[...] = 2 * x", "out = x.double().cumsum(0)").replace("randn(size", "randn(4096 * size")
     task, first = gpu_mode_task(tmp_path, scan.replace("empty(size", "empty(4096 * size")), ("test-1",)
     in_order = "torch.from_numpy(data[0].cpu().numpy().cumsum(dtype='float32')).to(data[0].device)"
     assert verdicts(judge(task, kernel(f"return {in_order}"), only=first)) == ("ok", True)
     assert judge(task, kernel("return data[0].half().cumsum(0).float()"), only=first).status == "incorrect"
+    (task / "reference.py").write_text((task / "reference.py").read_text().replace("atol=0.5", "atol=5e-5"))
+    assert verdicts(judge(task, kernel(f"return {in_order}"), only=first)) == ("incorrect", False)
 
 
 def test_each_workload_has_the_formats_verdict_and_one_failure_is_the_whole_runs(judge, tmp_path):

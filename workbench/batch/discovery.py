@@ -56,7 +56,8 @@ def _from_folder(folder: Path, problems: Pairing, given: OpenedProblem | None) -
     jobs = {}
     for path in walk(folder):
         is_module = path.suffix in (".py", notebooks.SUFFIX) and not path.name.startswith((".", "__"))
-        if (is_module or path.match("solution*.json")) and not path.is_dir() and not problems.is_problem(path):
+        is_published = path.match("solution*.json") or path.match("*_solution.py.txt")
+        if (is_module or is_published) and not path.is_dir() and not problems.is_problem(path):
             job, project = _from_file(_printable(path.relative_to(folder)), path)
             if not job.obstacle and is_part_of_a_problem(path, job.candidate.text):
                 continue

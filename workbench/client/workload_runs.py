@@ -1,5 +1,6 @@
 """Runs a problem's workloads as one job each, so that a crash in one loses no other, and any one can be repeated."""
 
+import math
 from collections.abc import Callable
 
 from msgspec.structs import replace
@@ -7,8 +8,8 @@ from msgspec.structs import replace
 from workbench.client import workload_totals
 from workbench.core.events import Event, Interim, OnEvent, Stage
 from workbench.core.host import host_fault
-from workbench.core.request import Request
-from workbench.core.result import FAILURES, Result, WorkloadRow
+from workbench.core.request import ALL_WORKLOADS, Request
+from workbench.core.result import FAILURES, Finding, Result, WorkloadRow
 
 RunJob = Callable[[Request, OnEvent], Result]
 
@@ -51,7 +52,29 @@ class _Rows:
             if _ends_the_run(result):
                 return self._total(self._rows)
             self._on_event(Interim(self._total(self._rows, finished=False)))
+        if len(self._rows) > 1 and all(row.status == "ok" for row in self._rows):
+            self._check_two_in_one_load()
         return self._follow_one() if follows_one else self._total(self._rows)
+
+    def _check_two_in_one_load(self) -> None:
+        """Each row loads the file afresh, which hides a buffer or a plan that it keeps from its first call.
+
+        So the smallest workload is run, and then the next larger one is checked, as one program would call them.
+        """
+        first, *others = sorted(self._rows, key=_input_elements)
+        second = next((row for row in others if _input_elements(row) > _input_elements(first)), others[0])
+
+        def relay(event: Event) -> None:
+            if isinstance(event, Stage):
+                self._on_event(Stage(f"{second.name} after {first.name}: {event.text}", 1.0, event.waiting))
+            elif not isinstance(event, Interim):
+                self._on_event(event)
+
+        choice = replace(self._request.workloads, names=(second.name,), only_one=True, after=first.name)
+        result = self._run_job(replace(self._request, action="check", workloads=choice), relay)
+        if result.status != "ok":
+            result = _noting_order(replace(result, action=self._request.action), first.name)
+            self._rows[self._rows.index(second)] = replace(workload_totals.filled(second, result), after=first.name)
 
     def _follow_one(self) -> Result:
         """Explain or debug the workload that the result shows. A failure stands even if it does not repeat."""
@@ -77,13 +100,32 @@ class _Rows:
                 event = Interim(self._total(rows, finished=False))
             self._on_event(event)
 
-        choice = replace(request.workloads, names=(row.name,), only_one=True)
+        after = row.after or request.workloads.after
+        choice = replace(request.workloads, names=(row.name,), only_one=True, after=after)
         result = replace(self._run_job(replace(request, workloads=choice), relay), action=request.action)
-        self._rows[index] = workload_totals.filled(row, result)
+        if after and result.status != "ok":
+            result = _noting_order(result, after)
+        self._rows[index] = replace(workload_totals.filled(row, result), after=after if result.status != "ok" else "")
         return result
 
     def _total(self, rows: list[WorkloadRow], finished: bool = True) -> Result:
-        return workload_totals.total(self._request.action, rows, finished)
+        are_chosen = self._request.workloads.names not in ((), ALL_WORKLOADS)
+        return workload_totals.total(self._request.action, rows, finished, are_chosen)
+
+
+def _input_elements(row: WorkloadRow) -> int:
+    return sum(math.prod(each.shape) for each in (row.result.tensors if row.result else ()) if each.role == "input")
+
+
+def _noting_order(result: Result, earlier: str) -> Result:
+    if result.status not in FAILURES:
+        return result
+    message = (
+        f"It fails after a call at the workload {earlier}, with the same load of its file. Look for a buffer, a plan "
+        "or a graph that is kept from the first call, and key it by the shapes and dtypes."
+    )
+    findings = *result.findings, Finding("stale_between_workloads", message, "error")
+    return replace(result, summary=f"After a call at {earlier}: {result.summary}", findings=findings)
 
 
 def _ends_the_run(result: Result) -> bool:

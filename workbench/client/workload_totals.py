@@ -33,7 +33,8 @@ def of_one(action: Action, result: Result) -> Result:
     summary = f"At workload {row.label}: {result.summary}"
     if others:
         summary += f" {result.kind.title} takes one workload, so {_others(others)} not run."
-    return replace(result, summary=summary, workloads=(_in_brief(row),))
+    verdict = None if others and row.format_verdict and row.format_verdict.passed else _format_verdict([row])
+    return replace(result, summary=summary, format_verdict=verdict, workloads=(_in_brief(row),))
 
 
 def shown(rows: Sequence[WorkloadRow]) -> WorkloadRow:
@@ -42,20 +43,23 @@ def shown(rows: Sequence[WorkloadRow]) -> WorkloadRow:
     return min(run, key=lambda row: (row.status not in FAILURES, row.status == "cancelled", row.status == "ok"))
 
 
-def total(action: Action, rows: Sequence[WorkloadRow], finished: bool = True) -> Result:
-    """It passes only if every row does. Its times are geometric means, and are left out unless it passes."""
+def total(action: Action, rows: Sequence[WorkloadRow], finished: bool = True, are_chosen: bool = False) -> Result:
+    """It passes only if every row does. Its times are geometric means, and are left out unless it passes.
+
+    With `are_chosen`, the rows were asked for by name, and the problem may have others.
+    """
     first = shown(rows)
     status = _status(rows, first)
     result = replace(first.result or Result(status, ""), status=status, action=action)
     if len(rows) == 1:
-        summary = f"At workload {first.label}: {first.summary}"
-        return replace(result, summary=summary, workloads=(_in_brief(first),))
+        summary = " ".join([f"At workload {first.label}: {first.summary}", *_left_out(rows)])
+        return replace(result, summary=summary, format_verdict=_format_verdict(rows), workloads=(_in_brief(first),))
     results = [row.result for row in rows if row.result]
     timed = [row.result for row in rows if row.result and row.timed] if status == "ok" else []
     timings = geometric_means([each.timings for each in timed])
     return replace(
         result,
-        summary=_summary(action, rows, timings, finished),
+        summary=_summary(action, rows, timings, finished, are_chosen),
         diagnostics=tuple(dict.fromkeys(d for each in (result, *results) for d in each.diagnostics)),
         findings=_findings(rows),
         builds=tuple(b for each in results for b in each.builds if each is results[0] or b.kind != "cached"),
@@ -105,7 +109,9 @@ def _status(rows: Sequence[WorkloadRow], first: WorkloadRow) -> Status:
     return "ok" if all(row.status == "ok" for row in rows) else "not_checked"
 
 
-def _summary(action: Action, rows: Sequence[WorkloadRow], timings: Sequence[Timing], finished: bool) -> str:
+def _summary(
+    action: Action, rows: Sequence[WorkloadRow], timings: Sequence[Timing], finished: bool, are_chosen: bool
+) -> str:
     first, count = shown(rows), len(rows)
     failed = [row for row in rows if row.status in FAILURES]
     passed = [row for row in rows if row.status == "ok"]
@@ -117,7 +123,7 @@ def _summary(action: Action, rows: Sequence[WorkloadRow], timings: Sequence[Timi
     elif len(passed) == count:
         with_gradients = all(row.result and row.result.check and row.result.check.gradients for row in rows)
         every = "both" if count == 2 else f"all {count}"
-        sentences.append(f"Correct at {every} workloads{', with gradients' * with_gradients}.")
+        sentences.append(f"Correct at {every}{' chosen' * are_chosen} workloads{', with gradients' * with_gradients}.")
     elif passed:
         sentences.append(f"Correct at {len(passed)} of {count} workloads{'' if finished else ' so far'}.")
     if failed or unchecked:
@@ -126,6 +132,7 @@ def _summary(action: Action, rows: Sequence[WorkloadRow], timings: Sequence[Timi
         sentences.append(f"{len(unchecked)} could not be checked ({_names(unchecked)}).")
     if not_run and finished:
         sentences.append(f"{not_run} of {count} {'was' if not_run == 1 else 'were'} not run.")
+    sentences += _left_out(rows)
     if changed := dict.fromkeys(f"{name}={text}" for row in rows for name, text in row.overridden.items()):
         sentences.append(f"Run with {', '.join(changed)}.")
     if smaller := [row for row in passed if row.reduced]:
@@ -137,12 +144,20 @@ def _summary(action: Action, rows: Sequence[WorkloadRow], timings: Sequence[Timi
     return " ".join(sentences) or f"Running {count} workloads."
 
 
+def _left_out(rows: Sequence[WorkloadRow]) -> list[str]:
+    """What is said of a published problem's workloads that cannot be run, and so have no row."""
+    findings = (finding for row in rows if row.result for finding in row.result.findings)
+    return list({finding.message for finding in findings if finding.code == "workloads_left_out"})
+
+
 def _mean_sentence(rows: Sequence[WorkloadRow], timings: Sequence[Timing]) -> str:
     candidate, *baselines = timings
     timed = [row for row in rows if row.timed and row.result]
-    over = "" if len(timed) == len(rows) else f" of the {len(timed)} that {'is' if len(timed) == 1 else 'are'} timed"
+    what = "Geometric mean" if len(timed) == len(rows) else f"Geometric mean of the {len(timed)} that are timed"
+    if len(timed) == 1:
+        what = f"Only {timed[0].name} is timed"
     compared = ", ".join(sampling.against(candidate, baseline) for baseline in baselines)
-    sentence = f"Geometric mean{over}: {duration(candidate.median_ms)}, {compared}."
+    sentence = f"{what}: {duration(candidate.median_ms)}, {compared}."
     everywhere = {timing.name for timing in timings}
     somewhere = dict.fromkeys(timing.name for row in timed if row.result for timing in row.result.timings)
     if partial := [name for name in somewhere if name not in everywhere]:
@@ -173,8 +188,8 @@ def _format_verdict(rows: Sequence[WorkloadRow]) -> FormatVerdict | None:
     verdicts = [row.format_verdict for row in rows]
     for row, verdict in zip(rows, verdicts, strict=True):
         if verdict and not verdict.passed:
-            return replace(verdict, message=f"At {row.label}: {verdict.message}")
-    return verdicts[0] if all(verdicts) and not any(row.reduced or row.overridden for row in rows) else None
+            return replace(verdict, message=f"At {row.label}: {verdict.message}") if len(rows) > 1 else verdict
+    return verdicts[0] if all(verdicts) and not _left_out(rows) else None
 
 
 def _in_brief(row: WorkloadRow) -> WorkloadRow:

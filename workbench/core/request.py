@@ -95,6 +95,7 @@ class WorkloadChoice(Record):
     only_one: bool = False  # run the first of them alone, as the kinds of job that take one size do
     repeat: bool = False  # it repeats a row of an earlier run for its heatmap, and so is not stored
     input_layout: InputLayout = "as given"  # of the candidate's inputs, to repeat a case of Check Shapes
+    after: str = ""  # a workload at which the candidate runs first, with the same load of its file
 
 
 class Request(Record):

@@ -180,6 +180,7 @@ class WorkloadRow(Record):
     added: bool = False  # it is the user's, not the problem's
     result: "Result | None" = None  # as a run of it alone gives, less the samples and the profile
     overridden: dict[str, str] = {}  # noqa: RUF012 - the constants that the request's size and overrides set besides
+    after: str = ""  # the workload after which it failed, having passed by itself
 
     @property
     def timings(self) -> tuple[Timing, ...]:
@@ -197,7 +198,9 @@ class WorkloadRow(Record):
 
     @property
     def format_verdict(self) -> FormatVerdict | None:
-        return self.result.format_verdict if self.result else None
+        """A pass at other values than the workload's own does not count."""
+        verdict = self.result.format_verdict if self.result else None
+        return None if verdict and verdict.passed and (self.reduced or self.overridden) else verdict
 
     @property
     def label(self) -> str:

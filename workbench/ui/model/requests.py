@@ -39,7 +39,7 @@ def _at_workloads(request: Request, state: State) -> Request:
     takes_one = kind.runs_candidate and kind.workloads != "all"
     row = workload_table.find(state, state.results.chosen_row) if takes_one else None
     if row and row.workload:
-        return replace(request, workloads=WorkloadChoice((row.name,), added))
+        return replace(request, workloads=row.alone(state))
     if row and row.request and kind.workloads == "first failing":
         return replace(request, size=row.request.size, overrides=row.request.overrides, workloads=row.request.workloads)
     made_by = row and (state.results.shapes if row.key[0] == "case" else state.results.sweep)

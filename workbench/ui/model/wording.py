@@ -119,11 +119,9 @@ def size_run(request: Request, result: Result) -> str:
     if len(rows) == 1:
         size, values = f"workload {rows[0].label}", {}
     elif rows:
-        size = (
-            f"geometric mean of {sum(row.timed for row in rows)} workloads"
-            if result.timings
-            else f"{len(rows)} workloads"
-        )
+        size, timed = f"{len(rows)} workloads", [row for row in rows if row.timed]
+        if result.timings:
+            size = f"geometric mean of {len(timed)} workloads" if len(timed) > 1 else f"workload {timed[0].name}"
         size += f", {reduced} reduced" if (reduced := sum(bool(row.reduced) for row in rows)) else ""
     changed = ", ".join(f"{name}={value}" for name, value in values.items())
     return size + (f" with {changed}" if changed else "")

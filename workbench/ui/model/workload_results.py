@@ -38,7 +38,8 @@ def after(results: CandidateResults, run: RunResult) -> CandidateResults:
 
 def row_run(run: RunResult, row: WorkloadRow) -> RunResult:
     """One row, as a run of that workload alone."""
-    request = structs.replace(run.request, workloads=structs.replace(run.request.workloads, names=(row.name,)))
+    choice = structs.replace(run.request.workloads, names=(row.name,), after=row.after)
+    request = structs.replace(run.request, workloads=choice)
     own = row.result or Result(row.status, row.summary, run.result.action)
     return RunResult(request, structs.replace(own, workloads=(row,), workload=row.name), run.interim)
 

@@ -44,6 +44,11 @@ class Row:
     mapped: RunResult | None = None  # the run whose outputs the worker may still hold
     timed: RunResult | None = None
     format_verdict: FormatVerdict | None = None
+    after: str = ""  # the workload after which it failed, having passed by itself
+
+    def alone(self, state: State) -> WorkloadChoice:
+        """For a run of only this workload, which must still meet what made it fail."""
+        return WorkloadChoice((self.name,), state.problem_workloads, after=self.after)
 
 
 def listed(state: State) -> list[WorkloadRow]:
@@ -134,6 +139,7 @@ def _workload_row(state: State, listing: WorkloadRow) -> Row:
         mapped=run if run.result.check else None,
         timed=timed,
         format_verdict=ran.format_verdict,
+        after=ran.after,
     )
 
 

@@ -10,7 +10,6 @@ from PySide6.QtGui import QColor, QFontMetrics, QKeySequence, QPainter, QShortcu
 from PySide6.QtWidgets import QAbstractItemView, QHeaderView, QMenu, QStyledItemDelegate, QTreeWidgetItem
 
 from workbench.core.actions import JOB_KINDS, Action
-from workbench.core.request import WorkloadChoice
 from workbench.source import workload_text
 from workbench.ui import appearance, widgets
 from workbench.ui.model import wording, workload_table
@@ -238,7 +237,7 @@ class WorkloadsPanel(widgets.Panel):
             self.row_menu(row).popup(self.table.viewport().mapToGlobal(point))
 
     def _run_alone(self, action: Action, row: Row) -> None:
-        self._context.run(action, workloads=WorkloadChoice((row.name,), self._context.store.state.problem_workloads))
+        self._context.run(action, workloads=row.alone(self._context.store.state))
 
 
 def _shown(state: State) -> tuple[object, ...]:

@@ -160,6 +160,8 @@ class Check:
         except Exception as error:  # it cannot work in slices, so it is left out where it does not fit
             if self._checker_decides or not is_out_of_memory(error):
                 raise
+        if self._format_verdict and not self._format_verdict.passed:
+            self._reference.demands_float64 = True  # only the format's tolerance could have excused float32
 
     def run(
         self,
@@ -234,10 +236,6 @@ class Check:
 
     def _gradient_trials(self, forward: Verdict, on_stage: Callable[[Stage], None]) -> Verdict:
         """The same kinds of input again, in training, with the parameters as the last forward trial left them."""
-        if self._checker_decides:
-            raise Fault(
-                "not_checked", "The forward pass is correct, but an answer that is not unique has no one gradient."
-            )
         forward.shown.comparisons = []
         self._slicing = None  # a parameter's gradient is a sum over all the slices
         self._reference.shares_inputs = False  # a backward pass may overwrite them

@@ -1,8 +1,8 @@
 """What a format provides in the worker."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -35,8 +35,6 @@ class Harness(ABC):
     # Whether `judge_answer` takes the place of the comparison with float64.
     checker_decides = False
     has_baseline = False
-    # Whether float64 inside a reference is only its way to a truth, and no demand on an answer's arithmetic.
-    widens_for_truth = False
     in_eval_mode = False  # whether both models run in it
 
     def __init__(self, names: Mapping[str, Any], folder: Path) -> None:
@@ -80,6 +78,12 @@ class Harness(ABC):
                 return function(*inputs)
 
         return redirected if names_cuda else function
+
+    @contextmanager
+    def _generating_for(self, device: torch.device) -> Iterator[None]:
+        """Around the problem's own generator. It names its devices, and expects the rest to be made on the host."""
+        with device if device.type == "meta" else torch.device("cpu"), cuda_means(device, self._folder):
+            yield
 
     def findings(self) -> list[Finding]:
         """What every verdict on this problem must say."""

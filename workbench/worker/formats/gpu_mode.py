@@ -24,7 +24,6 @@ _ALLOCATORS = (torch.empty, torch.empty_like, torch.empty_strided, torch.Tensor.
 
 class GpuMode(Harness):
     title = "GPU MODE"
-    widens_for_truth = True
 
     def __init__(self, task: GpuModeTask, names: Mapping[str, Any], folder: Path) -> None:
         super().__init__(names, folder)
@@ -85,8 +84,7 @@ class GpuMode(Harness):
 
     def _generate(self, device: torch.device, seed: int | None) -> Any:
         arguments = self._arguments if seed is None else {**self._arguments, "seed": seed}
-        host = device if device.type == "meta" else devices.CPU
-        with host, cuda_means(device, self._folder), _UnsetBuffers():
+        with self._generating_for(device), _UnsetBuffers():
             data = self._names["generate_input"](**arguments)
         if held := next((each for each in leaves(data, "data").values() if isinstance(each, torch.nn.Module)), None):
             what = f"The task's inputs hold a {type(held).__name__}, a module with a state of its own"

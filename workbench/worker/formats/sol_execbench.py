@@ -15,7 +15,6 @@ from workbench.worker.formats.base import Calling, Contest, FillsOutputs, Harnes
 from workbench.worker.formats.sol_inputs import dtype_of, random_input
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime.faults import Fault
-from workbench.worker.runtime.pretend_cuda import cuda_means
 from workbench.worker.runtime.tensors import comparable, dtype_name, map_tensors, pieces
 
 ROUNDS = 10
@@ -83,7 +82,7 @@ class SolExecBench(Harness):
         device, problem = default_device(), self._problem
         custom = {}
         if case.custom_inputs and problem.input_maker:
-            with cuda_means(device, self._folder):
+            with self._generating_for(device):
                 custom = self._names[problem.input_maker](sol_axes.axes(problem, self._arguments), device)
         inputs = []
         for name, tensor in problem.inputs.items():

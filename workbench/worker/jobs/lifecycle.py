@@ -264,6 +264,9 @@ class _Job:
             self._send(Checkpoint(self._with_build_info(Result("ok", ""))))
             if device.type == "cpu" and candidate.built_cuda:
                 raise NeedsGpu
+            if earlier := self._sizing.earlier:
+                with suppress(OutOfMemory):  # its own row was lowered to fit
+                    self._reuse.giving_way(lambda: candidate.run_first_at(earlier, problem))
             result = self._judge_within_memory(problem, candidate, device)
         except NeedsGpu:
             candidate.cuda.build_unreached()

@@ -164,6 +164,18 @@ class Candidate:
         """A new instance of the model, ready to call."""
         return Forward(self.model(problem, seed, inputs_of), self.running)
 
+    def run_first_at(self, earlier: Problem, problem: Problem) -> None:
+        """One call at another size than the `problem` that it was loaded for, to fill whatever its file keeps.
+
+        A file that took its sizes from the problem as it was loaded need not work at any other.
+        """
+        before = earlier.constants()
+        moved = {name for name, value in problem.constants().items() if before.get(name) != value}
+        if problem.harness is None and moved & self._names.keys():
+            return
+        seed = self.request.check.seed
+        self.forward(earlier, seed).run(earlier.inputs(self.device, seed))
+
     @property
     def built_cuda(self) -> bool:
         return any(attempt.cuda for attempt in self.builder.attempts)

@@ -66,6 +66,9 @@ class Reference:
         self.may_narrow_to_fit = False  # whether running out of memory is such a reason
         self.shares_inputs = False  # for want of memory, both models run on a trial's inputs and not on copies
         self.gradients: GradientPlan | None = None  # with one, every run returns the gradients after the outputs
+        # Whether an answer must be as exact as the steps that the model takes in float64. A published problem says
+        # what it demands in a tolerance of its own.
+        self.demands_float64 = problem.harness is None
         # Learnt by running it.
         self.multiplies = True
         self.longest_sum = 1
@@ -234,9 +237,8 @@ class Reference:
             case "reordered" if self.gradients:
                 return Recomputed(self.device, self.saved_dtype)
             case "reordered":
-                widens = self.problem.harness is not None and self.problem.harness.widens_for_truth
                 is_narrow = torch.float64 not in self.given_dtypes | self.output_dtypes
-                return arithmetics.Reordered(self.device, all_in_float32=widens and is_narrow)
+                return arithmetics.Reordered(self.device, all_in_float32=is_narrow and not self.demands_float64)
             case "jittered":
                 return arithmetics.Jittered(self.device)
         return None

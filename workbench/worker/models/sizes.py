@@ -23,6 +23,7 @@ class Sizing:
         self.size = ""
         self._rows: list[WorkloadRow] = []  # those that the request covers
         self.row: WorkloadRow | None = None  # the one that this job runs
+        self.earlier: Problem | None = None  # at the workload that the candidate is to run first
         self._lowered: dict[str, str] = {}
         self._left_out = 0  # workloads that a given size has taken the place of
 
@@ -48,6 +49,9 @@ class Sizing:
                 return None
             if size == "small" and size in presets:  # that preset is for the file's own constants
                 problem = Problem(request.problem, space.problem, overrides)
+            for row in workloads.listed(problem, request.workloads.added) if request.workloads.after else ():
+                if row.name == request.workloads.after:
+                    self.earlier = self._for_device(workloads.at_workload(problem, row, overrides), row, overrides)
             return self._at_workload(problem, rows, overrides)
         if size == "small" and size not in presets:
             # Derived without the user's values, as a preset is, so that setting one constant moves no other.
@@ -87,8 +91,14 @@ class Sizing:
         )
         if self.size != "small":
             return full
-        # The sanitizer runs one pass, and a fault may well need the workload's own size.
-        small = workloads.made_small(full, row, overrides, kind.default_size == "small" and not kind.under_sanitizer)
+        small = self._for_device(full, row, overrides)
         self._lowered = workloads.lowered(full, small)
         self.size = "small" if self._lowered else "full"
         return small
+
+    def _for_device(self, full: Problem, row: WorkloadRow, overrides: dict[str, Any]) -> Problem:
+        if self.size != "small":
+            return full
+        # The sanitizer runs one pass, and a fault may well need the workload's own size.
+        kind = self._request.kind
+        return workloads.made_small(full, row, overrides, kind.default_size == "small" and not kind.under_sanitizer)
