@@ -151,6 +151,14 @@ def test_a_buffer_that_is_kept_from_another_workload_fails_and_fails_again_when_
     assert engine.run(replace(stale, workloads=WorkloadChoice(("even",), after="odd"))).status == "runtime_error"
 
 
+def test_the_shown_trial_keeps_its_outputs_when_the_candidate_reuses_their_buffer(engine):
+    answer = "(x.double().sum(-1) * (2.000004 if x.std() > 30 else 2)).float()"
+    result = engine.run(
+        request(f"return globals().setdefault('kept', torch.empty(4)).copy_({answer})", names=("even",))
+    )
+    assert (result.status, result.check.shown_trial, result.check.outputs[0].wrong) == ("ok", 2, 0)
+
+
 def test_a_candidate_that_is_built_for_each_workloads_constants_need_not_serve_another(engine):
     assert engine.run(request("return x.view(ROWS, WIDTH).sum(-1) * 2", names=("even", "odd"))).status == "ok"
 

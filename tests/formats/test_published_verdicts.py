@@ -71,6 +71,18 @@ def test_each_workload_has_the_formats_verdict_and_one_failure_is_the_whole_runs
     assert verdicts(result) == ("ok", False) and "format_rejects" in codes(result)
 
 
+def test_the_floor_counts_an_output_buffer_once(judge, tmp_path):
+    result = judge(gpu_mode_task(tmp_path), kernel("return data[0] * 2"), "bench", ("benchmark-1",))
+    assert result.roofline.moved_bytes == 2 * 40 * 4
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("judge", ["cuda:0"], indirect=True)
+def test_a_submission_may_replay_torch_compiles_cuda_graphs(judge, tmp_path):
+    code = kernel("return data[0] * 2") + "custom_kernel = torch.compile(custom_kernel, mode='reduce-overhead')\n"
+    assert verdicts(judge(gpu_mode_task(tmp_path), code)) == ("ok", True)
+
+
 def test_a_reference_that_names_cuda_runs_on_any_device(judge, tmp_path):
     task = gpu_mode_task(tmp_path, DOUBLING.replace("2 * x", "torch.tensor(2.0, device='cuda') * x.cuda()"))
     assert verdicts(judge(task, kernel("return data[0] * 2"), only=("test-1",))) == ("ok", True)

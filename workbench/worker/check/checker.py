@@ -60,6 +60,13 @@ def _plan(limits: tuple[float, float] | None, reference: Reference) -> list[tupl
     ]
 
 
+def _copy_outputs(result: TrialResult) -> None:
+    """The next run may put its answer in the same buffer, as a CUDA graph does."""
+    result.comparisons = [
+        replace(each, candidate=each.candidate.clone(), known_over_bound=each.over_bound) for each in result.comparisons
+    ]
+
+
 @dataclass
 class Verdict:
     """What the trials showed together, with the two models, which a benchmark goes on to time."""
@@ -204,6 +211,9 @@ class Check:
                 message = "The candidate returned the last trial's values again, although the inputs are new."
                 result.findings.append(Finding("replayed_output", message, "error"))
             trials.append(report.Trial(result.label, result.seed, result.passed, result.over_bound))
+            may_be_shown = not result.passed or result.over_bound >= max(trial.over_bound for trial in trials)
+            if may_be_shown and 0 < index < count - 1 and self._has_room_for(result):
+                _copy_outputs(result)  # the first trial's are copies already, and no run follows the last
             warnings += [finding for finding in result.findings if finding.severity != "error"]
             failed = failed or (None if result.passed else (index, result))
             if result.over_bound >= max(trial.over_bound for trial in trials):

@@ -1,5 +1,7 @@
 """Marks memory, so that what a kernel never wrote, and what it wrote out of bounds, both show."""
 
+import sys
+import traceback
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -147,6 +149,12 @@ def _mutated(name: str, after: Pass) -> Finding:
     return Finding("input_mutated", message, "error")
 
 
+def _inside_compiled_graph() -> bool:
+    """Whether torch.compile is making a CUDA graph. It raises if anyone else holds memory that is allocated then."""
+    trees = sys.modules.get("torch._inductor.cudagraph_trees")
+    return trees is not None and any(frame.f_globals is vars(trees) for frame, _ in traceback.walk_stack(None))
+
+
 class PoisonedAllocations(OperatorMode):
     """Fills what `torch::empty` returns with poison, and puts a guard band after it.
 
@@ -170,7 +178,8 @@ class PoisonedAllocations(OperatorMode):
         result = operator(*args, **kwargs)
         if name not in _ALLOCATORS + _FILLERS or result.layout != torch.strided or result.is_meta or not result.numel():
             return result
-        if self._guarded_bytes < GUARDED_LIMIT_BYTES and not kwargs.get("pin_memory") and "out" not in kwargs:
+        is_spared = kwargs.get("pin_memory") or "out" in kwargs or (result.is_cuda and _inside_compiled_graph())
+        if self._guarded_bytes < GUARDED_LIMIT_BYTES and not is_spared:
             self._guarded_bytes += result.untyped_storage().nbytes()
             device, strides = result.device, list(result.stride())
             values = result if name == "clone" else None

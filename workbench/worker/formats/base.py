@@ -85,6 +85,10 @@ class Harness(ABC):
         with device if device.type == "meta" else torch.device("cpu"), cuda_means(device, self._folder):
             yield
 
+    def output_buffers(self, inputs: list[Any]) -> set[str]:
+        """The names of the inputs that are only room for the answer."""
+        return set()
+
     def findings(self) -> list[Finding]:
         """What every verdict on this problem must say."""
         return []

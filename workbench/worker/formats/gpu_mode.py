@@ -14,7 +14,7 @@ from workbench.worker.formats.base import Calling, Contest, Harness, default_dev
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime.faults import Fault
 from workbench.worker.runtime.pretend_cuda import cuda_means
-from workbench.worker.runtime.tensors import bits, leaves
+from workbench.worker.runtime.tensors import bits, leaves, tensors_in
 
 # Generators also use their seed as a number, such as a mean, so a trial's stays near the published one.
 SEED_SPREAD = 1 << 14
@@ -82,6 +82,9 @@ class GpuMode(Harness):
         passed, message = verdict if isinstance(verdict, tuple) else (not verdict, verdict)
         return None if passed else str(message) or "The checker gave no reason."
 
+    def output_buffers(self, inputs: list[Any]) -> set[str]:
+        return {name for name, tensor in tensors_in(inputs).items() if (bits(tensor) == _unset_bits(tensor)).all()}
+
     def _generate(self, device: torch.device, seed: int | None) -> Any:
         arguments = self._arguments if seed is None else {**self._arguments, "seed": seed}
         with self._generating_for(device), _UnsetBuffers():
@@ -98,8 +101,13 @@ class _UnsetBuffers(TorchFunctionMode):
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         if func in _ALLOCATORS and result.dtype != torch.bool:
-            bits(result).fill_(255 if result.element_size() == 1 else -1)  # NaN, in every floating-point type
+            bits(result).fill_(_unset_bits(result))
         return result
+
+
+def _unset_bits(tensor: torch.Tensor) -> int:
+    """All ones, which is a NaN in every floating-point type."""
+    return 255 if tensor.element_size() == 1 else -1
 
 
 def _as_its_buffer(answer: Any, data: Any) -> Any:

@@ -36,7 +36,11 @@ class _FlopCount(OperatorMode):
 
 def roofline(reference: Reference, tensors: Sequence[TensorInfo], allow_tf32: bool) -> Roofline:
     count = _FlopCount()
-    reference.forward().run(input_sets.draw(reference.problem, reference.device, 0), count)
+    inputs, harness = input_sets.draw(reference.problem, reference.device, 0), reference.problem.harness
+    buffers = harness.output_buffers(inputs) if harness else set()  # they count once, as the outputs
+    tensors = [tensor for tensor in tensors if tensor.role != "input" or tensor.name not in buffers]
+    reference.forward().run(inputs, count)
+    del inputs  # the ceilings need the memory
     if plan := reference.gradients:  # the backward pass reads an upstream gradient as large as each output
         tensors = [
             *tensors,
