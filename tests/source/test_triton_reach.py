@@ -61,7 +61,7 @@ from torch.utils.cpp_extension import load_inline
 SOURCE = 'extern "C" int first(int* x) { return *x; }'
 LIBRARY = ctypes.CDLL(load_inline("first", SOURCE, no_implicit_headers=True, is_python_module=False))
 def touched(x):
-    LIBRARY.first(ctypes.c_void_p(x.data_ptr()))
+    LIBRARY.first(ctypes.c_void_p(x.new_empty(4).data_ptr()))
     return x
 """
     write(tmp_path, {"native.py": helper})
