@@ -70,6 +70,7 @@ def test_unasked_a_backward_of_its_own_is_noted_and_torchs_is_not(product, judge
     result = product("return g * 0, None", fields={})
     assert (result.status, codes(result)) == ("ok", {"backward_not_checked"})
     assert Suggestion("backward") in result.suggestions
+    assert "backward_not_checked" in codes(product("return g * 0, None", fields={}, action="shapes"))
     assert not codes(judge("x * 2", prelude=function("x", "return g")))  # it is defined, and never runs
 
 
@@ -102,6 +103,14 @@ def test_what_a_backward_needs_must_survive_another_layers_forward(train):
     result = train("x.exp()", "Op.apply(x)", prelude=prelude)
     assert (result.status, codes(result)) == ("incorrect", {"shared_between_calls"})
     assert [trial.passed for trial in result.check.trials][-2:] == [True, False]
+    reused = "y = torch.zeros(16, 32)\n" + function("y.copy_(x * 2).detach()", "return g * 2")
+    assert codes(train("x * 2", "Op.apply(x)", prelude=reused)) == {"shared_between_calls"}
+
+
+def test_a_gradient_that_float16_cannot_hold_is_a_warning(train):
+    loss = "(x.float().mean() / 1e6 + 1).half()"
+    result = train(loss, f"{loss} * 1", inputs="torch.randn(B, L).half()")
+    assert result.status == "ok" and any("too small for float16" in each.message for each in result.findings)
 
 
 def test_a_gradient_that_cannot_be_compared_is_no_pass(train):

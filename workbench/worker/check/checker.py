@@ -283,7 +283,7 @@ class Check:
             shown_index=index,
             trials=trials,
             tightest=tightest,
-            findings=shown.faults + warnings,
+            findings=shown.faults + warnings + ([] if failed else gradients.weakness()),
             slicing=None,
             gradients=gradients.judged,
         )

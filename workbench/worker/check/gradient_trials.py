@@ -5,9 +5,12 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from workbench.core.report import differentiated_tensor, is_gradient, listed
 from workbench.core.result import Finding
 from workbench.worker.check.candidate_model import CandidateModel
+from workbench.worker.check.comparison import Comparison
 from workbench.worker.check.trial import TrialResult
 from workbench.worker.models import inputs as input_sets
 from workbench.worker.models.backward import graph
@@ -32,8 +35,8 @@ _ADVICE = {
     ),
     _TWO_LAYERS: Finding(
         "shared_between_calls",
-        "In a model, later layers run their forward pass before this backward pass. Keep what it needs in new tensors, "
-        "with `save_for_backward`, and not in a global or a buffer that the next call overwrites.",
+        "In a model, later layers run their forward pass before this backward pass. Return and save new tensors, "
+        "not a global or a buffer that the next call overwrites.",
         "note",
     ),
 }
@@ -48,6 +51,7 @@ class GradientTrials:
         self._seed = seed
         self._number = NUMBERS[0]  # of the present trial
         self._has_failed = False
+        self._underflowing: set[str] | None = None  # the gradients that zeros would have passed in every trial
         probe = self._probe(seed)
         self._plan = replace(probe.plan, outputs=probe.outputs_with_graph)
         names = [*self._plan.inputs.values(), *self._plan.parameters.values()]
@@ -147,9 +151,26 @@ class GradientTrials:
             result.label = "a backward pass after a second forward pass"
         else:
             result.label += ", with gradients"
-        wrong = [each for each in result.comparisons if not each.passed and is_gradient(each.name)]
-        step, failed_before = self._model.differentiated, self._has_failed
+        if self._number in _ADVICE and not (result.passed or is_one or self._has_failed):
+            result.findings.append(_ADVICE[self._number])
         self._has_failed |= not result.passed
+        gradients = [each for each in result.comparisons if is_gradient(each.name)]
+        small = {each.name for each in gradients if _underflows(each)}
+        self._underflowing = small if self._underflowing is None else small & self._underflowing
+        self._find_causes(result, [each for each in gradients if not each.passed])
+
+    def weakness(self) -> list[Finding]:
+        """For a check that has passed."""
+        if not self._underflowing:
+            return []
+        message = (
+            f"A pass says little of the gradient of {listed(sorted(map(differentiated_tensor, self._underflowing)))}: "
+            "it is too small for float16, so zeros would pass too. Scale the loss up, or use bfloat16."
+        )
+        return [Finding("weak_problem", message)]
+
+    def _find_causes(self, result: TrialResult, wrong: list[Comparison]) -> None:
+        step = self._model.differentiated
         if not wrong or not step:
             return
         if detached := [name for name in self._outputs if name not in step.outputs_with_graph]:
@@ -166,9 +187,12 @@ class GradientTrials:
         elif extra := {differentiated_tensor(each.name) for each in wrong if not each.truth.largest} - set(self.judged):
             message = f"The candidate gives a gradient for {listed(sorted(extra))}, and the reference gives none."
             result.findings.append(Finding("unexpected_gradient", message, "error"))
-        if self._number in _ADVICE and not is_one and not failed_before:
-            result.findings.append(_ADVICE[self._number])
 
     @property
     def _outputs(self) -> list[str]:
         return list(self._plan.outputs or ())
+
+
+def _underflows(gradient: Comparison) -> bool:
+    reach = min(gradient.bound.floor, torch.finfo(torch.float16).smallest_normal)
+    return gradient.dtype == torch.float16 and 0 < gradient.truth.largest <= reach

@@ -25,6 +25,7 @@ from workbench.worker.models import inputs as input_sets
 from workbench.worker.models.candidate import Candidate
 from workbench.worker.models.conduct import Conduct
 from workbench.worker.models.dimensions import resized, swept_values
+from workbench.worker.models.forward import Forward
 from workbench.worker.models.problem import Problem
 from workbench.worker.runtime.faults import Fault, ReferenceFailed, Refusal, is_out_of_memory
 from workbench.worker.timing.bench import Bench
@@ -94,11 +95,15 @@ class Actions:
             self._failure = replace(result, findings=(*result.findings, _CUT_SHORT))
         notes = self._conduct.findings(verdict.reference.problem, verdict.candidate_model.forward)
         reference, forward = verdict.reference, verdict.candidate_model.forward
-        if result.status == "ok" and (unchecked := self._conduct.unchecked_backward(reference.problem, forward)):
-            notes.append(unchecked)
-            result = replace(result, suggestions=(*result.suggestions, Suggestion("backward")))
+        result = self._noting_backward(replace(result, findings=(*result.findings, *notes)), reference.problem, forward)
         # Here too, since timing and a sweep go by this status before the engine sees it.
-        return failed_by_findings(replace(result, findings=(*result.findings, *notes)))
+        return failed_by_findings(result)
+
+    def _noting_backward(self, result: Result, problem: Problem, forward: Forward) -> Result:
+        if result.status != "ok" or not (note := self._conduct.unchecked_backward(problem, forward)):
+            return result
+        suggestions = (*result.suggestions, Suggestion("backward"))
+        return replace(result, findings=(*result.findings, note), suggestions=suggestions)
 
     def _check(self, problem: Problem, on_event: OnEvent | None = None) -> tuple[Check, Verdict, Result]:
         self.comparisons = []
@@ -171,7 +176,10 @@ class Actions:
         shapes = ShapeCheck(self._problem, self._candidate, self._on_event)
         result = shapes.run()
         self.comparisons = shapes.comparisons
-        return result
+        if result.status != "ok" or result.shapes[0].outcome != "ok":
+            return result
+        forward = self._candidate.forward(self._problem, self._request.check.seed)
+        return self._noting_backward(result, self._problem, forward)
 
     def _profile(self) -> Result:
         bench, result = self._bench(self._problem, self._on_event)

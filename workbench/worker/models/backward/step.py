@@ -57,14 +57,14 @@ class Differentiated:
         with closing(Step(self, list(inputs))) as step:
             with _rounding_saved(self.saves_in):
                 step.forward()
+            if self.other_layer:
+                self.other_layer()
             # A backward may overwrite what its forward saved, the output included.
             outputs = map_tensors(lambda tensor: tensor.detach().clone(), step.outputs())
             self.outputs_with_graph = {name: tensor.dtype for name, tensor in step.outputs_with_graph().items()}
             if self.between_passes:
                 with _unseen():
                     self.between_passes()
-            if self.other_layer:
-                self.other_layer()
             with step.keeping_originals() if self.keeps_originals else nullcontext():
                 step.backward(step.upstream())
             gradients, self.absent = step.gradients()
