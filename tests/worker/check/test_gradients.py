@@ -118,6 +118,7 @@ def test_a_gradient_that_cannot_be_compared_is_no_pass(train):
     constants += "Box = dataclasses.make_dataclass('Box', ['w'])"
     result = train("x * W", "x * W.detach()", constants=constants)
     assert result.status == "not_checked" and "a tensor of shape [32]" in result.summary
+    assert train("x * nn.Parameter(torch.ones(32))", "x * 1").status == "ok"
     options = {"constants": constants, "arguments": "x, box", "inputs": "torch.randn(B, L), Box(torch.randn(L))"}
     result = train("x * box.w", "x * box.w.detach()", **options)
     assert result.status == "not_checked" and "input[1]['w']" in result.summary

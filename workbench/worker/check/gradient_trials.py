@@ -102,10 +102,15 @@ class GradientTrials:
         ]:
             advice = f"Pass it by itself, or in a list, a tuple or a dict. {_EXEMPT}"
             raise Fault("not_checked", f"{_FORWARD_PASSED} {hidden[0]} lies where it can get no gradient. {advice}")
-        with reference.forward().conditions(), closing(Step(probe, map_tensors(copy_of, inputs))) as step:
-            step.forward()
-            strays = [leaf for leaf in graph.leaves(step.outputs_with_graph().values()) if not step.judges(leaf)]
-        if strays:
+
+        def unjudged_leaves() -> list[torch.Tensor]:
+            with reference.forward().conditions(), closing(Step(probe, map_tensors(copy_of, inputs))) as step:
+                step.forward()
+                return [leaf for leaf in graph.leaves(step.outputs_with_graph().values()) if not step.judges(leaf)]
+
+        # One that each call makes anew is never trained.
+        first = {id(leaf): leaf for leaf in unjudged_leaves()}
+        if first and (strays := [leaf for leaf in unjudged_leaves() if id(leaf) in first]):
             raise Fault(
                 "not_checked",
                 f"{_FORWARD_PASSED} the reference trains a tensor of shape {list(strays[0].shape)} that is neither an "
