@@ -3,7 +3,7 @@
 import pytest
 
 from tests.formats.published_sets import DOUBLING, gpu_mode_task, written
-from workbench.ui.panels.workloads import FORMAT
+from workbench.ui.panels.workloads.table import FORMAT
 
 NEARLY = "def custom_kernel(data):\n    return data[0] * (2 if len(data[0]) < 10 else 2.0000002)\n"
 

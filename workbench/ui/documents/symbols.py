@@ -16,13 +16,14 @@ from workbench.ui.dialogs.picker import Item, Picker
 from workbench.ui.documents.buffer import Buffer
 from workbench.ui.documents.files import Files
 from workbench.ui.documents.tabs import Tabs
-from workbench.ui.editor import bound_names, clangd_answers, languages
-from workbench.ui.editor.clangd_client import Answer, ClangdClient
+from workbench.ui.editor import bound_names, languages
 from workbench.ui.editor.code_editor import CodeEditor
-from workbench.ui.editor.cxx_unit import FileId, OpenFile, Part, Place, Project
 from workbench.ui.editor.definitions import definition
-from workbench.ui.editor.python_client import PythonClient
 from workbench.ui.editor.scintilla import byte_length
+from workbench.ui.editor.servers import clangd_answers
+from workbench.ui.editor.servers.clangd_client import Answer, ClangdClient
+from workbench.ui.editor.servers.cxx_unit import FileId, OpenFile, Part, Place, Project
+from workbench.ui.editor.servers.python_client import PythonClient
 from workbench.ui.shell.navigator import Navigator
 from workbench.ui.tasks import Tasks
 

@@ -13,14 +13,15 @@ from PySide6.QtGui import QKeyEvent
 from PySide6.QtWidgets import QToolTip
 from shiboken6 import isValid
 
-from workbench.ui.editor import clangd_answers, cuda_api, languages
-from workbench.ui.editor.clangd_answers import Completions
-from workbench.ui.editor.clangd_client import Answer, ClangdClient
+from workbench.ui.editor import cuda_api, languages
 from workbench.ui.editor.code_editor import TYPE_MARK, CodeEditor, suggested_name
 from workbench.ui.editor.colouring import Style
 from workbench.ui.editor.cuda_api import SNIPPET_MARK, Signature
 from workbench.ui.editor.definitions import declaration
-from workbench.ui.editor.python_client import Kind, PythonClient
+from workbench.ui.editor.servers import clangd_answers
+from workbench.ui.editor.servers.clangd_answers import Completions
+from workbench.ui.editor.servers.clangd_client import Answer, ClangdClient
+from workbench.ui.editor.servers.python_client import Kind, PythonClient
 from workbench.ui.editor.snippet import SnippetWalk
 from workbench.ui.tasks import Tasks
 

@@ -17,7 +17,7 @@ from workbench.ui.editor.find_bar import FindBar
 from workbench.ui.editor.line_commands import copy_lines, move_lines, select_lines, shift_lines
 from workbench.ui.editor.scintilla import Command, TextView
 from workbench.ui.model.state import State
-from workbench.ui.panels.thread import MOVES
+from workbench.ui.panels.correctness.thread import MOVES
 from workbench.ui.shell import desktop
 from workbench.ui.shell.export import export_figure
 from workbench.ui.shell.panel_table import Panels

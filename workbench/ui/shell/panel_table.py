@@ -2,24 +2,24 @@
 
 from workbench.ui.panels.assembly import AssemblyPanel
 from workbench.ui.panels.autotune import AutotunePanel
+from workbench.ui.panels.correctness.errors import ErrorsPanel
+from workbench.ui.panels.correctness.heatmap import HeatmapPanel
+from workbench.ui.panels.correctness.thread import ThreadPanel
+from workbench.ui.panels.correctness.verdict import VerdictPanel
 from workbench.ui.panels.diagnostics import DiagnosticsPanel
-from workbench.ui.panels.errors import ErrorsPanel
-from workbench.ui.panels.file_tree import FileTreePanel
-from workbench.ui.panels.folder import FolderPanel
-from workbench.ui.panels.heatmap import HeatmapPanel
+from workbench.ui.panels.files.file_tree import FileTreePanel
+from workbench.ui.panels.files.folder import FolderPanel
+from workbench.ui.panels.files.outline import OutlinePanel
+from workbench.ui.panels.files.search import SearchPanel
 from workbench.ui.panels.history import HistoryPanel
 from workbench.ui.panels.log import LogPanel
-from workbench.ui.panels.outline import OutlinePanel
 from workbench.ui.panels.profile import ProfilePanel
 from workbench.ui.panels.reference import ReferencePanel
-from workbench.ui.panels.search import SearchPanel
-from workbench.ui.panels.sizes import SizesPanel
-from workbench.ui.panels.sweep import SweepPanel
-from workbench.ui.panels.thread import ThreadPanel
 from workbench.ui.panels.timings import SamplesPanel, TimingsPanel
 from workbench.ui.panels.tune import TunePanel
-from workbench.ui.panels.verdict import VerdictPanel
-from workbench.ui.panels.workloads import WorkloadsPanel
+from workbench.ui.panels.workloads.sizes import SizesPanel
+from workbench.ui.panels.workloads.sweep import SweepPanel
+from workbench.ui.panels.workloads.table import WorkloadsPanel
 from workbench.ui.shell.panel_spec import FigurePageSpec, PageSpec, PanelSpec, PanelTable
 
 # Ten panels is the limit: a new feature becomes a page of one of these, or joins a page.

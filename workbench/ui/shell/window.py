@@ -34,7 +34,7 @@ from workbench.ui.documents.tabs import Tabs
 from workbench.ui.editor.assist import Assist
 from workbench.ui.editor.code_editor import CodeEditor
 from workbench.ui.editor.occurrences import Occurrences
-from workbench.ui.editor.python_client import PythonClient
+from workbench.ui.editor.servers.python_client import PythonClient
 from workbench.ui.model import entries
 from workbench.ui.model.session import Arrangement
 from workbench.ui.model.settings import FONT_SIZES, Settings, load_settings, settings_path

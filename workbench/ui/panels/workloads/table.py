@@ -16,7 +16,7 @@ from workbench.ui.model import wording, workload_table
 from workbench.ui.model.state import RunResult, State
 from workbench.ui.model.workload_table import Row
 from workbench.ui.panels.context import PanelContext
-from workbench.ui.panels.workload_form import WorkloadForm
+from workbench.ui.panels.workloads.form import WorkloadForm
 
 VERDICT, NAME, TIME, SPEEDUP, EDIT, REMOVE, FORMAT = range(7)
 VALUES_ROLE = Qt.ItemDataRole.UserRole

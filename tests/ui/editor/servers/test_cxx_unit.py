@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from workbench.ui.editor import bound_names, languages
-from workbench.ui.editor.cxx_unit import OpenFile, Place, Project, assemble
+from workbench.ui.editor.servers.cxx_unit import OpenFile, Place, Project, assemble
 
 PIECES = ('"""', "'''", '"', "'", "f", "r", "\\", "\n", "{", "}", "{{", "#", ":", "é", " x ", "f();", "#include <a>")
 

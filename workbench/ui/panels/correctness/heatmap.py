@@ -20,8 +20,8 @@ from workbench.ui.model.requests import same_check
 from workbench.ui.model.state import ChosenElement, State
 from workbench.ui.panels.caption import Caption
 from workbench.ui.panels.context import PanelContext
-from workbench.ui.panels.explanation import ExplanationStrip
-from workbench.ui.panels.row_selector import RowSelector
+from workbench.ui.panels.correctness.explanation import ExplanationStrip
+from workbench.ui.panels.correctness.row_selector import RowSelector
 
 if TYPE_CHECKING:
     from workbench.ui.plots.heat_figure import HeatFigure

@@ -1,4 +1,4 @@
-from workbench.ui.editor import clangd_answers
+from workbench.ui.editor.servers import clangd_answers
 
 
 def test_only_names_are_suggested_with_the_private_ones_last():

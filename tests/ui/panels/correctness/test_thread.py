@@ -13,7 +13,7 @@ from workbench.ui.model.debugging import values_by_line
 from workbench.ui.model.requests import request_for
 from workbench.ui.model.state import RunResult
 
-EXAMPLES = Path(__file__).parents[3] / "docs" / "examples"
+EXAMPLES = Path(__file__).parents[4] / "docs" / "examples"
 PROBLEM = (EXAMPLES / "bias_relu.py").read_text()
 CANDIDATE = (EXAMPLES / "bias_relu_wrong.py").read_text()
 FIRST, INDEX, STORE = 6, 9, 11  # lines of the kernel

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from PySide6.QtCore import QObject, QUrl
 
 from workbench.ui.editor.code_editor import CodeEditor
-from workbench.ui.editor.cxx_unit import Place, Project, Unit, assemble
-from workbench.ui.editor.language_server import LanguageServer, Reply
+from workbench.ui.editor.servers.cxx_unit import Place, Project, Unit, assemble
+from workbench.ui.editor.servers.language_server import LanguageServer, Reply
 from workbench.ui.tasks import Tasks
 
 _NOT_INSTALLED = 127  # the exit code of workbench.compiler.clangd

@@ -7,7 +7,7 @@ from PySide6.QtTest import QTest
 
 from tests.ui.conftest import RELU_PROBLEM
 from workbench.core.request import WorkloadChoice
-from workbench.ui.panels.workloads import EDIT, NAME, REMOVE, SPEEDUP, VERDICT
+from workbench.ui.panels.workloads.table import EDIT, NAME, REMOVE, SPEEDUP, VERDICT
 
 PROBLEM = RELU_PROBLEM.replace("ROWS, COLUMNS)]", "ROWS, COLUMNS, dtype=DTYPE)]") + (
     "DTYPE = torch.float32\n"

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from workbench.source.cxx import lexer
 from workbench.source.python_text import Lines
 from workbench.ui.editor.cuda_api import Signature, follows_built_in_vector
-from workbench.ui.editor.cxx_unit import Place, Unit
 from workbench.ui.editor.languages import FIELD
+from workbench.ui.editor.servers.cxx_unit import Place, Unit
 
 _LONGEST_TYPE = 32
 _PARAGRAPHS = 3

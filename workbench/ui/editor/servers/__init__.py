@@ -1,0 +1,1 @@
+"""The processes that answer questions about code: clangd for C++, and jedi for Python."""
