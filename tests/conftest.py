@@ -24,6 +24,8 @@ SLOW_FIXTURES = {"engine", "build", "nvcc", "server", "cluster", "bench", "agent
 SLOW_COMMAND = re.compile(
     r"workbench\.worker|-m workbench\b|\b(?:nvcc|ninja|cc1plus|sshd)\b|\+\+ .*(?:-c|-E|-fsyntax-only) "
 )
+# Asking for a version, or preprocessing a few lines from standard input, takes milliseconds.
+QUICK_ENDINGS = ("--version", "-xc++ -")
 slow_commands_started = []
 
 
@@ -54,7 +56,7 @@ def pytest_configure(config):
 def note_slow_command(event, arguments):
     if event == "subprocess.Popen":
         command = " ".join(map(str, arguments[1]))
-        if SLOW_COMMAND.search(command) and not command.endswith("--version"):
+        if SLOW_COMMAND.search(command) and not command.endswith(QUICK_ENDINGS):
             slow_commands_started.append(command)
 
 

@@ -142,6 +142,7 @@ def test_a_flag_that_hides_where_a_thing_lives_is_not_split(value):
         StockPreprocessor(None, flat, [f"PLACE={value}"]).prepare()
 
 
+@pytest.mark.slow
 def test_generated_programs_have_the_values_of_a_whole_file_build(monkeypatch, request):
     monkeypatch.syspath_prepend(request.config.rootpath / "benchmarks")
     import split_agreement

@@ -1,4 +1,4 @@
-"""The text of the two halves. No compiler runs here."""
+"""The text of the two halves. Of the compiler, only the preprocessor runs here."""
 
 import contextlib
 import re

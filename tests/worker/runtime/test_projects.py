@@ -144,6 +144,7 @@ def test_a_candidate_cannot_change_the_reference_through_its_constructors_argume
     assert engine.run(request_for(write(tmp_path, files))).status == "incorrect"
 
 
+@pytest.mark.slow
 def test_a_tools_child_finds_both_sides_files(tmp_path):
     request = request_for(write(tmp_path, TWO_SIDES), "work/mine.py", "task/problem.py", "sanitize")
     with workspace(request, tmp_path) as space:
