@@ -11,6 +11,8 @@ from torch.utils import _pytree as pytree
 
 Box = tuple[slice, ...]
 
+_GOLDEN_SHARE = (math.sqrt(5) - 1) / 2
+
 # Elements per piece: enough to keep a GPU busy, or few enough to stay in a CPU's cache.
 CHUNK_ELEMENTS = {"cuda": 1 << 25, "cpu": 1 << 20}
 _BATCH_TENSORS, _BATCH_ELEMENTS = 64, 1 << 20
@@ -73,8 +75,10 @@ def sample(tensor: torch.Tensor, count: int = 1 << 16) -> torch.Tensor:
     """A copy of up to `count` elements, spread all over, at places that depend only on the shape."""
     if tensor.numel() <= count:
         return tensor.flatten().clone()
-    prime = 2_147_483_647  # so that the places do not fall in step with any axis
-    places = torch.arange(0, count * prime, prime, device=tensor.device).remainder_(tensor.numel())
+    # Steps of the golden ratio spread evenly. One that shares no factor with the size is in step with no axis.
+    total = tensor.numel()
+    step = next(each for each in itertools.count(int(total * _GOLDEN_SHARE)) if math.gcd(each, total) == 1)
+    places = torch.arange(count, device=tensor.device).mul_(step).remainder_(total)
     return tensor.view(-1)[places] if tensor.is_contiguous() else tensor[unravel(places, tensor.shape)]
 
 
