@@ -82,7 +82,7 @@ class KernelProfile(Record):
     lines: tuple[LineCost, ...] = ()  # by their own share, the hottest first
     occupancy: Occupancy | None = None
     busiest: str = ""  # a sentence on the units of the GPU that work hardest
-    time_ms: float | None = None  # of all its launches in one forward pass; None if none was recorded
+    time_ms: float | None = None  # of all its launches in one call of the candidate; None if none was recorded
     share_of_pass: float | None = None
     file: str | None = None
     line: int | None = None
@@ -93,7 +93,7 @@ class KernelProfile(Record):
     def heading(self) -> str:
         if self.time_ms is None or self.share_of_pass is None:
             return f"No launch of `{self.kernel}` on a GPU was recorded."
-        return f"`{self.kernel}` takes {self.share_of_pass:.0%} of the GPU's time in a forward pass."
+        return f"`{self.kernel}` takes {self.share_of_pass:.0%} of the candidate's time on the GPU."
 
     @property
     def all_clear(self) -> str:

@@ -45,7 +45,7 @@ def test_of_two_launches_the_refused_one_is_marked_with_its_number_and_the_limit
 def test_a_triton_kernel_that_hangs_gets_its_line(engine):
     candidate = triton("while tl.atomic_add(out, 0.0) < 1:  # spins\n        pass")
     assert engine.run(request("compile", candidate)).status == "ok"
-    result = engine.run(request("check", candidate, timeout_s=4))
+    result = engine.run(request("check", candidate, timeout_s=12))  # it includes building the launcher
     assert (result.status, marks(result)[:1]) == ("timeout", [(line_of(candidate, "# spins"), "error")]), result.summary
 
 

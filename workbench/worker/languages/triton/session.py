@@ -177,6 +177,7 @@ class Session:
         finally:
             attempt.seconds = time.monotonic() - started
             self.attempts.append(attempt)
+        self._setting.on_event(Stage("Running the candidate"))  # or a kernel that hangs would seem to be compiling
         return attempt.kernel
 
     def _launch(self, kernel: Any, compiled: Any, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
