@@ -47,11 +47,19 @@ def real_window(size: tuple[int, int] = (1366, 768), workers: bool = True, **set
 def until(condition: Callable[[], object], timeout_s: float = 900) -> None:
     loop, poll = QEventLoop(), QTimer(interval=2)
     deadline = time.monotonic() + timeout_s
-    poll.timeout.connect(lambda: (condition() or time.monotonic() > deadline) and loop.quit())
+    met = False
+
+    def look() -> None:
+        nonlocal met
+        met = met or bool(condition())  # it may hold only for a moment, as between two tasks
+        if met or time.monotonic() > deadline:
+            loop.quit()
+
+    poll.timeout.connect(look)
     poll.start()
     loop.exec()
     poll.stop()
-    if not condition():
+    if not met:
         raise TimeoutError(f"The window did not get there in {timeout_s} s.")
 
 
