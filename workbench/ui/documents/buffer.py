@@ -17,7 +17,10 @@ from workbench.ui.model.state import Store
 from workbench.ui.widgets import Notices, column
 
 Stamp = tuple[int, int, int] | None
-_LIBRARY_FOLDER = re.compile(r"/(?:site|dist)-packages/.*/include/|^/(?:usr|opt)/(?:.*/)?include/")
+# A wheel's headers, the system's, and those of a CUDA toolkit wherever it lies, as conda's does.
+_LIBRARY_FOLDER = re.compile(
+    r"/(?:site|dist)-packages/.*/include/|^/(?:usr|opt)/(?:.*/)?include/|/targets/\w+-linux/include/"
+)
 
 
 def stamp_of(path: Path | None) -> Stamp:
