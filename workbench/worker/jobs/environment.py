@@ -6,6 +6,7 @@ import re
 from workbench.compiler import health
 from workbench.compiler.base import architectures, toolchain
 from workbench.core.environment import Component, Environment, Gpu
+from workbench.worker.languages.table import why_triton_is_too_old
 from workbench.worker.runtime import gpus as nvml
 
 OLDEST_TORCH = (2, 8)
@@ -30,7 +31,7 @@ def inspect_environment() -> Environment:
     cuda = torch.version.cuda
     targets = sorted({architectures.default_target(gpu.arch) for gpu in gpus}) or [architectures.default_target(None)]
     tools = health.components(targets)
-    machine = *_gpus(gpus), _driver(cuda), python, _torch(torch.__version__, cuda)
+    machine = *_gpus(gpus), _driver(cuda), python, _torch(torch.__version__, cuda), *_old_triton()
     return Environment(gpus, (*machine, *map(_within_driver, tools)))
 
 
@@ -46,6 +47,11 @@ def _torch(version: str, cuda: str | None) -> Component:
     if cuda is None:
         return Component("torch", "missing", f"{version} has no CUDA support", _install_torch())
     return Component("torch", "ok", f"{version}, for CUDA {cuda}")
+
+
+def _old_triton() -> list[Component]:
+    reason = why_triton_is_too_old()
+    return [Component("Triton", "optional", reason, health.pip_install("--upgrade", "torch"))] if reason else []
 
 
 def _gpus(gpus: tuple[Gpu, ...]) -> list[Component]:
