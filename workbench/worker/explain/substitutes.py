@@ -20,6 +20,7 @@ from workbench.core.events import OnEvent
 from workbench.parsers.mangled_names import demangle
 from workbench.worker.explain import cuda_driver, hooks, ptx_probes
 from workbench.worker.explain.cuda_driver import Attribute, DriverError
+from workbench.worker.languages.table import why_triton_is_too_old
 from workbench.worker.models.candidate import Candidate
 from workbench.worker.runtime import device as devices
 
@@ -115,7 +116,7 @@ class Launches:
         with ExitStack() as watches:
             if self._candidate.builder.libraries and (native := hooks.loaded()):
                 watches.enter_context(self._in_extensions(native, watcher))
-            if compiler := sys.modules.get("triton.compiler.compiler"):
+            if (compiler := sys.modules.get("triton.compiler.compiler")) and not why_triton_is_too_old():
                 watches.enter_context(self._in_triton(compiler.CompiledKernel, watcher))
             yield
 
