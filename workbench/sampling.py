@@ -71,3 +71,8 @@ def against(candidate: Timing, baseline: Timing) -> str:
         return f"{verdict} from {baseline.name}"
     shorter, longer = sorted((candidate.median_ms, baseline.median_ms))
     return f"{ratio(longer / max(shorter, RESOLUTION_MS))} {verdict} than {baseline.name}"
+
+
+def without_samples(timings: Sequence[Timing]) -> tuple[Timing, ...]:
+    """The medians and their intervals alone, for a result that holds many timings."""
+    return tuple(replace(timing, samples_ms=()) for timing in timings)

@@ -110,8 +110,9 @@ def _tune_result(variants: list[Variant], current: Result) -> Result:
     """`current` is the result of the file as it is, which the diagnostics and the floor are true of."""
     ranked = _ranked(variants)
     best, own = ranked[0], variants[0]
-    result = replace(current, variants=ranked, check=None, timings=(), graph_timings=(), findings=(), suggestions=())
-    result = replace(result, passes=None)
+    result = replace(
+        current, variants=ranked, check=None, timings=(), graph_timings=(), findings=(), suggestions=(), passes=None
+    )
     if best.timing is None:
         summary = f"No variant could be timed. {current.summary}"
         return replace(result, summary=summary, suggestions=current.suggestions)

@@ -196,12 +196,9 @@ def _in_brief(row: WorkloadRow) -> WorkloadRow:
     """Without what is bulky: dozens of rows' samples would make every stored run megabytes long."""
     if (result := row.result) is None:
         return row
-    timings = tuple(replace(timing, samples_ms=()) for timing in result.timings)
-    graph_timings = tuple(replace(timing, samples_ms=()) for timing in result.graph_timings)
+    timings, graph_timings = map(sampling.without_samples, (result.timings, result.graph_timings))
     if passes := result.passes:
-        forward, backward = (
-            tuple(replace(t, samples_ms=()) for t in each) for each in (passes.forward, passes.backward)
-        )
+        forward, backward = map(sampling.without_samples, (passes.forward, passes.backward))
         result = replace(result, passes=PassTimings(forward, backward))
     brief = replace(result, timings=timings, graph_timings=graph_timings, timelines=(), listings=(), counters=None)
     return replace(row, result=replace(brief, profile=None, shapes=(), sweep=(), variants=()))

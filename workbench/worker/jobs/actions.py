@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from workbench import sampling
 from workbench.core.actions import Action
 from workbench.core.durations import duration
 from workbench.core.events import Event, Interim, OnEvent, Stage
@@ -93,9 +94,9 @@ class Actions:
         result = to_result(verdict, self._request.check)
         if not shown.passed:
             self._failure = replace(result, findings=(*result.findings, _CUT_SHORT))
-        notes = self._conduct.findings(verdict.reference.problem, verdict.candidate_model.forward)
-        reference, forward = verdict.reference, verdict.candidate_model.forward
-        result = self._noting_backward(replace(result, findings=(*result.findings, *notes)), reference.problem, forward)
+        problem, forward = verdict.reference.problem, verdict.candidate_model.forward
+        notes = self._conduct.findings(problem, forward)
+        result = self._noting_backward(replace(result, findings=(*result.findings, *notes)), problem, forward)
         # Here too, since timing and a sweep go by this status before the engine sees it.
         return failed_by_findings(result)
 
@@ -210,7 +211,7 @@ class Actions:
                 if not is_out_of_memory(error):
                     raise
                 result = self._failure or Result("not_checked", "Out of memory.")
-            timings = tuple(replace(timing, samples_ms=()) for timing in result.graph_timings or result.timings)
+            timings = sampling.without_samples(result.graph_timings or result.timings)
             points.append(SweepPoint(str(dimension), value, result.status, result.summary, timings, overrides))
             if result.status == "incorrect" and not failure:
                 failure = Result(
