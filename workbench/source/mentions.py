@@ -13,9 +13,8 @@ _NAMES = r"(?:[^\n;#\\]|\\\n){1,2000}"
 _IMPORT = re.compile(rf"{_STATEMENT}import[ \t]+({_NAMES})", re.MULTILINE)
 _FROM = re.compile(rf"{_STATEMENT}from\b ?([\w. ]{{1,250}}?) ?\bimport\b[ \t]*(\([^)]*|{_NAMES})", re.MULTILINE)
 _DOTTED = re.compile(r"\.*[\w*]+(?:\.[\w*]+)*")
-_IMPORTS_BY_NAME = re.compile(r"(?:import_module|__import__)\(")
-_LISTS_MODULES = re.compile(r"(?:iter_modules|walk_packages)\(")
-_RUNS_FILES = re.compile(r"\b(?:spec_from_file_location|SourceFileLoader|run_path|exec)\(")
+_RUNNERS = ("spec_from_file_location(", "SourceFileLoader(", "run_path(", "exec(")
+_RUNS_FILES = re.compile(rf"\b(?:{'|'.join(map(re.escape, _RUNNERS))})")
 _SEARCH_PATH = re.compile(r"sys\.path\b|addsitedir\(")
 _PARENTS = re.compile(r"(?:\.parent\b){2,}|(?:(?:[\w.]{1,20}\.)?dirname\(\s*){2,}|\.parents\[(\d)\]")
 _WRITTEN = re.compile(r"""^Path\(["']([^"'\n]+)["']\)\.write_text\(""", re.MULTILINE)
@@ -40,15 +39,20 @@ def includes(text: str) -> list[str]:
 
 @functools.lru_cache(maxsize=4096)
 def in_python(text: str) -> Mentions:
-    """Comment lines are left out, and so is the `__main__` block, which never runs."""
-    code = _MAIN_BLOCK.sub("", _COMMENT_LINE.sub("", text))
+    """Comment lines are left out, and so is the `__main__` block, which never runs.
+
+    It runs after each edit and holds the interpreter's lock, so a pattern is tried only where its word occurs.
+    """
+    code = _COMMENT_LINE.sub("", text)
+    if "__main__" in code:
+        code = _MAIN_BLOCK.sub("", code)
     literals = [string for _, string in _SHORT_STRING.findall(code)]
     strings = frozenset(map(_as_pattern, literals))
     imports = [name for names in _IMPORT.findall(code) for name in _listed(names)]
     for module, names in _FROM.findall(code):
         base = module.replace(" ", "")
         imports += [base, *(base + ("" if base.endswith(".") else ".") + name for name in _listed(names))]
-    if _IMPORTS_BY_NAME.search(code):
+    if "import_module(" in code or "__import__(" in code:
         # f"{__package__}.x" and f"{__name__}.x" are relative; a name that is all field could be anything.
         named = sorted(re.sub(r"^\*\.", ".", string) for string in strings if _DOTTED.fullmatch(string))
         imports += [name for name in named if name != "*"]
@@ -58,9 +62,9 @@ def in_python(text: str) -> Mentions:
         tuple(string for string in literals if string.startswith("/") and string.strip("/")),
         max(map(_levels, _PARENTS.finditer(code)), default=0) if ".parent" in code or "dirname" in code else 0,
         bool(_SEARCH_PATH.search(code)),
-        bool(_RUNS_FILES.search(code)),
-        bool(_LISTS_MODULES.search(code)),
-        frozenset(_WRITTEN.findall(code)),
+        any(call in code for call in _RUNNERS) and bool(_RUNS_FILES.search(code)),
+        "iter_modules(" in code or "walk_packages(" in code,
+        frozenset(_WRITTEN.findall(code) if ".write_text(" in code else ()),
     )
 
 
