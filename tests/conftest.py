@@ -1,4 +1,4 @@
-"""Keeps the tests away from the user's files, shares what is slow to start, and skips what needs a GPU."""
+"""Keeps the tests away from the user's files, shares what is slow to start, and skips what this machine cannot run."""
 
 import functools
 import gc
@@ -12,6 +12,7 @@ from hypothesis import settings
 
 from workbench.core.request import Request, Source
 from workbench.engine import Engine
+from workbench.worker.languages.table import OLDEST_TRITON, why_triton_is_too_old
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 os.environ.setdefault("PYTEST_QT_API", "pyside6")
@@ -88,6 +89,8 @@ def pytest_collection_finish():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("needs an NVIDIA GPU")
+    if item.get_closest_marker("recent_triton") and why_triton_is_too_old():
+        pytest.skip("needs Triton {}.{} or later".format(*OLDEST_TRITON))
 
 
 @pytest.fixture(scope="session")

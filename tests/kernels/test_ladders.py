@@ -71,6 +71,7 @@ def test_a_rung_builds_the_fast_way_without_warnings(engine, kernel, arch):
 
 
 @pytest.mark.parametrize("kernel", TRITON_RUNGS, ids=label)
+@pytest.mark.recent_triton
 def test_a_triton_rung_compiles_and_is_correct_in_the_interpreter(engine, kernel):
     problem = catalog.problem(kernel.problem).source
     overrides = ODD_SIZES[kernel.problem] | NARROW.get(kernel.problem, {})

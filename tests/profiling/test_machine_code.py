@@ -110,6 +110,7 @@ def test_the_longest_launch_of_the_users_costliest_kernel_is_chosen():
     assert launches.choose(spans, "absent") is None
 
 
+@pytest.mark.recent_triton
 def test_without_a_gpu_a_triton_kernel_is_read_and_its_loads_are_on_their_line(engine):
     overrides = {"KERNEL": "'strided_load'", "SIDE": "256"}
     result = engine.run(

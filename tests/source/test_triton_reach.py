@@ -50,11 +50,13 @@ def test_names_are_followed_through_a_package(tmp_path, imports, answer, expecte
         ("lib.Norm.apply(x)", "not_checked", "grad_kernel was not compiled. Only the backward pass"),
     ],
 )
+@pytest.mark.recent_triton
 def test_compile_answers_for_the_kernels_in_reach_and_no_others(engine, tmp_path, answer, status, words):
     result = engine.run(request_with(tmp_path, "import lib", answer, "compile"))
     assert result.status == status and words in result.summary, result.summary
 
 
+@pytest.mark.recent_triton
 def test_compile_gives_real_tensors_to_an_extension_that_a_helper_builds(engine, tmp_path):
     helper = """import ctypes
 from torch.utils.cpp_extension import load_inline

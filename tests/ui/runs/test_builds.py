@@ -145,6 +145,7 @@ def test_a_new_candidate_passes_as_it_comes(live):
     assert result.builds and "no_custom_kernel" not in [finding.code for finding in result.findings]
 
 
+@pytest.mark.recent_triton
 def test_a_new_triton_candidate_passes_and_shows_its_registers(live):
     live.choose_kernel("conv_groupnorm_lse", "Open the Starter")
 

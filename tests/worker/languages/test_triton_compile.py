@@ -6,6 +6,7 @@ import pytest
 
 from workbench.core.request import Request, Source
 
+pytestmark = pytest.mark.recent_triton
 OTHER = "@triton.jit\ndef other(out):\n    tl.store(out, {})\n"
 BOTH = "tile[(1,)](x, out, 1.5, N=32)\nother[(1,)](out)"
 AUTOTUNE = "@triton.autotune([triton.Config({{'N': n}}) for n in {}], key=[])\n"

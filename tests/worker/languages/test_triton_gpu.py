@@ -4,7 +4,7 @@ import uuid
 
 import pytest
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.recent_triton]
 ON_GPU = {"device": "cuda:0", "arch": None}
 
 

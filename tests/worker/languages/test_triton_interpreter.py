@@ -7,6 +7,7 @@ import pytest
 from workbench.core.request import CheckSettings
 from workbench.paths import shipped_dir
 
+pytestmark = pytest.mark.recent_triton
 LIBDEVICE = "from triton.language.extra import libdevice\nfrom triton.language.extra.libdevice import log1p"
 
 

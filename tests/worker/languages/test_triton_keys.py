@@ -1,7 +1,10 @@
-from workbench.worker.languages.triton.keys import described
+import pytest
 
 
+@pytest.mark.recent_triton
 def test_a_grid_is_known_by_its_code_and_not_by_its_address_or_line():
+    from workbench.worker.languages.triton.keys import described
+
     first, moved, edited = (
         eval(text)
         for text in (
