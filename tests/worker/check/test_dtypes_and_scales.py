@@ -100,6 +100,10 @@ RIGHT = {
         reference="(x.view(torch.uint8) ^ 8).view(x.dtype)",
         inputs="torch.randint(256, (B, L), dtype=torch.uint8).view(torch.float4_e2m1fn_x2)",
     ),
+    "packed 4-bit weights": dict(
+        reference="x * self.packed.view(torch.uint8)",
+        init="self.register_buffer('packed', torch.randint(256, (100,)).byte().view(torch.float4_e2m1fn_x2))",
+    ),
     "an input that the reference changes and restores": dict(
         reference="x.mul_(3).div_(3)\nreturn x * 2", candidate="x * 2"
     ),

@@ -18,7 +18,7 @@ from workbench.worker.models.outputs import Outputs, flatten, only_tensors, with
 from workbench.worker.models.reference import Reference
 from workbench.worker.models.weights import Matching, State
 from workbench.worker.runtime import device as devices
-from workbench.worker.runtime.tensors import map_tensors
+from workbench.worker.runtime.tensors import cloned, map_tensors
 
 
 class CandidateModel:
@@ -88,7 +88,7 @@ class CandidateModel:
         marks = {name: poisoned(tensor, "first") for name, tensor in only_tensors(outputs).items()}
         if not (suspects := {name: mark for name, mark in marks.items() if mark is not None}):
             return {}
-        outputs.update(map_tensors(torch.clone, outputs))  # the next run may reuse a buffer
+        outputs.update(map_tensors(cloned, outputs))  # the next run may reuse a buffer
         again = only_tensors(self.run(inputs, seed, "second")[0])
         unwritten = {}
         for name, mark in suspects.items():

@@ -15,6 +15,8 @@ from workbench.worker.runtime import device as devices
 from workbench.worker.runtime.tensors import (
     bits,
     checksum_of_all,
+    cloned,
+    copy_into,
     copy_of,
     identical,
     map_tensors,
@@ -105,7 +107,7 @@ class GuardedInputs:
             copy = _Guarded.like(tensor, tensor.device, _strides(tensor, layout), lead_bytes)
             guarded[id(copy.tensor)] = copy
             distinct = tuple(slice(None if stride else 1) for stride in copy.tensor.stride())
-            copy.tensor[distinct].copy_(tensor.detach()[distinct])
+            copy_into(copy.tensor[distinct], tensor.detach()[distinct])
             return copy.tensor.requires_grad_(tensor.requires_grad)
 
         self.values: list[Any] = map_tensors(guard, originals)
@@ -184,11 +186,11 @@ class PoisonedAllocations(OperatorMode):
             device, strides = result.device, list(result.stride())
             values = result if name == "clone" else None
             if name != "clone":  # its memory is given back first, since there may be no room for two
-                values = result[(0,) * result.dim()].clone() if name in _FILLERS else None
+                values = cloned(result[(0,) * result.dim()]) if name in _FILLERS else None
                 result = torch.empty_like(result, device="meta")
             guarded = _Guarded.like(result, device, strides, 0)
             self._guarded.append((guarded, result.shape))
-            result = guarded.tensor if values is None else guarded.tensor.copy_(values)
+            result = guarded.tensor if values is None else copy_into(guarded.tensor, values)
         elif name in _ALLOCATORS:
             result.untyped_storage().fill_(_poison_byte(result.dtype))
         if name in _ALLOCATORS and self._poison == "second":

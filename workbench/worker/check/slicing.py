@@ -15,7 +15,7 @@ from workbench.worker.models.outputs import Outputs, comparable_tensors, flatten
 from workbench.worker.models.reference import Reference
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime.faults import ReferenceFailed
-from workbench.worker.runtime.tensors import is_fp8, map_tensors, tensors_in
+from workbench.worker.runtime.tensors import cloned, is_fp8, map_tensors, tensors_in
 
 Rows = slice | list[int]
 
@@ -41,7 +41,7 @@ class Slicing:
     @staticmethod
     def of_outputs(outputs: Outputs, rows: Rows) -> Outputs:
         """Copies, so that a slice that is kept does not keep the whole."""
-        return outputs | {name: tensor[rows].clone() for name, tensor in only_tensors(outputs).items()}
+        return outputs | {name: cloned(tensor[rows]) for name, tensor in only_tensors(outputs).items()}
 
 
 def find_slicing(reference: Reference, seed: int, settings: CheckSettings) -> Slicing | None:
@@ -58,7 +58,7 @@ def find_slicing(reference: Reference, seed: int, settings: CheckSettings) -> Sl
             if devices.lasting_error():
                 raise
             continue
-        few = map_tensors(torch.clone, few) if reference.updated_inputs else few
+        few = map_tensors(cloned, few) if reference.updated_inputs else few
         reference.reset()
         # There is no room for a copy of the inputs, and they are not needed again.
         whole = with_inputs(flatten(reference.forward(False).run(inputs)), inputs, reference.updated_inputs)

@@ -22,7 +22,7 @@ from workbench.worker.models.outputs import Outputs, comparable_tensors, form_mi
 from workbench.worker.models.reference import Arithmetic, Reference
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime.faults import Fault, ReferenceFailed
-from workbench.worker.runtime.tensors import checksum_of_all, identical, map_tensors, pieces, tensors_in
+from workbench.worker.runtime.tensors import checksum_of_all, cloned, identical, map_tensors, pieces, tensors_in
 
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)  # tightest first
 WIDE_MISS = 4.0  # times the bound
@@ -145,7 +145,7 @@ class Trial:
         if first:
             result.allclose = self.allclose(outputs)
             if not self.reference.shares_inputs:
-                outputs = map_tensors(torch.clone, outputs)  # the next run may reuse a buffer
+                outputs = map_tensors(cloned, outputs)  # the next run may reuse a buffer
                 again, _ = candidate_model.run(self.bounds.inputs, self.seed, poison=None)
             if stale := candidate_model.matching.stale(self.reference.state.changed):
                 message = f"The reference updates {', '.join(stale[:4])}, but the candidate's end up different."

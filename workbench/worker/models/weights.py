@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 from torch import nn
 
-from workbench.worker.runtime.tensors import comparable, identical, is_fp8
+from workbench.worker.runtime.tensors import cloned, comparable, copy_into, identical, is_fp8
 
 PERTURBATION = 0.5
 _STATISTICS = ("running_mean", "running_var")
@@ -83,7 +83,7 @@ class Matching:
         chosen = None if only is None else set(only)
         for ours, theirs in self.pairs:
             if chosen is None or ours in chosen:
-                theirs.tensor.detach().copy_(_like(ours, theirs))
+                copy_into(theirs.tensor.detach(), _like(ours, theirs))
 
     def missing(self) -> list[str]:
         return [slot.name for slot in self.unmatched if slot.kind == "parameter"]
@@ -124,7 +124,7 @@ class State:
     """What a forward pass may change, such as BatchNorm's statistics, kept so that every run starts alike."""
 
     def __init__(self, model: nn.Module, places: Iterable[Slot]) -> None:
-        self._saved = [(slot, slot.tensor, slot.tensor.clone()) for slot in places if slot.kind != "parameter"]
+        self._saved = [(slot, slot.tensor, cloned(slot.tensor)) for slot in places if slot.kind != "parameter"]
         # A step counter, or a hidden state that starts as None.
         self._plain = [
             (f"{prefix}.{attribute}".lstrip("."), module, attribute, value)
@@ -151,4 +151,4 @@ class State:
             if slot.tensor is not tensor:
                 setattr(slot.module, slot.attribute, tensor)
             if not identical(tensor, values):
-                tensor.detach().copy_(values)
+                copy_into(tensor.detach(), values)

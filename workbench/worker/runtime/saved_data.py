@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
+from workbench.worker.runtime.tensors import cloned, copy_into
 from workbench.worker.runtime.user_code import namespace_of
 
 _ABSENT: Any = object()
@@ -143,9 +144,9 @@ class _Tensor:
     def _fill(self, values: torch.Tensor) -> None:
         with _past_modes():
             if (self._tensor.shape, self._tensor.dtype) == (values.shape, values.dtype):
-                self._tensor.data.copy_(values)
+                copy_into(self._tensor.data, values)
             else:
-                self._tensor.data = values.clone()
+                self._tensor.data = cloned(values)
 
 
 class _Array:
@@ -187,7 +188,7 @@ def _can_be_put_back(tensor: torch.Tensor) -> bool:
 
 def _copy_of(tensor: torch.Tensor) -> torch.Tensor:
     with _past_modes():
-        return tensor.detach().clone()
+        return cloned(tensor.detach())
 
 
 @contextmanager

@@ -173,9 +173,22 @@ def comparable(tensor: torch.Tensor) -> torch.Tensor:
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
+def cloned(tensor: torch.Tensor) -> torch.Tensor:
+    """`tensor.clone()`, also for packed floats, which torch 2.8 copies only as bytes."""
+    return bits(tensor).clone().view(tensor.dtype) if is_packed(tensor.dtype) else tensor.clone()
+
+
+def copy_into(target: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
+    """`target.copy_(source)`, also for packed floats."""
+    if is_packed(target.dtype) and source.dtype == target.dtype:
+        bits(target).copy_(bits(source))
+        return target
+    return target.copy_(source)
+
+
 def copy_of(tensor: torch.Tensor) -> torch.Tensor:
     """A copy for one run of a model, which may take gradients with respect to it."""
-    return tensor.detach().clone().requires_grad_(tensor.requires_grad)
+    return cloned(tensor.detach()).requires_grad_(tensor.requires_grad)
 
 
 def dtype_name(dtype: torch.dtype) -> str:

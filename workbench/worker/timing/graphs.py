@@ -9,7 +9,15 @@ import torch
 
 from workbench.worker.models.forward import Forward
 from workbench.worker.runtime import device as devices
-from workbench.worker.runtime.tensors import comparable, copy_of, map_tensors, roughly_equal, sample, tensors_in
+from workbench.worker.runtime.tensors import (
+    comparable,
+    copy_into,
+    copy_of,
+    map_tensors,
+    roughly_equal,
+    sample,
+    tensors_in,
+)
 
 
 class NotCaptured(RuntimeError):
@@ -52,5 +60,5 @@ class Graphed:
     def prepared(self, inputs: list[Any]) -> Callable[[], None]:
         """Copy the inputs to where the graph reads them, and return the call that replays it."""
         for fixed, fresh in zip(tensors_in(self._inputs).values(), tensors_in(inputs).values(), strict=True):
-            fixed.detach().copy_(fresh)
+            copy_into(fixed.detach(), fresh)
         return self._graph.replay

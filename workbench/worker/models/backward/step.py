@@ -13,7 +13,7 @@ from workbench.worker.models.backward import graph
 from workbench.worker.models.backward.parameters import ParameterPlace
 from workbench.worker.models.backward.plan import GradientPlan, is_differentiable
 from workbench.worker.models.outputs import Named
-from workbench.worker.runtime.tensors import copy_of, leaves, map_tensors, row_major_strides, tensors_in
+from workbench.worker.runtime.tensors import cloned, copy_of, leaves, map_tensors, row_major_strides, tensors_in
 
 Upstream = dict[str, torch.Tensor]  # by output
 
@@ -60,7 +60,7 @@ class Differentiated:
             if self.other_layer:
                 self.other_layer()
             # A backward may overwrite what its forward saved, the output included.
-            outputs = map_tensors(lambda tensor: tensor.detach().clone(), step.outputs())
+            outputs = map_tensors(lambda tensor: cloned(tensor.detach()), step.outputs())
             self.outputs_with_graph = {name: tensor.dtype for name, tensor in step.outputs_with_graph().items()}
             if self.between_passes:
                 with _unseen():
