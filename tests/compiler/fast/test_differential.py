@@ -4,6 +4,7 @@ The edit sequences use no torch header, so that stock takes seconds. The expert 
 """
 
 import ctypes
+import re
 import subprocess
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pytest
 import torch
 
 from workbench.compiler.base import flags, toolchain
-from workbench.compiler.fast import machine_code
+from workbench.compiler.fast import machine_code, symbols
 
 EXPERT = Path(__file__).with_name("expert.cu").read_text()
 SOURCE = """
@@ -88,6 +89,60 @@ def build_expert(build, source=EXPERT, **options):
     return build("expert", declaration, source, functions=["run"], extra_ldflags=["-lcublas"], **options)
 
 
+def cubins_of(built, folder):
+    """As files. A large unit is compiled in several parts."""
+    folder.mkdir()
+    for number, (_, cubin) in enumerate(machine_code.cubins(Path(built.extension.__file__))):
+        (folder / f"{number}.cubin").write_bytes(cubin)
+    return list(folder.iterdir())
+
+
+def instructions(cubins):
+    """Each with the cubin that has it, by its kernel and its address."""
+    return {
+        (name, address): (code[address : address + 16], cubin)
+        for cubin in cubins
+        for name, code in machine_code.in_cubin(cubin.read_bytes()).items()
+        for address in range(0, len(code), 16)
+    }
+
+
+def with_variable_named(instruction, cubin):
+    """An instruction that reads a `__device__` variable's address from constant bank 4, with the name for the slot."""
+    word = int.from_bytes(instruction, "little")
+    bank, offset = word >> 54 & 0x1F, word >> 38 & 0xFFFF
+    listing = subprocess.run(["readelf", "-rW", cubin], capture_output=True, text=True, check=True).stdout
+    table = listing.partition(".nv.constant4'")[2].partition("\n\n")[0]
+    slots = {int(slot, 16): name for slot, name in re.findall(r"(?m)^(\w{16}) .* \w{16} +(\S+)", table)}
+    slot = offset - offset % 8
+    return (word - (slot << 38), symbols.readable(slots[slot])) if bank == 4 and slot in slots else word
+
+
+def differences(one, other):
+    """Where the kernels in two lists of cubins differ in any bit, but for the slot of one and the same variable.
+
+    CUDA 12 gives a slot even to unused variables, such as `thrust::seq`, which comes with torch's headers.
+    """
+    ours, theirs = instructions(one), instructions(other)
+    assert ours.keys() == theirs.keys()
+    unequal = [place for place in ours if ours[place][0] != theirs[place][0]]
+    return [place for place in unequal if with_variable_named(*ours[place]) != with_variable_named(*theirs[place])]
+
+
+@pytest.mark.slow
+def test_a_variable_in_another_slot_is_no_difference_but_another_variable_is(tmp_path):
+    def cubin(name, variables, read):
+        source = f"__device__ int {variables};\n__global__ void copy(int* y) {{ *y = {read}; }}\n"
+        (tmp_path / f"{name}.cu").write_text(source)
+        nvcc = [toolchain.toolkit().nvcc, *flags.default_device(), "-arch=sm_90", "-cubin", f"{name}.cu"]
+        subprocess.run(nvcc, cwd=tmp_path, check=True)
+        return tmp_path / f"{name}.cubin"
+
+    first, moved, other = cubin("first", "a, c", "c"), cubin("moved", "a, b, c", "c"), cubin("other", "a, b, c", "b")
+    assert machine_code.in_cubin(first.read_bytes()) != machine_code.in_cubin(moved.read_bytes())
+    assert (len(differences([first], [moved])), len(differences([moved], [other]))) == (0, 1)
+
+
 def test_expert_file_has_the_machine_code_that_nvcc_makes_with_all_of_torch(build, no_stock, tmp_path):
     fast = build_expert(build)
     assert fast.kind != "failed", fast.log
@@ -97,16 +152,15 @@ def test_expert_file_has_the_machine_code_that_nvcc_makes_with_all_of_torch(buil
     subprocess.run(
         [*nvcc, *flags.nvcc_spare_includes(), f"-arch={arch}", "-cubin", "cuda.cu"], cwd=tmp_path, check=True
     )
-    whole = machine_code.in_cubin((tmp_path / "cuda.cubin").read_bytes())
-    assert len(whole) >= 12
-    assert {name.partition(" ")[2]: code for name, code in fast.machine_code.items()} == whole
+    assert len(fast.machine_code) >= 12
+    assert not differences(cubins_of(fast, tmp_path / "fast"), [tmp_path / "cuda.cubin"])
 
 
 @pytest.mark.gpu
-def test_expert_file_computes_the_same_bits_and_fails_in_the_same_words(build):
+def test_expert_file_computes_the_same_bits_and_fails_in_the_same_words(build, tmp_path):
     fast, stock = build_expert(build), build_expert(build, stock=True)
     assert fast.attempt.build.note is None
-    assert fast.machine_code == stock.machine_code
+    assert not differences(cubins_of(fast, tmp_path / "fast"), cubins_of(stock, tmp_path / "stock"))
     x = torch.randn(256, device="cuda")
     ours, theirs = fast.extension.run(x), stock.extension.run(x)
     assert len(ours) == len(theirs) == 12

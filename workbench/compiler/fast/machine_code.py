@@ -38,8 +38,12 @@ def in_cubin(cubin: bytes) -> dict[str, bytes]:
     return {symbols.readable(name[6:]): code for name, code in sections if name.startswith(".text.")}
 
 
-def kernels(library: Path) -> dict[str, bytes]:
-    """The SASS of each kernel in a library, an object file or a fatbin, with each name after its architecture."""
+def cubins(library: Path) -> Iterator[tuple[int, bytes]]:
+    """Each cubin in a library, an object file or a fatbin, after its architecture's number."""
     content = library.read_bytes()
-    cubins = _cubins(content if content.startswith(_FATBIN_MAGIC) else _sections(content).get(".nv_fatbin", b""))
-    return {f"sm_{arch} {name}": code for arch, cubin in cubins for name, code in in_cubin(cubin).items()}
+    return _cubins(content if content.startswith(_FATBIN_MAGIC) else _sections(content).get(".nv_fatbin", b""))
+
+
+def kernels(library: Path) -> dict[str, bytes]:
+    """The SASS of each kernel in such a file, with each name after its architecture."""
+    return {f"sm_{arch} {name}": code for arch, cubin in cubins(library) for name, code in in_cubin(cubin).items()}
