@@ -5,6 +5,8 @@
 CHECKOUT is Infatoshi/kernelbench.com. The files are a seeded sample of the answers that it records as right on an
 H100, among those that use load_inline and neither Triton nor CUTLASS. Each edit changes every kernel, which is the
 worst case. With --cores 1 each file is compiled whole, by one nvcc.
+
+"Answer known" is when the trials have passed. The verdict also waits for the kernels that did not run to compile.
 """
 
 import argparse
@@ -17,6 +19,7 @@ from pathlib import Path
 from experts import recorded_as_right
 from rebuild import KERNEL_BODY, unseen
 
+from workbench.core.events import Event, Interim
 from workbench.core.protocol import BUILD_CORES_VARIABLE
 from workbench.core.request import Request, Source
 from workbench.core.result import Result
@@ -27,6 +30,7 @@ from workbench.source import documents
 @dataclasses.dataclass(frozen=True)
 class Try:
     seconds: float
+    known_s: float
     result: Result
 
 
@@ -41,9 +45,15 @@ def sample(checkout: Path, count: int) -> list[tuple[Path, Path]]:
 
 
 def check(engine: Engine, problem: Source, text: str) -> Try:
-    started = time.perf_counter()
-    result = engine.run(Request("check", Source("answer.py", text), problem, size="full", timeout_s=300))
-    return Try(time.perf_counter() - started, result)
+    started, interims = time.perf_counter(), []
+
+    def hear(event: Event) -> None:
+        if isinstance(event, Interim):
+            interims.append(time.perf_counter() - started)
+
+    result = engine.run(Request("check", Source("answer.py", text), problem, size="full", timeout_s=300), hear)
+    seconds = time.perf_counter() - started
+    return Try(seconds, max(interims, default=seconds), result)
 
 
 def edited(text: str) -> str:
@@ -59,7 +69,9 @@ def measure(engine: Engine, pair: tuple[Path, Path], repeats: int) -> float | No
     building = statistics.median(sum(build.seconds for build in one.result.builds) for one in tries)
     statuses = {one.result.status for one in tries}
     kinds = {build.kind for one in tries for build in one.result.builds}
-    row = [pair[1].name, ", ".join(sorted(statuses)), ", ".join(sorted(kinds)), f"{building:.2f}", f"{seconds:.2f}"]
+    known = statistics.median(one.known_s for one in tries)
+    row = [pair[1].name, ", ".join(sorted(statuses)), ", ".join(sorted(kinds)), str(len(tries[-1].result.kernels))]
+    row += [f"{one:.2f}" for one in (building, known, seconds)]
     print(f"| {' | '.join(row)} |", flush=True)
     return seconds if statuses == {"ok"} else None
 
@@ -71,7 +83,8 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--cores", default="", help="for the device code; by default all, up to 16")
     arguments = parser.parse_args()
-    print("| Answer | Status | Build | Building, s | To the verdict, s |\n|---|---|---|---|---|")
+    print("| Answer | Status | Build | Kernels | Building, s | Answer known, s | Verdict, s |")
+    print("|---" * 7 + "|", flush=True)
     with Engine(variables={BUILD_CORES_VARIABLE: arguments.cores}) as engine:
         engine.prepare()
         engine.warm()

@@ -23,6 +23,7 @@ from workbench.core.events import Event, Interim, Log, OnEvent, Stage
 from workbench.core.host import parse_host
 from workbench.core.protocol import (
     KEEP_VARIABLE,
+    LEFT_OUT_EXIT_CODE,
     Checkpoint,
     Debug,
     Done,
@@ -187,7 +188,9 @@ def run(request: Request, on_event: OnEvent = _ignore, cancel: threading.Event |
         return engine.run(request, on_event, cancel)
 
 
-def _run_on(runner: Runner, request: Request, on_event: OnEvent, cancel: threading.Event | None) -> Result:
+def _run_on(
+    runner: Runner, request: Request, on_event: OnEvent, cancel: threading.Event | None, builds_all: bool = False
+) -> Result:
     known = Result("cancelled", "Cancelled.")
     stage = f"Starting the worker on {runner.host.label}" if runner.host else "Starting the worker"
     heard_at = time.monotonic()
@@ -204,11 +207,15 @@ def _run_on(runner: Runner, request: Request, on_event: OnEvent, cancel: threadi
 
     on_event(Stage(stage))
     try:
-        done = runner.ask(Run(request), hear, cancel, request.timeout_s)
+        done = runner.ask(Run(request, builds_all), hear, cancel, request.timeout_s)
     except Interrupted as end:
         known = replace(known, check=None)  # its tensors ended with the process
         if end.fault:
             return crash.host_failed(known, end.fault)
+        used_left_out = end.reason == "died" and end.exit_code == LEFT_OUT_EXIT_CODE
+        if used_left_out and request.kind.leaves_out_kernels and not builds_all:
+            on_event(Log("A kernel that earlier checks did not use is needed, so this check starts again.\n"))
+            return _run_on(runner, request, on_event, cancel, builds_all=True)
         if end.reason == "timeout":
             ended = crash.timed_out(known, request, stage, end.output)
         elif end.reason == "died":
@@ -224,6 +231,9 @@ def _run_on(runner: Runner, request: Request, on_event: OnEvent, cancel: threadi
         return crash.with_post_mortem(ended, request, found)
     if done.result is None:
         return Result("not_checked", f"The workbench failed, not your kernel: {done.failure}")
+    if done.needs_all_built:
+        on_event(Interim(done.result))  # in the place of a pass that may have been shown
+        return _run_on(runner, request, on_event, cancel, builds_all=True)
     return failed_by_findings(done.result)
 
 

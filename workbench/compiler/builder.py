@@ -18,7 +18,7 @@ from unittest import mock
 from msgspec.structs import replace
 from torch.utils import cpp_extension
 
-from workbench.compiler import loader, stock
+from workbench.compiler import left_out, loader, stock
 from workbench.compiler.base import architectures, cache, flags, toolchain
 from workbench.compiler.base.context import BuildContext, BuiltLibrary
 from workbench.compiler.base.errors import SPLITTER_FAULTS, BuildFailed, DiskFull, Rejected, ToolMissing, Unsplittable
@@ -32,6 +32,7 @@ from workbench.core.transcript import Transcript
 __all__ = ["Attempt", "BuildFailed", "Builder", "ToolMissing"]
 
 Extension = ModuleType | str  # a path, when is_python_module is False
+_Outcome = tuple[BuiltLibrary, Extension, left_out.PartialBuild | None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +55,16 @@ class LoadedLibrary:
 
     @property
     def path(self) -> Path:
-        return Path(self.extension if isinstance(self.extension, str) else self.extension.__file__ or "")
+        return _path_of(self.extension)
+
+
+def _path_of(extension: Extension) -> Path:
+    return Path(extension if isinstance(extension, str) else extension.__file__ or "")
+
+
+def _store(context: BuildContext, key: str, built: BuiltLibrary) -> None:
+    files: dict[str, Path | bytes] = {"log": built.log.encode(), "note": (built.note or "").encode()}
+    context.lease.store(key, files | {"library.so": built.library})
 
 
 class Builder:
@@ -83,6 +93,8 @@ class Builder:
         self.attempts: list[Attempt] = []
         self.libraries: list[LoadedLibrary] = []
         self.on_library: Callable[[LoadedLibrary], None] = lambda library: None
+        # With a purpose, a build may leave out the kernels that earlier runs for it did not use. See `complete`.
+        self.purpose: str | None = None
         self.missing_tool: str | None = None
         self.disk_full = False
         self.taints_process = False
@@ -99,6 +111,8 @@ class Builder:
         self._line_info = line_info
         self._extensions: dict[tuple[Recipe, str | None], Extension | BuildFailed] = {}
         self._loaded = cache.Lease()  # holds the copies that are loaded, which the candidate may open by name
+        self._partial: list[tuple[left_out.PartialBuild, Callable[[BuiltLibrary], None]]] = []
+        self._open_builds = contextlib.ExitStack()
         self._build_lock = threading.RLock()
         self._emit_lock = threading.Lock()
         self._last_event: Event | None = None
@@ -109,8 +123,31 @@ class Builder:
         replaced: dict[str, Any] = {function: self._replacement(function) for function in stock.ORIGINALS}
         if home := toolchain.find_cuda_home():
             replaced["CUDA_HOME"] = str(home)  # candidates read it to find headers and libraries
-        with self._loaded, mock.patch.multiple(cpp_extension, **replaced):
+        with self._loaded, self._open_builds, mock.patch.multiple(cpp_extension, **replaced):
             yield
+
+    @property
+    def kernels_compiling(self) -> int:
+        """How many were left out of the builds that are still at work."""
+        return sum(one.build.left_out for one, _ in self._partial if one.build.is_compiling)
+
+    def complete(self, allows: left_out.AllowsSharedBytes) -> bool:
+        """Wait for the kernels that were left out. False if the run has to be repeated with all of them built first."""
+        while self._partial:
+            partial, store = self._partial.pop(0)
+            if (built := partial.complete(allows)) is None:
+                return False
+            with contextlib.suppress(OSError):
+                store(built)
+            attempt = self.attempts[partial.attempt]
+            transcript = replace(attempt.transcript, log=built.log)
+            self.attempts[partial.attempt] = dataclasses.replace(attempt, transcript=transcript)
+            self._on_event(Log(built.log))
+        return True
+
+    def remember_usage(self, purpose: str) -> None:
+        for library in self.libraries:
+            left_out.remember_usage(library.path, purpose)
 
     def build_unreached(
         self,
@@ -188,8 +225,8 @@ class Builder:
             streamed.append(line)
             self._on_event(Log(line))
 
-        def record(log: str, build: Build | None) -> None:
-            if rest := log.removeprefix("".join(streamed)):
+        def record(log: str, build: Build | None, is_whole: bool = True) -> None:
+            if is_whole and (rest := log.removeprefix("".join(streamed))):
                 self._on_event(Log(rest))
             folder = os.path.relpath(self._candidate.parent, self._root)
             transcript = replace(
@@ -198,11 +235,12 @@ class Builder:
             self.attempts.append(Attempt(transcript, build, recipe.cuda))
 
         try:
-            with cache.Lease() as lease:
+            with contextlib.ExitStack() as held:
+                lease = held.enter_context(cache.Lease())
                 context = BuildContext(
                     lease, self._emit, ToolRunner(), recipe, self._architectures(recipe), self._line_info
                 )
-                built, extension = self._build_and_load(context, stream)
+                built, extension = self._build_and_load(context, stream, held)
         except Rejected as rejection:
             record(rejection.log, None)
             return BuildFailed(f"Error building extension '{recipe.name}':\n{rejection.log}")
@@ -210,7 +248,9 @@ class Builder:
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise DiskFull from error
             raise ToolMissing(f"The build could not use its cache: {error}. Point XDG_CACHE_HOME elsewhere.") from error
-        record(built.log, Build(built.kind, time.perf_counter() - started, recipe.name, built.note))
+        record(
+            built.log, Build(built.kind, time.perf_counter() - started, recipe.name, built.note), not built.is_partial
+        )
         self.libraries.append(LoadedLibrary(extension, recipe, context.architectures, self.attempts[-1].transcript))
         self.on_library(self.libraries[-1])
         self._on_load(extension, recipe.cuda)
@@ -228,18 +268,25 @@ class Builder:
                 self._on_event(event)
             self._last_event = event
 
-    def _build_and_load(self, context: BuildContext, stream: Callable[[str], None]) -> tuple[BuiltLibrary, Extension]:
+    def _build_and_load(
+        self, context: BuildContext, stream: Callable[[str], None], held: contextlib.ExitStack
+    ) -> tuple[BuiltLibrary, Extension]:
+        """`held` is what the build has open. A partial build takes that over."""
         key = context.key(self._stock)
         if entry := context.lease.find(key):
             log, note = ((entry / name).read_bytes().decode() for name in ("log", "note"))
             built = BuiltLibrary(entry / "library.so", log, "cached", note or None)
             return built, self._load(context, built)
-        built, extension = self._build_uncached(context, stream)
-        files: dict[str, Path | bytes] = {"log": built.log.encode(), "note": (built.note or "").encode()}
-        context.lease.store(key, files | {"library.so": built.library})
+        built, extension, partial = self._build_uncached(context, stream)
+        if partial:
+            held.callback(partial.build.close)
+            self._open_builds.push(held.pop_all())
+            self._partial.append((partial, functools.partial(_store, context, key)))
+        else:
+            _store(context, key, built)
         return built, extension
 
-    def _build_uncached(self, context: BuildContext, stream: Callable[[str], None]) -> tuple[BuiltLibrary, Extension]:
+    def _build_uncached(self, context: BuildContext, stream: Callable[[str], None]) -> _Outcome:
         flags.require_toolchain(context.recipe, context.architectures)
         note = None
         if not self._stock:
@@ -250,20 +297,26 @@ class Builder:
                 self._emit(Log(f"Using the standard build, because {reason}.\n"))
                 context.tools = ToolRunner()
         built = stock.build(context, note, stream)
-        return built, self._load(context, built)
+        return built, self._load(context, built), None
 
-    def _build_fast(self, context: BuildContext) -> tuple[BuiltLibrary, Extension]:
-        try:
-            build = FastBuild(context)
-            built = build.run()
-        except SPLITTER_FAULTS as error:
-            raise Unsplittable(f"the splitter could not read the sources ({error!r})") from error
-        try:
-            return built, self._load(context, built)
-        except Rejected as rejection:
-            if build.split_may_have_caused(rejection.log):
-                raise Unsplittable("host code uses a function that exists only for the device") from rejection
-            raise
+    def _build_fast(self, context: BuildContext) -> _Outcome:
+        with contextlib.ExitStack() as unless_partial:
+            try:
+                build = unless_partial.enter_context(contextlib.closing(FastBuild(context)))
+                built = build.run(self.purpose)
+            except SPLITTER_FAULTS as error:
+                raise Unsplittable(f"the splitter could not read the sources ({error!r})") from error
+            try:
+                extension = self._load(context, built)
+            except Rejected as rejection:
+                if build.split_may_have_caused(rejection.log):
+                    raise Unsplittable("host code uses a function that exists only for the device") from rejection
+                raise
+            if not built.is_partial:
+                return built, extension, None
+            unless_partial.pop_all()
+        assert self.purpose
+        return built, extension, left_out.PartialBuild(build, _path_of(extension), self.purpose, len(self.attempts))
 
     def _load(self, context: BuildContext, built: BuiltLibrary) -> Extension:
         self.taints_process |= loader.taints_process(built.library)

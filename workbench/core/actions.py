@@ -52,6 +52,7 @@ class JobKind:
     retires_worker: bool = False  # on a GPU, where it would disturb the later jobs of its process
     keeps_reference: bool = False  # its check may use the truth and bounds of earlier ones, and keep its own
     keeps_gpu_memory: bool = False  # those may stay on the GPU, since it neither times nor starts a tool there
+    leaves_out_kernels: bool = False  # it may start while the kernels that earlier runs did not use still compile
 
     stored: bool = True  # in the history
     reports_allclose: bool = False  # its result says whether one trial of allclose passes
@@ -79,6 +80,7 @@ JOB_KINDS: dict[Action, JobKind] = {
         needs_plots=True,
         keeps_reference=True,
         keeps_gpu_memory=True,
+        leaves_out_kernels=True,
     ),
     "explain": JobKind(
         "Explain",

@@ -25,6 +25,8 @@ GPU_DUMPS_VARIABLE = "KERNEL_WORKBENCH_GPU_DUMPS"
 
 ENDING_LIMIT_S = 45.0  # for a dismissed worker: its supervisor may first wait for a dump of a hung GPU, and read it
 
+LEFT_OUT_EXIT_CODE = 86  # of a worker whose candidate used a kernel that its build had left out
+
 LOG_LIMIT_BYTES = 256 * 1024  # of one job's own output; a flood must not drown the window
 TAIL_BYTES = 32 * 1024  # of its end, which is kept for a post-mortem
 
@@ -34,6 +36,7 @@ _POST_MORTEM = b"\x00post-mortem "
 
 class Run(Record, tag=True):
     request: Request
+    builds_all: bool = False  # no kernel is left to compile while the candidate runs
 
 
 class FetchTile(Record, tag=True):
@@ -85,6 +88,7 @@ class Done(Record, tag=True):
     cores: int | None = None
     declined: bool = False  # the job was not started, and is for another process
     debug: DebugState | None = None
+    needs_all_built: bool = False  # the result says nothing, and the job is to be run again with `builds_all`
 
 
 Job = Run | FetchTile | Debug | InspectEnvironment | Prepare | InspectCache | CountCores

@@ -73,6 +73,14 @@ class Elf:
                             self._text(self.sections[table.link], name), address, size, self.sections[number]
                         )
 
+    def imports(self) -> Iterator[str]:
+        """The symbols that an object file uses and does not define."""
+        for table in self.sections:
+            if table.type == _SYMBOL_TABLE:
+                for name, _, number, _, _ in _SYMBOL.iter_unpack(self.content(table)):
+                    if name and not number:
+                        yield self._text(self.sections[table.link], name)
+
     def _text(self, strings: Section, offset: int) -> str:
         start = strings.offset + offset
         return self._data[start : self._data.find(b"\0", start)].decode(errors="replace")

@@ -23,6 +23,7 @@ class BuiltLibrary:
     log: str
     kind: BuildKind
     note: str | None = None  # why it was built the stock way
+    is_partial: bool = False  # some of its kernels are left out, so it is never stored
 
 
 @dataclasses.dataclass

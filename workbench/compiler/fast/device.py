@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -53,7 +53,15 @@ class DeviceText(NamedTuple):
     keys: CacheKeys
 
 
-def _instances(unit: TranslationUnit, host_symbols: Sequence[Symbol]) -> dict[str, list[str]]:
+class PartsByUse(NamedTuple):
+    """The parts of a device unit: those with the kernels that a run is expected to use, and the others."""
+
+    first: list[DeviceText]
+    later: list[DeviceText]
+    left_out: frozenset[Symbol]  # the host stubs of the later ones' kernels
+
+
+def _instances(unit: TranslationUnit, host_symbols: Sequence[Symbol]) -> dict[str, dict[Symbol, str]]:
     """For each kernel template, code that makes each instance that the host uses. Errors in it cite a launch's line."""
     assert unit.split
     wanted = {symbols.instance(one, unit.split.overloaded_kernels): one for one in host_symbols if one.is_kernel}
@@ -61,12 +69,12 @@ def _instances(unit: TranslationUnit, host_symbols: Sequence[Symbol]) -> dict[st
     places = {}
     with contextlib.suppress(Unsplittable):
         places = {one.name: one.callee.start for one in launches.find_launches(unit.flat.tokens)} if wanted else {}
-    found: dict[str, list[str]] = {}
+    found: dict[str, dict[Symbol, str]] = {}
     for expression, symbol in wanted.items():
         kernel = symbols.base_name(symbol.mangled)
-        own = found.setdefault(kernel, [])
+        own = found.setdefault(kernel, {})
         marker = unit.flat.marker_at(places.get(kernel, unit.flat.tokens[-1].start))
-        own.append(f"{marker}void* workbench_instance_{kernel}_{len(own)} = (void*){expression};\n")
+        own[symbol] = f"{marker}void* workbench_instance_{kernel}_{len(own)} = (void*){expression};\n"
     return found
 
 
@@ -109,7 +117,9 @@ class DeviceCompiler:
         assert unit.split
         self._unit, self._context, self._split = unit, unit.context, unit.split
         context = unit.context
-        self._instances = _instances(unit, host_symbols)
+        self._host_symbols = host_symbols
+        self._instance_of = _instances(unit, host_symbols)
+        self._instances = {kernel: list(own.values()) for kernel, own in self._instance_of.items()}
         self._all_instances = "".join(one for own in self._instances.values() for one in own)
         edits, words, self._left_out = unit.split.device(self._all_instances)
         self._edits = [*edits, *_include_edits(unit, words)]
@@ -127,6 +137,7 @@ class DeviceCompiler:
         self._has_lines = any(re.fullmatch(r"--?(lineinfo|G|generate-line-info|device-debug)", one) for one in options)
         self._settings = (options, context.search_path(), toolchain.identity(True), native_version())
         self.whole = DeviceText(text, CacheKeys(text, self._has_lines, "device", self._settings))
+        self._parts_keys = CacheKeys(text, self._has_lines, "parts", self._settings)
         self._host_names_variables = not all(one.is_kernel for one in host_symbols)
 
     @functools.cached_property
@@ -144,10 +155,29 @@ class DeviceCompiler:
 
     def parts(self, most: int) -> list[DeviceText]:
         """The unit with some of its kernels in each part; none if the text shows that it must stay whole."""
+        return (
+            []
+            if self._host_names_variables
+            else self._texts(kernel_groups.deal(self._functions, self._instances, most))
+        )
+
+    def parts_by_use(self, used: Collection[str], most: int) -> PartsByUse | None:
+        """`used` are the names of host stubs. None if the unit must stay whole, or all or none of it is used."""
         if self._host_names_variables:
-            return []
+            return None
+        names = {one: symbols.base_name(one.mangled) for one in self._host_symbols}
+        instances = {one: code for own in self._instance_of.values() for one, code in own.items()}
+        wanted = {instances.get(one, name) for one, name in names.items() if one.mangled in used}
+        first, later = kernel_groups.deal_used_first(self._functions, self._instances, wanted, most)
+        if not first or not later:
+            return None
+        built = {item for part in first for item in (*part.instances, *part.kernels)}
+        left_out = frozenset(one for one, name in names.items() if instances.get(one, name) not in built)
+        return PartsByUse(self._texts(first), self._texts(later), left_out)
+
+    def _texts(self, parts: Sequence[kernel_groups.Part]) -> list[DeviceText]:
         texts = []
-        for part in kernel_groups.deal(self._functions, self._instances, most):
+        for part in parts:
             text, instances = self._unit.flat.edited([*self._edits, *part.removals]), "".join(part.instances)
             # The launches' lines move with each edit above them, and change no machine code.
             keys = CacheKeys(text, self._has_lines, "part", lexer.without_layout(f"\n{instances}"), self._settings)
@@ -194,16 +224,21 @@ class DeviceCompiler:
         """Look for errors, and make no code."""
         self._log_or_raise(_run_host_pass(tools or self._context.tools, *self._prepare(self.whole)))
 
-    def make(self, source: DeviceText, tools: ToolRunner, threads: int = 1) -> Module:
+    def make(self, source: DeviceText, tools: ToolRunner, threads: int = 1, added: Sequence[str] = ()) -> Module:
         """Run nvcc's passes for the device. ptxas can give each kernel to another of its `threads`."""
         command, folder = self._prepare(source)
-        command += ["-fatbin", "--keep", "-Xptxas", "-v", "-o", "out.fatbin"]
+        command += ["-fatbin", "--keep", "-Xptxas", "-v", "-o", "out.fatbin", *added]
         if threads > 1 and toolkits.major(toolchain.toolkit().version) >= _FIRST_WITH_THREADS:
             command += ["-Xptxas", f"--split-compile={threads}"]
         log = self._log_or_raise(tools.run(command, folder))
         listings = [path.read_text("latin-1") for path in sorted(folder.glob("*.ptx"))]
         found = {symbol for ptx in listings for symbol in symbols.on_device(ptx)}
         return Module(folder / "out.fatbin", sorted(found), independence.needs_of(listings), log)
+
+    def make_part(self, source: DeviceText, tools: ToolRunner) -> Module:
+        """Each architecture gets a thread. `-arch=sm_90a` makes two, since it also embeds PTX for plain sm_90."""
+        has_own_threads = any(re.match(r"-t(\d|=|$)|--threads", option) for option in self._options)
+        return self.make(source, tools, added=() if has_own_threads else ("--threads=4",))
 
     def store(self, source: DeviceText, module: Module) -> Module:
         facts = msgspec.json.encode((module.symbols, module.needs))
@@ -212,6 +247,22 @@ class DeviceCompiler:
     def find(self, source: DeviceText) -> Module | None:
         entry = source.keys.find(self._context.lease)
         return _read(entry) if entry else None
+
+    def store_parts(self, code: DeviceCode) -> None:
+        """Note that these stored modules make up the unit, since another build may deal it out differently."""
+        entries = msgspec.json.encode([module.fatbin.parent.name for module in code.modules])
+        self._parts_keys.store(self._context.lease, code.log, {"entries": entries})
+
+    def find_code(self) -> DeviceCode | None:
+        """All of the unit's machine code, as one module or in parts."""
+        if module := self.find(self.whole):
+            return DeviceCode([module], module.log, is_new=False)
+        if (listed := self._parts_keys.find(self._context.lease)) is None:
+            return None
+        names = msgspec.json.decode((listed / "entries").read_bytes(), type=list[str])
+        entries = [entry for name in names if (entry := self._context.lease.find(name))]
+        log = (listed / "log").read_bytes().decode()
+        return DeviceCode(list(map(_read, entries)), log, is_new=False) if len(entries) == len(names) else None
 
     def compile(self, tools: ToolRunner | None = None, threads: int = 1) -> DeviceCode:
         """The whole unit as one module."""

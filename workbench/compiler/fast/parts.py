@@ -21,35 +21,38 @@ _FEWEST_CORES = 4
 _MOST_CORES = 16
 
 
-def _cores() -> int:
+def usable_cores() -> int:
     chosen = os.environ.get(BUILD_CORES_VARIABLE, "")
     return int(chosen) if chosen.isdecimal() else min(len(os.sched_getaffinity(0)), _MOST_CORES)
 
 
+def are_worthwhile(compiler: DeviceCompiler) -> bool:
+    return usable_cores() >= _FEWEST_CORES and compiler.gains_from_cores()
+
+
 def compile_device(unit: TranslationUnit, host_symbols: Sequence[Symbol] = ()) -> DeviceCode:
     """The machine code of a CUDA source, with the instances of its kernel templates that the host uses."""
-    compiler, cores = DeviceCompiler(unit, host_symbols), _cores()
-    if cores < _FEWEST_CORES or compiler.find(compiler.whole) or not compiler.gains_from_cores():
+    compiler, cores, tools = DeviceCompiler(unit, host_symbols), usable_cores(), unit.context.tools
+    if not are_worthwhile(compiler):
         return compiler.compile()
-    texts = compiler.parts(cores - 1)
-    found = [compiler.find(text) for text in texts]
-    if texts and all(found) and (code := _joined(compiler, list(filter(None, found)), is_new=False)):
+    if code := compiler.find_code():
         return code
-    with ThreadPoolExecutor(1) as pool, contextlib.closing(unit.context.tools.subset()) as tools:
-        whole = pool.submit(compiler.compile, tools, cores)
+    texts = compiler.parts(cores - 1)
+    with ThreadPoolExecutor(1) as pool, contextlib.closing(tools.subset()) as for_whole:
+        whole = pool.submit(compiler.compile, for_whole, cores)
         with contextlib.suppress(Rejected, Unsplittable, ToolMissing):
-            if texts and (code := _compile_parts(compiler, texts, found, unit.context.tools.subset())):
+            if texts and (code := compile_parts(compiler, texts, tools.subset())):
+                compiler.store_parts(code)
                 return code
         return whole.result()
 
 
-def _compile_parts(
-    compiler: DeviceCompiler, texts: Sequence[DeviceText], found: Sequence[Module | None], tools: ToolRunner
-) -> DeviceCode | None:
+def compile_parts(compiler: DeviceCompiler, texts: Sequence[DeviceText], tools: ToolRunner) -> DeviceCode | None:
     """None, as soon as that is known, if they are not independent."""
+    found = [compiler.find(text) for text in texts]
     with ThreadPoolExecutor(len(texts) + 1) as pool, contextlib.closing(tools):
+        making = {at: pool.submit(compiler.make_part, text, tools) for at, text in enumerate(texts) if not found[at]}
         checked = pool.submit(compiler.check, tools)
-        making = {at: pool.submit(compiler.make, text, tools) for at, text in enumerate(texts) if not found[at]}
         modules = list(filter(None, found))
         for future in as_completed(making.values()):
             modules.append(future.result())
@@ -57,7 +60,7 @@ def _compile_parts(
                 return None
         checked.result()  # nothing is stored before nvcc's host pass has accepted it
     stored = [known or compiler.store(texts[at], making[at].result()) for at, known in enumerate(found)]
-    return _joined(compiler, stored, is_new=True)
+    return joined(compiler, stored, is_new=bool(making))
 
 
 def _are_independent(modules: Sequence[Module]) -> bool:
@@ -65,7 +68,7 @@ def _are_independent(modules: Sequence[Module]) -> bool:
     return independence.are_independent([module.needs for module in modules], kernels)
 
 
-def _joined(compiler: DeviceCompiler, modules: Sequence[Module], is_new: bool) -> DeviceCode | None:
+def joined(compiler: DeviceCompiler, modules: Sequence[Module], is_new: bool) -> DeviceCode | None:
     if not _are_independent(modules):
         return None
     log = error_triage.joined_logs([module.log for module in modules], compiler.declared_names())

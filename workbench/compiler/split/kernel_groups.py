@@ -26,6 +26,7 @@ class Part(NamedTuple):
 
     removals: list[Edit]  # of the other kernels
     instances: list[str]
+    kernels: list[str]  # the names of those that it holds
 
 
 def _is_divisible(declarations: Sequence[Declaration]) -> bool:
@@ -54,19 +55,48 @@ def deal(functions: DeviceFunctions, instances: Mapping[str, Sequence[str]], mos
 
     Only names and counts decide, so an edit inside one kernel leaves the other kernels' parts as they were.
     """
+    parts = _deal(functions, {name: instances.get(name, ()) for name in functions.kernels}, most)
+    return parts if len(parts) > 1 and _can_be_dealt(functions, instances) else []
+
+
+def deal_used_first(
+    functions: DeviceFunctions, instances: Mapping[str, Sequence[str]], used: Collection[str], most: int
+) -> tuple[list[Part], list[Part]]:
+    """The parts with what is `used`, which are instances and the names of plain kernels, and those with the rest."""
+    first: dict[str, Sequence[str]] = {}
+    later: dict[str, Sequence[str]] = {}
+    for name, declarations in functions.kernels.items() if _can_be_dealt(functions, instances) else ():
+        own = instances.get(name, ())
+        if not _is_divisible(declarations):
+            (first if any(one in used for one in (name, *own)) else later)[name] = own
+            continue
+        if wanted := [one for one in own if one in used]:
+            first[name] = wanted
+        if others := [one for one in own if one not in used]:
+            later[name] = others
+        if not own:
+            first[name] = ()
+    parts = _deal(functions, first, most)
+    return parts, _deal(functions, later, max(most - len(parts), most // 2))
+
+
+def _can_be_dealt(functions: DeviceFunctions, instances: Mapping[str, Sequence[str]]) -> bool:
+    return not functions.kernels_are_named and instances.keys() <= functions.kernels.keys()
+
+
+def _deal(functions: DeviceFunctions, instances: Mapping[str, Sequence[str]], most: int) -> list[Part]:
+    """Only the kernels that `instances` names."""
     kernels = functions.kernels
-    if functions.kernels_are_named or not instances.keys() <= kernels.keys():
-        return []
-    counts = {name: len(instances.get(name, ())) if _is_divisible(own) else 1 for name, own in kernels.items()}
+    counts = {name: len(own) if _is_divisible(kernels[name]) else 1 for name, own in instances.items()}
     shares = {name: 1 for name, count in counts.items() if count}
     while shares and sum(shares.values()) < min(most, sum(counts.values())):
         shares[max(shares, key=lambda name: counts[name] / shares[name])] += 1
-    pieces = [(name, instances.get(name, ())[at::share]) for name, share in shares.items() for at in range(share)]
+    pieces = [(name, instances[name][at::share]) for name, share in shares.items() for at in range(share)]
     parts = []
     for first in range(min(most, len(pieces))):
         own = dict(pieces[first::most])
         # Templates without instances cost nothing. The first part holds them, so that their errors are found.
-        others = (name for name in kernels if name not in own and (first or counts[name]))
+        others = (name for name in kernels if name not in own and (first or counts.get(name) != 0))
         removals = [Edit(one.start, one.end) for name in others for one in kernels[name]]
-        parts.append(Part(removals, [instance for some in own.values() for instance in some]))
-    return parts if len(parts) > 1 else []
+        parts.append(Part(removals, [instance for some in own.values() for instance in some], list(own)))
+    return parts

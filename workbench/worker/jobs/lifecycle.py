@@ -28,7 +28,7 @@ from workbench.worker.check.kept.reuse import Reuse
 from workbench.worker.check.kept.store import Store
 from workbench.worker.explain.debugger import Debugger
 from workbench.worker.explain.witness import Witness
-from workbench.worker.jobs import compiling
+from workbench.worker.jobs import compiling, left_out
 from workbench.worker.jobs.actions import BUILD_ACTIONS, Actions
 from workbench.worker.jobs.fault_line import find_fault
 from workbench.worker.jobs.profile import with_unrun_profile
@@ -68,7 +68,7 @@ class JobRunner:
         gc.collect()
         gc.freeze()  # torch's own objects would make each later collection take a tenth of a second
 
-    def run(self, request: Request) -> Done:
+    def run(self, request: Request, builds_all: bool = False) -> Done:
         if self._residue.is_outdated():
             return Done(retire=True, declined=True)
         leaky = False
@@ -86,7 +86,7 @@ class JobRunner:
             Witness(request, self._scratch) as witness,
         ):
             job = _Job(request, space, self._send, witness, Reuse(self._kept, request) if self._keeps else Reuse())
-            result = job.run()
+            result = job.run(builds_all)
         self._debugger = job.debugger or self._debugger
         _end_leftover_processes(self._debugger.processes if self._debugger else set())
         if result.check:
@@ -96,6 +96,7 @@ class JobRunner:
             self._send(Log(f"The next run gets a new process, because this one left behind: {named}.\n"))
         broken = bool(devices.lasting_error())
         retire = broken or leaky or bool(left) or job.taints_process or self._count >= JOBS_PER_WORKER
+        needs_all_built = job.needs_all_built
         del job
         if retire:
             self._kept.drop()
@@ -103,7 +104,7 @@ class JobRunner:
             gc.collect()
         if not broken:
             torch.cuda.empty_cache()  # the GPU is the user's between jobs
-        return Done(result=result, retire=retire)
+        return Done(result=result, retire=retire, needs_all_built=needs_all_built)
 
     def make_way(self) -> bool:
         """Call it now and then between jobs, for as long as it says that memory is still held for later checks."""
@@ -158,6 +159,8 @@ class _Job:
         self._allclose_passed: bool | None = None
         self._problem: Problem | None = None
         self._candidate: Candidate | None = None
+        self._builds_all = False
+        self.needs_all_built = False
         self.comparisons: list[Comparison] = []
 
     @property
@@ -173,7 +176,8 @@ class _Job:
             return True
         return self._candidate is not None and self._candidate.builder.taints_process
 
-    def run(self) -> Result:
+    def run(self, builds_all: bool = False) -> Result:
+        self._builds_all = builds_all
         try:
             self._device = devices.choose(self._request)
             with devices.memory_limit(self._device), persisting_l2.kept_settings(self._device), ExitStack() as stack:
@@ -223,6 +227,8 @@ class _Job:
     def _watch_compilers(self, device: torch.device, stack: ExitStack) -> Candidate:
         self._candidate = candidate = Candidate(self._request, self._space, device, self._send)
         candidate.builder.on_library = self._witness.see
+        if device.type == "cuda" and not self._builds_all:
+            candidate.builder.purpose = left_out.purpose_of(self._request)
         stack.enter_context(candidate.installed())
         return candidate
 
@@ -248,7 +254,7 @@ class _Job:
                 return self._reuse.giving_way(lambda: BUILD_ACTIONS[request.action](candidate, self._problem))
             assert self._problem
             try:
-                return self._load_and_judge(self._problem, candidate, device)
+                return self._settled(self._load_and_judge(self._problem, candidate, device), candidate)
             except NeedsGpu:
                 if not request.kind.under_profiler:
                     raise
@@ -257,6 +263,14 @@ class _Job:
             except CannotTime as fault:
                 result = Result(fault.status, fault.summary)
                 return with_unrun_profile(result, candidate) if request.kind.under_profiler else result
+
+    def _settled(self, result: Result, candidate: Candidate) -> Result:
+        if not (purpose := left_out.purpose_of(self._request)):
+            return result
+        if left_out.stands(self._noting_reduction(result), candidate.builder, purpose, self._relay):
+            return result
+        self.needs_all_built = True
+        return Result("not_checked", "The kernels that did not run have to be built first.")
 
     def _load_and_judge(self, problem: Problem, candidate: Candidate, device: torch.device) -> Result:
         try:

@@ -101,8 +101,8 @@ class Server:
                 from workbench.worker.jobs.lint import lint
 
                 return Done(result=lint(request, self._scratch, self._channel.send))
-            case protocol.Run(request):
-                return self.jobs().run(request)
+            case protocol.Run(request, builds_all):
+                return self.jobs().run(request, builds_all)
             case protocol.FetchTile(query):
                 return Done(tile=self._jobs.tile(query) if self._jobs else None)
             case protocol.Debug(command):
