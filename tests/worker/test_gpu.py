@@ -147,6 +147,7 @@ def test_a_launch_that_a_graph_would_miss_is_not_timed_as_one(run_kernel, judge)
     assert [timing.name for timing in captured.graph_timings] == ["candidate", "eager"]
 
 
+@pytest.mark.recent_triton
 def test_a_triton_candidate_runs_and_its_error_lands_on_its_line(judge):
     prelude = (
         "import triton\nimport triton.language as tl\n@triton.jit\ndef plus_one(x, y):\n"

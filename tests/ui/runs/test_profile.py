@@ -60,6 +60,7 @@ def test_a_mended_kernel_is_not_flagged(engine, open_window, kernel):
 
 
 @pytest.mark.gpu
+@pytest.mark.recent_triton
 def test_a_triton_kernel_is_blamed_on_its_python_line(engine, open_window):
     first = measured(open_window(engine), "strided_load", planted.TRITON_CANDIDATE).profile.bottlenecks[0]
     assert [first.line] == planted.lines_to_blame("strided_load", planted.TRITON_CANDIDATE)

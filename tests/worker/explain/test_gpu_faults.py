@@ -42,6 +42,7 @@ def test_of_two_launches_the_refused_one_is_marked_with_its_number_and_the_limit
     assert "60,000 bytes of shared memory, and the limit is 49,152 without opting in" in result.summary
 
 
+@pytest.mark.recent_triton
 def test_a_triton_kernel_that_hangs_gets_its_line(engine):
     candidate = triton("while tl.atomic_add(out, 0.0) < 1:  # spins\n        pass")
     assert engine.run(request("compile", candidate)).status == "ok"

@@ -48,7 +48,9 @@ STORES = {
         ),
         307,
     ),
-    "triton": (triton("tl.store(out + i, y + (i == 307), i < n)  # // here"), 307),
+    "triton": pytest.param(
+        triton("tl.store(out + i, y + (i == 307), i < n)  # // here"), 307, marks=pytest.mark.recent_triton
+    ),
 }
 
 
@@ -79,7 +81,7 @@ def test_two_threads_that_store_to_one_element_are_both_named(engine):
     "candidate",
     [
         cuda("atomicAdd(out + 307, 1.f);  // here", launches=f"result.copy_(input * 2); {LAUNCH}"),
-        triton("tl.atomic_add(out + 307 + 0 * i, y, i < n)  # // here"),
+        pytest.param(triton("tl.atomic_add(out + 307 + 0 * i, y, i < n)  # // here"), marks=pytest.mark.recent_triton),
     ],
     ids=["cuda", "triton"],
 )
