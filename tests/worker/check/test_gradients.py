@@ -107,6 +107,59 @@ def test_what_a_backward_needs_must_survive_another_layers_forward(train):
     assert codes(train("x * 2", "Op.apply(x)", prelude=reused)) == {"shared_between_calls"}
 
 
+def severities(result):
+    return {finding.code: finding.severity for finding in result.findings if finding.code in codes(result)}
+
+
+@pytest.mark.parametrize("returned", ["dx", "dx[:]"])  # autograd copies the first, and keeps the second
+def test_a_gradient_must_survive_another_layers_backward(train, returned):
+    prelude = "dx = torch.zeros(16, 32)\n" + function("x * 2", f"dx.copy_(g * 2); return {returned}")
+    result = train("x * 2", "Op.apply(x)", prelude=prelude)
+    assert (result.status, severities(result)) == ("incorrect", {"gradient_buffer_reused": "error"})
+    assert "gradient of x is returned in a buffer" in result.summary
+    assert not any(output.wrong for output in result.check.outputs)
+
+
+@pytest.mark.parametrize(("returned", "status"), [("dw", "ok"), ("dw[:]", "incorrect")])
+def test_a_modules_own_gradient_buffer_fails_only_where_it_spoils_accumulation(train, returned, status):
+    backward = f"dw = w.buffer.copy_((g * x).sum(0)); return g * w, {returned}"
+    result = train(
+        "x * self.w",
+        "Op.apply(x, self.w)",
+        prelude=function("x * w", backward, "x, w"),
+        init="self.w = nn.Parameter(torch.randn(32))",
+        own_init="self.w = nn.Parameter(torch.randn(32)); self.w.buffer = torch.zeros(32)",
+    )
+    assert (result.status, codes(result)) == (status, {"gradient_buffer_reused"})
+    assert not any(output.wrong for output in result.check.outputs)
+
+
+def test_a_workspace_that_is_not_handed_over_may_be_shared(train):
+    prelude = "work = torch.zeros(16, 32)\n" + function("x * 2", "return work.copy_(g) * 2")
+    result = train("x * 2", "Op.apply(x)", prelude=prelude)
+    assert (result.status, codes(result)) == ("ok", set())
+
+
+@pytest.mark.parametrize(("given", "status"), [("x", "ok"), ("x.mean()", "incorrect")])
+def test_overwriting_an_output_is_a_warning_and_overwriting_a_loss_fails(train, given, status):
+    prelude = function("ctx.save_for_backward(y := x.exp()) or y", "return x.data.mul_(g)")
+    result = train(f"{given}.exp()", f"Op.apply({given})", prelude=prelude)
+    assert (result.status, codes(result)) == (status, {"output_overwritten"})
+
+
+def test_an_output_in_scratch_space_may_be_overwritten(train):
+    prelude = function("ctx.mark_dirty(x) or x.exp_()", "return x.data.mul_(g)")
+    result = train("x.exp()", "Op.apply(x)", prelude=prelude, constants="B, L = 16, 32\nSCRATCH_INPUTS = ['x']")
+    assert (result.status, codes(result)) == ("ok", set())
+
+
+@pytest.mark.gpu
+def test_torch_compiles_cuda_graphs_may_reuse_their_gradient_buffers(train):
+    prelude = "compiled = torch.compile(lambda x: x.sin() * 2, mode='reduce-overhead')"
+    result = train("x.sin() * 2", "compiled(x)", prelude=prelude, device="cuda:0")
+    assert (result.status, codes(result)) == ("ok", set()), result.summary
+
+
 def test_a_gradient_that_float16_cannot_hold_is_a_warning(train):
     loss = "(x.float().mean() / 1e6 + 1).half()"
     result = train(loss, f"{loss} * 1", inputs="torch.randn(B, L).half()")

@@ -3,17 +3,19 @@
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 
 from workbench.core.report import differentiated_tensor, is_gradient, listed
-from workbench.core.result import Finding
+from workbench.core.result import Finding, Severity
 from workbench.worker.check.candidate_model import CandidateModel
 from workbench.worker.check.comparison import Comparison
 from workbench.worker.check.trial import TrialResult
 from workbench.worker.models import inputs as input_sets
 from workbench.worker.models.backward import graph
+from workbench.worker.models.backward.lifetimes import Overwritten, find_overwritten
 from workbench.worker.models.backward.parameters import own_places, places_in
 from workbench.worker.models.backward.plan import is_differentiable, plan_for
 from workbench.worker.models.backward.step import Differentiated, Step
@@ -126,15 +128,17 @@ class GradientTrials:
 
     def _other_layer(self, seed: int) -> Callable[[], None]:
         """The forward pass of a second instance of the candidate, on other inputs."""
-        problem = self._reference.problem
-        layer = Differentiated(self._model.candidate.model(problem, self._seed), self._plan, {})
-        inputs = input_sets.draw(problem, self._reference.device, seed + 1)
+        layer = self._second_instance()
+        inputs = input_sets.draw(self._reference.problem, self._reference.device, seed + 1)
 
         def forward() -> None:
             with closing(Step(layer, map_tensors(copy_of, inputs))) as step:
                 step.forward()
 
         return forward
+
+    def _second_instance(self) -> Differentiated:
+        return Differentiated(self._model.candidate.model(self._reference.problem, self._seed), self._plan, {})
 
     @contextmanager
     def naming_the_cause(self) -> Iterator[None]:
@@ -148,6 +152,12 @@ class GradientTrials:
 
     def explain(self, result: TrialResult) -> None:
         """Name the trial, and add the causes of its wrong gradients that are not arithmetic."""
+        # A later run may put its gradients in the same buffers, and the heatmap is of these.
+        for at, each in enumerate(result.comparisons):
+            if is_gradient(each.name):
+                result.comparisons[at] = replace(
+                    each, candidate=each.candidate.clone(), known_over_bound=each.over_bound
+                )
         only_scalars = all(each.shape in ((), (1,)) for each in result.tensors if each.name in self._outputs)
         is_one = self._number == _AWKWARD_UPSTREAM and only_scalars
         if self._number == _AWKWARD_UPSTREAM:
@@ -159,10 +169,22 @@ class GradientTrials:
         if self._number in _ADVICE and not (result.passed or is_one or self._has_failed):
             result.findings.append(_ADVICE[self._number])
         self._has_failed |= not result.passed
+        if self._number == _TWO_LAYERS and not self._has_failed:
+            self._read_later(result)
         gradients = [each for each in result.comparisons if is_gradient(each.name)]
         small = {each.name for each in gradients if _underflows(each)}
         self._underflowing = small if self._underflowing is None else small & self._underflowing
         self._find_causes(result, [each for each in gradients if not each.passed])
+
+    def _read_later(self, result: TrialResult) -> None:
+        """The trials read each value as soon as it is returned. A training loop reads it later."""
+        assert self._model.differentiated
+        other, draw = self._second_instance(), partial(input_sets.draw, self._reference.problem, self._reference.device)
+        with self._model.forward.conditions():
+            overwritten = find_overwritten(self._model.differentiated, other, draw)
+        result.findings += _of_overwritten(overwritten)
+        if result.faults:
+            result.label = "values that are read later"
 
     def weakness(self) -> list[Finding]:
         """For a check that has passed."""
@@ -196,6 +218,31 @@ class GradientTrials:
     @property
     def _outputs(self) -> list[str]:
         return list(self._plan.outputs or ())
+
+
+def _of_overwritten(overwritten: Overwritten) -> Iterator[Finding]:
+    """An error where ordinary training goes wrong, and a warning where that depends on how the model is used."""
+
+    def reused(gradients: list[str], by: str, harm: str, severity: Severity) -> Finding:
+        message = f"The gradient of {listed(map(differentiated_tensor, gradients))} is returned in a buffer that {by} "
+        return Finding("gradient_buffer_reused", f"{message}overwrites. {harm} Return a new tensor.", severity)
+
+    if gradients := overwritten.by_other_instance:
+        yield reused(
+            gradients, "every call", "In a model, another layer's backward may run before it is used.", "error"
+        )
+    if gradients := overwritten.accumulated:
+        harm = "autograd keeps that buffer as `grad`, so accumulating gradients goes wrong."
+        yield reused(gradients, "the module's next call", harm, "error")
+    if gradients := [name for name in overwritten.by_same_instance if name not in overwritten.accumulated]:
+        harm = "That is safe only if the module is called once in a step."
+        yield reused(gradients, "the module's next call", harm, "warning")
+    for name, shape in overwritten.outputs.items():
+        message = f"The candidate's backward overwrites its {name}, which the caller still holds."
+        if shape.numel() == 1:
+            yield Finding("output_overwritten", f"{message} A loss is read after `backward()`.", "error")
+        else:
+            yield Finding("output_overwritten", f"{message} That is safe only if nothing reads it later.")
 
 
 def _underflows(gradient: Comparison) -> bool:

@@ -146,25 +146,28 @@ class Step:
     def keeping_originals(self) -> Iterator[None]:
         """Around `backward`: a gradient that arrives in one piece takes the place of autograd's copy of it."""
         holders = {id(place.holder): place.holder for place in self._places().values() if place.holder.requires_grad}
-        arrived: dict[int, list[torch.Tensor]] = {key: [] for key in holders}
+        arrived: dict[int, list[torch.Tensor | None]] = {key: [] for key in holders}
         with ExitStack() as hooks:
             for key, holder in holders.items():
                 hooks.enter_context(holder.register_hook(arrived[key].append))
             yield
         for key, pieces in arrived.items():
-            if len(pieces) == 1:
-                holders[key].grad = pieces[0]
+            if len(pieces) == 1 and pieces[0] is not None:
+                holders[key].grad = pieces[0].detach()  # it may be the holder itself, written over
 
     def gradients(self) -> tuple[dict[str, torch.Tensor], set[str]]:
         """Each one, and the names of those that were None. autograd means zeros by that, so they are zeros here."""
-        found, absent = {}, set()
-        for name, place in self._places().items():
-            if (gradient := place.holder.grad if place.holder.is_leaf else None) is None:
-                absent.add(name)
-                found[name] = place.like.new_zeros(place.like.shape)
-            else:
-                found[name] = place.within(gradient.to_dense())
-        return found, absent
+        places, held = self._places(), self.held_gradients()
+        found = {
+            name: place.within(held[name].to_dense()) if name in held else place.like.new_zeros(place.like.shape)
+            for name, place in places.items()
+        }
+        return found, places.keys() - held.keys()
+
+    def held_gradients(self) -> dict[str, torch.Tensor]:
+        """Each `grad` that is not None, as it is. Parameters that the model has joined share one."""
+        holders = {name: place.holder for name, place in self._places().items() if place.holder.is_leaf}
+        return {name: holder.grad for name, holder in holders.items() if holder.grad is not None}
 
     def judges(self, leaf: torch.Tensor) -> bool:
         return any(place.holder is leaf for place in self._places().values())
