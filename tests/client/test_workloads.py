@@ -56,7 +56,7 @@ def test_one_wrong_workload_fails_the_run_and_is_named(engine):
     result = engine.run(request(DROPS_THE_TAIL))
     assert statuses(result) == {"even": "ok", "odd": "incorrect", "bf16": "ok"}
     assert (result.status, result.workload, result.allclose_passed) == ("incorrect", "odd", False)
-    assert result.summary.startswith("Fails at 1 of 3 workloads (odd). At odd: ")
+    assert result.summary.startswith("Fails at 1 of 3 workloads. At odd: ")
     assert result.check.outputs[0].shape == (3,)
 
 

@@ -118,11 +118,14 @@ def _summary(
     unchecked = [row for row in rows if row.result and row.status == "not_checked"]
     not_run = count - len(failed) - len(passed) - len(unchecked)
     sentences = ["Cancelled."] if any(row.status == "cancelled" for row in rows) else []
-    if failed:
-        sentences.append(f"Fails at {len(failed)} of {count} workloads ({_names(failed)}).")
+    every = "both" if count == 2 else f"all {count}"
+    if len(failed) == count:
+        sentences.append(f"Fails at {every}{' chosen' * are_chosen} workloads.")
+    elif failed:
+        which = f" ({_names(failed)})" if len(failed) > 1 else ""  # the next sentence names the first
+        sentences.append(f"Fails at {len(failed)} of {count} workloads{which}.")
     elif len(passed) == count:
         with_gradients = all(row.result and row.result.check and row.result.check.gradients for row in rows)
-        every = "both" if count == 2 else f"all {count}"
         sentences.append(f"Correct at {every}{' chosen' * are_chosen} workloads{', with gradients' * with_gradients}.")
     elif passed:
         sentences.append(f"Correct at {len(passed)} of {count} workloads{'' if finished else ' so far'}.")

@@ -269,10 +269,16 @@ class Notices(QWidget):
         self._layout = column(self)
         self._layout.setSpacing(1)
         self.bars: dict[str, QFrame] = {}
+        self._conditions: dict[str, Callable[[], object]] = {}
         self.hide()
 
-    def post(self, key: str, text: str, *choices: Choice, tone: Tone = "warn") -> None:
+    def post(
+        self, key: str, text: str, *choices: Choice, tone: Tone = "warn", while_true: Callable[[], object] | None = None
+    ) -> None:
+        """A notice that describes something which may change goes at the first `review` that finds it untrue."""
         self.dismiss(key)
+        if while_true:
+            self._conditions[key] = while_true
         bar = self.bars[key] = QFrame()
         bar.setObjectName("notice")
         picture, message = label(), label(wording.prose(text), wrap=True)
@@ -293,7 +299,12 @@ class Notices(QWidget):
         self._layout.addWidget(bar)
         self.show()
 
+    def review(self) -> None:
+        for key in [key for key, is_true in self._conditions.items() if not is_true()]:
+            self.dismiss(key)
+
     def dismiss(self, key: str) -> None:
+        self._conditions.pop(key, None)
         if bar := self.bars.pop(key, None):
             bar.hide()
             bar.deleteLater()

@@ -167,6 +167,23 @@ def test_a_file_with_no_model_is_offered_new_problem_which_ends_in_a_verdict(liv
     assert live.state.problem.path == live.folder / "affine_problem.py" and live.buffer is tab
 
 
+def test_a_notice_of_what_a_file_is_goes_once_it_is_untrue(app):
+    tab = app.open(MINE, "mine.py")
+    assert "no ModelNew" in tab.notices.text("no model")
+    app.edit("def right", "class ModelNew: pass\ndef right")
+    app.until(lambda: not tab.notices.bars)
+
+    tab = app.open(MINE, "other.py")
+    assert "no model" in tab.notices.bars
+    app.window.files.open_problem(str(app.write("ops.py", OPS)))
+    assert not tab.notices.bars
+
+    tab = app.open(OPS, "inputs.py")
+    assert "has get_inputs" in tab.notices.text("role")
+    app.edit("get_inputs", "example")
+    app.until(lambda: "role" not in tab.notices.bars)
+
+
 def test_new_problem_never_replaces_a_file(app):
     app.keys("Ctrl+Alt+N")
     dialog = app.window.new_problem.dialog

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.formats.published_sets import DOUBLING, gpu_mode_task, written
+from tests.formats.published_sets import DOUBLING, gpu_mode_task, shape_sweep, sol_problem, written
 from workbench.ui.panels.workloads.table import FORMAT
 
 NEARLY = "def custom_kernel(data):\n    return data[0] * (2 if len(data[0]) < 10 else 2.0000002)\n"
@@ -18,3 +18,19 @@ def test_a_submission_opens_with_its_task_and_gets_both_verdicts(app, tmp_path):
     assert app.window.banner.format_verdict.text() == "GPU MODE: ✗ fails"
     app.command("show_shapes")
     assert [row.text(FORMAT) for row in app.window.panels.shapes.table.rows()] == ["✓ passes", "✗ fails"]
+
+
+def test_a_new_candidate_that_starts_out_failing_says_so_until_it_is_edited(app, tmp_path):
+    sweep = shape_sweep(tmp_path)
+    (sweep / "problem.yaml").write_text("forbidden: [def forward]")
+    assert app.window.files.open_problem(str(sweep))
+    app.command("new_triton")
+    assert "until “def forward” is gone" in app.buffer.notices.text("start")
+
+    assert app.window.files.open_problem(str(sol_problem(tmp_path)))
+    app.command("new_triton")
+    assert not app.buffer.notices.bars
+    app.command("new_cuda")
+    assert "its check fails until" in app.buffer.notices.text("start")
+    app.edit("0.0f", "1.0f")
+    app.until(lambda: not app.buffer.notices.bars)

@@ -23,7 +23,7 @@ from workbench.ui.documents.run_inputs import RunInputs
 from workbench.ui.documents.tabs import Tabs
 from workbench.ui.model import entries, marks, workload_results
 from workbench.ui.model.function_skeleton import function_skeleton
-from workbench.ui.model.published_skeleton import submission
+from workbench.ui.model.published_skeleton import submission, why_it_starts_failing
 from workbench.ui.model.skeleton import Language, SkeletonError, skeleton
 from workbench.ui.model.state import CandidateResults, RunResult, State, Store
 from workbench.ui.runs.restore_options import offer_restore_options
@@ -108,7 +108,11 @@ class Files(QObject):
             self._tabs.notices.post("open", str(error), tone="bad")
         else:
             self._tabs.notices.dismiss("open")
-            self.open_copy(source, problem)
+            buffer = self.open_copy(source, problem)
+            if published and (note := why_it_starts_failing(published, language, source.text)):
+                buffer.notices.post(
+                    "start", note, tone="accent", while_true=lambda: buffer.editor.text() == source.text
+                )
 
     def take_problem(self, key: str, new_candidate: bool) -> None:
         if not new_candidate:
@@ -241,7 +245,10 @@ class Files(QObject):
             return buffer
         if kernelbench.looks_like_problem(document.source.text):
             note = f"{path.name} looks like a problem, not a candidate: it has get_inputs and no ModelNew."
-            buffer.notices.post("role", note, ("Use as the Problem", lambda: self._turn_into_problem(buffer, path)))
+            use: Choice = ("Use as the Problem", lambda: self._turn_into_problem(buffer, path))
+            buffer.notices.post(
+                "role", note, use, while_true=lambda: kernelbench.looks_like_problem(buffer.editor.text())
+            )
         elif entries.is_function_problem(document.source.text):
             self._offer_roles(buffer, path)
         else:
@@ -255,15 +262,15 @@ class Files(QObject):
     def _offer_roles(self, buffer: Buffer, path: Path) -> None:
         """A file with inputs and functions may be the problem, and may hold the candidate as well."""
 
-        def use_as_both() -> None:
-            buffer.notices.dismiss("role")
-            self.open_problem(str(path))
+        def is_due() -> bool:
+            return not self._tabs.holds_problem(buffer) and entries.is_function_problem(buffer.editor.text())
 
-        if not self._tabs.holds_problem(buffer):
+        if is_due():
+            has_several = len(functions.functions_in(buffer.editor.text())) > 1
             choices: list[Choice] = [("Use as the Problem", lambda: self._turn_into_problem(buffer, path))]
-            choices += [("Use as Both", use_as_both)] * (len(functions.functions_in(buffer.editor.text())) > 1)
+            choices += [("Use as Both", lambda: self.open_problem(str(path)))] * has_several
             note = f"{path.name} has get_inputs, so one of its functions can be the reference."
-            buffer.notices.post("role", note, *choices, tone="accent")
+            buffer.notices.post("role", note, *choices, tone="accent", while_true=is_due)
 
     def _question_problem(self, buffer: Buffer) -> None:
         """Say so if a new tab seems written for another problem than the one that it was given, and offer that one."""
@@ -272,10 +279,12 @@ class Files(QObject):
         if not (mismatch := fit.mismatch(buffer.editor.text(), buffer.problem, known)):
             return
         note = f"{buffer.name} may be for another problem. {mismatch.reason}"
+        choice: Choice = ("Open a Problem…", self.ask_problem)
         if better := mismatch.better:
-            buffer.notices.post("fit", note, (f"Use {better.name}", lambda: self._tabs.set_problem(better)))
-        else:
-            buffer.notices.post("fit", note, ("Open a Problem…", self.ask_problem))
+            choice = (f"Use {better.name}", lambda: self._tabs.set_problem(better))
+        buffer.notices.post(
+            "fit", note, choice, while_true=lambda: fit.mismatch(buffer.editor.text(), buffer.problem, known)
+        )
 
     def _open_local_files(self, candidate: Buffer, path: Path) -> None:
         files = documents.nearest_local_files(path, candidate.editor.text())

@@ -94,13 +94,19 @@ class FunctionChoice(QObject):
 
     def offer_new_problem(self, buffer: Buffer) -> None:
         """For a file that has functions and no model, unless it already has a problem of the user's."""
-        if self._lacks_function(buffer) and not (buffer.problem and buffer.problem.path):
+
+        def is_due() -> bool:
+            is_candidate = buffer is self._tabs.candidate  # and not a helper of another tab
+            return is_candidate and self._lacks_function(buffer) and not (buffer.problem and buffer.problem.path)
+
+        if is_due():
             buffer.notices.post(
                 "no model",
                 f"{buffer.name} has functions and no ModelNew. New Problem makes one of them a reference.",
                 ("New Problem…", lambda: self.new_problem_requested.emit(buffer)),
                 ("Choose a Candidate…", self.choose_candidate),
                 tone="accent",
+                while_true=is_due,
             )
 
     def _lacks_function(self, buffer: Buffer) -> bool:

@@ -180,7 +180,6 @@ class Tabs(QWidget):
     def set_entry(self, buffer: Buffer, entry: str | None) -> None:
         """Make one of a tab's functions the candidate. None means its ModelNew."""
         buffer.entry, buffer.entry_is_guess = entry, False
-        buffer.notices.dismiss("no model")
         self._switched()
 
     def set_problem(self, problem: OpenedProblem | None) -> None:
@@ -243,6 +242,8 @@ class Tabs(QWidget):
             self._store.update(candidate=None, in_front=in_front)
         if (home_folder := self._home_folder()) != self._store.state.home_folder:
             self._store.update(home_folder=home_folder)
+        if self.current:
+            self.current.notices.review()
         self.find_bar.refresh()
         self.changed.emit()
 

@@ -3,7 +3,7 @@
 import re
 from string import Template
 
-from workbench.core.published import GpuModeTask, Published, SolProblem, SolTensor
+from workbench.core.published import GpuModeTask, Published, ShapesProblem, SolProblem, SolTensor
 from workbench.core.request import Source
 from workbench.paths import shipped_dir
 from workbench.source import published_text, sol_solution
@@ -39,6 +39,18 @@ def submission(problem_name: str, text: str, published: Published, language: Lan
     }
     description = {"name": f"{published.name}_{language}", "definition": published.name, "author": "me", "spec": spec}
     return Source("solution.json", sol_solution.code_for(description, {file: code}))
+
+
+def why_it_starts_failing(published: Published, language: Language, text: str) -> str | None:
+    """Most new candidates start out passing, so a user should know when one does not."""
+    if isinstance(published, SolProblem) and language == "cuda":
+        return (
+            "This starts by writing zeros, so its check fails until you write the kernel. "
+            "A solution in CUDA cannot call the reference."
+        )
+    if isinstance(published, ShapesProblem) and (used := [call for call in published.forbidden if call in text]):
+        return f"This starts as the reference, so the format's own check fails until `{used[0]}` is gone from it."
+    return None
 
 
 def _sol_cuda(problem: SolProblem) -> str:

@@ -9,7 +9,7 @@ from pathlib import PurePath
 from workbench import sampling
 from workbench.core.durations import duration as duration
 from workbench.core.durations import ratio as ratio
-from workbench.core.report import CheckReport, Element, OutputReport
+from workbench.core.report import CheckReport, Element, OutputReport, differentiated_tensor, is_gradient, listed
 from workbench.core.request import Request
 from workbench.core.result import Build, KernelResources, Result, Timing
 from workbench.source import published_text
@@ -60,6 +60,18 @@ def headline(result: Result) -> Headline:
     if result.status == "not_checked":
         return Headline("Not checked", "warning", "warn")
     return Headline(_FAILURES[result.status], "error", "bad")
+
+
+def verdict_line(result: Result) -> str:
+    """The summary, for a line that may be cut short. Of several outputs and gradients, the wrong ones come first."""
+    outputs = result.check.outputs if result.check and result.status == "incorrect" else ()
+    wrong = [output.name for output in outputs if output.wrong]
+    if not wrong or len(outputs) == 1:
+        return prose(result.summary)
+    names = [name for name in wrong if not is_gradient(name)]
+    if tensors := [differentiated_tensor(name) for name in wrong if is_gradient(name)]:
+        names.append(f"the gradient{'s' * (len(tensors) > 1)} of {listed(tensors)}")
+    return f"Wrong: {listed(names)}. {prose(result.summary)}"
 
 
 def prose(message: str) -> str:

@@ -96,7 +96,7 @@ class Banner(QFrame):
             self._clock.start()
         elif run and result:
             headline = wording.headline(result)
-            self.summary.setText(wording.prose(result.summary))
+            self.summary.setText(wording.verdict_line(result))
             self.detail.setText(_detail(run.request, result))
         else:
             headline = Headline("Ready", "chip", "muted")
