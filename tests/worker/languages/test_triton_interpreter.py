@@ -33,6 +33,7 @@ def test_the_verdict_says_that_it_is_the_interpreters(tile, lasting_worker):
             None,
         ),
         ("y = tl.where(x > 0 and not x > 1, max(x, 0.5), 0.0)", "((x > 0) & (x <= 1)) * x.clamp(min=0.5)", None),
+        ("y = ((x > 0) + (x > 1)).to(tl.float32)", "((x > 0) ^ (x > 1)).to(x)", None),
         ("y = x\nfor k in range(N // 16): y += k.to(tl.float32) * scale.to(tl.float32)", "x + 1.5", None),
         ("y = libdevice.tanh(x) + log1p(x.abs()) + x.max(0)", "x.tanh() + x.abs().log1p() + x.amax(0)", None),
     ],

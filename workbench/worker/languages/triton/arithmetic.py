@@ -93,6 +93,8 @@ class GpuArithmetic(interpreter.InterpreterBuilder):  # type: ignore[misc]
         return self.cast_impl(src, dst_type)
 
     def binary_op(self, lhs: Any, rhs: Any, op: Callable[..., Any]) -> Any:
+        if lhs.data.dtype == rhs.data.dtype == np.bool_:  # one bit wraps around, where NumPy's True + True is True
+            return TensorHandle((op(lhs.data.astype(np.int8), rhs.data.astype(np.int8)) & 1).astype(bool), tl.int1)
         values = op(widened(lhs).data, widened(rhs).data)
         if values.dtype == np.bool_:
             return TensorHandle(values, tl.int1)
@@ -138,22 +140,24 @@ class GpuArithmetic(interpreter.InterpreterBuilder):  # type: ignore[misc]
                 outside = outside & ((pointers.data < start) | (pointers.data >= end))
         return outside
 
-    def create_masked_load(
-        self, ptrs: Any, mask: Any, other: Any, cache_modifier: Any, eviction_policy: Any, is_volatile: bool
-    ) -> Any:
-        """A GPU usually survives a read past a tensor, so it gives poison, which fails only a kernel that uses it."""
+    def create_masked_load(self, ptrs: Any, mask: Any, other: Any, *options: Any, **named: Any) -> Any:
+        """A GPU usually survives a read past a tensor, so it gives poison, which fails only a kernel that uses it.
+
+        The options for caching differ between versions of Triton. `is_volatile` comes last in each.
+        """
+        is_volatile = named["is_volatile"] if named else options[-1]
         outside = self._outside(ptrs, mask)
         if strays := outside.any():
             mask = TensorHandle(mask.data & ~outside, tl.int1)
-        loaded = super().create_masked_load(ptrs, mask, other, cache_modifier, eviction_policy, is_volatile)
+        loaded = super().create_masked_load(ptrs, mask, other, *options, **named)
         if strays:
             loaded.data[outside] = np.full(loaded.data.itemsize, _POISON, np.uint8).view(loaded.data.dtype)[0]
         return self._polled(ptrs, loaded) if is_volatile else loaded
 
-    def create_masked_store(self, ptrs: Any, value: Any, mask: Any, cache_modifier: Any, eviction_policy: Any) -> Any:
+    def create_masked_store(self, ptrs: Any, value: Any, mask: Any, *options: Any) -> Any:
         if self._outside(ptrs, mask).any():
             raise WildStore
-        return super().create_masked_store(ptrs, value, mask, cache_modifier, eviction_policy)
+        return super().create_masked_store(ptrs, value, mask, *options)
 
     def create_atomic_rmw(self, operation: Any, ptr: Any, value: Any, mask: Any, sem: Any, scope: Any) -> Any:
         if self._outside(ptr, mask).any():
