@@ -45,3 +45,18 @@ TWO_SIDES = {
     "work/utils.py": "import json\ndef factor():\n    return json.load(open('factor.json')) / 4\n",
     "work/factor.json": "8",
 }
+
+
+# A function with a backward pass, from a package. Its gradient is wrong from the fifth row on.
+TRAINED = {
+    "task/problem.py": (
+        "import torch\nfrom sizes import WIDTH\nROWS = 2\nWORKLOADS = {'few': {'ROWS': 3}, 'many': {'ROWS': 6}}\n"
+        "def double(x):\n    return x * 2\ndef get_inputs():\n    return [torch.randn(ROWS, WIDTH)]\n"
+    ),
+    "task/sizes.py": "WIDTH = 8\n",
+    "work/mine.py": "from ops.doubling import Double\ndef double(x):\n    return Double.apply(x)\n",
+    "work/ops/doubling.py": (
+        "import torch\nclass Double(torch.autograd.Function):\n    forward = staticmethod(lambda ctx, x: x + x)\n"
+        "    backward = staticmethod(lambda ctx, g: torch.cat([g[:4] * 2, g[4:]]))\n"
+    ),
+}

@@ -34,7 +34,9 @@ def node_of(pid, cluster):
 
 def test_the_jobs_of_a_killed_node_are_judged_on_the_other(bench, cluster):
     problem = bench.root / "double.py"
-    problem.write_text("import factor\n" + problem.read_text().replace("x * 2", "x * factor.TWO"))
+    problem.write_text(
+        "import factor\nWORKLOADS = {'few': {'N': 5}}\n" + problem.read_text().replace("x * 2", "x * factor.TWO")
+    )
     (bench.root / "factor.py").write_text("TWO = 2")
     (bench.folder / "factor.py").write_text("THREE = 3")
     for name in "ab":
@@ -43,7 +45,7 @@ def test_the_jobs_of_a_killed_node_are_judged_on_the_other(bench, cluster):
     prelude = f"import factor\nassert os.environ.get('OMP_NUM_THREADS') == {threads!r}, 'not as in a local batch'"
     bench.add("c", "x * factor.THREE", prelude)
     bench.add("d", "os.abort()")
-    options = "--ray", cluster["address"], "--builders", "0", "--no-timing", "--json"
+    options = "--ray", cluster["address"], "--builders", "0", "--no-timing", "--backward", "--json"
     process = bench.start(*options, env=cluster["environment"])
     bench.until(lambda: len(bench.loads()) == 2 or process.poll() is not None)
     assert process.poll() is None, process.communicate()
@@ -59,6 +61,7 @@ def test_the_jobs_of_a_killed_node_are_judged_on_the_other(bench, cluster):
     assert (process.returncode, json.loads(out)["correct"]) == (0, 2), errors
     rows = sorted(bench.rows(), key=lambda row: row["id"])
     assert [row["status"] for row in rows] == ["ok", "ok", "incorrect", "crashed"]
+    assert rows[0]["workloads"][0]["name"] == "few" and "with the gradient of x" in rows[0]["summary"]
     assert all(head in row["place"] for row in rows)
     assert [row["id"] for row in rows if row["attempts"] == 2] == [f"{held[other]}.py"]
     assert sorted(name for name, _ in bench.loads()) == sorted(["a", "b", "c", "d", held[other]])

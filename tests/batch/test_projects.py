@@ -2,7 +2,7 @@
 
 import os
 
-from tests.projects import TWO_SIDES, candidate, write
+from tests.projects import TRAINED, TWO_SIDES, candidate, write
 from tests.source.test_notebooks import notebook
 from workbench.batch.discovery import read_jobs
 from workbench.batch.jobs import Settings
@@ -26,3 +26,9 @@ def test_too_large_a_project_costs_only_its_own_job(tmp_path):
     os.truncate(tmp_path / "work/table.npy", 10**8)
     jobs = jobs_in(tmp_path)
     assert "table.npy (100 MB)" in jobs["work/large.py"].obstacle and jobs["work/mine.py"].obstacle is None
+
+
+def test_a_functions_gradients_are_judged_at_each_workload(engine, tmp_path):
+    (job,) = read_jobs(write(tmp_path, TRAINED), f"{tmp_path / 'task/problem.py'}:double")
+    result = engine.run(job.request(Settings("cpu", timing=False, backward=True), 300))
+    assert [(row.name, row.status) for row in result.workloads] == [("few", "ok"), ("many", "incorrect")]

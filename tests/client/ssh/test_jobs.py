@@ -13,7 +13,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.client.ssh.conftest import running
-from tests.projects import TWO_SIDES, request_for, write
+from tests.projects import TRAINED, TWO_SIDES, request_for, write
 from tests.waiting import wait_until
 from workbench import catalog
 from workbench.client.runner import Interrupted, Runner
@@ -91,6 +91,15 @@ def test_a_host_judges_prints_zooms_and_crashes_as_this_machine_does(box, tmp_pa
         shutil.rmtree(tmp_path / "project")  # the host shares this disk
         judged = engine.run(project)
         assert (judged.status, len(judged.sent)) == ("ok", 6), judged.summary
+
+        project = request_for(write(tmp_path / "project", TRAINED), "work/mine.py", "task/problem.py")
+        shutil.rmtree(tmp_path / "project")
+        trained = engine.run(
+            replace(project, problem=replace(project.problem, entry="double"), size="auto", backward=True)
+        )
+        assert [(row.name, row.status) for row in trained.workloads] == [("few", "ok"), ("many", "incorrect")]
+        gradient = engine.tile(TileQuery(trained.check.token, 1, 0, 1))
+        assert [error > 0 for error in memoryview(gradient.error).cast("d")] == [False] * 32 + [True] * 16
 
         heard, before = [], box.wire.carried_bytes
         flood = engine.run(doing("os.write(1, b'\\xff\\x00noise' * 1_000_000); print('the end')"), heard.append)
