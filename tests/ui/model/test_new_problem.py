@@ -78,3 +78,19 @@ def test_an_excerpt_has_what_the_function_needs_and_no_more():
 def test_a_new_candidate_answers_any_kind_of_reference(code, entry, expected):
     candidate = function_skeleton(Source("ops.py", code, entry), "triton")
     assert expected in candidate.text and functions.find(candidate.text, candidate.entry)
+
+
+@pytest.mark.parametrize(
+    ("others", "likely"),
+    [
+        ("def softmax(x): return k[1](x)\ndef triton_rms_norm(x): return k[1](x)", "triton_rms_norm"),
+        ("class RMSNorm:\n  def forward(ctx, x): ...\ndef my_rms_norm(x): return RMSNorm.apply(x)", "my_rms_norm"),
+        ("def plot(x): ...\ndef fused(x): return k[1](x)", "fused"),
+        ("def plot(x): ...", None),
+    ],
+)
+def test_the_first_candidate_is_named_after_the_reference_or_launches_a_kernel(others, likely):
+    text = f"def rms_norm_ref(x): return rms_norm_part(x)\ndef rms_norm_part(x): ...\n{others}"
+    reference, *rest = functions.functions_in(text)
+    found = new_problem.likely_candidate(text, reference, rest)
+    assert (found and found.name) == likely

@@ -234,13 +234,12 @@ class NewProblemDialog(QDialog):
             self.setTabOrder(first, second)
 
     def _show_candidates(self) -> None:
-        """A function of the same file that launches a kernel is probably what the user has come to check."""
         origin, reference = self._origin, self._function
         others = [each for each in self._origin_functions() if not reference or each.name != reference.name]
-        kernels = [each for each in others if origin and functions.launches_kernel(origin.text, each.name)]
+        likely = new_problem.likely_candidate(origin.text, reference, others) if origin and reference else None
         choices = [(f"{each.header} in {origin.name}", ("", each.name)) for each in others if origin]
         choices += [(title, (language, "")) for language, title in _LANGUAGES.items()]
-        usual = ("", kernels[0].name) if kernels else ("cuda" if self._store.state.on_gpu else "cpp", "")
+        usual = ("", likely.name) if likely else ("cuda" if self._store.state.on_gpu else "cpp", "")
         if [title for title, _ in choices] != [self.candidate.itemText(at) for at in range(self.candidate.count())]:
             widgets.fill(self.candidate, [(title, " ".join(value)) for title, value in choices], " ".join(usual))
 

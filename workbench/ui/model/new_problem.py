@@ -49,6 +49,7 @@ _GUESSES: tuple[tuple[str, Kind, str], ...] = (
     (r"\w*(size|features|channels|dim|shape)", "value", "WIDTH"),
     (r"dtype", "value", "DTYPE"),
 )
+_REFERENCE_WORDS = {"ref", "reference", "torch", "pytorch", "naive", "eager", "native", "baseline"}
 _BY_ANNOTATION = {"int": "2", "float": "0.5", "bool": "True", "str": '""'}
 _SHAPE_NODES = (ast.Name, ast.Constant, ast.BinOp, ast.Add, ast.Sub, ast.Mult, ast.FloorDiv, ast.Load)
 _WRITTEN_NAMES = {"DTYPE", "MODEL_DTYPE", "WORKLOADS", *functions.INPUT_MAKERS}
@@ -113,6 +114,24 @@ def _used_part(node: ast.stmt, used: set[str]) -> str | None:
     if not names:
         return None
     return ast.unparse(ast.Import(names) if isinstance(node, ast.Import) else ast.ImportFrom(module, names, node.level))
+
+
+def likely_candidate(text: str, reference: Function, others: Sequence[Function]) -> Function | None:
+    """What the user has probably come to check: a function that is named after the reference, or launches a kernel."""
+    subject = _subject(reference.name)
+
+    def signs(function: Function) -> tuple[bool, bool]:
+        return bool(subject) and subject in _subject(function.name), functions.launches_kernel(text, function.name)
+
+    # What the reference itself calls is no candidate.
+    used = {function.name for function in functions.functions_in(excerpt(text, reference.name))}
+    likely = [each for each in others if each.name not in used and any(signs(each))]
+    return max(likely, key=lambda each: (*signs(each), not each.is_helper), default=None)
+
+
+def _subject(name: str) -> str:
+    """The same for rms_norm_ref, torch_rms_norm and RMSNorm."""
+    return "".join(word for word in name.lower().split("_") if word not in _REFERENCE_WORDS)
 
 
 def guessed_arguments(code: str, function: Function) -> list[Argument]:
