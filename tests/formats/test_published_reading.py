@@ -207,7 +207,7 @@ def test_a_new_candidate_has_the_name_and_the_entry_that_its_format_takes(tmp_pa
         assert source.name == name and entry in source.text and "ModelNew" not in source.text
     source = new(sol_problem(tmp_path))
     documents.write(tmp_path / source.name, source.text)
-    solution = json.loads((tmp_path / "solution.json").read_text())
+    solution = json.loads((tmp_path / f"solution_{language}.json").read_text())
     assert solution["definition"] == "scale"
     assert solution["spec"]["entry_point"] == f"{solution['sources'][0]['path']}::run"
     assert ("load_inline" not in solution["sources"][0]["content"]) and documents.read(

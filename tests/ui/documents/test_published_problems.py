@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.formats.published_sets import DOUBLING, gpu_mode_task, shape_sweep, sol_problem, written
+from tests.formats.published_sets import DOUBLING, gpu_mode_task, shape_sweep, sol_problem, sol_solution, written
 from workbench.ui.panels.workloads.table import FORMAT
 
 NEARLY = "def custom_kernel(data):\n    return data[0] * (2 if len(data[0]) < 10 else 2.0000002)\n"
@@ -34,3 +34,13 @@ def test_a_new_candidate_that_starts_out_failing_says_so_until_it_is_edited(app,
     assert "its check fails until" in app.buffer.notices.text("start")
     app.edit("0.0f", "1.0f")
     app.until(lambda: not app.buffer.notices.bars)
+
+
+def test_go_to_file_finds_a_solution_by_its_folder_and_opens_it_with_its_problem(app, tmp_path):
+    solution = {"solution.json": sol_solution({"kernel.py": "def run(): pass\n"})}
+    written(tmp_path / "other", solution)
+    written(sol_problem(tmp_path), solution)
+    app.window.files.open_folder(tmp_path)
+    app.keys("Ctrl+P")
+    app.type("scale/solution\n")
+    assert (app.buffer.name, app.state.problem.name) == ("solution.json", "scale")

@@ -36,3 +36,18 @@ def test_the_banner_offers_the_backward_check_which_shows_the_wrong_gradient(liv
     live.run("bench", "ok")
     rows = window.panels.timings.figure.bars.opts["y"]
     assert len(rows) == 4  # the candidate and eager, forward and backward
+
+
+def test_the_switch_is_each_problems_own_and_survives_a_restart(open_window):
+    first = open_window()
+    first.window.files.open_starter("cvae_loss")
+    first.click(first.window.toolbar.backward)
+    first.command("new")
+    assert "With Backward on" in first.buffer.notices.text("start")
+    first.window.files.open_starter("deconv3d_softmax")
+    assert not first.window.toolbar.backward.isChecked()
+    first.window.close()
+
+    app = open_window()
+    app.window.files.open_starter("cvae_loss")
+    assert app.window.toolbar.backward.isChecked()

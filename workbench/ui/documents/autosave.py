@@ -36,7 +36,7 @@ class Autosave(QObject):
         self._timer.timeout.connect(self._save_in_background)
         tabs.changed.connect(self.schedule)
         tabs.added.connect(lambda buffer: buffer.editor.edited.connect(self.schedule))
-        store.watch(lambda state: (state.options, state.overrides, state.added_workloads), lambda _: self.schedule())
+        store.watch(lambda s: (s.options, s.overrides, s.added_workloads, s.with_backward), lambda _: self.schedule())
 
     def watch_settings(self) -> None:
         self._store.watch(lambda state: state.settings, self._save_settings)
@@ -123,7 +123,7 @@ class Autosave(QObject):
             # A statistical verdict is weaker, so it is chosen anew each time.
             check=replace(state.options.check, random="same"),
             size=state.options.size,
-            backward=state.options.backward,
+            with_backward=tuple(sorted(state.with_backward)),
             overrides={key: values for key, values in state.overrides.items() if values},
             workloads={key: added for key, added in state.added_workloads.items() if added},
         )

@@ -34,6 +34,7 @@ _DISK_POLL_MS = 700  # polling also sees files that are replaced by a rename, an
 _RECENT_FILES = 12
 _LOCAL_TABS = 6  # the others open from Go to File, or from their diagnostics
 _OPEN_FILTER = "Candidates and sources (*.py *.ipynb *.cu *.cuh *.cpp *.h *.hpp *.md *.txt *.json);;All files (*)"
+_NO_BACKWARD = "With Backward on, its check fails until the kernel is called from a `torch.autograd.Function`."
 _PROBLEM_FILTER = "Problems (*.py *.ipynb task.yml definition.json);;All files (*)"
 
 
@@ -109,7 +110,8 @@ class Files(QObject):
         else:
             self._tabs.notices.dismiss("open")
             buffer = self.open_copy(source, problem)
-            if published and (note := why_it_starts_failing(published, language, source.text)):
+            note = why_it_starts_failing(published, language, source.text) if published else None
+            if note := note or (_NO_BACKWARD if self._store.state.backward else None):
                 buffer.notices.post(
                     "start", note, tone="accent", while_true=lambda: buffer.editor.text() == source.text
                 )

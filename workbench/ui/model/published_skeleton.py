@@ -38,7 +38,7 @@ def submission(problem_name: str, text: str, published: Published, language: Lan
         "destination_passing_style": language == "cuda",
     }
     description = {"name": f"{published.name}_{language}", "definition": published.name, "author": "me", "spec": spec}
-    return Source("solution.json", sol_solution.code_for(description, {file: code}))
+    return Source(f"solution_{language}.json", sol_solution.code_for(description, {file: code}))
 
 
 def why_it_starts_failing(published: Published, language: Language, text: str) -> str | None:

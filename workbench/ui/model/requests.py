@@ -71,7 +71,7 @@ def request_for(action: Action, state: State, candidate: Candidate) -> Request:
         compile_modes=options.compile_modes,
         vary=options.vary,
         cuda_graph=options.cuda_graph,
-        backward=options.backward,
+        backward=state.backward,
     )
     problem = state.problem.project if state.problem and request.kind.reads_problem else Project()
     request = projects.attached(_at_workloads(request, state), project_of(candidate), problem)

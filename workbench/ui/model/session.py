@@ -55,7 +55,7 @@ class Session(Record):
     front_pages: tuple[str, ...] = ()  # the page that each panel is on
     workloads: dict[str, tuple[Workload, ...]] = {}  # noqa: RUF012 - those that the user added, as `overrides`
     references: tuple[Tab, ...] = ()  # problems' files that have unsaved changes and no tab
-    backward: bool = False
+    with_backward: tuple[str, ...] = ()  # the keys of problems
 
 
 class Arrangement(Record):

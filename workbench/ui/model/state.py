@@ -66,7 +66,6 @@ class Options:
     compile_modes: tuple[str, ...] | None = None
     vary: tuple[str, ...] = ()
     cuda_graph: bool = False
-    backward: bool = False
 
 
 @dataclass(frozen=True)
@@ -172,6 +171,7 @@ class State:
     options: Options = field(default_factory=Options)
     overrides: Mapping[str, dict[str, str]] = field(default_factory=dict)  # by `OpenedProblem.key`
     added_workloads: Mapping[str, tuple[Workload, ...]] = field(default_factory=dict)  # likewise
+    with_backward: frozenset[str] = frozenset()  # the keys of the problems for which the Backward switch is on
     environment: Environment | None = None
     expects_gpu: bool = False  # a guess for the seconds until the worker has told the environment
     connecting: bool = False  # to the host
@@ -245,6 +245,10 @@ class State:
     def problem_workloads(self) -> tuple[Workload, ...]:
         """Those that the user has added."""
         return self.added_workloads.get(self.problem.key, ()) if self.problem else ()
+
+    @property
+    def backward(self) -> bool:
+        return self.problem is not None and self.problem.key in self.with_backward
 
     @property
     def shown_tensors(self) -> tuple[TensorInfo, ...]:
@@ -329,6 +333,11 @@ class Store:
     def set_workloads(self, added: tuple[Workload, ...]) -> None:
         if problem := self.state.problem:
             self.update(added_workloads={**self.state.added_workloads, problem.key: added})
+
+    def set_backward(self, on: bool) -> None:
+        if problem := self.state.problem:
+            others = self.state.with_backward - {problem.key}
+            self.update(with_backward=others | {problem.key} if on else others)
 
     def set_form_error(self, form: str, message: str | None) -> None:
         """Record that a form holds a value that is not valid, or with None that it no longer does."""

@@ -66,7 +66,8 @@ def verdict_line(result: Result) -> str:
     """The summary, for a line that may be cut short. Of several outputs and gradients, the wrong ones come first."""
     outputs = result.check.outputs if result.check and result.status == "incorrect" else ()
     wrong = [output.name for output in outputs if output.wrong]
-    if not wrong or len(outputs) == 1:
+    is_detached = any(finding.code == "detached_output" for finding in result.findings)  # which says more
+    if not wrong or len(outputs) == 1 or is_detached:
         return prose(result.summary)
     names = [name for name in wrong if not is_gradient(name)]
     if tensors := [differentiated_tensor(name) for name in wrong if is_gradient(name)]:

@@ -123,7 +123,7 @@ class Banner(QFrame):
             )
 
     def _check_backward(self) -> None:
-        self._store.set_options(backward=True)
+        self._store.set_backward(True)
         self.run_requested.emit("check")
 
     def _paint(self, state: State, headline: Headline, stale: bool) -> None:

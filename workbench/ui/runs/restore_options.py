@@ -21,18 +21,19 @@ def offer_restore_options(store: Store, run: Run, notices: Notices) -> None:
     here = state.gpu.device if state.gpu else "cpu"
     devices = ["cpu", *(gpu.device for gpu in state.environment.gpus)] if state.environment else []
     device = run.result.device if run.result.device in devices else here
-    now = state.size, state.problem_overrides, state.options.check.precision, here, state.options.backward
+    now = state.size, state.problem_overrides, state.options.check.precision, here, state.backward
     if state.problem is None or (size, overrides, precision, device, request.backward) == now:
         return
     key = state.problem.key
 
     def use() -> None:
-        options = replace(store.state.options, backward=request.backward)
+        options = store.state.options
         check = structs.replace(options.check, precision=precision)
         store.update(
             options=replace(options, size=size, check=check, device=options.device if device == here else device),
             overrides={**store.state.overrides, key: overrides},
         )
+        store.set_backward(request.backward)
         notices.dismiss("restored")
 
     parts = [
@@ -40,7 +41,7 @@ def offer_restore_options(store: Store, run: Run, notices: Notices) -> None:
         *(f"{name}={value}" for name, value in overrides.items()),
         f"{precision} precision",
     ]
-    if request.backward != state.options.backward:
+    if request.backward != state.backward:
         parts.append("with backward" if request.backward else "forward only")
     if device != here:
         parts.append(device)

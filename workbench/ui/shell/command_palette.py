@@ -21,6 +21,7 @@ from workbench.ui.editor.assist import Assist
 from workbench.ui.editor.code_editor import CodeEditor
 from workbench.ui.model.state import Store
 
+_SOURCES = ("*.py", "*.ipynb", "solution*.json")
 _LISTED_FILES = 3000  # of the folder; looking through more would hold up the window
 
 
@@ -51,6 +52,13 @@ def _symbols(editor: CodeEditor) -> list[Item]:
     ]
 
 
+def _matching_files(items: list[Item], query: str) -> list[Item]:
+    """By name, and then by folder too, since every task of a checkout has a submission.py."""
+    by_name, words = matching(items, query), query.lower().replace("/", " ").split()
+    by_path = [item for item in items if all(word in f"{item.note}/{item.title}".lower() for word in words)]
+    return list({id(item): item for item in (*by_name, *by_path)}.values())
+
+
 def _line(editor: CodeEditor, query: str) -> list[Item]:
     if not (match := re.fullmatch(r"\s*(\d{1,9})(?:[:,]\s*(\d{0,9}))?\s*", query)):
         return []
@@ -75,7 +83,7 @@ class CommandPalette:
             paths[:0] = [home.parent / file.name for file in documents.local_files(home, candidate.editor.text())]
         if root := self._store.state.tree_root:
             nearby = itertools.islice(problems.walk(root), _LISTED_FILES)
-            paths += [path for path in nearby if path.suffix == ".py" or is_cuda_name(path.name)]
+            paths += [path for path in nearby if any(map(path.match, _SOURCES)) or is_cuda_name(path.name)]
         open_paths = {buffer.home for buffer in tabs.buffers}
         for path in dict.fromkeys(paths):
             if path not in open_paths:
@@ -87,7 +95,7 @@ class CommandPalette:
         def source(query: str) -> list[Item]:
             if query[:1] in others:
                 return matching(others[query[0]](), query[1:])
-            return _line(editor, query[1:]) if editor and query.startswith(":") else matching(items, query)
+            return _line(editor, query[1:]) if editor and query.startswith(":") else _matching_files(items, query)
 
         self._picker.present("Go to a file; or start with > for a command, @ for a function, : for a line", source)
 

@@ -325,14 +325,8 @@ class Commands:
         self._debug(menu.addMenu("Debu&g"))
         menu.addSeparator()
         self._add(menu, "show_options", "&Options…", "Alt+0", window.show_options)
-        self._switch(
-            menu,
-            "backward",
-            "Include the Bac&kward Pass",
-            "",
-            lambda state: state.options.backward,
-            lambda on: store.set_options(backward=on),
-        )
+        self._switch(menu, "backward", "Include the Bac&kward Pass", "", lambda s: s.backward, store.set_backward)
+        store.watch(lambda s: s.problem is None, lambda s: self.actions["backward"].setEnabled(s.problem is not None))
         self._switch(
             menu,
             "stock_build",

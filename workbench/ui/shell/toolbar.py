@@ -63,10 +63,10 @@ class Toolbar(QToolBar):
             self.addWidget(caption)
             self.addWidget(box)
         self.backward = QCheckBox("Backward")
-        self.backward.setToolTip("Also check and time the gradient of every input and parameter")
+        self.backward.setToolTip("Also check and time the gradient of every input and parameter of this problem")
         self.backward.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         self.backward.setStyleSheet("margin: 0 4px 0 8px")
-        self.backward.clicked.connect(lambda on: store.set_options(backward=on))
+        self.backward.clicked.connect(store.set_backward)
         self.addWidget(self.backward)
         self.options = widgets.tool_button("Options", "Seed, tolerances, baselines and limits", "options", True)
         self.options.setFocusPolicy(Qt.FocusPolicy.TabFocus)
@@ -77,7 +77,7 @@ class Toolbar(QToolBar):
         self.size_choice.activated.connect(lambda: store.set_options(size=self.size_choice.currentData()))
         self.precision.activated.connect(lambda: store.set_check(precision=self.precision.currentData()))
         self._store = store
-        store.watch(lambda s: (s.problem, s.options, s.size, s.problem_overrides), self._render)
+        store.watch(lambda s: (s.problem, s.options, s.size, s.problem_overrides, s.backward), self._render)
         store.watch(lambda state: state.theme, self._paint)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
@@ -123,7 +123,8 @@ class Toolbar(QToolBar):
         changed = ", changed" if state.problem_overrides else ""
         widgets.fill(self.size_choice, [(name + changed, name) for name in names], state.size)
         self.precision.setCurrentIndex(self.precision.findData(options.check.precision))
-        self.backward.setChecked(options.backward)
+        self.backward.setChecked(state.backward)
+        self.backward.setEnabled(problem is not None)
 
     def _paint(self, state: State) -> None:
         theme = state.theme

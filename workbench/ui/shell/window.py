@@ -238,8 +238,9 @@ class Window(QMainWindow):
         if session := self._autosave.restore():
             self.restoreGeometry(QByteArray(session.geometry))
             self._arranged = self.docks.restore(session.layout, session.front_pages)
-            self.store.set_options(check=session.check, size=session.size, backward=session.backward)
+            self.store.set_options(check=session.check, size=session.size)
             self.store.update(overrides=session.overrides, added_workloads=session.workloads)
+            self.store.update(with_backward=frozenset(session.with_backward))
             self.store.update(folder=Path(session.folder) if session.folder else None)
         try:
             chosen = entries.with_obvious_reference(problems.find(problem)) if problem else None

@@ -87,7 +87,7 @@ class FolderPanel(widgets.Panel):
                     shown.append(item)
             group.setHidden(len(shown) == before)
             group.setExpanded(bool(words) or self.tree.topLevelItemCount() == 1)
-        if words and shown:
+        if (words and shown) or len(shown) == 1:
             self.tree.setCurrentItem(shown[0])
         self._enable()
 

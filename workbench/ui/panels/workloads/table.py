@@ -66,6 +66,7 @@ class WorkloadsPanel(widgets.Panel):
         table.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
         self.detail = widgets.label(muted=True, wrap=True)
         self.detail.setObjectName("footer")
+        self.detail.setStyleSheet("padding: 3px 6px 0 6px")  # the style sheet's border replaces a widget's margins
         self.detail.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.form = WorkloadForm(store)
         self._list = widgets.Panel("shapes")
