@@ -4,7 +4,7 @@ import pytest
 
 from workbench.core.events import Log
 from workbench.core.tiles import TileQuery
-from workbench.worker.check import joined
+from workbench.worker.runtime import offloaded
 
 
 def short_of_memory(reference, limit_bytes=10_000):
@@ -131,6 +131,58 @@ def test_a_wrong_run_is_not_hidden_by_another_into_the_same_buffer(judge, wrong_
     assert (result.status, result.reduced, result.check.outputs[0].wrong) == ("incorrect", {}, 2400)
 
 
+def in_the_room_of_one_pass(answer):
+    """Runs out of memory while an earlier output for these inputs, of either model, is still on the device."""
+    return f"""
+from torch.multiprocessing.reductions import StorageWeakRef
+earlier = vars(x).setdefault("outputs", [])
+if not all(each.expired() for each in earlier):
+    raise MemoryError
+{answer}
+earlier.append(StorageWeakRef(y.untyped_storage()))
+return y
+"""
+
+
+@pytest.mark.parametrize(
+    ("candidate", "wrong", "unwritten"),
+    [
+        ("y = x - x.mean()", 0, 0),
+        ("y = x - x.mean()\ny[20, 7] += 1", 1, 0),
+        ("y = torch.empty_like(x)\ny.view(-1)[:-1] = (x - x.mean()).view(-1)[:-1]", 1, 1),
+    ],
+)
+def test_where_only_the_forward_pass_fits_the_rest_waits_in_host_memory(judge, engine, candidate, wrong, unwritten):
+    reference = NO_COPY + in_the_room_of_one_pass("y = x - x.mean()")
+    result = judge(reference, in_the_room_of_one_pass(candidate), **DRAWN)
+    output = result.check.outputs[0]
+    assert (result.status, result.reduced) == ("incorrect" if wrong else "ok", {}), result.summary
+    assert (output.wrong, output.unwritten) == (wrong, unwritten) and "offloaded" in codes(result)
+    tile = engine.tile(TileQuery(result.check.token, 0, 0, 1, "over_bound"))
+    assert (tile.values("error") > 1).sum() == wrong
+
+
+@pytest.mark.parametrize(("candidate", "status"), [("x * 2", "ok"), ("(x * 2).roll(1, 0)", "incorrect")])
+def test_slices_that_do_not_fit_beside_the_inputs_are_taken_from_host_memory(judge, candidate, status):
+    constants = """
+from torch.multiprocessing.reductions import StorageWeakRef
+B, L = 24, 100
+made = []
+def drawn(x):
+    made.append(StorageWeakRef(x.untyped_storage()))
+    return x
+"""
+    reference = "if x.dtype == torch.float64 and not all(each.expired() for each in made):\n    raise MemoryError\n"
+    result = judge(short_of_memory(f"{reference}return x * 2"), candidate, inputs=DRAWN["inputs"], constants=constants)
+    assert (result.status, result.reduced, result.check.truth) == (status, {}, "float64"), result.summary
+    assert {"checked_in_slices", "offloaded"} <= codes(result)
+
+
+def test_a_problem_whose_probe_for_slices_does_not_fit_keeps_its_size(judge):
+    result = judge("if x.dtype == torch.float64:\n    raise MemoryError\nreturn x * 2", "x * 2")
+    assert (result.status, result.reduced) == ("ok", {}) and "truth_fallback" in codes(result), result.summary
+
+
 def test_inputs_that_the_reference_writes_to_are_never_shared(judge):
     result = judge(f"{NO_COPY}x *= 1\nreturn x - x.mean()", "x - x.mean()", **DRAWN)
     assert (result.status, result.size) == ("ok", "reduced") and "inputs_shared" not in codes(result)
@@ -153,12 +205,13 @@ def test_a_failure_at_full_size_stands_when_memory_runs_out_after_it(judge, acti
 
 
 def test_a_wrong_slice_fails_even_if_the_host_has_no_room_for_the_truth(judge):
-    full_host = "from workbench.worker.check import joined\njoined.HOST_SHARE = {}"
+    full_host = "from workbench.worker.runtime import offloaded\noffloaded.HOST_SHARE = {}"
+    no_room = f"{full_host.format(0)} + 4000 / offloaded.devices.free_bytes(offloaded.devices.CPU)"
     wrong = "y = x * 2\nif x.numel() == 2400:\n    y[20, 7] += 1\nreturn y"
     try:
-        result = judge(short_of_memory("return x * 2"), wrong, prelude=full_host.format(0))
+        result = judge(short_of_memory("return x * 2"), wrong, prelude=no_room)
     finally:
-        judge("x", prelude=full_host.format(joined.HOST_SHARE))
+        judge("x", prelude=full_host.format(offloaded.HOST_SHARE))
     assert (result.status, result.reduced) == ("incorrect", {}) and "wrong_in_slice" in codes(result), result.summary
 
 
@@ -184,8 +237,9 @@ def test_a_failure_in_slices_is_explained_on_the_inputs_that_showed_it(judge):
 @pytest.mark.parametrize(
     ("candidate", "status"), [("x - x.mean()", "ok"), ("x - x.mean(1, keepdim=True)", "incorrect")]
 )
-def test_dependent_rows_are_checked_at_full_size_in_the_room_of_six_and_a_half_inputs(candidate, status, judge):
-    cap = "torch.cuda.set_per_process_memory_fraction(6.5 * 2**30 / torch.cuda.get_device_properties(0).total_memory)"
+@pytest.mark.parametrize("gib", [6.5, 3.3])
+def test_dependent_rows_of_a_gibibyte_are_checked_at_full_size_in_little_room(candidate, status, gib, judge):
+    cap = f"torch.cuda.set_per_process_memory_fraction({gib * 2**30} / torch.cuda.mem_get_info()[1])"
     try:
         result = judge("x - x.mean()", candidate, constants=f"B, L = 4096, 2**16\n{cap}", device="cuda:0")
         assert (result.status, result.size) == (status, "full") and "inputs_shared" in codes(result), result.summary

@@ -15,6 +15,7 @@ from workbench.worker.models.arithmetics import summation_error
 from workbench.worker.models.outputs import Outputs, comparable_tensors, only_tensors
 from workbench.worker.models.reference import SIXTEEN_BITS, Arithmetic, Reference
 from workbench.worker.runtime.faults import OutOfMemory, ReferenceFailed
+from workbench.worker.runtime.offloaded import on_device
 from workbench.worker.runtime.tensors import is_fp8
 
 # Far above what another order of summation costs in float64, and far below one rounding in float32.
@@ -71,6 +72,7 @@ class ErrorBounds:
         """Run the reference as it is. That shows which inputs it updates, and these need a truth too."""
         known = set(self.reference.updated_inputs)
         self.own_outputs = self.reference.run(self.inputs, self.seed, "default")
+        self.own_outputs = self.reference.held("reference's outputs", self.own_outputs)
         if self.reference.updated_inputs != known:
             self.take_truth()
         else:
@@ -197,6 +199,8 @@ class ErrorBounds:
         self.range_sites = watch.held
         self.decisions = recorder.records
         self.truths = {name: Truth(values) for name, values in comparable_tensors(outputs).items()}
+        for truth in self.truths.values():
+            truth.values = reference.held("truth", truth.values)
         self._errors = {name: MeasuredErrors(t) for name, t in self.truths.items() if t.values.is_floating_point()}
         return True
 
@@ -236,6 +240,7 @@ class ErrorBounds:
     def _pool(self, arithmetics: Sequence[Arithmetic]) -> list[dict[str, _ErrorAndScale]]:
         if (key := tuple(arithmetics)) not in self._pools:
             self._pools[key] = []
+            self.inputs = self.reference.held("inputs", self.inputs)  # the other seeds' take their place
             for step in range(1, POOLED_SEEDS + 1):
                 try:
                     seed = self.seed + 7919 * step
@@ -243,6 +248,7 @@ class ErrorBounds:
                 except ReferenceFailed:
                     continue
                 self._pools[key].append(figures)
+            self.inputs = on_device(self.inputs)
         return self._pools[key]
 
     def _pooled(self, name: str, arithmetics: Sequence[Arithmetic]) -> _ErrorAndScale:

@@ -18,6 +18,7 @@ from workbench.worker.models.outputs import Outputs, flatten, only_tensors, with
 from workbench.worker.models.reference import Reference
 from workbench.worker.models.weights import Matching, State
 from workbench.worker.runtime import device as devices
+from workbench.worker.runtime.offloaded import offloaded
 from workbench.worker.runtime.tensors import cloned, map_tensors
 
 
@@ -83,12 +84,18 @@ class CandidateModel:
             step.between_passes = None
         findings += [] if findings else guarded.findings(writable, "backward")
 
+    def copied(self, outputs: Outputs) -> Outputs:
+        """Copies to keep while the model runs again, since it may reuse a buffer."""
+        if "candidate's outputs" in self.reference.offloads:
+            return offloaded(outputs)
+        return dict(map_tensors(cloned, outputs))
+
     def find_unwritten(self, outputs: Outputs, inputs: list[Any], seed: int) -> dict[str, torch.Tensor]:
         """For each output that has any, the elements that were never set. It may replace `outputs` by copies."""
         marks = {name: poisoned(tensor, "first") for name, tensor in only_tensors(outputs).items()}
         if not (suspects := {name: mark for name, mark in marks.items() if mark is not None}):
             return {}
-        outputs.update(map_tensors(cloned, outputs))  # the next run may reuse a buffer
+        outputs.update(self.copied(outputs))
         again = only_tensors(self.run(inputs, seed, "second")[0])
         unwritten = {}
         for name, mark in suspects.items():

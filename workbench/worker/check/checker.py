@@ -18,8 +18,9 @@ from workbench.worker.check.candidate_model import CandidateModel
 from workbench.worker.check.comparison import Comparison
 from workbench.worker.check.gradient_trials import GradientTrials
 from workbench.worker.check.kept.reuse import Reuse
-from workbench.worker.check.sliced_trial import SlicedTrial
-from workbench.worker.check.slicing import Slicing, find_slicing
+from workbench.worker.check.low_memory.economy import Economy
+from workbench.worker.check.low_memory.sliced_trial import SlicedTrial
+from workbench.worker.check.low_memory.slicing import Slicing
 from workbench.worker.check.trial import TrialResult
 from workbench.worker.models.arithmetics import LONGEST_FAIR_SUM
 from workbench.worker.models.candidate import Candidate
@@ -27,7 +28,7 @@ from workbench.worker.models.inputs import Distribution
 from workbench.worker.models.problem import Problem
 from workbench.worker.models.reference import Reference
 from workbench.worker.models.weights import Slot, slots
-from workbench.worker.runtime.faults import Fault, is_out_of_memory
+from workbench.worker.runtime.faults import Fault, OutOfMemory, is_out_of_memory
 from workbench.worker.runtime.tensors import identical, sample
 
 # Trial i has the seed `base + i × SEED_STEP`, so any trial's seed names the whole run.
@@ -98,7 +99,7 @@ class _AcrossTrials:
 
     def see(self, comparisons: list[Comparison], same_weights: bool) -> bool:
         """True if the candidate gave the last trial's answer again."""
-        now = [(sample(each.truth.values).to(each.candidate.device), sample(each.candidate)) for each in comparisons]
+        now = [(sample(each.truth.values), sample(each.candidate)) for each in comparisons]
         last, self._last = self._last, now
         self._zeros_pass &= bool(now) and all(
             each.truth.finite and each.truth.largest <= each.bound.floor for each in comparisons
@@ -151,7 +152,7 @@ class Check:
         self._copied_weights = False
         self._unperturbed: list[tuple[Slot, float]] = []  # the reference's constant tensors, once they have been moved
         self._allclose = self._near_ties = self._has_failed = False
-        self._slicing: Slicing | None = None
+        self._economy = Economy(self._reference, self._seed, self._settings, layout)
         self._checker_decides = published.checker_decides(self._reference, self._seed)
         self._format_verdict: FormatVerdict | None = None
         self._gradients: GradientTrials | None = None
@@ -220,7 +221,7 @@ class Check:
                 worst = (index, result) if self._has_room_for(result) else None
             tightest = result.precision if self._statistical and result.passed else result.meets
             # After a failure, go on only to learn whether a looser precision would do.
-            if failed and self._slicing:  # there is no room for that beside the failure's outputs
+            if failed and self._economy.slicing:  # there is no room for that beside the failure's outputs
                 tightest = None
             if tightest is None:
                 break
@@ -239,7 +240,7 @@ class Check:
             self._copied_weights,
             self._near_ties,
             shown.faults + warnings,
-            self._slicing,
+            self._economy.slicing,
             self._checker_decides,
             self._format_verdict,
         )
@@ -247,8 +248,7 @@ class Check:
     def _gradient_trials(self, forward: Verdict, on_stage: Callable[[Stage], None]) -> Verdict:
         """The same kinds of input again, in training, with the parameters as the last forward trial left them."""
         forward.shown.comparisons = []
-        self._slicing = None  # a parameter's gradient is a sum over all the slices
-        self._reference.shares_inputs = False  # a backward pass may overwrite them
+        self._economy.start_gradients()
         self._gradients = gradients = GradientTrials(self._candidate_model, self._seed)
         trials, warnings, tightest = list(forward.trials), list(forward.findings), forward.tightest
         failed: tuple[int, TrialResult] | None = None
@@ -325,7 +325,7 @@ class Check:
 
     def _has_room_for(self, result: TrialResult) -> bool:
         held_bytes = sum(each.truth.values.nbytes + each.candidate.nbytes for each in result.comparisons)
-        if self._slicing:
+        if self._economy.slicing or self._reference.offloads:
             return False
         return held_bytes <= max(ALWAYS_KEPT_BYTES, KEPT_SHARE * self._reuse.free_bytes(self._candidate.device))
 
@@ -368,8 +368,8 @@ class Check:
             reference, model = self._reference, self._candidate_model
             if self._checker_decides:
                 return published.decided_trial(model, seed, tightest)
-            if self._slicing:
-                sliced = SlicedTrial(reference, seed, distributions, self._settings, self._slicing)
+            if self._economy.slicing:
+                sliced = SlicedTrial(reference, seed, distributions, self._settings, self._economy.slicing)
                 result = sliced.judge(model, tightest, is_first, poison, show=is_last)
                 self._near_ties |= is_first and sliced.near_ties
                 return result
@@ -384,27 +384,12 @@ class Check:
             try:
                 return self._reuse.giving_way(attempt)
             except Exception as error:
-                if not is_out_of_memory(error) or self._slicing or self._has_failed:
+                if not is_out_of_memory(error) or self._has_failed:
                     raise
-                if self._reference.may_narrow_to_fit and not self._economize():
-                    raise
+                who = str(error) if isinstance(error, OutOfMemory) else "the check"
             gc.collect()  # the error's traceback held that attempt's tensors
-            if self._reference.may_narrow_to_fit:
-                continue
-            if self._layout == "as given" and not self._gradients:
-                self._slicing = find_slicing(self._reference, self._seed, self._settings)
-            self._reference.may_narrow_to_fit = self._slicing is None
-
-    def _economize(self) -> bool:
-        """For rows that cannot be sliced: go without copies of the inputs, and then without float64. False if done."""
-        reference = self._reference
-        if self._layout != "as given" or self._settings.random != "same":
-            return False
-        if not reference.shares_inputs and reference.may_share_inputs:
-            reference.shares_inputs = True
-            return True
-        is_widest = reference.truth_arithmetic == "float64"
-        return is_widest and reference.fall_back("the problem does not fit in memory in float64")
+            if not self._economy.tighten():
+                raise OutOfMemory(who)
 
     @contextmanager
     def _sparing(self, has_failed: bool) -> Iterator[None]:

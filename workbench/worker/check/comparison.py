@@ -60,7 +60,7 @@ class Truth:
 
     @classmethod
     def surveyed(cls, values: torch.Tensor, finite: bool, largest: float, rms: float) -> "Truth":
-        """A truth whose figures are known. Its values may be in host memory while the candidate's are on a GPU."""
+        """A truth whose figures are known."""
         truth = cls(values[:0])
         truth.values, truth.finite, truth.largest, truth.rms = values, finite, largest, rms
         return truth
@@ -107,7 +107,7 @@ class Truth:
         """The worst relative error of the elements that were taken for a mask. They may be computed like any other."""
         worst = 0.0
         for box in pieces(other) if self.masked_from < math.inf else ():
-            magnitudes = self.magnitudes(box, other.device)
+            magnitudes = self.magnitudes(box)
             ratios = self.errors(other, box).div_(magnitudes).nan_to_num_(0, 0)
             worst = max(worst, float(ratios.masked_fill_(magnitudes < self.masked_from, 0).max()))
         return worst
@@ -130,7 +130,7 @@ class Truth:
 
     def errors(self, other: torch.Tensor, box: Box) -> torch.Tensor:
         """Absolute errors in float64. A NaN or an infinity is right only where the truth has the same."""
-        exact, piece = self.values[box].to(other.device), other[box]
+        exact, piece = self.values[box], other[box]
         truth = exact.double()
         errors = (truth - (piece if piece.is_floating_point() else piece.double())).abs_()
         if not self.finite:
@@ -139,8 +139,8 @@ class Truth:
             errors = torch.maximum(errors, (exact != piece).double())
         return errors.nan_to_num_(math.inf, math.inf)
 
-    def magnitudes(self, box: Box, device: torch.device) -> torch.Tensor:
-        magnitudes = self.values[box].to(device).double().abs()
+    def magnitudes(self, box: Box) -> torch.Tensor:
+        magnitudes = self.values[box].double().abs()
         return magnitudes if self.finite else magnitudes.nan_to_num_(0, 0)
 
     def finite_errors(self, other: torch.Tensor, box: Box, dtype: torch.dtype) -> torch.Tensor:
@@ -150,7 +150,7 @@ class Truth:
             truth = truth.to(torch.promote_types(truth.dtype, dtype))
         errors = torch.sub(truth, other[box], out=torch.empty_like(truth, dtype=dtype)).abs_().nan_to_num_(0, 0)
         if self.masked_from < math.inf:
-            errors.masked_fill_(self.magnitudes(box, other.device) >= self.masked_from, 0)
+            errors.masked_fill_(self.magnitudes(box) >= self.masked_from, 0)
         return errors
 
     def distance(self, other: torch.Tensor) -> float:
@@ -184,7 +184,7 @@ class Comparison:
     known_over_bound: float | None = None  # where the slices of the output have been compared already
 
     def magnitudes(self, box: Box) -> torch.Tensor:
-        return self.truth.magnitudes(box, self.candidate.device)
+        return self.truth.magnitudes(box)
 
     def limits(self, box: Box) -> torch.Tensor:
         return self.bound.limits(self.magnitudes(box), box)

@@ -44,7 +44,7 @@ def tile(comparison: Comparison, query: TileQuery) -> Tile:
         comparison.is_unwritten(index), UNWRITTEN, torch.where(wrong & ~shown.isfinite(), NOT_FINITE, 0)
     )
     truth = comparison.truth.values
-    planes = worst, truth[unravel(where.to(truth.device), shape)].double(), shown.double(), where, flags.to(torch.uint8)
+    planes = worst, truth[index].double(), shown.double(), where, flags.to(torch.uint8)
     error, reference, candidate, indices, marks = (plane.cpu().numpy().tobytes() for plane in planes)
     grid = height, width, rows.start, row_step, columns.start, column_step
     return Tile(*grid, error, reference, candidate, indices, marks)

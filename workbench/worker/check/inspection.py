@@ -99,7 +99,7 @@ def _element(comparison: Comparison, flat: int, score: float) -> Element:
 
 def _evidence(comparison: Comparison, wrong: _Wrong) -> Evidence:
     values, bound = comparison.candidate, comparison.bound
-    truth, got = sample(comparison.truth.values).to(values.device).double(), sample(values).double()
+    truth, got = sample(comparison.truth.values).double(), sample(values).double()
 
     def agrees(ours: torch.Tensor, theirs: torch.Tensor) -> float:
         return float(((ours - theirs).abs() <= bound.floor + bound.relative * ours.abs()).double().mean())
@@ -133,7 +133,7 @@ def _shift(comparison: Comparison, agrees: Callable[[torch.Tensor, torch.Tensor]
     for axis, size in enumerate(values.shape):
         if size > 2 and math.prod(values.shape) >= LEAST_FOR_A_FIT:
             for step, ours, theirs in ((1, 1, 0), (-1, 0, 1)):
-                moved = sample(truth.narrow(axis, ours, size - 1)).to(values.device).double()
+                moved = sample(truth.narrow(axis, ours, size - 1)).double()
                 if agrees(moved, sample(values.narrow(axis, theirs, size - 1)).double()) > 0.99:
                     return axis, step
     return None

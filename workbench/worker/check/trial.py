@@ -22,7 +22,7 @@ from workbench.worker.models.outputs import Outputs, comparable_tensors, form_mi
 from workbench.worker.models.reference import Arithmetic, Reference
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime.faults import Fault, ReferenceFailed
-from workbench.worker.runtime.tensors import checksum_of_all, cloned, identical, map_tensors, pieces, tensors_in
+from workbench.worker.runtime.tensors import checksum_of_all, identical, pieces, tensors_in
 
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)  # tightest first
 WIDE_MISS = 4.0  # times the bound
@@ -145,11 +145,12 @@ class Trial:
         if first:
             result.allclose = self.allclose(outputs)
             if not self.reference.shares_inputs:
-                outputs = map_tensors(cloned, outputs)  # the next run may reuse a buffer
-                again, _ = candidate_model.run(self.bounds.inputs, self.seed, poison=None)
+                outputs = candidate_model.copied(outputs)
+                again, _ = self._run_again(candidate_model)
             if stale := candidate_model.matching.stale(self.reference.state.changed):
                 message = f"The reference updates {', '.join(stale[:4])}, but the candidate's end up different."
                 result.findings.append(Finding("state_differs", message))
+        outputs = self.reference.held("candidate's outputs", outputs)
         self._compare(result, outputs, unwritten, tightest)
         if first and result.passed:
             if self.reference.shares_inputs:
@@ -169,10 +170,14 @@ class Trial:
             for box in pieces(own)
         )
 
+    def _run_again(self, candidate_model: CandidateModel) -> tuple[Outputs, list[Finding]]:
+        outputs, findings = candidate_model.run(self.bounds.inputs, self.seed, poison=None)
+        return self.reference.held("candidate's outputs", outputs), findings
+
     def _repeat_without_copies(self, candidate_model: CandidateModel, outputs: Outputs, result: TrialResult) -> None:
         """Judge a second run, which may overwrite the first one's `outputs`. A checksum stands in for their copy."""
         before = checksum_of_all(outputs)
-        again, findings = candidate_model.run(self.bounds.inputs, self.seed, poison=None)
+        again, findings = self._run_again(candidate_model)
         result.findings += [finding for finding in findings if finding not in result.findings]
         if mismatch := form_mismatch(self.bounds.own_outputs, again):
             result.findings.append(mismatch)

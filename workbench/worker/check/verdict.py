@@ -22,7 +22,7 @@ def to_result(verdict: Verdict, settings: CheckSettings) -> Result:
         return _decided_by_checker(verdict)
     outputs = tuple(inspect(each, shown.reference_errors[each.name]) for each in shown.comparisons)
     findings = verdict.findings + _unwritten(outputs) + _fallback(verdict) + _sliced(verdict) + _of_format(verdict)
-    findings += _random_mask(verdict)
+    findings += _offloaded(verdict) + _random_mask(verdict)
 
     tightest: Precision | None = verdict.tightest
     if tightest and verdict.reference.sixteen_bit_type:
@@ -125,6 +125,13 @@ def _fallback(verdict: Verdict) -> list[Finding]:
         return []
     kind = "float32" if verdict.reference.truth_arithmetic == "float32" else "its own type"
     return [Finding("truth_fallback", f"The truth is the reference in {kind}, without TF32: {reason}.")]
+
+
+def _offloaded(verdict: Verdict) -> list[Finding]:
+    if not (held := sorted(verdict.reference.offloads)):
+        return []
+    message = f"To fit, the check kept the {listed(held)} in host memory. A smaller size is checked much faster."
+    return [Finding("offloaded", message, "note")]
 
 
 def _sliced(verdict: Verdict) -> list[Finding]:

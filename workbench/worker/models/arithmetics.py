@@ -208,14 +208,18 @@ class Reordered(OperatorMode):
             error *= torch.finfo(value.dtype).eps / torch.finfo(torch.float32).eps
         # Off centre: the elements of a norm share the error of their mean, and an approximation has a bias.
         bias = error * (next(self._function_biases) if name in _APPROXIMATED else 0.5)
-        noise = torch.empty_like(value).uniform_(bias - 1.5 * error, bias + 1.5 * error, generator=self._generator)
-        if not terms:
-            scale = value if name in _APPROXIMATED else value.abs().nan_to_num_(0, 0).max()
+        if not terms and name in _APPROXIMATED:
+            scale = value
+        elif not terms:
+            scale = torch.stack([value[box].abs().nan_to_num_(0, 0).max() for box in pieces(value)]).max()
         elif value.min() < 0 < value.max():
             scale = cancelled_scale(value)
         else:
             scale = value
-        value.add_(noise.mul_(scale))
+        low, high = bias - 1.5 * error, bias + 1.5 * error
+        for box in pieces(value):
+            noise = torch.empty_like(value[box]).uniform_(low, high, generator=self._generator)
+            value[box].add_(noise.mul_(scale.expand_as(value)[box]))
 
 
 def _cancelled_scale(
@@ -233,6 +237,8 @@ def _cancelled_scale(
     if name in _LINEAR and all(tensor.layout == torch.strided for tensor in tensors_in(args).values()):
         # A row of small terms has a small error, however large the other rows are.
         magnitudes: torch.Tensor = operator(*map_tensors(torch.abs, args), **kwargs)
-        scale = torch.maximum(magnitudes.abs_().mul_(4 / math.sqrt(terms)), value.abs())
+        scale = magnitudes.abs_().mul_(4 / math.sqrt(terms))
+        for box in pieces(value):
+            scale[box].clamp_(min=value[box].abs())
         return scale if in_backward() and name == "sum" else scale.clamp_(max=rms)
     return rms

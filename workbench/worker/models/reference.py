@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import torch
 
@@ -21,6 +21,7 @@ from workbench.worker.models.problem import Problem
 from workbench.worker.models.weights import State, slots
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime.faults import OutOfMemory
+from workbench.worker.runtime.offloaded import offloaded
 from workbench.worker.runtime.tensors import (
     checksum_of_all,
     copy_of,
@@ -46,6 +47,10 @@ Arithmetic = Literal[
     "16-bit saves",  # the backward pass reads the forward's activations in the problem's 16-bit type
 ]
 
+# What a trial holds on the device beside the model that is running.
+Held = Literal["inputs", "truth", "reference's outputs", "candidate's outputs"]
+T = TypeVar("T")
+
 SIXTEEN_BITS = (torch.bfloat16, torch.float16)
 INPUT_JITTER = 2  # units in the last place
 _WIDE: dict[Arithmetic, torch.dtype] = {"float64": torch.float64, "float32": torch.float32}
@@ -65,6 +70,7 @@ class Reference:
         self.fallback: str | None = None  # why the truth is not in float64
         self.may_narrow_to_fit = False  # whether running out of memory is such a reason
         self.shares_inputs = False  # for want of memory, both models run on a trial's inputs and not on copies
+        self.offloads: set[Held] = set()  # for want of memory, these wait on the host
         self.gradients: GradientPlan | None = None  # with one, every run returns the gradients after the outputs
         # Whether an answer must be as exact as the steps that the model takes in float64. A published problem says
         # what it demands in a tolerance of its own.
@@ -123,6 +129,10 @@ class Reference:
         if self.gradients or self.updated_inputs or self._reshaped_inputs:
             return False
         return not self.problem.scratch_inputs(self.device)
+
+    def held(self, what: Held, values: T) -> T:
+        """The values as they are, or in host memory if that is where such values wait."""
+        return offloaded(values) if what in self.offloads else values
 
     def fall_back(self, reason: str) -> bool:
         """Take the truth in the next narrower arithmetic from now on. False if there is none."""

@@ -70,7 +70,7 @@ class Bench:
         self._checked = checked
         self._on_event = on_event
         self._device = self._candidate.device
-        if verdict.slicing:
+        if verdict.slicing or self._reference.may_narrow_to_fit:
             devices.release_cache(self._device)
         self._time = stopwatch_for(self._device)
         self._input_bytes_a_turn = min(INPUT_BYTES_A_TURN, devices.free_bytes(self._device) // 4)

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,12 +15,14 @@ from workbench.worker.models.inputs import PLAIN
 from workbench.worker.models.outputs import Outputs, comparable_tensors, flatten, only_tensors, with_inputs
 from workbench.worker.models.reference import Reference
 from workbench.worker.runtime import device as devices
-from workbench.worker.runtime.faults import ReferenceFailed
-from workbench.worker.runtime.tensors import cloned, is_fp8, map_tensors, tensors_in
+from workbench.worker.runtime.faults import ReferenceFailed, is_out_of_memory
+from workbench.worker.runtime.offloaded import offloaded
+from workbench.worker.runtime.tensors import cloned, is_fp8, map_tensors, pieces, tensors_in
 
 Rows = slice | list[int]
 
 PROBED_ROWS = 4
+_HALVES = slice(0, PROBED_ROWS // 2), slice(PROBED_ROWS // 2, PROBED_ROWS)
 # Another batch size may choose another order of summation, and nothing else.
 _SAME = {torch.float64: 1e-9, torch.float32: 1e-4}
 
@@ -46,29 +49,43 @@ class Slicing:
 
 def find_slicing(reference: Reference, seed: int, settings: CheckSettings) -> Slicing | None:
     """None unless it is shown that a few rows give what they give in the whole, whatever the other rows hold."""
-    inputs = input_sets.draw(reference.problem, reference.device, seed)
-    for slicing in _guesses(inputs):
-        # Out of order, so that a row's place among the few is not its place in the whole, even as odd or even.
-        rows = [1, 0, slicing.count - 1, slicing.count // 2]
-        few = slicing.of_inputs(inputs, rows)
+    draw = partial(input_sets.draw, reference.problem, reference.device, seed)
+    for slicing in _guesses(draw()):
         try:
-            if not _rows_ignore_each_other(reference, slicing, few, seed):
-                continue
+            if _rows_ignore_each_other(reference, slicing, slicing.of_inputs(draw(), _probed_rows(slicing)), seed):
+                return slicing if _rows_agree_with_whole(reference, slicing, seed, settings) else None
         except ReferenceFailed:
             if devices.lasting_error():
                 raise
-            continue
-        few = map_tensors(cloned, few) if reference.updated_inputs else few
-        reference.reset()
-        # There is no room for a copy of the inputs, and they are not needed again.
-        whole = with_inputs(flatten(reference.forward(False).run(inputs)), inputs, reference.updated_inputs)
-        if not _has_rows(whole, slicing.count):
-            return None
-        picked = slicing.of_outputs(whole, rows)
-        del whole, inputs
-        trial = Trial(reference, seed, PLAIN, settings, lambda seed: few)  # noqa: B023 - the loop ends here
-        return slicing if trial.judge_outputs(picked, {}, trial.precision).passed else None
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
     return None
+
+
+def _probed_rows(slicing: Slicing) -> list[int]:
+    """Out of order, so that a row's place among the few is not its place in the whole, even as odd or even."""
+    return [1, 0, slicing.count - 1, slicing.count // 2]
+
+
+def _rows_agree_with_whole(reference: Reference, slicing: Slicing, seed: int, settings: CheckSettings) -> bool:
+    """Whether a few rows of the reference's run at full size pass as the answer for those rows alone."""
+    inputs, rows = input_sets.draw(reference.problem, reference.device, seed), _probed_rows(slicing)
+    few = offloaded(slicing.of_inputs(inputs, rows))
+    reference.reset()
+    # There is no room for a copy of the inputs, and they are not needed again.
+    whole = with_inputs(flatten(reference.forward(False).run(inputs)), inputs, reference.updated_inputs)
+    del inputs
+    if not _has_rows(whole, slicing.count):
+        return False
+    picked = [offloaded(slicing.of_outputs(whole, rows[half])) for half in _HALVES]
+    del whole
+
+    def agrees(half: slice, outputs: Outputs) -> bool:
+        trial = Trial(reference, seed, PLAIN, settings, lambda seed: slicing.of_inputs(few, half))
+        return trial.judge_outputs(outputs, {}, trial.precision).passed
+
+    return all(map(agrees, _HALVES, picked))
 
 
 def _guesses(inputs: list[Any]) -> list[Slicing]:
@@ -87,9 +104,8 @@ def _rows_ignore_each_other(reference: Reference, slicing: Slicing, few: list[An
         return False
     if reference.is_random or reference.state.changed or not reference.updated_inputs <= set(slicing.inputs):
         return False
-    first, second = slice(0, PROBED_ROWS // 2), slice(PROBED_ROWS // 2, PROBED_ROWS)
     # Each half is the smaller one in turn, so that a maximum over all rows shows as well as a minimum.
-    for kept, changed in itertools.product((first, second), repeat=2):
+    for kept, changed in itertools.product(_HALVES, repeat=2):
         mixed = slicing.of_inputs(few, list(range(PROBED_ROWS)))
         for name, tensor in tensors_in(mixed).items():
             if name in slicing.inputs and tensor.is_floating_point() and not is_fp8(tensor.dtype):
@@ -100,6 +116,7 @@ def _rows_ignore_each_other(reference: Reference, slicing: Slicing, few: list[An
         )
         if alone.keys() != beside.keys() or not all(_same(alone[name], beside[name][kept]) for name in alone):
             return False
+        del mixed, alone, beside
     return True
 
 
@@ -108,8 +125,9 @@ def _same(first: torch.Tensor, second: torch.Tensor) -> bool:
         return False
     if not first.is_floating_point() or not first.numel():
         return torch.equal(first, second)
-    scale = float(first.nan_to_num(0, 0, 0).abs().max())
-    return torch.allclose(first, second, rtol=0, atol=_SAME.get(first.dtype, 0) * scale, equal_nan=True)
+    scale = max(float(first[box].nan_to_num(0, 0, 0).abs().max()) for box in pieces(first))
+    atol = _SAME.get(first.dtype, 0) * scale
+    return all(torch.allclose(first[box], second[box], rtol=0, atol=atol, equal_nan=True) for box in pieces(first))
 
 
 def _has_rows(outputs: Outputs, count: int) -> bool:

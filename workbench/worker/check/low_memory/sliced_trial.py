@@ -9,9 +9,10 @@ from typing import Any
 from workbench.core.request import CheckSettings, Precision
 from workbench.core.result import Finding
 from workbench.worker.check.candidate_model import CandidateModel
-from workbench.worker.check.joined import JoinedComparison
+from workbench.worker.check.comparison import Bound, Comparison, Truth
+from workbench.worker.check.low_memory.joined import JoinedComparison
+from workbench.worker.check.low_memory.slicing import Slicing
 from workbench.worker.check.memory import Poison, poisoned
-from workbench.worker.check.slicing import Slicing
 from workbench.worker.check.trial import NONDETERMINISTIC, PRECISIONS, Marks, Trial, TrialResult
 from workbench.worker.models import inputs as input_sets
 from workbench.worker.models.inputs import PLAIN, Distribution
@@ -19,7 +20,7 @@ from workbench.worker.models.outputs import Outputs, form_mismatch, only_tensors
 from workbench.worker.models.reference import Reference
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime.faults import is_out_of_memory
-from workbench.worker.runtime.tensors import checksum, tensors_in
+from workbench.worker.runtime.tensors import checksum, sample, tensors_in
 
 # A slice's truth, its cheaper runs and their temporaries, in sizes of its inputs and outputs. A first guess only.
 SLICE_COST = 10
@@ -64,6 +65,7 @@ class SlicedTrial:
         self._draw()
         if distribution != PLAIN and not input_sets.within(self._inputs, self._reference.problem.input_range()):
             raise _Unfair
+        self._inputs = self._reference.held("inputs", self._inputs)
         trial = self._trial_of(slice(0, 2))
         self._precision = trial.precision
         self._arithmetics = trial.arithmetics(trial.precision, thorough=True)
@@ -110,6 +112,8 @@ class SlicedTrial:
         result.distribution, result.arithmetics = self._distribution, self._arithmetics
         if mismatch := form_mismatch(self._forms, outputs):
             return replace(result, findings=[mismatch, *findings], meets=None, allclose=False)
+        outputs.update(self._reference.held("candidate's outputs", outputs))
+        self._inputs = self._reference.held("inputs", self._inputs)
         result.allclose = True
         self._miss = None
         try:
@@ -143,9 +147,9 @@ class SlicedTrial:
                 return self._compare(blank, outputs, unwritten, first, show=True)
             _merge(result, part)
             if not show and (not result.comparisons or part.over_bound > result.over_bound):
-                result.comparisons = part.comparisons  # the worst slice's stand for the whole
-            for comparison in part.comparisons if show else ():
-                joined[comparison.name].add(rows, comparison)
+                result.comparisons = [_sampled(each) for each in part.comparisons]  # they stand for the whole
+            while show and part.comparisons:  # no name may keep one alive during the next slice
+                joined[part.comparisons[-1].name].add(rows, part.comparisons.pop())
             del part
         if show:
             result.comparisons = [each.whole(unwritten.get(name)) for name, each in joined.items()]
@@ -173,6 +177,8 @@ class SlicedTrial:
 
     def _run(self, model: CandidateModel, poison: Poison | None) -> tuple[Outputs, list[Finding]]:
         devices.release_cache(self._reference.device)
+        if "inputs" in self._reference.offloads:
+            self._draw()
         if self._slicing.guards_inputs:
             try:
                 return model.run(self._inputs, self._seed, poison)
@@ -202,6 +208,14 @@ class SlicedTrial:
         if not trial.is_fair:
             raise _Unfair
         return trial
+
+
+def _sampled(comparison: Comparison) -> Comparison:
+    """All that later trials need to know of a comparison that passed, in next to no memory."""
+    truth, bound = comparison.truth, Bound(comparison.bound.floor, comparison.bound.relative)
+    few = Truth.surveyed(sample(truth.values), truth.finite, truth.largest, truth.rms)
+    candidate = sample(comparison.candidate)
+    return Comparison(comparison.name, few, candidate, bound, comparison.dtype, None, comparison.over_bound)
 
 
 def _merge(result: TrialResult, part: TrialResult) -> None:

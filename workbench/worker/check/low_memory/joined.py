@@ -5,11 +5,8 @@ from dataclasses import dataclass
 import torch
 
 from workbench.worker.check.comparison import Bound, Comparison, Truth
-from workbench.worker.runtime import device as devices
-from workbench.worker.runtime.faults import OutOfMemory
+from workbench.worker.runtime.offloaded import empty_offloaded
 from workbench.worker.runtime.tensors import Box, comparable
-
-HOST_SHARE = 0.6  # of the host's free memory, that one truth may take
 
 
 @dataclass(frozen=True)
@@ -38,15 +35,13 @@ class JoinedComparison:
         # The verdict is each slice's own, from float64. This copy is for the report and the heatmap.
         dtype = self._candidate.dtype
         dtype = torch.promote_types(dtype, torch.float32) if dtype.is_floating_point else dtype
-        if self._candidate.numel() * dtype.itemsize > HOST_SHARE * devices.free_bytes(devices.CPU):
-            raise OutOfMemory("the host's copy of the truth")
-        self._values = torch.empty(self._candidate.shape, dtype=dtype, device=devices.CPU)
+        self._values = empty_offloaded(self._candidate, dtype)
         self._slices: list[tuple[slice, Bound]] = []
         self._truths: list[tuple[bool, float, float]] = []
         self._over_bound = 0.0
 
     def add(self, rows: slice, part: Comparison) -> None:
-        self._values[rows] = part.truth.values.to(self._values.dtype)
+        self._values.host[rows] = part.truth.values.to(self._values.dtype)
         self._slices.append((rows, part.bound))
         self._truths.append((part.truth.finite, part.truth.largest, part.truth.rms))
         self._over_bound = max(self._over_bound, part.over_bound)
