@@ -204,6 +204,13 @@ def test_a_failure_at_full_size_stands_when_memory_runs_out_after_it(judge, acti
     assert (result.status, result.reduced) == ("incorrect", {}), result.summary
 
 
+def test_a_failure_stands_when_there_is_no_room_to_try_a_looser_precision(judge):
+    in_half = "x.new_ones(()).add(2**-10).item() == 1"
+    reference = f"if not x.is_meta and x.numel() == 2400 and {in_half}:\n    raise MemoryError\nreturn x - x.mean()"
+    result = judge(reference, "x - x.mean() + (x.numel() == 2400)")
+    assert (result.status, result.reduced, result.check.tightest) == ("incorrect", {}, None), result.summary
+
+
 def test_a_wrong_slice_fails_even_if_the_host_has_no_room_for_the_truth(judge):
     full_host = "from workbench.worker.runtime import offloaded\noffloaded.HOST_SHARE = {}"
     no_room = f"{full_host.format(0)} + 4000 / offloaded.devices.free_bytes(offloaded.devices.CPU)"

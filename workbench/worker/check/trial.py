@@ -21,7 +21,7 @@ from workbench.worker.models.inputs import PLAIN, Distribution
 from workbench.worker.models.outputs import Outputs, comparable_tensors, form_mismatch, only_tensors
 from workbench.worker.models.reference import Arithmetic, Reference
 from workbench.worker.runtime import device as devices
-from workbench.worker.runtime.faults import Fault, ReferenceFailed
+from workbench.worker.runtime.faults import Fault, ReferenceFailed, is_out_of_memory
 from workbench.worker.runtime.tensors import checksum_of_all, identical, pieces, tensors_in
 
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)  # tightest first
@@ -264,11 +264,19 @@ class Trial:
         follows_dtype = self.settings.precision == "auto" and self.precision == "half"
         for precision in ("half",) if follows_dtype else PRECISIONS[PRECISIONS.index(tightest) :]:
             is_chosen = precision == self.precision
-            is_tighter = PRECISIONS.index(precision) < PRECISIONS.index(self.precision)
-            comparisons = result.comparisons if is_chosen else self._comparisons(outputs, {}, precision, is_tighter)
-            if all(comparison.passed for comparison in comparisons):
+            if all(each.passed for each in result.comparisons) if is_chosen else self._also_meets(outputs, precision):
                 result.meets = precision
                 return
+
+    def _also_meets(self, outputs: Outputs, precision: Precision) -> bool:
+        """No verdict hangs on another precision than the chosen one, so it is never worth a smaller size."""
+        is_tighter = PRECISIONS.index(precision) < PRECISIONS.index(self.precision)
+        try:
+            return all(each.passed for each in self._comparisons(outputs, {}, precision, is_tighter))
+        except Exception as error:
+            if not is_out_of_memory(error) or (is_tighter and not self.reference.offloads):
+                raise
+            return False
 
     def _comparisons(
         self, outputs: Outputs, unwritten: Marks, precision: Precision, is_tighter: bool = False

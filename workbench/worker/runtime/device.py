@@ -136,7 +136,7 @@ def _set_allocator(*settings: str) -> None:
     """The user's own settings come last, and win."""
     own = os.environ.get("PYTORCH_ALLOC_CONF") or os.environ.get("PYTORCH_CUDA_ALLOC_CONF")
     with warnings.catch_warnings(action="ignore"):  # its successor is not in torch 2.8
-        torch.cuda.memory._set_allocator_settings(",".join([*settings, *filter(None, [own])]))  # type: ignore[no-untyped-call]
+        torch.cuda.memory._set_allocator_settings(",".join([*settings, *filter(None, [own])]))
 
 
 def name_of(device: torch.device) -> str:

@@ -46,6 +46,7 @@ class SlicedTrial:
         self._settings = settings
         self._slicing = slicing
         self._distributions = distributions
+        self._inputs: list[Any] = []
         self._miss: Finding | None = None  # of the first slice that failed
         self.near_ties = False
 
@@ -193,7 +194,7 @@ class SlicedTrial:
         return outputs, findings
 
     def _draw(self) -> None:
-        self._inputs: list[Any] = []  # the old ones make room first
+        self._inputs = []  # the old ones make room first
         self._inputs = input_sets.draw(self._reference.problem, self._reference.device, self._seed, self._distribution)
 
     def _trial_of(self, rows: slice) -> Trial:
