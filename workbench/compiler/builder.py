@@ -142,7 +142,6 @@ class Builder:
             attempt = self.attempts[partial.attempt]
             transcript = replace(attempt.transcript, log=built.log)
             self.attempts[partial.attempt] = dataclasses.replace(attempt, transcript=transcript)
-            self._on_event(Log(built.log))
         return True
 
     def remember_usage(self, purpose: str) -> None:
@@ -282,6 +281,8 @@ class Builder:
             held.callback(partial.build.close)
             self._open_builds.push(held.pop_all())
             self._partial.append((partial, functools.partial(_store, context, key)))
+            # The log is sent once, when it is as whole as it will get.
+            self._open_builds.callback(lambda: self._on_event(Log(self.attempts[partial.attempt].transcript.log)))
         else:
             _store(context, key, built)
         return built, extension
