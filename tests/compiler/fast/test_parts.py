@@ -108,6 +108,15 @@ def test_kernels_that_share_a_variable_stay_in_one_module(in_parts, no_stock):
     assert modules(in_parts(counts + SOURCE.replace("* N", "* N * count()"))) == 1
 
 
+def test_kernels_that_share_shared_memory_are_one_part_from_the_second_build_on(in_parts, no_stock, fresh):
+    swap = "__device__ float swap(float v) { __shared__ float s[32]; s[threadIdx.x] = v; return s[(int)v]; }\n"
+    source = swap + SOURCE.replace("* N", "* swap(N)").replace("finish", f"finish{fresh}")
+    assert modules(in_parts(source, seed=1)) == 1
+    in_two = in_parts(source, seed=2)
+    assert modules(in_two) == 2
+    assert in_two.machine_code == in_parts(source + "struct Other {};", seed=2, cores=1).machine_code
+
+
 def test_an_error_in_one_instance_is_reported_once(in_parts, no_stock):
     built = in_parts(SOURCE.replace("  __syncthreads();", '  static_assert(N != 3, "not three");'))
     assert built.kind == "failed"
@@ -134,10 +143,10 @@ def test_parts_are_launched_configured_and_captured_like_the_whole(in_parts, fre
     assert torch.equal(y.cpu(), expected(expected(torch.arange(32.0))))
 
 
-def dealt(text, instances, most):
+def dealt(text, instances, most, ties=()):
     """The kernels that each part defines, with its instances."""
     flat = FlatSource(File("cuda.cu", text), lambda name, beside: None)
-    parts = kernel_groups.deal(Split(flat).functions_on_device(""), instances, most)
+    parts = kernel_groups.deal(Split(flat).functions_on_device(""), instances, most, ties)
     return ["".join(re.findall(r"void (\w)", flat.edited(part.removals)) + part.instances) for part in parts]
 
 
@@ -159,6 +168,10 @@ TEMPLATES = "template <int> __global__ void t() {} template <int> __global__ voi
 )
 def test_each_kernel_and_instance_goes_to_one_part(text, most, expected):
     assert dealt(text, {"t": ["1", "2", "3"]}, most) == expected
+
+
+def test_tied_kernels_go_to_one_part():
+    assert dealt(PLAIN + TEMPLATES, {"t": ["1", "2", "3"]}, 9, [{"q", "1"}, {"1", "3"}]) == ["pu", "t2", "qt31"]
 
 
 @pytest.mark.parametrize(

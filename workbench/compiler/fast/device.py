@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from workbench.compiler.base import cache, flags, toolchain, toolkits
+from workbench.compiler.base import cache, flags, hints, toolchain, toolkits
 from workbench.compiler.base.context import native_version
 from workbench.compiler.base.errors import Rejected, Unsplittable
 from workbench.compiler.base.tools import ToolResult, ToolRunner
@@ -158,7 +158,7 @@ class DeviceCompiler:
         return (
             []
             if self._host_names_variables
-            else self._texts(kernel_groups.deal(self._functions, self._instances, most))
+            else self._texts(kernel_groups.deal(self._functions, self._instances, most, self._ties()))
         )
 
     def parts_by_use(self, used: Collection[str], most: int) -> PartsByUse | None:
@@ -168,12 +168,35 @@ class DeviceCompiler:
         names = {one: symbols.base_name(one.mangled) for one in self._host_symbols}
         instances = {one: code for own in self._instance_of.values() for one, code in own.items()}
         wanted = {instances.get(one, name) for one, name in names.items() if one.mangled in used}
-        first, later = kernel_groups.deal_used_first(self._functions, self._instances, wanted, most)
+        first, later = kernel_groups.deal_used_first(self._functions, self._instances, wanted, most, self._ties())
         if not first or not later:
             return None
         built = {item for part in first for item in (*part.instances, *part.kernels)}
         left_out = frozenset(one for one, name in names.items() if instances.get(one, name) not in built)
         return PartsByUse(self._texts(first), self._texts(later), left_out)
+
+    @functools.cached_property
+    def _instances_by_name(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for own in self._instance_of.values():
+            for symbol, code in own.items():
+                found.setdefault(symbols.full_name(symbol.mangled), []).append(code)
+        return found
+
+    @property
+    def _ties_key(self) -> str:
+        return cache.key("ties", sorted(self._functions.kernels), sorted(self._instances_by_name))
+
+    def _ties(self) -> kernel_groups.Ties:
+        """The kernels that used one `__shared__` variable when a unit with these kernels was last compiled whole."""
+        ties = sorted(hints.recall(self._context.lease, self._ties_key))
+        return [
+            {item for name in tie.splitlines() for item in self._instances_by_name.get(name, [symbols.bare(name)])}
+            for tie in ties
+        ]
+
+    def remember_ties(self, whole: DeviceCode) -> None:
+        hints.add(self._context.lease, self._ties_key, ["\n".join(tie) for tie in whole.modules[0].needs.ties])
 
     def _texts(self, parts: Sequence[kernel_groups.Part]) -> list[DeviceText]:
         texts = []

@@ -44,6 +44,7 @@ def compile_device(unit: TranslationUnit, host_symbols: Sequence[Symbol] = ()) -
             if texts and (code := compile_parts(compiler, texts, tools.subset())):
                 compiler.store_parts(code)
                 return code
+        compiler.remember_ties(whole.result())
         return whole.result()
 
 

@@ -56,9 +56,18 @@ def _name_and_parameters(mangled: str) -> tuple[str, str]:
     return text[start:end], text[end:]
 
 
+def full_name(mangled: str) -> str:
+    """The name less its types: "ns::k<float, 4>" for `void ns::k<float, 4>(float*)`."""
+    return _name_and_parameters(mangled)[0]
+
+
 def base_name(mangled: str) -> str:
     """The bare name: "k" for `void ns::k<float, 4>(float*)`."""
-    return re.split(r"[<\[]", _name_and_parameters(mangled)[0])[0].rpartition("::")[2]
+    return bare(full_name(mangled))
+
+
+def bare(name: str) -> str:
+    return re.split(r"[<\[]", name)[0].rpartition("::")[2]
 
 
 def on_host(assembly: str, device_variables: Collection[str], table: str) -> tuple[list[Symbol], str]:

@@ -8,9 +8,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
-
-from workbench.compiler.base import cache
+from workbench.compiler.base import cache, hints
 from workbench.compiler.base.context import NATIVE_DIR
 from workbench.compiler.base.recipe import Recipe
 from workbench.parsers.elf import Elf
@@ -75,21 +73,10 @@ def read(library: Path) -> Usage | None:
     )
 
 
-def _remembered(lease: cache.Lease, purpose: str, host_key: str) -> tuple[set[str], str]:
-    """The kernels, and the key for more of them: an entry of the cache never changes, so each addition is a new one."""
-    used: set[str] = set()
-    keys = (cache.key("usage", purpose, host_key, number) for number in itertools.count())
-    while entry := lease.find(key := next(keys)):
-        used.update(msgspec.json.decode((entry / "used").read_bytes(), type=list[str]))
-    return used, key
-
-
 def recall(lease: cache.Lease, purpose: str, host_key: str) -> set[str]:
     """The kernels that this host code has used in earlier runs for the same `purpose`."""
-    return _remembered(lease, purpose, host_key)[0]
+    return hints.recall(lease, cache.key("usage", purpose, host_key))
 
 
 def remember(lease: cache.Lease, purpose: str, host_key: str, used: Collection[str]) -> None:
-    known, key = _remembered(lease, purpose, host_key)
-    if new := sorted(set(used) - known):
-        lease.store(key, {"used": msgspec.json.encode(new)})
+    hints.add(lease, cache.key("usage", purpose, host_key), used)

@@ -79,4 +79,5 @@ def compile_device(
                 log = error_triage.without_false_warnings(code.log, compiler.declared_names())
                 return EarlyCode(code._replace(log=log, is_new=True), split.left_out, rest)
         rest.close()
+        compiler.remember_ties(whole.result())
         return EarlyCode(whole.result())

@@ -12,6 +12,10 @@ _FEWEST_INSTANCES = 4
 _FEWEST_KERNELS = 3
 _FEWEST_TOKENS = 5000
 
+Instances = Mapping[str, Sequence[str]]  # the code that makes each instance, by the name of its template
+Ties = Sequence[Collection[str]]  # each holds instances and names of plain kernels, which must be in one part
+_Piece = list[tuple[str, str]]  # what cannot be divided: a kernel's name, with each instance or with that name again
+
 
 class DeviceFunctions(NamedTuple):
     """The functions of a device unit."""
@@ -50,53 +54,61 @@ def is_large(functions: DeviceFunctions, instances: Mapping[str, Collection[str]
     return has_many_instances or (kernels >= _FEWEST_KERNELS and tokens >= _FEWEST_TOKENS)
 
 
-def deal(functions: DeviceFunctions, instances: Mapping[str, Sequence[str]], most: int) -> list[Part]:
-    """At most `most` parts, or none if the unit must stay whole. `instances` lists those of each kernel's name.
+def deal(functions: DeviceFunctions, instances: Instances, most: int, ties: Ties = ()) -> list[Part]:
+    """At most `most` parts, or none if the unit must stay whole.
 
     Only names and counts decide, so an edit inside one kernel leaves the other kernels' parts as they were.
     """
-    parts = _deal(functions, {name: instances.get(name, ()) for name in functions.kernels}, most)
-    return parts if len(parts) > 1 and _can_be_dealt(functions, instances) else []
+    if not _can_be_dealt(functions, instances):
+        return []
+    parts = _deal(functions, instances, _pieces(functions, instances, ties), most, holds_uninstantiated=True)
+    return parts if len(parts) > 1 else []
 
 
 def deal_used_first(
-    functions: DeviceFunctions, instances: Mapping[str, Sequence[str]], used: Collection[str], most: int
+    functions: DeviceFunctions, instances: Instances, used: Collection[str], most: int, ties: Ties = ()
 ) -> tuple[list[Part], list[Part]]:
     """The parts with what is `used`, which are instances and the names of plain kernels, and those with the rest."""
-    first: dict[str, Sequence[str]] = {}
-    later: dict[str, Sequence[str]] = {}
-    for name, declarations in functions.kernels.items() if _can_be_dealt(functions, instances) else ():
-        own = instances.get(name, ())
-        if not _is_divisible(declarations):
-            (first if any(one in used for one in (name, *own)) else later)[name] = own
-            continue
-        if wanted := [one for one in own if one in used]:
-            first[name] = wanted
-        if others := [one for one in own if one not in used]:
-            later[name] = others
-        if not own:
-            first[name] = ()
-    parts = _deal(functions, first, most)
-    return parts, _deal(functions, later, max(most - len(parts), most // 2))
+    pieces = _pieces(functions, instances, ties) if _can_be_dealt(functions, instances) else []
+    wanted = [piece for piece in pieces if any(item in used for _, item in piece)]
+    first = _deal(functions, instances, wanted, most, holds_uninstantiated=True)
+    others = [piece for piece in pieces if piece not in wanted]
+    return first, _deal(functions, instances, others, max(most - len(first), most // 2), holds_uninstantiated=False)
 
 
-def _can_be_dealt(functions: DeviceFunctions, instances: Mapping[str, Sequence[str]]) -> bool:
+def _can_be_dealt(functions: DeviceFunctions, instances: Instances) -> bool:
     return not functions.kernels_are_named and instances.keys() <= functions.kernels.keys()
 
 
-def _deal(functions: DeviceFunctions, instances: Mapping[str, Sequence[str]], most: int) -> list[Part]:
-    """Only the kernels that `instances` names."""
+def _pieces(functions: DeviceFunctions, instances: Instances, ties: Ties) -> list[_Piece]:
+    pieces: list[_Piece] = []
+    for name, declarations in functions.kernels.items():
+        own = [(name, instance) for instance in instances.get(name, ())]
+        pieces += [[one] for one in own] if _is_divisible(declarations) else [[(name, name), *own]]
+    for tie in ties:
+        if tied := [piece for piece in pieces if any(item in tie for _, item in piece)]:
+            pieces = [piece for piece in pieces if piece not in tied] + [[one for piece in tied for one in piece]]
+    return pieces
+
+
+def _deal(
+    functions: DeviceFunctions, instances: Instances, pieces: Sequence[_Piece], most: int, holds_uninstantiated: bool
+) -> list[Part]:
+    """Templates without instances cost nothing. The first part holds them, so that their errors are found."""
+    alike: dict[object, list[_Piece]] = {}  # the single instances of each template, and each other piece by itself
+    for number, piece in enumerate(pieces):
+        alike.setdefault(piece[0][0] if len(piece) == 1 else number, []).append(piece)
+    shares = dict.fromkeys(alike, 1)
+    while sum(shares.values()) < min(most, len(pieces)):
+        shares[max(shares, key=lambda kind: len(alike[kind]) / shares[kind])] += 1
+    hands = [alike[kind][at::share] for kind, share in shares.items() for at in range(share)]
     kernels = functions.kernels
-    counts = {name: len(own) if _is_divisible(kernels[name]) else 1 for name, own in instances.items()}
-    shares = {name: 1 for name, count in counts.items() if count}
-    while shares and sum(shares.values()) < min(most, sum(counts.values())):
-        shares[max(shares, key=lambda name: counts[name] / shares[name])] += 1
-    pieces = [(name, instances[name][at::share]) for name, share in shares.items() for at in range(share)]
+    uninstantiated = {name for name, own in kernels.items() if _is_divisible(own) and not instances.get(name)}
     parts = []
-    for first in range(min(most, len(pieces))):
-        own = dict(pieces[first::most])
-        # Templates without instances cost nothing. The first part holds them, so that their errors are found.
-        others = (name for name in kernels if name not in own and (first or counts.get(name) != 0))
-        removals = [Edit(one.start, one.end) for name in others for one in kernels[name]]
-        parts.append(Part(removals, [instance for some in own.values() for instance in some], list(own)))
+    for number in range(min(most, len(hands))):
+        own = [one for hand in hands[number::most] for piece in hand for one in piece]
+        names = {name for name, _ in own}
+        kept = names | uninstantiated if holds_uninstantiated and number == 0 else names
+        removals = [Edit(one.start, one.end) for name in kernels if name not in kept for one in kernels[name]]
+        parts.append(Part(removals, [item for name, item in own if item != name], sorted(names)))
     return parts
