@@ -15,6 +15,8 @@ from workbench.compiler.base import flags, toolchain
 from workbench.compiler.fast import machine_code, symbols
 
 EXPERT = Path(__file__).with_name("expert.cu").read_text()
+# With CUDA 13.2, torch's headers bring it into every file.
+CUBS_EMPTY_KERNEL = re.compile(r"void cub::\w+::detail::EmptyKernel<void>\(\)")
 SOURCE = """
 #include "activation.cuh"
 #define THREADS 64
@@ -103,6 +105,7 @@ def instructions(cubins):
         (name, address): (code[address : address + 16], cubin)
         for cubin in cubins
         for name, code in machine_code.in_cubin(cubin.read_bytes()).items()
+        if not CUBS_EMPTY_KERNEL.fullmatch(name)
         for address in range(0, len(code), 16)
     }
 
@@ -121,7 +124,7 @@ def with_variable_named(instruction, cubin):
 def differences(one, other):
     """Where the kernels in two lists of cubins differ in any bit, but for the slot of one and the same variable.
 
-    CUDA 12 gives a slot even to unused variables, such as `thrust::seq`, which comes with torch's headers.
+    CUDA 12.8 and 13.2 give slots to the unused variables that come with torch's headers, such as `thrust::seq`.
     """
     ours, theirs = instructions(one), instructions(other)
     assert ours.keys() == theirs.keys()
