@@ -1,9 +1,12 @@
 """No job sees the last one: what a job changes is put back, or its worker is replaced."""
 
+import os
 import subprocess
+import sys
 
 import pytest
 
+from tests.projects import write
 from workbench.core.request import Request, Source
 from workbench.engine import Engine
 
@@ -33,6 +36,16 @@ def test_a_package_outside_the_folder_is_read_again_even_after_an_edit_within_th
         runs.append(run(engine, imports, factor="N"))
     assert [status for status, *_ in runs] == ["ok", "incorrect"]
     assert runs[0][1] == runs[1][1]
+
+
+def test_what_pip_has_installed_on_the_python_path_is_not_the_users(tmp_path):
+    """Otherwise every job that first imports a module which uses it would cost its worker."""
+    write(tmp_path, {"lib-1.dist-info/RECORD": "lib/__init__.py,,\nsingle.py,,\n../../bin/tool,,\n"})
+    files = [str(tmp_path / name) for name in ("lib/core.py", "single.py", "mine.py", "library/mine.py")]
+    code = f"from workbench.worker.runtime.user_code import is_users; print(*map(is_users, {files}))"
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    printed = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": path}, text=True)
+    assert printed.split() == ["False", "False", "True", "True"]
 
 
 def test_settings_and_patches_are_put_back_without_a_new_process(engine):

@@ -1,6 +1,8 @@
 """Tells the user's own modules and libraries from installed ones, and forgets the modules when their job ends."""
 
+import csv
 import functools
+import importlib.metadata
 import importlib.util
 import linecache
 import os
@@ -27,15 +29,27 @@ def _installed_folders() -> tuple[str, ...]:
         folders += (spec and spec.submodule_search_locations) or []
     folders += [str(cache_dir()), os.environ.get("TORCHINDUCTOR_CACHE_DIR", ""), os.environ.get("TRITON_CACHE_DIR", "")]
     folders.append(os.path.join(os.environ.get("TRITON_HOME") or os.path.expanduser("~"), ".triton"))
+    folders += _installed_on_python_path()
     return tuple(
         {os.path.join(form(one), "") for one in folders if one for form in (os.path.abspath, os.path.realpath)}
     )
 
 
+def _installed_on_python_path() -> set[str]:
+    """The packages and modules that `pip install --target` has put there. The user's own may lie beside them."""
+    return {
+        os.path.join(folder, top)
+        for folder in filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+        for distribution in importlib.metadata.distributions(path=[folder])
+        for row in csv.reader((distribution.read_text("RECORD") or "").splitlines())
+        if row and (top := row[0].partition("/")[0]).strip(".")
+    }
+
+
 @functools.lru_cache(maxsize=8192)
 def is_users(file: str) -> bool:
     """Whether a file is one that the user may edit between jobs. `<frozen os>` and `<string>` are no files."""
-    if not file or file.startswith("<") or file.startswith(_installed_folders()):
+    if not file or file.startswith("<") or (file + os.sep).startswith(_installed_folders()):
         return False
     return not {"site-packages", "dist-packages"}.intersection(file.split(os.sep))
 
