@@ -154,10 +154,13 @@ def test_an_output_in_scratch_space_may_be_overwritten(train):
 
 
 @pytest.mark.gpu
-def test_torch_compiles_cuda_graphs_may_reuse_their_gradient_buffers(train):
+def test_torch_compiles_cuda_graphs_alone_may_reuse_their_gradient_buffers(train):
     prelude = "compiled = torch.compile(lambda x: x.sin() * 2, mode='reduce-overhead')"
     result = train("x.sin() * 2", "compiled(x)", prelude=prelude, device="cuda:0")
     assert (result.status, codes(result)) == ("ok", set()), result.summary
+    prelude += "\ndx = torch.zeros(16, 32, device='cuda')\n" + function("x * 1", "return dx.copy_(g)")
+    result = train("x.sin() * 2", "compiled(Op.apply(x))", prelude=prelude, device="cuda:0")
+    assert (result.status, codes(result)) == ("incorrect", {"gradient_buffer_reused"}), result.summary
 
 
 def test_a_gradient_that_float16_cannot_hold_is_a_warning(train):

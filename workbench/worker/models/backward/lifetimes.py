@@ -1,5 +1,6 @@
 """Whether the outputs and gradients that a model hands over keep their values while training goes on."""
 
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
@@ -25,12 +26,16 @@ class _Watched:
     """Tensors, with what they held when they were handed over."""
 
     def __init__(self, tensors: dict[str, torch.Tensor]) -> None:
-        self.tensors = {name: each.detach() for name, each in _dense(tensors).items()}
+        spared = _compiled_graph_memory()
+        self.tensors = {
+            name: each.detach()
+            for name, each in _dense(tensors).items()
+            if not any(each.data_ptr() in addresses for addresses in spared)
+        }
         self._checksums = {name: checksum_of_all(each) for name, each in self.tensors.items()}
 
     def changed(self) -> list[str]:
-        readable = {name: each for name, each in self.tensors.items() if not _is_withdrawn(each)}
-        return [name for name, each in readable.items() if checksum_of_all(each) != self._checksums[name]]
+        return [name for name, each in self.tensors.items() if checksum_of_all(each) != self._checksums[name]]
 
 
 def find_overwritten(model: Differentiated, other: Differentiated, draw: Callable[[int], list[Any]]) -> Overwritten:
@@ -69,10 +74,15 @@ def _dense(values: Mapping[str, Any]) -> dict[str, torch.Tensor]:
     return {name: each for name, each in values.items() if torch.is_tensor(each) and each.layout == torch.strided}
 
 
-def _is_withdrawn(tensor: torch.Tensor) -> bool:
-    """torch.compile's CUDA graphs reuse their memory too, but then refuse to let it be read, so nothing is misread."""
-    try:
-        tensor.data_ptr()
-    except RuntimeError:
-        return True
-    return False
+def _compiled_graph_memory() -> list[range]:
+    """The addresses of torch.compile's CUDA graphs.
+
+    They reuse them in the next training step, which PyTorch documents, and keep the calls within one step apart.
+    """
+    trees = sys.modules.get("torch._inductor.cudagraph_trees")
+    if trees is None or not torch.cuda.is_initialized():
+        return []
+    if (manager := trees.get_manager(torch.cuda.current_device(), create_if_none_exists=False)) is None:
+        return []
+    segments = trees.get_cudagraph_segments(manager.cuda_graphs_thread_pool)
+    return [range(each["address"], each["address"] + each["total_size"]) for each in segments]
