@@ -1,7 +1,8 @@
 """How far off a right kernel may be: twice as far as the reference is, in the arithmetic that the precision allows."""
 
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -217,7 +218,6 @@ class ErrorBounds:
         if arithmetic in self._measured:
             return
         outputs = self.run(arithmetic)
-        self._measured.add(arithmetic)
         for name, truth in self.truths.items():
             if (values := outputs.get(name)) is None or values.shape != truth.values.shape:
                 continue  # a shape that depends on the values; no allowance can be drawn from it
@@ -228,6 +228,7 @@ class ErrorBounds:
                     self._samples[arithmetic, name] = truth.excess_errors(values, BULK_SLACK / MARGIN)
             elif truth.distance(values):
                 self._changing_integers.add(arithmetic)
+        self._measured.add(arithmetic)  # only now: a trial may go on after running out of memory here
 
     def _small_outputs(self, arithmetics: Sequence[Arithmetic]) -> dict[str, _ErrorAndScale]:
         self._errors = {name: each for name, each in self._errors.items() if each.truth.values.numel() < FEW_ELEMENTS}
@@ -239,17 +240,18 @@ class ErrorBounds:
 
     def _pool(self, arithmetics: Sequence[Arithmetic]) -> list[dict[str, _ErrorAndScale]]:
         if (key := tuple(arithmetics)) not in self._pools:
-            self._pools[key] = []
             self.inputs = self.reference.held("inputs", self.inputs)  # the other seeds' take their place
-            for step in range(1, POOLED_SEEDS + 1):
-                try:
-                    seed = self.seed + 7919 * step
-                    figures = ErrorBounds(self.reference, seed, self._draw, self._setting)._small_outputs(arithmetics)
-                except ReferenceFailed:
-                    continue
-                self._pools[key].append(figures)
-            self.inputs = on_device(self.inputs)
+            try:
+                self._pools[key] = list(self._under_other_seeds(arithmetics))
+            finally:
+                self.inputs = on_device(self.inputs) if "inputs" in self.reference.offloads else self.inputs
         return self._pools[key]
+
+    def _under_other_seeds(self, arithmetics: Sequence[Arithmetic]) -> Iterator[dict[str, _ErrorAndScale]]:
+        for step in range(1, POOLED_SEEDS + 1):
+            seed = self.seed + 7919 * step
+            with suppress(ReferenceFailed):
+                yield ErrorBounds(self.reference, seed, self._draw, self._setting)._small_outputs(arithmetics)
 
     def _pooled(self, name: str, arithmetics: Sequence[Arithmetic]) -> _ErrorAndScale:
         own = self.truths[name].rms

@@ -7,7 +7,6 @@ import pickle
 import random
 import re
 import resource
-import warnings
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,7 +27,6 @@ Stream = Literal["constructor arguments", "weights", "inputs", "forward"]
 
 CPU = torch.device("cpu")
 MEMORY_SHARE = 0.8  # of what is free, that a job on the CPU may take
-LARGEST_SPLIT_BLOCK_MB = 64
 # cudaErrorIllegalAddress, cudaErrorMisalignedAddress and cudaErrorInvalidAddressSpace.
 ADDRESS_ERRORS = (700, 716, 717)
 
@@ -103,8 +101,6 @@ def memory_limit(device: torch.device) -> Iterator[None]:
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_DATA, before)
-        if device.type == "cuda":
-            _set_allocator()  # undoes `keep_blocks_whole`
 
 
 def free_bytes(device: torch.device) -> int:
@@ -123,20 +119,6 @@ def release_cache(device: torch.device) -> None:
     """Give back the allocator's unused blocks. A small tensor that is cut from a large one holds on to all of it."""
     if device.type == "cuda":
         torch.cuda.empty_cache()
-
-
-def keep_blocks_whole(device: torch.device) -> None:
-    """Until the job ends, no small tensor is cut from a large unused block, which it would keep from being freed."""
-    if device.type == "cuda":
-        _set_allocator(f"max_split_size_mb:{LARGEST_SPLIT_BLOCK_MB}")
-        torch.cuda.empty_cache()
-
-
-def _set_allocator(*settings: str) -> None:
-    """The user's own settings come last, and win."""
-    own = os.environ.get("PYTORCH_ALLOC_CONF") or os.environ.get("PYTORCH_CUDA_ALLOC_CONF")
-    with warnings.catch_warnings(action="ignore"):  # its successor is not in torch 2.8
-        torch.cuda.memory._set_allocator_settings(",".join([*settings, *filter(None, [own])]))
 
 
 def name_of(device: torch.device) -> str:

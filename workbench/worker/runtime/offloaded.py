@@ -13,9 +13,6 @@ T = TypeVar("T")
 
 HOST_SHARE = 0.6  # of the host's free memory, that one tensor may take
 
-# These read a few elements of a large tensor, or give one answer for all of it.
-_ON_THE_HOST = ("index", "equal")
-
 
 class Offloaded(torch.Tensor):
     """Acts as a tensor on its device. A view costs nothing, and any other operator first copies its operands there.
@@ -42,8 +39,8 @@ class Offloaded(torch.Tensor):
                 return map_tensors(lambda view: Offloaded(view, first.device), func(first.host, *args[1:], **kwargs))
             if name.startswith("new_") or name.endswith("_like"):
                 return func(first.host, *args[1:], **kwargs | {"device": kwargs.get("device") or first.device})
-            if name in _ON_THE_HOST:
-                return map_tensors(lambda part: part.to(first.device), func(*map_tensors(_on_host, args)))
+            if name == "index":  # a few elements from all over it
+                return func(*map_tensors(_on_host, args)).to(first.device)
         result = func(*_copied_to_device(args), **_copied_to_device(kwargs))
         if func._schema.is_mutable and isinstance(written := kwargs.get("out", first), Offloaded):
             written.host.copy_(result)
@@ -79,7 +76,9 @@ def empty_offloaded(like: torch.Tensor, dtype: torch.dtype) -> Offloaded:
     """Linux would grant any size, and end the process when it is filled."""
     if like.numel() * dtype.itemsize > HOST_SHARE * devices.free_bytes(devices.CPU):
         raise OutOfMemory("the check's share of host memory")
-    return Offloaded(torch.empty_like(like, dtype=dtype, device=devices.CPU), like.device)
+    host = torch.empty_like(like, dtype=dtype, device=devices.CPU)
+    bits(host).zero_()  # all the cores map its pages, which a copy from a GPU would do one by one
+    return Offloaded(host, like.device)
 
 
 def _copied_to_device(value: Any) -> Any:

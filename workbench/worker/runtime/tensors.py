@@ -94,7 +94,10 @@ def identical(first: torch.Tensor, second: torch.Tensor) -> bool:
         return False
     if first.layout != torch.strided or second.layout != torch.strided:
         return identical(first.to_dense(), second.to_dense())
-    return torch.equal(bits(first.detach()), bits(second.detach()))
+    ours, theirs = bits(first.detach()), bits(second.detach())
+    if ours.numel() <= CHUNK_ELEMENTS["cuda"]:
+        return torch.equal(ours, theirs)
+    return all(torch.equal(ours[box], theirs[box]) for box in pieces(ours))  # each call makes a mask of its size
 
 
 def checksum(tensor: torch.Tensor) -> int:

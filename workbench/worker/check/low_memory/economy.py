@@ -28,7 +28,7 @@ class Economy:
     def tighten(self) -> bool:
         """False if nothing is left to give up. It raises if the reference's own pass does not fit."""
         reference = self._reference
-        devices.keep_blocks_whole(reference.device)
+        devices.release_cache(reference.device)
         if self.slicing:
             self.slicing.rows_at_once = None
             return self._offload_next(_OFFLOADED_IN_SLICES)

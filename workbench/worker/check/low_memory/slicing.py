@@ -52,7 +52,8 @@ def find_slicing(reference: Reference, seed: int, settings: CheckSettings) -> Sl
     draw = partial(input_sets.draw, reference.problem, reference.device, seed)
     for slicing in _guesses(draw()):
         try:
-            if _rows_ignore_each_other(reference, slicing, slicing.of_inputs(draw(), _probed_rows(slicing)), seed):
+            few = offloaded(slicing.of_inputs(draw(), _probed_rows(slicing)))
+            if _rows_ignore_each_other(reference, slicing, few, seed):
                 return slicing if _rows_agree_with_whole(reference, slicing, seed, settings) else None
         except ReferenceFailed:
             if devices.lasting_error():
@@ -104,19 +105,22 @@ def _rows_ignore_each_other(reference: Reference, slicing: Slicing, few: list[An
         return False
     if reference.is_random or reference.state.changed or not reference.updated_inputs <= set(slicing.inputs):
         return False
+
+    def truth(inputs: list[Any]) -> dict[str, torch.Tensor]:
+        return comparable_tensors(reference.run(inputs, seed, reference.truth_arithmetic))
+
     # Each half is the smaller one in turn, so that a maximum over all rows shows as well as a minimum.
     for kept, changed in itertools.product(_HALVES, repeat=2):
-        mixed = slicing.of_inputs(few, list(range(PROBED_ROWS)))
+        mixed = offloaded(slicing.of_inputs(few, list(range(PROBED_ROWS))))
         for name, tensor in tensors_in(mixed).items():
             if name in slicing.inputs and tensor.is_floating_point() and not is_fp8(tensor.dtype):
                 tensor.detach()[changed] /= 4  # still positive, or still a probability, if it was
-        alone, beside = (
-            comparable_tensors(reference.run(each, seed, reference.truth_arithmetic))
-            for each in (slicing.of_inputs(mixed, kept), mixed)
-        )
-        if alone.keys() != beside.keys() or not all(_same(alone[name], beside[name][kept]) for name in alone):
+        # In a small batch these rows are much of the problem, so one run's tensors never stay beside the other's.
+        beside = offloaded({name: rows[kept] for name, rows in truth(mixed).items()})
+        alone = truth(slicing.of_inputs(mixed, kept))
+        if alone.keys() != beside.keys() or not all(_same(alone[name], beside[name]) for name in alone):
             return False
-        del mixed, alone, beside
+        del alone
     return True
 
 
