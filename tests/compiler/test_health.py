@@ -14,6 +14,15 @@ def test_this_machine_builds():
     assert [name for name, component in inspected().items() if component.state == "missing"] == []
 
 
+def test_a_version_is_not_read_from_a_path(tmp_path, monkeypatch):
+    tool = tmp_path / "cuda-gdb"
+    tool.write_text("#!/bin/sh\necho exec: /opt/bin/cuda-gdb-python3.12-tui\necho NVIDIA cuda-gdb 13.0\n")
+    tool.chmod(0o755)
+    find_tool = toolchain.find_tool
+    monkeypatch.setattr(toolchain, "find_tool", lambda name: tool if name == tool.name else find_tool(name))
+    assert inspected()["cuda-gdb"].detail == f"13.0 at {tool}"
+
+
 def test_a_missing_compiler_comes_with_a_remedy(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     components = inspected()

@@ -64,7 +64,8 @@ def _version(tool: Path) -> str:
         done = subprocess.run([tool, "--version"], capture_output=True, text=True, errors="replace", timeout=20)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise ToolMissing(f"{tool} does not start: {error}") from error
-    found = re.search(r"\d+\.\d+\.\d+", done.stdout) or re.search(r"\d+\.\d+", done.stdout)
+    words = " ".join(word for word in done.stdout.split() if "/" not in word)  # a path may have another's version
+    found = re.search(r"\d+\.\d+\.\d+", words) or re.search(r"\d+\.\d+", words)
     return f"{found[0]} at {tool}" if found else str(tool)
 
 
