@@ -122,10 +122,10 @@ def test_an_unused_instance_that_needs_one_module_keeps_a_pass_from_standing(che
 def test_every_function_of_the_runtime_that_takes_a_kernel_is_watched_or_prevents_leaving_out():
     header = re.sub(r"/\*.*?\*/", "", (toolchain.cuda_include() / "cuda_runtime_api.h").read_text(), flags=re.DOTALL)
     kernel = r"const void ?\* ?(?:func|entryFuncAddr|symbolPtr)\b|struct cuda(?:Kernel|Graph)NodeParams"
-    taking = set(re.findall(rf"CUDARTAPI (cuda\w+)\([^)]*(?:{kernel})", header))
+    taking = set(re.findall(rf"\b(cuda\w+)\([^)]*(?:{kernel})", header))
     assert {"cudaLaunchKernel", "cudaGetFuncBySymbol", "cudaGraphAddKernelNode"} < taking
     unnoticed = {name for name in taking if name not in usage.watched_functions() and not usage.is_unwatched(name)}
-    assert unnoticed == {"cudaGraphKernelNodeGetParams"}  # which only gives one
+    assert unnoticed <= {"cudaGraphKernelNodeGetParams", "cudaGraphNodeGetParams"}  # which only give one
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """With a Triton from before the ones that the workbench can watch, nothing is said to be compiled."""
 
+import importlib.metadata
 import os
 
 import pytest
@@ -10,8 +11,11 @@ from workbench.engine import Engine
 @pytest.fixture
 def old_tile(tile, tmp_path):
     """Its workers take the installed Triton for 3.4."""
-    (tmp_path / "triton-3.4.0.dist-info").mkdir()
-    (tmp_path / "triton-3.4.0.dist-info" / "METADATA").write_text("Name: triton\nVersion: 3.4.0\n")
+    record = tmp_path / "triton-3.4.0.dist-info"
+    record.mkdir()
+    (record / "METADATA").write_text("Name: triton\nVersion: 3.4.0\n")
+    # Triton finds its backends there.
+    (record / "entry_points.txt").write_text(importlib.metadata.distribution("triton").read_text("entry_points.txt"))
     path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
     with Engine(variables={"PYTHONPATH": path}) as tile.engine:
         yield tile
