@@ -6,6 +6,7 @@ CHECKOUT is Infatoshi/kernelbench.com. The files are a seeded sample of the answ
 H100, among those that use load_inline and neither Triton nor CUTLASS. Each edit changes every kernel, which is the
 worst case. With --cores 1 each file is compiled whole, by one nvcc.
 
+From an empty cache, a file that needs the whole of torch/extension.h first waits over a minute for that header.
 "Answer known" is when the trials have passed. The verdict also waits for the kernels that did not run to compile.
 """
 
@@ -60,8 +61,8 @@ def edited(text: str) -> str:
     return KERNEL_BODY.sub(rf"\g<0> if (blockIdx.z == {unseen()}) return;", text)
 
 
-def measure(engine: Engine, pair: tuple[Path, Path], repeats: int) -> float | None:
-    """Print the file's row. None if an edit did not end in a pass, so that its time says nothing."""
+def measure(engine: Engine, pair: tuple[Path, Path], repeats: int) -> tuple[float, bool]:
+    """Print the file's row. Returns its time, and whether it passed: a failure ends sooner."""
     problem, answer = (documents.read(path).source for path in pair)
     check(engine, problem, answer.text)
     tries = [check(engine, problem, edited(answer.text)) for _ in range(repeats)]
@@ -73,7 +74,7 @@ def measure(engine: Engine, pair: tuple[Path, Path], repeats: int) -> float | No
     row = [pair[1].name, ", ".join(sorted(statuses)), ", ".join(sorted(kinds)), str(len(tries[-1].result.kernels))]
     row += [f"{one:.2f}" for one in (building, known, seconds)]
     print(f"| {' | '.join(row)} |", flush=True)
-    return seconds if statuses == {"ok"} else None
+    return seconds, statuses == {"ok"}
 
 
 def main() -> None:
@@ -89,9 +90,9 @@ def main() -> None:
         engine.prepare()
         engine.warm()
         times = [measure(engine, pair, arguments.repeats) for pair in sample(arguments.checkout, arguments.count)]
-    passed = [seconds for seconds in times if seconds is not None]
-    median = f"{statistics.median(passed):.2f} s" if passed else "none"
-    print(f"\n{len(passed)} of {len(times)} pass. Their median from an edit to the verdict: {median}.")
+    print(f"\nThe median from an edit to the verdict: {statistics.median(seconds for seconds, _ in times):.2f} s.")
+    if passed := [seconds for seconds, has_passed in times if has_passed]:
+        print(f"Over the {len(passed)} of {len(times)} that pass: {statistics.median(passed):.2f} s.")
 
 
 if __name__ == "__main__":

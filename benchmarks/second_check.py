@@ -32,23 +32,25 @@ def request_for(pair: str, size: str) -> Request:
     return Request("check", candidate, problem, size=size)
 
 
-def row(engine: Engine, request: Request, repeats: int) -> str:
+def row(engine: Engine, request: Request, repeats: int, with_unkept: bool) -> str:
     assert request.problem
     # A problem that imports os is not kept. Its first check builds the kernels and warms the libraries.
     unkept_request = replace(request, problem=replace(request.problem, text=f"{request.problem.text}\nimport os\n"))
-    _, unkept = engine.run(unkept_request), engine.run(unkept_request)
+    unkept = [engine.run(unkept_request) for _ in range(2 * with_unkept)][1:]
     edits = (replace(request.candidate, text=f"{request.candidate.text}\n# {step}\n") for step in range(1 + repeats))
     first, *later = (engine.run(replace(request, candidate=edit)) for edit in edits)
-    if not unkept.check or not first.check or not (last := later[-1].check):
+    if not first.check or not (last := later[-1].check):
         return later[-1].summary
-    is_same = all(each.check and each.check.trials == first.check.trials for each in (unkept, *later))
+    is_same = all(each.check and each.check.trials == first.check.trials for each in (*unkept, *later))
+    checks = [each.check for each in (*unkept, first, later[-1]) if each.check]
     figures = [
         first.status,
-        *(f"{each.elapsed_s:.2f}" for each in (unkept, first, later[0])),
+        f"{unkept[0].elapsed_s:.2f}" if unkept else "",
+        *(f"{each.elapsed_s:.2f}" for each in (first, later[0])),
         f"{statistics.median(each.elapsed_s for each in later):.2f}",
         f"{last.reused_trials} of {len(last.trials)}",
         "yes" if is_same else "no",
-        ", ".join(f"{(each.peak_memory_bytes or 0) / 1e9:.1f}" for each in (unkept.check, first.check, last)),
+        ", ".join(f"{(each.peak_memory_bytes or 0) / 1e9:.1f}" for each in checks),
     ]
     return " | ".join(figures)
 
@@ -58,13 +60,14 @@ def main() -> None:
     parser.add_argument("pairs", nargs="*", default=[shipped_pair(problem.name) for problem in catalog.problems()])
     parser.add_argument("--size", default="auto")
     parser.add_argument("--repeats", type=int, default=3, help="checks after the first")
+    parser.add_argument("--unkept", action="store_true", help="also time a check that keeps nothing; it takes two")
     args = parser.parse_args()
     print("| Problem | Status | Unkept s | First s | Second s | Later s | Trials reused | Same errors | Peak GB |")
     print("|---" * 9 + "|")
     with Engine(variables={KEEP_VARIABLE: "1"}) as engine:
         for pair in args.pairs:
             name = "/".join(Path(pair.partition(",")[0]).parts[-2:])
-            print(f"| {name} | {row(engine, request_for(pair, args.size), args.repeats)} |", flush=True)
+            print(f"| {name} | {row(engine, request_for(pair, args.size), args.repeats, args.unkept)} |", flush=True)
 
 
 if __name__ == "__main__":

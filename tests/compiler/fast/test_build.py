@@ -1,5 +1,6 @@
 """The split build: what it compiles again, what it refuses, and what it hands over to the stock build."""
 
+import ctypes
 import re
 
 import pytest
@@ -36,8 +37,6 @@ def test_only_the_half_that_changed_is_compiled(build, no_stock, fresh):
 
 
 def test_host_code_that_reads_its_line_number_follows_a_kernel_that_grows(build, no_stock):
-    import ctypes
-
     source = '__global__ void k() {\n}\nextern "C" int line() { return __LINE__; }'
     texts = (source, source.replace("{\n}", "{\n\n}"))
     assert [ctypes.CDLL(build("lines", "", text, **BARE).extension).line() for text in texts] == [3, 4]
@@ -88,13 +87,17 @@ def test_a_macro_that_only_kernels_use_is_a_kernel_edit(build, no_stock, fresh):
     assert second.machine_code != first.machine_code
 
 
+def test_cudas_host_math_does_not_depend_on_the_macros_of_pythons_header(build, no_stock):
+    source = 'extern "C" int half_turn() { return sinpi(0.5); }'
+    built = build("math", "", source, extra_cuda_cflags=["-D__STDC_WANT_IEC_60559_FUNCS_EXT__"], **BARE)
+    assert ctypes.CDLL(built.extension).half_turn() == 1
+
+
 def test_a_mistake_in_a_condition_is_the_users_own(build, no_stock):
     assert "cuda.cu:2:" in build("condition", "", "int a;\n#if WIDTH >\n#endif", **BARE).log
 
 
 def test_a_switch_of_the_users_own_picks_its_branch_in_both_halves(build, no_stock):
-    import ctypes
-
     source = """#include <cfloat>
     #define WIDE @
     #if WIDE && defined(__CUDA_ARCH__)
@@ -112,8 +115,6 @@ def test_a_switch_of_the_users_own_picks_its_branch_in_both_halves(build, no_sto
 
 
 def test_macros_of_flags_mean_what_they_do_in_the_whole_file(build, no_stock):
-    import ctypes
-
     source = """#undef WIDE
     #include <cfloat>
     #define FOUR 4
@@ -153,8 +154,6 @@ def test_generated_programs_have_the_values_of_a_whole_file_build(monkeypatch, r
 
 
 def test_each_file_has_its_own_instances_of_a_kernel_template(build, no_stock):
-    import ctypes
-
     text = 'template <int N> __global__ void k(int* y) { *y = @; }\nextern "C" void* get@() { return (void*)k<1>; }'
     files = {f"{number}.cu": text.replace("@", number) for number in "12"}
     library = ctypes.CDLL(build("two", list(files), function="load", files=files, is_python_module=False).extension)
@@ -252,8 +251,6 @@ extern "C" const char* recorded() {
 
 def test_launches_reach_the_runtime_with_their_kernel_configuration_and_arguments(build, no_stock):
     """The C++ source stands in for the CUDA runtime, so this needs no GPU."""
-    import ctypes
-
     source = """
     __constant__ float table[3];
     static __global__ void plain(short a, long) { }
@@ -268,8 +265,6 @@ def test_launches_reach_the_runtime_with_their_kernel_configuration_and_argument
 
 
 def test_the_driver_library_links_and_loads_with_or_without_a_driver(build, no_stock, gpu_present):
-    import ctypes
-
     source = '#include <cuda.h>\nextern "C" int start() { return cuInit(0); }'
     library = build("driver", "", source, extra_ldflags=["-lcuda"], **BARE).extension
     assert (ctypes.CDLL(library).start() == 0) == gpu_present

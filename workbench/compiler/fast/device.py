@@ -195,8 +195,8 @@ class DeviceCompiler:
             for tie in ties
         ]
 
-    def remember_ties(self, whole: DeviceCode) -> None:
-        hints.add(self._context.lease, self._ties_key, ["\n".join(tie) for tie in whole.modules[0].needs.ties])
+    def remember_ties(self, whole: Module) -> None:
+        hints.add(self._context.lease, self._ties_key, ["\n".join(tie) for tie in whole.needs.ties])
 
     def _texts(self, parts: Sequence[kernel_groups.Part]) -> list[DeviceText]:
         texts = []
@@ -287,16 +287,16 @@ class DeviceCompiler:
         log = (listed / "log").read_bytes().decode()
         return DeviceCode(list(map(_read, entries)), log, is_new=False) if len(entries) == len(names) else None
 
-    def compile(self, tools: ToolRunner | None = None, threads: int = 1) -> DeviceCode:
+    def compile(self) -> DeviceCode:
         """The whole unit as one module."""
         if module := self.find(self.whole):
             return DeviceCode([module], module.log, is_new=False)
         with ThreadPoolExecutor(1) as pool:
             # Only nvcc's host pass reads templates that nothing instantiates, and code without __CUDA_ARCH__.
             reads_twice = re.search(r"\btemplate\b|__CUDA_ARCH", self.whole.text)
-            checked = pool.submit(self.check, tools) if reads_twice else None
+            checked = pool.submit(self.check) if reads_twice else None
             try:
-                module = self.make(self.whole, tools or self._context.tools, threads)
+                module = self.make(self.whole, self._context.tools)
             finally:
                 if checked:
                     checked.result()  # if both fail, its errors are the ones shown

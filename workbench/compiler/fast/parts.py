@@ -7,7 +7,7 @@ they turn out not to be independent, its result stands, so every error is the wh
 import contextlib
 import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 
 from workbench.compiler.base.errors import Rejected, ToolMissing, Unsplittable
 from workbench.compiler.base.tools import ToolRunner
@@ -32,28 +32,38 @@ def are_worthwhile(compiler: DeviceCompiler) -> bool:
 
 def compile_device(unit: TranslationUnit, host_symbols: Sequence[Symbol] = ()) -> DeviceCode:
     """The machine code of a CUDA source, with the instances of its kernel templates that the host uses."""
-    compiler, cores, tools = DeviceCompiler(unit, host_symbols), usable_cores(), unit.context.tools
+    compiler = DeviceCompiler(unit, host_symbols)
     if not are_worthwhile(compiler):
         return compiler.compile()
     if code := compiler.find_code():
         return code
-    texts = compiler.parts(cores - 1)
-    with ThreadPoolExecutor(1) as pool, contextlib.closing(tools.subset()) as for_whole:
-        whole = pool.submit(compiler.compile, for_whole, cores)
+    code, is_whole = parts_or_whole(compiler, compiler.parts(usable_cores() - 1), unit.context.tools)
+    if not is_whole:
+        compiler.store_parts(code)
+    return code
+
+
+def parts_or_whole(compiler: DeviceCompiler, texts: Sequence[DeviceText], tools: ToolRunner) -> tuple[DeviceCode, bool]:
+    """The code of these parts, or else, with True, that of the whole unit."""
+    with ThreadPoolExecutor(2) as pool, contextlib.closing(tools.subset()) as for_whole:
+        checked = pool.submit(compiler.check, for_whole)
+        whole = pool.submit(compiler.make, compiler.whole, for_whole, usable_cores())
         with contextlib.suppress(Rejected, Unsplittable, ToolMissing):
-            if texts and (code := compile_parts(compiler, texts, tools.subset())):
-                compiler.store_parts(code)
-                return code
-        compiler.remember_ties(whole.result())
-        return whole.result()
+            if texts and (code := _compile_parts(compiler, texts, checked, tools.subset())):
+                return code, False
+        checked.result()  # if both fail, its errors are the ones shown
+        module = compiler.store(compiler.whole, whole.result())
+    compiler.remember_ties(module)
+    return DeviceCode([module], module.log, is_new=True), True
 
 
-def compile_parts(compiler: DeviceCompiler, texts: Sequence[DeviceText], tools: ToolRunner) -> DeviceCode | None:
+def _compile_parts(
+    compiler: DeviceCompiler, texts: Sequence[DeviceText], checked: Future[None], tools: ToolRunner
+) -> DeviceCode | None:
     """None, as soon as that is known, if they are not independent."""
     found = [compiler.find(text) for text in texts]
-    with ThreadPoolExecutor(len(texts) + 1) as pool, contextlib.closing(tools):
+    with ThreadPoolExecutor(len(texts)) as pool, contextlib.closing(tools):
         making = {at: pool.submit(compiler.make_part, text, tools) for at, text in enumerate(texts) if not found[at]}
-        checked = pool.submit(compiler.check, tools)
         modules = list(filter(None, found))
         for future in as_completed(making.values()):
             modules.append(future.result())

@@ -1,19 +1,16 @@
 """Compiles the kernels that earlier runs used, and leaves the others to compile while this run goes on."""
 
 import contextlib
-import os
 from collections.abc import Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
-from workbench.compiler.base.errors import Rejected, ToolMissing, Unsplittable
+from workbench.compiler.base.errors import Unsplittable
 from workbench.compiler.base.tools import ToolRunner
 from workbench.compiler.fast import error_triage, parts
 from workbench.compiler.fast.device import DeviceCode, DeviceCompiler, DeviceText, Module
 from workbench.compiler.fast.symbols import Symbol
 from workbench.compiler.fast.translation_unit import TranslationUnit
-
-_LOW_PRIORITY = 10
 
 
 class Rest:
@@ -21,8 +18,7 @@ class Rest:
 
     def __init__(self, compiler: DeviceCompiler, texts: Sequence[DeviceText], tools: ToolRunner) -> None:
         self._compiler, self._texts, self._tools = compiler, texts, tools
-        # On Linux a thread has a priority of its own, which the compilers that it starts inherit.
-        self._pool = ThreadPoolExecutor(len(texts), initializer=os.nice, initargs=(_LOW_PRIORITY,))
+        self._pool = ThreadPoolExecutor(len(texts))
         self._found = [compiler.find(text) for text in texts]
         self._making: dict[int, Future[Module]] = {
             at: self._pool.submit(compiler.make_part, text, tools)
@@ -70,14 +66,11 @@ def compile_device(
         return EarlyCode(code)
     if not parts.are_worthwhile(compiler) or (split := compiler.parts_by_use(used, cores - 1)) is None:
         return EarlyCode(parts.compile_device(unit, host_symbols))
-    with ThreadPoolExecutor(1) as pool, contextlib.closing(tools.subset()) as for_whole:
-        whole = pool.submit(compiler.compile, for_whole, cores)  # as in `parts`, it stands if the first ones fail
-        rest = background.enter_context(contextlib.closing(Rest(compiler, split.later, tools.subset())))
-        with contextlib.suppress(Rejected, Unsplittable, ToolMissing):
-            if code := parts.compile_parts(compiler, split.first, tools.subset()):
-                # Only all the parts together show that a declaration is unused.
-                log = error_triage.without_false_warnings(code.log, compiler.declared_names())
-                return EarlyCode(code._replace(log=log, is_new=True), split.left_out, rest)
+    rest = background.enter_context(contextlib.closing(Rest(compiler, split.later, tools.subset())))
+    code, is_whole = parts.parts_or_whole(compiler, split.first, tools)
+    if is_whole:
         rest.close()
-        compiler.remember_ties(whole.result())
-        return EarlyCode(whole.result())
+        return EarlyCode(code)
+    # Only all the parts together show that a declaration is unused.
+    log = error_triage.without_false_warnings(code.log, compiler.declared_names())
+    return EarlyCode(code._replace(log=log, is_new=True), split.left_out, rest)

@@ -27,7 +27,11 @@
 
 // The host versions of rsqrtf, erfinv and so on.
 #define __CUDA_INTERNAL_COMPILATION__
+// Python.h defines this from 3.12 on, and CUDA 13.0 then takes every glibc to have sinpi. nvcc reads it before Python.h.
+#pragma push_macro("__STDC_WANT_IEC_60559_FUNCS_EXT__")
+#undef __STDC_WANT_IEC_60559_FUNCS_EXT__
 #include <crt/math_functions.h>
+#pragma pop_macro("__STDC_WANT_IEC_60559_FUNCS_EXT__")
 #undef __func__
 #undef __CUDA_INTERNAL_COMPILATION__
 #undef __CUDA_INCLUDE_COMPILER_INTERNAL_HEADERS__
