@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-import torch
-
 from workbench.core import report
 from workbench.core.events import Stage
 from workbench.core.published import FormatVerdict
@@ -15,12 +13,12 @@ from workbench.core.request import InputLayout, Precision
 from workbench.core.result import Finding
 from workbench.worker.check import gradient_trials, published, statistical
 from workbench.worker.check.candidate_model import CandidateModel
-from workbench.worker.check.comparison import Comparison
 from workbench.worker.check.gradient_trials import GradientTrials
 from workbench.worker.check.kept.reuse import Reuse
 from workbench.worker.check.low_memory.economy import Economy
 from workbench.worker.check.low_memory.sliced_trial import SlicedTrial
 from workbench.worker.check.low_memory.slicing import Slicing
+from workbench.worker.check.tally import AcrossTrials, Tally
 from workbench.worker.check.trial import TrialResult
 from workbench.worker.models.arithmetics import LONGEST_FAIR_SUM
 from workbench.worker.models.candidate import Candidate
@@ -29,7 +27,6 @@ from workbench.worker.models.problem import Problem
 from workbench.worker.models.reference import Reference
 from workbench.worker.models.weights import Slot, slots
 from workbench.worker.runtime.faults import Fault, OutOfMemory, is_out_of_memory
-from workbench.worker.runtime.tensors import identical, sample
 
 # Trial i has the seed `base + i × SEED_STEP`, so any trial's seed names the whole run.
 SEED_STEP = 1_000_000
@@ -61,13 +58,6 @@ def _plan(limits: tuple[float, float] | None, reference: Reference) -> list[tupl
     ]
 
 
-def _copy_outputs(result: TrialResult) -> None:
-    """The next run may put its answer in the same buffer, as a CUDA graph does."""
-    result.comparisons = [
-        replace(each, candidate=each.candidate.clone(), known_over_bound=each.over_bound) for each in result.comparisons
-    ]
-
-
 @dataclass
 class Verdict:
     """What the trials showed together, with the two models, which a benchmark goes on to time."""
@@ -87,45 +77,6 @@ class Verdict:
     checker_decides: bool = False  # the problem's own checker judged the trials, so they have no comparisons
     format_verdict: FormatVerdict | None = None
     gradients: tuple[str, ...] = ()  # the inputs and parameters whose gradients were judged
-
-
-class _AcrossTrials:
-    """What shows only across trials: an answer that is replayed, and a problem that any answer passes."""
-
-    def __init__(self) -> None:
-        self._last: list[tuple[torch.Tensor, torch.Tensor]] = []
-        self._zeros_pass = True
-        self._stale_passes: list[bool] = []
-
-    def see(self, comparisons: list[Comparison], same_weights: bool) -> bool:
-        """True if the candidate gave the last trial's answer again."""
-        now = [(sample(each.truth.values), sample(each.candidate)) for each in comparisons]
-        last, self._last = self._last, now
-        self._zeros_pass &= bool(now) and all(
-            each.truth.finite and each.truth.largest <= each.bound.floor for each in comparisons
-        )
-        if not now or [truth.shape for truth, _ in now] != [truth.shape for truth, _ in last]:
-            return False
-        if same_weights:
-            self._stale_passes.append(
-                all(
-                    torch.allclose(old.double(), new.double(), each.bound.relative, each.bound.floor, equal_nan=True)
-                    for (old, _), (new, _), each in zip(last, now, comparisons, strict=True)
-                )
-            )
-        # Zeros or NaNs each time are no replay.
-        return all(identical(old, new) for (_, old), (_, new) in zip(last, now, strict=True)) and any(
-            new.nan_to_num(0).any() for _, new in now
-        )
-
-    def weakness(self) -> list[Finding]:
-        if self._zeros_pass:
-            way = "returns zeros"
-        elif self._stale_passes and all(self._stale_passes):
-            way = "ignores its input"
-        else:
-            return []
-        return [Finding("weak_problem", f"A pass says little here: a candidate that {way} would pass too.")]
 
 
 class Check:
@@ -188,19 +139,15 @@ class Check:
         return replace(verdict, findings=[*verdict.findings, note])
 
     def _forward_trials(self, on_stage: Callable[[Stage], None], on_allclose: Callable[[bool], None]) -> Verdict:
-        across = _AcrossTrials()
-        trials: list[report.Trial] = []
-        warnings: list[Finding] = []
+        tally, across = Tally(self._has_room_for), AcrossTrials()
         tightest: Precision | None = "fp32"
-        failed: tuple[int, TrialResult] | None = None
-        worst: tuple[int, TrialResult] | None = None
         # The last trial is for parameters that start out constant. Without any, it would only repeat the first.
         count = TRIALS if any(slot.starts_constant() for slot in slots(self._reference.model)) else TRIALS - 1
         for index in range(count):
             assert tightest
             result: TrialResult | None = None  # the last trial's tensors must not stay beside this one's
             on_stage(Stage(f"Checking, trial {index + 1} of {count}", index / count))
-            with self._sparing(failed is not None):
+            with self._sparing(tally.has_failed):
                 perturbed = index == TRIALS - 1 and self._perturb()
                 result = self._trial(index, tightest, index == count - 1, on_allclose)
             if result is None:
@@ -211,29 +158,21 @@ class Check:
             if across.see(result.comparisons, same_weights=not perturbed) and not result.passed:
                 message = "The candidate returned the last trial's values again, although the inputs are new."
                 result.findings.append(Finding("replayed_output", message, "error"))
-            trials.append(report.Trial(result.label, result.seed, result.passed, result.over_bound))
-            may_be_shown = not result.passed or result.over_bound >= max(trial.over_bound for trial in trials)
-            if may_be_shown and 0 < index < count - 1 and self._has_room_for(result):
-                _copy_outputs(result)  # the first trial's are copies already, and no run follows the last
-            warnings += [finding for finding in result.findings if finding.severity != "error"]
-            failed = failed or (None if result.passed else (index, result))
-            if result.over_bound >= max(trial.over_bound for trial in trials):
-                worst = (index, result) if self._has_room_for(result) else None
+            tally.add(result, is_last=index == count - 1)
             tightest = result.precision if self._statistical and result.passed else result.meets
             # After a failure, go on only to learn whether a looser precision would do.
-            if failed and self._economy.slicing:  # there is no room for that beside the failure's outputs
+            if tally.has_failed and self._economy.slicing:  # there is no room for that beside the failure's outputs
                 tightest = None
             if tightest is None:
                 break
-        shown_index, shown = failed or worst or (index, result)
-        assert shown
-        warnings += self._explanations(shown) if failed else across.weakness()
+        shown_index, shown = tally.shown(result)
+        warnings = tally.warnings + (self._explanations(shown) if tally.has_failed else across.weakness())
         return Verdict(
             self._reference,
             self._candidate_model,
             shown,
             shown_index,
-            trials,
+            tally.trials,
             None if self._statistical else tightest,
             self._allclose,
             self._statistical,
@@ -250,40 +189,34 @@ class Check:
         forward.shown.comparisons = []
         self._economy.start_gradients()
         self._gradients = gradients = GradientTrials(self._candidate_model, self._seed)
-        trials, warnings, tightest = list(forward.trials), list(forward.findings), forward.tightest
-        failed: tuple[int, TrialResult] | None = None
-        worst: tuple[int, TrialResult] | None = None
+        tally, tightest = Tally(self._has_room_for), forward.tightest
         numbers = gradient_trials.NUMBERS
         for step, number in enumerate(numbers):
             result: TrialResult | None = None
             on_stage(Stage(f"Checking the gradients, trial {step + 1} of {len(numbers)}", step / len(numbers)))
             seed = self._seed + number * SEED_STEP
             distributions = _plan(self._input_range, self._reference)[min(step, TRIALS - 1)]
-            with self._sparing(failed is not None), gradients.naming_the_cause():
+            with self._sparing(tally.has_failed), gradients.naming_the_cause():
                 gradients.set_up(number, seed)
                 result = self._judge(seed, distributions, tightest or forward.shown.precision, is_first=step == 0)
             if result is None:
                 tightest = None
                 break
             gradients.explain(result)
-            trials.append(report.Trial(result.label, seed, result.passed, result.over_bound))
-            warnings += [finding for finding in result.findings if finding.severity != "error"]
-            failed = failed or (None if result.passed else (len(trials) - 1, result))
-            if result.over_bound >= max(trial.over_bound for trial in trials[len(forward.trials) :]):
-                worst = (len(trials) - 1, result) if self._has_room_for(result) else None
+            tally.add(result, is_last=step == len(numbers) - 1)
             tightest = None if result.faults else result.meets
-            if failed and tightest is None:
+            if tally.has_failed and tightest is None:
                 break
-        index, shown = failed or worst or (len(trials) - 1, result)
-        assert shown
-        gradients.set_up(numbers[index - len(forward.trials)], shown.seed)  # for Explain to run it again
+        step, shown = tally.shown(result)
+        gradients.set_up(numbers[step], shown.seed)  # for Explain to run it again
+        weakness = [] if tally.has_failed else gradients.weakness()
         return replace(
             forward,
             shown=shown,
-            shown_index=index,
-            trials=trials,
+            shown_index=len(forward.trials) + step,
+            trials=forward.trials + tally.trials,
             tightest=tightest,
-            findings=shown.faults + warnings + ([] if failed else gradients.weakness()),
+            findings=shown.faults + forward.findings + tally.warnings + weakness,
             slicing=None,
             gradients=gradients.judged,
         )
