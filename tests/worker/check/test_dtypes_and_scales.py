@@ -304,3 +304,10 @@ def test_scratch_inputs_must_name_inputs(judge):
     result = judge("x + 1", constants="B, L = 2, 3\nSCRATCH_INPUTS = ['y']")
     assert result.status == "not_checked"
     assert "forward's inputs (x)" in result.summary
+
+
+@pytest.mark.parametrize(("true", "status"), [(1, "ok"), (4, "incorrect"), (255, "incorrect")])
+def test_a_mask_must_store_true_as_one(judge, true, status):
+    result = judge("x > 0.5", f"((x > 0.5).to(torch.uint8) * {true}).view(torch.bool)")
+    assert result.status == status, result.summary
+    assert any(finding.code == "invalid_bool" for finding in result.findings) == (true != 1)

@@ -155,9 +155,8 @@ class GradientTrials:
         # A later run may put its gradients in the same buffers, and the heatmap is of these.
         for at, each in enumerate(result.comparisons):
             if is_gradient(each.name):
-                result.comparisons[at] = replace(
-                    each, candidate=each.candidate.clone(), known_over_bound=each.over_bound
-                )
+                copy = self._model.copied({each.name: each.candidate})[each.name]
+                result.comparisons[at] = replace(each, candidate=copy, known_over_bound=each.over_bound)
         only_scalars = all(each.shape in ((), (1,)) for each in result.tensors if each.name in self._outputs)
         is_one = self._number == _AWKWARD_UPSTREAM and only_scalars
         if self._number == _AWKWARD_UPSTREAM:

@@ -22,7 +22,7 @@ from workbench.worker.models.outputs import Outputs, comparable_tensors, form_mi
 from workbench.worker.models.reference import Arithmetic, Reference
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime.faults import Fault, ReferenceFailed, is_out_of_memory
-from workbench.worker.runtime.tensors import checksum_of_all, identical, pieces, tensors_in
+from workbench.worker.runtime.tensors import bits, checksum_of_all, identical, pieces, tensors_in
 
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)  # tightest first
 WIDE_MISS = 4.0  # times the bound
@@ -60,6 +60,18 @@ class TrialResult:
     @property
     def over_bound(self) -> float:
         return max((comparison.over_bound for comparison in self.comparisons), default=0.0 if self.passed else math.inf)
+
+
+def _has_other_bytes(values: Any) -> bool:
+    """Whether it is a bool tensor with a byte that is neither 0 nor 1."""
+    if not isinstance(values, torch.Tensor) or values.dtype != torch.bool or values.layout != torch.strided:
+        return False
+    return any(bits(values)[box].max() > 1 for box in pieces(values))
+
+
+def _invalid_bool(name: str) -> Finding:
+    message = f"The candidate's {name} holds bytes other than 0 and 1. Code that reads them as bool is undefined."
+    return Finding("invalid_bool", f"{message} Store `value != 0`.", "error")
 
 
 def fair_trial(
@@ -255,6 +267,7 @@ class Trial:
 
     def _compare(self, result: TrialResult, outputs: Outputs, unwritten: Marks, tightest: Precision) -> None:
         self._excuse_overflow(outputs)
+        result.findings += [_invalid_bool(name) for name in self._invalid_bools(outputs) if name not in unwritten]
         result.comparisons = self._comparisons(outputs, unwritten, self.precision)
         self.near_ties |= any(each.truth is not self.bounds.truths[each.name] for each in result.comparisons)
         result.meets = None
@@ -267,6 +280,10 @@ class Trial:
             if all(each.passed for each in result.comparisons) if is_chosen else self._also_meets(outputs, precision):
                 result.meets = precision
                 return
+
+    def _invalid_bools(self, outputs: Outputs) -> list[str]:
+        own = self.bounds.own_outputs
+        return [name for name, values in outputs.items() if _has_other_bytes(values) > _has_other_bytes(own[name])]
 
     def _also_meets(self, outputs: Outputs, precision: Precision) -> bool:
         """No verdict hangs on another precision than the chosen one, so it is never worth a smaller size."""
