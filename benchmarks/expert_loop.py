@@ -61,8 +61,8 @@ def edited(text: str) -> str:
     return KERNEL_BODY.sub(rf"\g<0> if (blockIdx.z == {unseen()}) return;", text)
 
 
-def measure(engine: Engine, pair: tuple[Path, Path], repeats: int) -> tuple[float, bool]:
-    """Print the file's row. Returns its time, and whether it passed: a failure ends sooner."""
+def measure(engine: Engine, pair: tuple[Path, Path], repeats: int) -> tuple[float, set[str]]:
+    """Print the file's row, and return its time and its statuses."""
     problem, answer = (documents.read(path).source for path in pair)
     check(engine, problem, answer.text)
     tries = [check(engine, problem, edited(answer.text)) for _ in range(repeats)]
@@ -74,7 +74,7 @@ def measure(engine: Engine, pair: tuple[Path, Path], repeats: int) -> tuple[floa
     row = [pair[1].name, ", ".join(sorted(statuses)), ", ".join(sorted(kinds)), str(len(tries[-1].result.kernels))]
     row += [f"{one:.2f}" for one in (building, known, seconds)]
     print(f"| {' | '.join(row)} |", flush=True)
-    return seconds, statuses == {"ok"}
+    return seconds, statuses
 
 
 def main() -> None:
@@ -90,9 +90,11 @@ def main() -> None:
         engine.prepare()
         engine.warm()
         times = [measure(engine, pair, arguments.repeats) for pair in sample(arguments.checkout, arguments.count)]
-    print(f"\nThe median from an edit to the verdict: {statistics.median(seconds for seconds, _ in times):.2f} s.")
-    if passed := [seconds for seconds, has_passed in times if has_passed]:
-        print(f"Over the {len(passed)} of {len(times)} that pass: {statistics.median(passed):.2f} s.")
+    print()
+    for title, allowed in (("are judged", {"ok", "incorrect"}), ("pass", {"ok"})):  # a failure ends sooner
+        counted = [seconds for seconds, statuses in times if statuses <= allowed]
+        median = f"{statistics.median(counted):.2f} s" if counted else "none"
+        print(f"{len(counted)} of {len(times)} {title}. Their median from an edit to the verdict: {median}.")
 
 
 if __name__ == "__main__":

@@ -85,5 +85,5 @@ def test_edits_get_the_verdicts_of_whole_builds():
         assert check() == ("ok", 4, False)
         assert check(WHICH=1) == ("ok", 4, True)
         assert check(WHICH=1, FACTOR="(N == 2 ? 3 : 2)") == ("incorrect", 2, False)
-        assert check(FLOATS=99999)[0] == "compile_error"
-        assert check(FLOATS=4096)[0] == "runtime_error"
+        assert check(FLOATS=99999)[::2] == ("compile_error", True)
+        assert check(FLOATS=4096)[::2] == ("runtime_error", True)
