@@ -76,6 +76,38 @@ def test_a_maximum_over_all_rows_is_not_sliced_although_the_first_rows_reach_it(
     assert result.status == "ok" and "checked_in_slices" not in codes(result), result.summary
 
 
+CLIPPED = "x / (x.norm() / 4000).clamp(min=1)"  # only the trial with large inputs reaches it, and no half of its rows
+
+
+@pytest.mark.parametrize(("candidate", "status"), [(CLIPPED, "ok"), ("x.clone()", "incorrect")])
+def test_slices_are_given_up_when_other_inputs_make_the_rows_depend_on_each_other(judge, candidate, status):
+    result = judge(short_of_memory(f"return {CLIPPED}"), candidate, inputs="torch.randn(B, L)")
+    assert (result.status, result.reduced) == (status, {}), result.summary
+    assert "checked_in_slices" not in codes(result)
+
+
+def test_rows_of_packed_floats_are_sliced(judge):
+    inputs = "torch.rand(B, L), torch.randint(256, (B, L), dtype=torch.uint8).view(torch.float4_e2m1fn_x2)"
+    answer = "return x * w.view(torch.uint8)"
+    result = judge(short_of_memory(answer), answer, arguments="x, w", inputs=inputs)
+    assert result.status == "ok" and "checked_in_slices" in codes(result), result.summary
+
+
+def test_a_write_past_an_input_stands_although_memory_then_runs_out(judge):
+    """The next way to save memory has no guard bands, so it would pass."""
+    candidate = """
+        if x.storage_offset():  # a guarded copy
+            if vars(self).setdefault("input", x) is not x:
+                del self.input
+                raise MemoryError
+            x.as_strided((1,), (1,), x.storage_offset() + x.numel()).zero_()
+        return x - x.mean()
+    """
+    result = judge("x - x.mean()", candidate)
+    assert (result.status, result.reduced) == ("incorrect", {}), result.summary
+    assert "out_of_bounds_write" in codes(result)
+
+
 def test_a_size_that_nobody_chose_is_reduced_until_it_fits_and_says_so(judge):
     result = judge(short_of_memory("return x - x.mean()", 5000), "x - x.mean()")
     assert (result.status, result.size, result.reduced) == ("ok", "reduced", {"L": "48"}), result.summary
@@ -275,3 +307,54 @@ def test_a_problem_whose_forward_pass_just_fits_is_checked_and_timed_at_full_siz
         )
     finally:
         judge("x + 1", constants="B, L = 2, 2\ntorch.cuda.set_per_process_memory_fraction(1.0)", device="cuda:0")
+
+
+# The candidate's first six runs have no room, which takes the check to where everything waits in host memory.
+STARVED = """
+calls.append(0)
+if len(calls) <= 6:
+    raise MemoryError
+"""
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    ("reference", "candidate", "options", "status"),
+    [
+        ("(x - x.mean()).topk(5)", "v, i = (x - x.mean()).flip(1).topk(5)\nreturn v, 99 - i", {}, "ok"),
+        ("y = x - x.mean()\nreturn y.exp()", "(x - x.mean()).exp().roll(1, 1)", {"action": "explain"}, "incorrect"),
+        ("x * x.mean()", "x * x.mean().detach()", {"fields": {"backward": True}}, "incorrect"),
+    ],
+)
+def test_ties_explain_and_gradients_work_from_host_memory(judge, engine, device, reference, candidate, options, status):
+    result = judge(
+        reference,
+        STARVED + (candidate if "return" in candidate else f"return {candidate}"),
+        inputs="(torch.rand(B, L) * 20).round() / 20",
+        prelude="calls = []",
+        device=device,
+        **options,
+    )
+    assert (result.status, result.reduced) == (status, {}) and "offloaded" in codes(result), result.summary
+    assert bool(result.explanation) == ("action" in options)
+    last = len(result.check.outputs) - 1
+    tile = engine.tile(TileQuery(result.check.token, last, 0, 1, "over_bound"))
+    assert (tile.values("error") > 1).any() == (status == "incorrect")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("answer", "starved"), [("x.softmax(1)", 4), ("x - x.mean()", 6)])
+def test_a_check_from_host_memory_is_followed_by_timing_and_a_heatmap(judge, engine, answer, starved):
+    """In slices, and whole. The output is larger than one piece of a comparison."""
+    result = judge(
+        answer,
+        f"{STARVED.replace('6', str(starved))}return {answer}",
+        constants="B, L = 520, 2**16",
+        prelude="calls = []",
+        device="cuda:0",
+        action="bench",
+        fields={"compile_modes": ()},
+    )
+    assert (result.status, result.size) == ("ok", "full") and result.timings, result.summary
+    assert "offloaded" in codes(result) and ("checked_in_slices" in codes(result)) == ("softmax" in answer)
+    assert engine.tile(TileQuery(result.check.token, 0, 0, 1, "over_bound")).values("error").max() <= 1

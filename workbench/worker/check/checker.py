@@ -16,7 +16,7 @@ from workbench.worker.check.candidate_model import CandidateModel
 from workbench.worker.check.gradient_trials import GradientTrials
 from workbench.worker.check.kept.reuse import Reuse
 from workbench.worker.check.low_memory.economy import Economy
-from workbench.worker.check.low_memory.sliced_trial import SlicedTrial
+from workbench.worker.check.low_memory.sliced_trial import RowsDepend, SlicedTrial
 from workbench.worker.check.low_memory.slicing import Slicing
 from workbench.worker.check.tally import AcrossTrials, Tally
 from workbench.worker.check.trial import TrialResult
@@ -316,8 +316,12 @@ class Check:
         while True:
             try:
                 return self._reuse.giving_way(attempt)
+            except RowsDepend:
+                self._economy.stop_slicing()
+                continue
             except Exception as error:
-                if not is_out_of_memory(error) or self._has_failed:
+                # A task's own checker needs whole tensors on the device, so nothing that is given up would help it.
+                if not is_out_of_memory(error) or self._has_failed or self._checker_decides:
                     raise
                 who = str(error) if isinstance(error, OutOfMemory) else "the check"
             gc.collect()  # the error's traceback held that attempt's tensors

@@ -84,9 +84,10 @@ class MeasuredErrors:
 
     def _nonzero_counts(self, groups: Groups) -> torch.Tensor:
         if groups not in self._counts:
-            self._counts[groups] = groups.zeros(self.truth.values, torch.float32)
+            counts = groups.zeros(self.truth.values, torch.float32)
             for box in pieces(self.truth.values):
-                groups.gather(self._counts[groups], box, (self.truth.values[box] != 0).float(), "sum")
+                groups.gather(counts, box, (self.truth.values[box] != 0).float(), "sum")
+            self._counts[groups] = counts  # only now: a trial may go on after running out of memory here
         return self._counts[groups]
 
     def _magnitudes(self, box: Box) -> torch.Tensor:

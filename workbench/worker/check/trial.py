@@ -150,6 +150,25 @@ class Trial:
         result, outputs = self.run_candidate(candidate_model, poison)
         if outputs is None:
             return result
+        try:
+            self._judge_run(candidate_model, result, outputs, tightest, first, poison)
+        except Exception as error:
+            if not is_out_of_memory(error) or not result.faults:
+                raise
+            # The fault stands. Another attempt may have no guard bands, or a size at which the candidate is right.
+            result.comparisons, result.meets = [], None
+        return result
+
+    def _judge_run(
+        self,
+        candidate_model: CandidateModel,
+        result: TrialResult,
+        outputs: Outputs,
+        tightest: Precision,
+        first: bool,
+        poison: bool,
+    ) -> None:
+        """Copies take the place of `outputs` in that very dict, so that the caller does not keep the originals alive."""
         given = checksum_of_all(self.bounds.inputs) if self.reference.shares_inputs else None
         unwritten = candidate_model.find_unwritten(outputs, self.bounds.inputs, self.seed) if poison else {}
         if given is not None and checksum_of_all(self.bounds.inputs) != given:
@@ -157,12 +176,12 @@ class Trial:
         if first:
             result.allclose = self.allclose(outputs)
             if not self.reference.shares_inputs:
-                outputs = candidate_model.copied(outputs)
+                outputs.update(candidate_model.copied(outputs))
                 again, _ = self._run_again(candidate_model)
             if stale := candidate_model.matching.stale(self.reference.state.changed):
                 message = f"The reference updates {', '.join(stale[:4])}, but the candidate's end up different."
                 result.findings.append(Finding("state_differs", message))
-        outputs = self.reference.held("candidate's outputs", outputs)
+        outputs.update(self.reference.held("candidate's outputs", outputs))
         self._compare(result, outputs, unwritten, tightest)
         if first and result.passed:
             if self.reference.shares_inputs:
@@ -170,7 +189,6 @@ class Trial:
             else:
                 self._compare_repeat(result, outputs, again)
         self._find_missing_updates(result, outputs)
-        return result
 
     def allclose(self, outputs: Outputs) -> bool:
         """Of what the models return alone."""

@@ -138,8 +138,9 @@ def serve(scratch: Path, preload: bool) -> NoReturn:
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     # A small tensor that is cut from a large unused block keeps all of it from being freed. This must hold from the
     # start: under this setting torch frees a large block without looking whether it was cut before.
-    if "PYTORCH_ALLOC_CONF" not in os.environ:
-        os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "max_split_size_mb:512")
+    names = "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"  # torch 2.9 warns if only the older one is set
+    if os.environ.keys().isdisjoint(names):
+        os.environ.update(dict.fromkeys(names, "max_split_size_mb:512"))
     # NVIDIA's containers force TF32 with the first. The bounds and the baselines choose their own arithmetic.
     for name in ("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "NVIDIA_TF32_OVERRIDE"):
         os.environ.pop(name, None)

@@ -25,6 +25,10 @@ class Economy:
         self.slicing = None  # a parameter's gradient is a sum over all the slices
         self._reference.shares_inputs = False  # a backward pass may overwrite them
 
+    def stop_slicing(self) -> None:
+        self.slicing = None
+        self._reference.may_narrow_to_fit = True
+
     def tighten(self) -> bool:
         """False if nothing is left to give up. It raises if the reference's own pass does not fit."""
         reference = self._reference

@@ -11,7 +11,7 @@ from workbench.core.result import Finding
 from workbench.worker.check.candidate_model import CandidateModel
 from workbench.worker.check.comparison import Bound, Comparison, Truth
 from workbench.worker.check.low_memory.joined import JoinedComparison
-from workbench.worker.check.low_memory.slicing import Slicing
+from workbench.worker.check.low_memory.slicing import Slicing, rows_depend_on_others
 from workbench.worker.check.memory import Poison, poisoned
 from workbench.worker.check.trial import NONDETERMINISTIC, PRECISIONS, Marks, Trial, TrialResult
 from workbench.worker.models import inputs as input_sets
@@ -28,6 +28,10 @@ SLICE_COST = 10
 
 class _Unfair(Exception):
     """On some slice of these inputs the reference fails, overflows or changes its meaning."""
+
+
+class RowsDepend(Exception):
+    """On this trial's kind of input the rows are not independent, although they are on the problem's own."""
 
 
 class SlicedTrial:
@@ -64,8 +68,13 @@ class SlicedTrial:
     def _prepare(self, distribution: Distribution) -> None:
         self._distribution = distribution
         self._draw()
-        if distribution != PLAIN and not input_sets.within(self._inputs, self._reference.problem.input_range()):
-            raise _Unfair
+        if distribution != PLAIN:
+            if not input_sets.within(self._inputs, self._reference.problem.input_range()):
+                raise _Unfair
+            self._inputs = []  # the probe needs their room
+            if rows_depend_on_others(self._reference, self._slicing, self._seed, self._settings, distribution):
+                raise RowsDepend
+            self._draw()
         self._inputs = self._reference.held("inputs", self._inputs)
         trial = self._trial_of(slice(0, 2))
         self._precision = trial.precision
@@ -113,11 +122,11 @@ class SlicedTrial:
         result.distribution, result.arithmetics = self._distribution, self._arithmetics
         if mismatch := form_mismatch(self._forms, outputs):
             return replace(result, findings=[mismatch, *findings], meets=None, allclose=False)
-        outputs.update(self._reference.held("candidate's outputs", outputs))
-        self._inputs = self._reference.held("inputs", self._inputs)
         result.allclose = True
         self._miss = None
         try:
+            outputs.update(self._reference.held("candidate's outputs", outputs))
+            self._inputs = self._reference.held("inputs", self._inputs)
             return self._compare(result, outputs, unwritten, first, show or bool(result.faults))
         except Exception as error:
             if not is_out_of_memory(error) or not (self._miss or result.faults):

@@ -1,5 +1,6 @@
 """Finds out whether a problem can be worked out a few rows at a time, each slice without the others."""
 
+import gc
 import itertools
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -11,13 +12,13 @@ import torch
 from workbench.core.request import CheckSettings
 from workbench.worker.check.trial import Trial
 from workbench.worker.models import inputs as input_sets
-from workbench.worker.models.inputs import PLAIN
+from workbench.worker.models.inputs import PLAIN, Distribution
 from workbench.worker.models.outputs import Outputs, comparable_tensors, flatten, only_tensors, with_inputs
 from workbench.worker.models.reference import Reference
 from workbench.worker.runtime import device as devices
 from workbench.worker.runtime.faults import ReferenceFailed, is_out_of_memory
 from workbench.worker.runtime.offloaded import offloaded
-from workbench.worker.runtime.tensors import cloned, is_fp8, map_tensors, pieces, tensors_in
+from workbench.worker.runtime.tensors import bits, cloned, is_fp8, map_tensors, pieces, tensors_in
 
 Rows = slice | list[int]
 
@@ -44,7 +45,7 @@ class Slicing:
     @staticmethod
     def of_outputs(outputs: Outputs, rows: Rows) -> Outputs:
         """Copies, so that a slice that is kept does not keep the whole."""
-        return outputs | {name: cloned(tensor[rows]) for name, tensor in only_tensors(outputs).items()}
+        return outputs | {name: cloned(_take(tensor, rows)) for name, tensor in only_tensors(outputs).items()}
 
 
 def find_slicing(reference: Reference, seed: int, settings: CheckSettings) -> Slicing | None:
@@ -64,14 +65,32 @@ def find_slicing(reference: Reference, seed: int, settings: CheckSettings) -> Sl
     return None
 
 
+def rows_depend_on_others(
+    reference: Reference, slicing: Slicing, seed: int, settings: CheckSettings, distribution: Distribution
+) -> bool:
+    """Whether other inputs bring out what the problem's own did not, such as a clip to the norm of all rows."""
+    try:
+        return not _rows_agree_with_whole(reference, slicing, seed, settings, distribution)
+    except ReferenceFailed:
+        if devices.lasting_error():
+            raise
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+    gc.collect()  # the error's traceback held the probe's tensors
+    return False
+
+
 def _probed_rows(slicing: Slicing) -> list[int]:
     """Out of order, so that a row's place among the few is not its place in the whole, even as odd or even."""
     return [1, 0, slicing.count - 1, slicing.count // 2]
 
 
-def _rows_agree_with_whole(reference: Reference, slicing: Slicing, seed: int, settings: CheckSettings) -> bool:
+def _rows_agree_with_whole(
+    reference: Reference, slicing: Slicing, seed: int, settings: CheckSettings, distribution: Distribution = PLAIN
+) -> bool:
     """Whether a few rows of the reference's run at full size pass as the answer for those rows alone."""
-    inputs, rows = input_sets.draw(reference.problem, reference.device, seed), _probed_rows(slicing)
+    inputs, rows = input_sets.draw(reference.problem, reference.device, seed, distribution), _probed_rows(slicing)
     few = offloaded(slicing.of_inputs(inputs, rows))
     reference.reset()
     # There is no room for a copy of the inputs, and they are not needed again.
@@ -83,8 +102,12 @@ def _rows_agree_with_whole(reference: Reference, slicing: Slicing, seed: int, se
     del whole
 
     def agrees(half: slice, outputs: Outputs) -> bool:
-        trial = Trial(reference, seed, PLAIN, settings, lambda seed: slicing.of_inputs(few, half))
-        return trial.judge_outputs(outputs, {}, trial.precision).passed
+        trial = Trial(reference, seed, distribution, settings, lambda seed: slicing.of_inputs(few, half))
+        if not trial.is_fair:
+            return True  # no slice of these inputs will be judged
+        result = trial.judge_outputs(outputs, {}, trial.precision)
+        # Slices that hold on the problem's own inputs are not given up for what a looser precision explains.
+        return result.passed if distribution == PLAIN else result.meets is not None
 
     return all(map(agrees, _HALVES, picked))
 
@@ -140,4 +163,7 @@ def _has_rows(outputs: Outputs, count: int) -> bool:
 
 
 def _take(tensor: torch.Tensor, rows: Rows) -> torch.Tensor:
-    return tensor.detach()[rows].requires_grad_(tensor.requires_grad)
+    """As integers, since torch cannot pick rows of every type, such as packed floats."""
+    values = tensor.detach()
+    taken = values[rows] if values.is_complex() or values.is_quantized else bits(values)[rows].view(values.dtype)
+    return taken.requires_grad_(tensor.requires_grad)
