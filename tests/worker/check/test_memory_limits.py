@@ -76,7 +76,8 @@ def test_a_maximum_over_all_rows_is_not_sliced_although_the_first_rows_reach_it(
     assert result.status == "ok" and "checked_in_slices" not in codes(result), result.summary
 
 
-CLIPPED = "x / (x.norm() / 4000).clamp(min=1)"  # only the trial with large inputs reaches it, and no half of its rows
+# Only the trial with large inputs reaches the limit, and no half of its rows does.
+CLIPPED = "x / (x.diff().norm() / 6000).clamp(min=1)"
 
 
 @pytest.mark.parametrize(("candidate", "status"), [(CLIPPED, "ok"), ("x.clone()", "incorrect")])

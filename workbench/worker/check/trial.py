@@ -168,7 +168,7 @@ class Trial:
         first: bool,
         poison: bool,
     ) -> None:
-        """Copies take the place of `outputs` in that very dict, so that the caller does not keep the originals alive."""
+        """Copies replace the values of `outputs` itself, so that the caller does not keep the originals alive."""
         given = checksum_of_all(self.bounds.inputs) if self.reference.shares_inputs else None
         unwritten = candidate_model.find_unwritten(outputs, self.bounds.inputs, self.seed) if poison else {}
         if given is not None and checksum_of_all(self.bounds.inputs) != given:
