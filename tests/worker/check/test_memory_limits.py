@@ -94,6 +94,11 @@ def test_rows_of_packed_floats_are_sliced(judge):
     assert result.status == "ok" and "checked_in_slices" in codes(result), result.summary
 
 
+def test_a_bool_that_is_neither_0_nor_1_fails_in_slices_too(judge):
+    result = judge(short_of_memory("return x > 0.5"), "((x > 0.5).byte() * 2).view(torch.bool)")
+    assert result.status == "incorrect" and {"checked_in_slices", "invalid_bool"} <= codes(result), result.summary
+
+
 def test_a_write_past_an_input_stands_although_memory_then_runs_out(judge):
     """The next way to save memory has no guard bands, so it would pass."""
     candidate = """

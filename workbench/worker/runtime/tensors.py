@@ -177,8 +177,9 @@ def comparable(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def cloned(tensor: torch.Tensor) -> torch.Tensor:
-    """`tensor.clone()`, also for packed floats, which torch 2.8 copies only as bytes."""
-    return bits(tensor).clone().view(tensor.dtype) if is_packed(tensor.dtype) else tensor.clone()
+    """`tensor.clone()`, bit for bit. torch makes a bool's byte 0 or 1, and 2.8 copies packed floats only as bytes."""
+    as_bytes = is_packed(tensor.dtype) or (tensor.dtype == torch.bool and tensor.layout == torch.strided)
+    return bits(tensor).clone().view(tensor.dtype) if as_bytes else tensor.clone()
 
 
 def copy_into(target: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
