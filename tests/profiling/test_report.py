@@ -49,7 +49,8 @@ def test_a_faulty_line_has_a_note_with_its_factor(kernel, note):
 
 def test_a_hot_line_without_a_fault_names_its_main_stall():
     hottest, second, *_ = planted.recorded_profile("bank_conflict_mended").lines
-    assert (hottest.note, second.note) == ("waits for global memory", "waits at a barrier")
+    barrier = planted.CANDIDATE.text.split("\n").index("    __syncthreads();", hottest.line) + 1
+    assert (hottest.note, second.note) == ("waits for global memory", f"waits at a barrier (line {barrier})")
 
 
 def test_triton_is_placed_on_its_python_lines_even_inside_its_library():

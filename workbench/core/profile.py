@@ -36,7 +36,7 @@ class Bottleneck(Record):
     gain: float | None = None  # 0 to 1: an estimate of the kernel's time that mending it saves. None without counters
     file: str | None = None
     line: int | None = None
-    stall: str = ""  # Nsight Compute's name for the wait, if the cause is "stall"
+    stall: str = ""  # if the cause is "stall": Nsight Compute's name for the wait, or "mbarrier" or "operands"
     called_from: int | None = None  # if its line is in an inlined function: the costliest call, in the same file
 
     @property
@@ -62,6 +62,7 @@ class LineCost(Record):
     ideal_sectors: int = 0
     wavefronts: int = 0  # of shared memory
     ideal_wavefronts: int = 0
+    called_from: int | None = None  # for a hot line in an inlined function: the costliest call, in the same file
 
 
 class Occupancy(Record):

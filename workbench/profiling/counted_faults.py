@@ -1,6 +1,5 @@
 """The faults that hardware counters show, each with an estimate of what mending it would gain."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace as replace_fields
 
@@ -8,8 +7,8 @@ from msgspec.structs import replace
 
 from workbench.core.profile import Bottleneck
 from workbench.parsers.trace import WARP
-from workbench.profiling import machine_code, stalls
-from workbench.profiling.kernel_code import Instruction, KernelCode, Place, Suspect, at, by_line, stalls_of, worst_line
+from workbench.profiling import machine_code, stalls, waits
+from workbench.profiling.kernel_code import Instruction, KernelCode, Suspect, at, by_line, worst_line
 from workbench.profiling.occupancy import Launch
 from workbench.profiling.utilisation import DRAM, FLOAT64, ISSUE, L1, L2, MEMORY, SATURATED, SPECIAL, Utilisation
 
@@ -35,12 +34,12 @@ def _with_gain(suspect: Suspect, gain: float) -> Suspect:
 class CountedFaults:
     """Each rule is a method, which returns what it suspects or None."""
 
-    def __init__(self, code: KernelCode, launch: Launch, units: Utilisation) -> None:
+    def __init__(self, code: KernelCode, code_waits: Sequence[waits.Wait], launch: Launch, units: Utilisation) -> None:
         self._code, self._launch, self._units = code, launch, units
         self._executed = max(code.total(lambda each: each.executed), 1)
         self._samples = max(code.total(lambda each: each.samples), 1)
         self._sectors = max(code.total(lambda each: each.sectors + each.local_sectors), 1)
-        self._stalls = stalls_of(code.instructions)
+        self._stalls = waits.by_stall(code_waits)
 
     def suspects(self) -> Iterator[Suspect]:
         rules: tuple[Callable[[], Suspect | None], ...] = (
@@ -64,7 +63,7 @@ class CountedFaults:
         return sum(map(_executed, instructions)) / self._executed
 
     def _waiting(self, *reasons: str) -> float:
-        return sum(self._stalls[reason] for reason in reasons) / self._samples
+        return sum(wait.samples for reason in reasons for wait in self._stalls.get(reason, ())) / self._samples
 
     def _uncoalesced(self) -> Suspect | None:
         def excess(each: Instruction) -> float:
@@ -328,30 +327,14 @@ class CountedFaults:
             yield from filter(None, map(self._wait, self._stalls))
 
     def _wait(self, reason: str) -> Suspect | None:
-        def samples(each: Instruction) -> float:
-            return each.counted.stalls.get(reason, 0)
-
-        waiting = [
-            each for each in self._code.instructions if samples(each) and not stalls.is_unit_at_work(reason, each)
-        ]
+        waiting = [wait for wait in self._stalls[reason] if not stalls.is_unit_at_work(wait)]
         if not (waiting and (stall := stalls.STALLS.get(reason)) and stall.advice):
             return None
-        place = worst_line(waiting, samples)
-        share, here = sum(map(samples, waiting)), by_line(waiting)[place]
-        evidence = f"This wait takes {share / self._samples:.0%} of the warps' time."
-        if place and reason == "long_sb" and (load := self._load_awaited_by(max(here, key=samples))):
-            evidence += f" The value is first used at line {place[1]}." if load != place else ""
-            place = load
-        gain = SYMPTOM_DISCOUNT * share / self._samples * self._units.headroom()
+        place, share = waits.main_origin(waiting), sum(wait.samples for wait in waiting) / self._samples
+        evidence = f"This wait takes {share:.0%} of the warps' time."
+        shown = waits.main_origin(wait._replace(origin=None) for wait in waiting if wait.origin == place)
+        if place and shown and shown != place:
+            evidence += f" {'The value is first used' if reason == 'long_sb' else 'It shows'} at line {shown[1]}."
+        gain = SYMPTOM_DISCOUNT * share * self._units.headroom()
         title = stall.note.replace("waits", "Waiting", 1).replace("queues", "Queueing", 1)
         return Suspect(at(place, Bottleneck("stall", title, evidence, stall.advice, gain, stall=reason)))
-
-    def _load_awaited_by(self, user: Instruction) -> Place | None:
-        """The line of the last global load before an instruction that fills one of its registers."""
-        wanted = {int(number) for number in re.findall(r"\bR(\d+)", user.opcode.operands)}
-        for load in reversed(self._code.of_kind("global memory")):
-            if load.row < user.row and (target := re.match(r"R(\d+),", load.opcode.operands)):
-                first = int(target[1])
-                if wanted.intersection(range(first, first + max(load.opcode.access_bytes // 4, 1))):
-                    return load.place
-        return None

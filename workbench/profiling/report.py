@@ -11,6 +11,7 @@ from workbench.profiling.counted_faults import CountedFaults
 from workbench.profiling.kernel_code import Instruction, KernelCode, Place, Suspect, stalls_of
 from workbench.profiling.occupancy import Launch
 from workbench.profiling.utilisation import Utilisation
+from workbench.profiling.waits import Wait, waits_of
 
 MOST_BOTTLENECKS = 3
 LEAST_GAIN = 0.05  # for a finding
@@ -23,7 +24,8 @@ MOST_HOT_LINES = 5
 
 def from_counters(code: KernelCode, metrics: Mapping[str, float]) -> KernelProfile:
     code, launch, units = triton_lines.corrected(code), Launch.measured(metrics), Utilisation.of(metrics)
-    suspects = sorted(CountedFaults(code, launch, units).suspects(), key=_gain, reverse=True)
+    waits = waits_of(code.instructions)
+    suspects = sorted(CountedFaults(code, waits, launch, units).suspects(), key=_gain, reverse=True)
     if suspects and suspects[0].bottleneck.cause not in _SYMPTOMS and _gain(suspects[0]) >= DOMINANT_GAIN:
         suspects = [suspect for suspect in suspects if suspect.bottleneck.cause not in _SYMPTOMS]
     shown = [suspect for suspect in suspects if _gain(suspect) >= LEAST_GAIN][:MOST_BOTTLENECKS]
@@ -43,18 +45,35 @@ def from_counters(code: KernelCode, metrics: Mapping[str, float]) -> KernelProfi
     for rank, place in enumerate(sorted(reached, key=lambda place: (-own[place], place))):
         is_hot = rank < MOST_HOT_LINES and own[place] >= HOT_SHARE
         faults = _notes(shown + minor if is_hot else shown, place)
-        costs.append(replace(_line_cost(place, reached[place], total, faults, is_hot), own_share=own[place]))
-    bottlenecks = [_with_caller(suspect.bottleneck, code) for suspect in shown]
+        cost = replace(_line_cost(place, reached[place], total, faults), own_share=own[place])
+        costs.append(_as_hot_line(cost, code, waits) if is_hot else cost)
+    bottlenecks = [
+        replace(found, called_from=_caller(code, found.file, found.line))
+        for found in (suspect.bottleneck for suspect in shown)
+    ]
     profile = _profile(code, True, bottlenecks, costs, launch.occupancy())
-    return replace(profile, busiest=units.sentence(), bound=units.bound())
+    return replace(profile, busiest=units.sentence(), bound=units.bound(_stored_part(code)))
 
 
-def _with_caller(found: Bottleneck, code: KernelCode) -> Bottleneck:
+def _caller(code: KernelCode, file: str | None, line: int | None) -> int | None:
+    """For a line of an inlined function, the costliest call in the same file."""
     samples: Counter[int] = Counter()
     for each in code.instructions:
-        if each.place == (found.file, found.line):
-            samples.update({line: each.counted.samples for file, line in each.callers if file == found.file})
-    return replace(found, called_from=max(samples, key=lambda line: (samples[line], line), default=None))
+        if each.place == (file, line):
+            samples.update({call: each.counted.samples for its_file, call in each.callers if its_file == file})
+    return max(samples, key=lambda call: (samples[call], call), default=None)
+
+
+def _as_hot_line(cost: LineCost, code: KernelCode, waits: Sequence[Wait]) -> LineCost:
+    place = cost.file, cost.line
+    here = [wait for wait in waits if wait.instruction.place == place]
+    return replace(cost, note=cost.note or stalls.note(place, here), called_from=_caller(code, *place))
+
+
+def _stored_part(code: KernelCode) -> float:
+    """Of the sectors of global memory that the kernel asks for."""
+    stores = [each for each in code.of_kind("global memory") if each.opcode.base.startswith("ST")]
+    return sum(each.counted.sectors for each in stores) / max(code.total(lambda each: each.sectors), 1)
 
 
 def from_machine_code(code: KernelCode, launch: Launch | None, occupancy: Occupancy | None = None) -> KernelProfile:
@@ -74,15 +93,13 @@ def _notes(suspects: Sequence[Suspect], place: Place) -> list[str]:
     return [suspect.notes[place] for suspect in suspects if place in suspect.notes]
 
 
-def _line_cost(
-    place: Place, instructions: Sequence[Instruction], total: float, faults: list[str], is_hot: bool
-) -> LineCost:
+def _line_cost(place: Place, instructions: Sequence[Instruction], total: float, faults: list[str]) -> LineCost:
     counts = [each.counted for each in instructions]
     samples = sum(each.samples for each in counts)
     stall, stall_samples = next(iter(stalls_of(instructions).most_common()), ("", 0))
     return LineCost(
         *place,
-        note="; ".join(faults) or (stalls.note(stall, instructions) if is_hot and stall else ""),
+        note="; ".join(faults),
         has_fault=bool(faults),
         share=samples / total,
         samples=samples,

@@ -1,9 +1,10 @@
-"""Nsight Compute's reasons why a warp waits, in plain words."""
+"""The reasons why a warp waits, in plain words: Nsight Compute's, and the two that `waits` tells apart from them."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from workbench.profiling.kernel_code import Instruction
+from workbench.profiling.kernel_code import Place
+from workbench.profiling.waits import Wait, by_stall, main_origin
 
 _SLOW_UNITS = {"tensor core": "tensor cores", "special functions": "special function unit"}
 
@@ -19,14 +20,24 @@ STALLS = {
         "Have more bytes in flight: load 16 bytes at once, start several loads before using any, or fetch the next "
         "tile while working on this one.",
     ),
+    "mbarrier": Stall(
+        "waits at an mbarrier",
+        "These warps are idle until others, or a copy, hand something over. Speed up that side, move work from it to "
+        "these warps, or add a buffer between them.",
+    ),
+    "operands": Stall(
+        "waits for a load or store to read its registers",
+        "Accesses queue up, and hold their registers meanwhile. Use fewer and wider ones, or constant offsets from one "
+        "address.",
+    ),
     "short_sb": Stall(
         "waits for shared memory or a special function",
         "Start such loads earlier, or work on several independent values at once.",
     ),
     "barrier": Stall(
         "waits at a barrier",
-        "The wait shows just after the barrier. Give the warps equal work before it, use fewer barriers with two "
-        "buffers, or use smaller blocks, so that another can run meanwhile.",
+        "Give the warps equal work before it, use fewer barriers with two buffers, or use smaller blocks, so that "
+        "another can run meanwhile.",
     ),
     "lg": Stall("queues for global memory", "Use fewer and wider loads and stores."),
     "mio": Stall(
@@ -49,15 +60,20 @@ STALLS = {
 }
 
 
-def is_unit_at_work(stall: str, instruction: Instruction) -> bool:
+def is_unit_at_work(wait: Wait) -> bool:
     """A slow unit takes its instructions at a fixed pace, which shows as a wait that no reordering removes."""
-    kind = instruction.opcode.kind
+    stall, kind = wait.stall, wait.instruction.opcode.kind
     return kind in _SLOW_UNITS and (stall in ("wait", "math") or (stall, kind) == ("barrier", "tensor core"))
 
 
-def note(stall: str, instructions: Sequence[Instruction]) -> str:
-    """For a line whose main stall this is."""
-    longest = max(instructions, key=lambda each: each.counted.stalls.get(stall, 0))
-    if is_unit_at_work(stall, longest):
-        return f"waits for the {_SLOW_UNITS[longest.opcode.kind]}"
-    return STALLS[stall].note if stall in STALLS else f"stalls on {stall}"
+def note(place: Place, waits: Sequence[Wait]) -> str:
+    """The main wait of a line, with the line that causes it if that is another in the same file."""
+    if not waits:
+        return ""
+    stall, main = next(iter(by_stall(waits).items()))
+    longest = max(main, key=lambda wait: wait.samples)
+    if is_unit_at_work(longest):
+        return f"waits for the {_SLOW_UNITS[longest.instruction.opcode.kind]}"
+    text = STALLS[stall].note if stall in STALLS else f"stalls on {stall}"
+    file, line = main_origin(wait for wait in main if wait.origin) or place
+    return f"{text} (line {line})" if longest.origin and file == place[0] and line != place[1] else text

@@ -8,6 +8,7 @@ TENSOR, FLOAT64, SPECIAL = "tensor cores", "float64 unit", "special function uni
 MEMORY = DRAM, L2, L1
 ATTAINABLE = 0.9  # of a unit's peak rate; a plain copy gets about this much of the device memory's
 SATURATED = 0.7  # with a unit this busy, warps wait because of that unit
+MOSTLY_STORES = 0.6  # with this part of its sectors written, reusing loads does little for a kernel
 
 _WHILE_ELAPSED = {DRAM: ("gpu__dram_throughput",), L2: ("lts__throughput",)}
 _WHILE_ACTIVE = {
@@ -83,11 +84,19 @@ class Utilisation:
         rest = ", ".join(f"{unit} {self.busy[unit]:.0%}" for unit in others)
         return f"Busiest, against its peak rate: {first} {self.busy[first]:.0%}, then {rest}."
 
-    def bound(self) -> str:
-        """What is left to try once there is no fault. A kernel can be free of faults and still do needless work."""
+    def bound(self, stored_part: float) -> str:
+        """What is left to try once there is no fault. A kernel can be free of faults and still do needless work.
+
+        `stored_part` is the share of its global sectors that are written.
+        """
         if self.most() < SATURATED:
             return "Yet no unit is near its peak rate, so the time goes to many small waits. See the hottest lines."
         unit = max(self.busy, key=lambda unit: self.busy[unit])
         if unit == L2 and self.busy[DRAM] >= SATURATED:  # all that goes to device memory passes through it
             unit = DRAM
+        if unit in (L2, DRAM) and stored_part >= MOSTLY_STORES:
+            return (
+                f"The kernel is bound by {unit}, and {stored_part:.0%} of its sectors are stores. To go faster, write "
+                "each value once, in whole sectors and in the order of memory, and load in long runs between them."
+            )
         return f"The kernel is bound by {unit}. To go faster, {_LESS_WORK[unit]}."
