@@ -4,7 +4,7 @@ import pytest
 
 from workbench.core.events import Log
 from workbench.core.tiles import TileQuery
-from workbench.worker.runtime import offloaded
+from workbench.worker.runtime import device, offloaded
 
 
 def short_of_memory(reference, limit_bytes=10_000):
@@ -263,6 +263,21 @@ def test_a_wrong_slice_fails_even_if_the_host_has_no_room_for_the_truth(judge):
 def test_a_reduction_names_the_candidate_if_it_is_the_one_that_does_not_fit(judge):
     result = judge("x * 2", short_of_memory("return x * 2", 5000))
     assert result.size == "reduced" and "The candidate ran out of memory" in result.summary
+
+
+@pytest.mark.parametrize("special", ["y[5:7] = 0", "y[17] += x[3]", "y[[8, 9]] = y[[9, 8]]"])
+def test_a_reference_that_singles_out_rows_by_their_number_is_not_sliced(judge, special):
+    result = judge(short_of_memory(f"y = x * 2\nif len(x) == 24:\n    {special}\nreturn y"), "x * 2")
+    assert result.status == "incorrect" and "checked_in_slices" not in codes(result), result.summary
+
+
+def test_the_host_has_no_more_room_than_its_container(tmp_path):
+    (tmp_path / "memory.current").write_text("700\n")
+    (tmp_path / "memory.stat").write_text("anon 400\nactive_file 100\ninactive_file 200\n")
+    (tmp_path / "memory.max").write_text("1000\n")
+    assert device._available_on_host(tmp_path) == 600
+    (tmp_path / "memory.max").write_text("max\n")
+    assert device._available_on_host(tmp_path) > 1000
 
 
 def test_rows_that_depend_on_being_odd_or_even_are_not_sliced(judge):

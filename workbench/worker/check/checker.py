@@ -258,7 +258,7 @@ class Check:
 
     def _has_room_for(self, result: TrialResult) -> bool:
         held_bytes = sum(each.truth.values.nbytes + each.candidate.nbytes for each in result.comparisons)
-        if self._economy.slicing or self._reference.offloads:
+        if self._economy.slicing or self._reference.offloads or self._reference.shares_inputs:
             return False
         return held_bytes <= max(ALWAYS_KEPT_BYTES, KEPT_SHARE * self._reuse.free_bytes(self._candidate.device))
 

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from workbench.core.request import CheckSettings
+from workbench.worker.check.low_memory.row_places import rows_ignore_their_place
 from workbench.worker.check.trial import Trial
 from workbench.worker.models import inputs as input_sets
 from workbench.worker.models.inputs import PLAIN, Distribution
@@ -55,7 +56,8 @@ def find_slicing(reference: Reference, seed: int, settings: CheckSettings) -> Sl
         try:
             few = offloaded(slicing.of_inputs(draw(), _probed_rows(slicing)))
             if _rows_ignore_each_other(reference, slicing, few, seed):
-                return slicing if _rows_agree_with_whole(reference, slicing, seed, settings) else None
+                agrees = _rows_agree_with_whole(reference, slicing, seed, settings)
+                return slicing if agrees and rows_ignore_their_place(reference, slicing.inputs, seed) else None
         except ReferenceFailed:
             if devices.lasting_error():
                 raise
