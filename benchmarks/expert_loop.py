@@ -20,7 +20,7 @@ from pathlib import Path
 from experts import recorded_as_right
 from rebuild import KERNEL_BODY, unseen
 
-from workbench.core.events import Event, Interim
+from workbench.core.events import Event, Stage
 from workbench.core.protocol import BUILD_CORES_VARIABLE
 from workbench.core.request import Request, Source
 from workbench.core.result import Result
@@ -46,15 +46,15 @@ def sample(checkout: Path, count: int) -> list[tuple[Path, Path]]:
 
 
 def check(engine: Engine, problem: Source, text: str) -> Try:
-    started, interims = time.perf_counter(), []
+    started, passes = time.perf_counter(), []
 
     def hear(event: Event) -> None:
-        if isinstance(event, Interim):
-            interims.append(time.perf_counter() - started)
+        if isinstance(event, Stage) and event.trials_passed:
+            passes.append(time.perf_counter() - started)
 
     result = engine.run(Request("check", Source("answer.py", text), problem, size="full", timeout_s=300), hear)
     seconds = time.perf_counter() - started
-    return Try(seconds, max(interims, default=seconds), result)
+    return Try(seconds, max(passes, default=seconds), result)
 
 
 def edited(text: str) -> str:

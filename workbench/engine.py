@@ -233,7 +233,6 @@ def _run_on(
         return Result("not_checked", f"The workbench failed, not your kernel: {done.failure}")
     if done.needs_all_built:
         on_event(Log("The kernels that did not run could change the verdict, so this check starts again.\n"))
-        on_event(Interim(done.result))  # in the place of a pass that may have been shown
         return _run_on(runner, request, on_event, cancel, builds_all=True)
     return failed_by_findings(done.result)
 

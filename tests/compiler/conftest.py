@@ -49,7 +49,7 @@ def build(tmp_path, monkeypatch, gpu_present):
     jobs = itertools.count()
     with contextlib.ExitStack() as open_jobs:
 
-        def run(*args, function="load_inline", stock=False, files=(), purpose=None, **kwargs):
+        def run(*args, function="load_inline", stock=False, files=(), purpose=None, builds_all=False, **kwargs):
             root = tmp_path / f"job {next(jobs)}"
             root.mkdir()
             for name, text in dict(files).items():
@@ -58,7 +58,7 @@ def build(tmp_path, monkeypatch, gpu_present):
             monkeypatch.chdir(root)
             events = []
             builder = Builder(root, root / "candidate.py", arch, stock, events.append, lambda module, cuda: None)
-            builder.purpose = purpose
+            builder.purpose, builder.builds_all = purpose, builds_all
             open_jobs.enter_context(builder.installed())
             try:
                 return Built(getattr(cpp_extension, function)(*args, **kwargs), builder, events)

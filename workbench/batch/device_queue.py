@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from workbench.batch.jobs import BatchError, Judgement
 from workbench.core.environment import Gpu
 from workbench.core.events import Event, OnEvent, Stage
-from workbench.core.protocol import BUILD_CORES_VARIABLE, KEEP_VARIABLE
+from workbench.core.protocol import BUILD_CORES_VARIABLE, KEEP_VARIABLE, LEAVE_OUT_VARIABLE
 from workbench.core.request import Request, Source
 from workbench.core.result import Result
 from workbench.engine import Engine, EngineError
@@ -43,7 +43,9 @@ class DeviceQueue:
         self._on_event = on_event
         self._on_gpu = gpu is not None
         self._gpu: Gpu | None = None
-        self._device_engine = Engine(variables={"CUDA_VISIBLE_DEVICES": gpu or "", KEEP_VARIABLE: "0"})
+        # Whether a wrong answer counts as compiled must not depend on what was checked before it.
+        on_its_own = {KEEP_VARIABLE: "0", LEAVE_OUT_VARIABLE: "0"}
+        self._device_engine = Engine(variables={"CUDA_VISIBLE_DEVICES": gpu or "", **on_its_own})
         # Builders see no GPU, so that a file that uses it as it loads cannot disturb the judge.
         # Together they fill the cores already, so each compiles its device code whole.
         variables = {"CUDA_VISIBLE_DEVICES": "", BUILD_CORES_VARIABLE: "1"}

@@ -93,8 +93,8 @@ class _Rows:
         def relay(event: Event) -> None:
             if isinstance(event, Stage):
                 fraction = (index + (event.fraction or 0)) / count
-                is_last = index == count - 1
-                event = Stage(f"{place}: {event.text}", fraction, event.waiting, event.after_first_result and is_last)
+                has_answer = event.after_first_result and index == count - 1
+                event = replace(event, text=f"{place}: {event.text}", fraction=fraction, after_first_result=has_answer)
             elif isinstance(event, Interim):
                 rows = [*self._rows[:index], workload_totals.filled(row, event.result), *self._rows[index + 1 :]]
                 event = Interim(self._total(rows, finished=False))

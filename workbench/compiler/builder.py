@@ -95,6 +95,7 @@ class Builder:
         self.on_library: Callable[[LoadedLibrary], None] = lambda library: None
         # With a purpose, a build may leave out the kernels that earlier runs for it did not use. See `complete`.
         self.purpose: str | None = None
+        self.builds_all = False  # even then, and it only notes the kernels that are used
         self.missing_tool: str | None = None
         self.disk_full = False
         self.taints_process = False
@@ -125,6 +126,11 @@ class Builder:
             replaced["CUDA_HOME"] = str(home)  # candidates read it to find headers and libraries
         with self._loaded, self._open_builds, mock.patch.multiple(cpp_extension, **replaced):
             yield
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether kernels were left out that are not yet known to compile."""
+        return bool(self._partial)
 
     @property
     def kernels_compiling(self) -> int:
@@ -304,7 +310,7 @@ class Builder:
         with contextlib.ExitStack() as unless_partial:
             try:
                 build = unless_partial.enter_context(contextlib.closing(FastBuild(context)))
-                built = build.run(self.purpose)
+                built = build.run(self.purpose, self.builds_all)
             except SPLITTER_FAULTS as error:
                 raise Unsplittable(f"the splitter could not read the sources ({error!r})") from error
             try:

@@ -13,6 +13,7 @@ class Stage(Record, tag=True):
     fraction: float | None = None  # 0 to 1, where it is known
     waiting: bool = False  # for a device that another job holds, which a job with stages of its own still reports
     after_first_result: bool = False  # the last `Interim` already holds the answer, and this slow step only adds to it
+    trials_passed: bool = False  # but that is no verdict yet: the rest of the build may still fail
 
 
 class Log(Record, tag=True):

@@ -25,6 +25,8 @@ GPU_DUMPS_VARIABLE = "KERNEL_WORKBENCH_GPU_DUMPS"
 
 ENDING_LIMIT_S = 45.0  # for a dismissed worker: its supervisor may first wait for a dump of a hung GPU, and read it
 
+# With "0", every check builds all kernels before it starts.
+LEAVE_OUT_VARIABLE = "KERNEL_WORKBENCH_LEAVE_OUT"
 LEFT_OUT_EXIT_CODE = 86  # of a worker whose candidate used a kernel that its build had left out
 
 LOG_LIMIT_BYTES = 256 * 1024  # of one job's own output; a flood must not drown the window

@@ -116,7 +116,16 @@ def test_shared_memory_that_an_unused_instance_cannot_have_keeps_a_pass_from_sta
 def test_an_unused_instance_that_needs_one_module_keeps_a_pass_from_standing(check):
     early = check("if constexpr (N == 3) { static float calls; *y = ++calls; }")
     assert names(early) == {"scale<2>"}
+    assert early.builder.is_partial
     assert not early.builder.complete(lambda *asked: True)
+
+
+def test_a_check_that_starts_again_notes_its_kernels_even_if_they_need_one_module(check):
+    again = check("if constexpr (N == 3) { static float calls; *y = ++calls; }", builds_all=True)
+    assert not again.builder.is_partial
+    ctypes.CDLL(again.extension).run(1)
+    again.builder.remember_usage(again.builder.purpose)
+    assert names(check("")) == {"scale<2>", "scale<3>"}
 
 
 def test_every_function_of_the_runtime_that_takes_a_kernel_is_watched_or_prevents_leaving_out():

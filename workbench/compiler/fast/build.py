@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from workbench.compiler.base import cache, flags, toolchain
@@ -97,9 +97,10 @@ class FastBuild:
         self._tables: list[str] = []
         self._hosts: list[HostCode] = []
         self._devices: dict[int, EarlyCode] = {}  # by the numbers of their units
+        self._used_before: set[str] = set()
 
-    def run(self, purpose: str | None = None) -> BuiltLibrary:
-        """With a `purpose`, the library may lack kernels that earlier runs for it did not use. Then see `complete`."""
+    def run(self, purpose: str | None = None, builds_all: bool = False) -> BuiltLibrary:
+        """Unless it `builds_all`, the library may lack kernels that no run for `purpose` has used. See `complete`."""
         context = self._context
         hosts = [HostCompiler(unit, number) for number, unit in enumerate(self._units)]
         cached = [host.find() for host in hosts]
@@ -107,15 +108,16 @@ class FastBuild:
             context, [unit for unit, code in zip(self._units, cached, strict=True) if code is None]
         )
         known = list(filter(None, cached))
-        used = usage.recall(context.lease, purpose, _host_key(known)) if purpose and known == cached else set()
-        used = used if used and self._can_be_watched(known) else set()
+        if purpose and known == cached:
+            self._used_before = usage.recall(context.lease, purpose, _host_key(known))
+        leaves_out = self._used_before and not builds_all and self._can_be_watched(known)
         with ThreadPoolExecutor(_MOST_COMPILERS) as pool, contextlib.ExitStack() as on_failure:
             on_failure.callback(context.tools.close)
             futures = [pool.submit(_host_code, host, code) for host, code in zip(hosts, cached, strict=True)]
             # An error in device code is the common case while editing, and does not wait for the host.
             pending = {
-                at: pool.submit(self._used_device_code, unit, known[at], used)
-                if used
+                at: pool.submit(self._used_device_code, unit, known[at])
+                if leaves_out
                 else pool.submit(_device_code, unit, futures[at], cached[at] is not None)
                 for at, unit in enumerate(self._units)
                 if unit.split
@@ -158,16 +160,16 @@ class FastBuild:
         """Stop what still compiles."""
         self._background.close()
 
-    def _used_device_code(self, unit: TranslationUnit, host: HostCode, used: Collection[str]) -> EarlyCode:
-        return used_first.compile_device(unit, host.symbols, used, self._background)
+    def _used_device_code(self, unit: TranslationUnit, host: HostCode) -> EarlyCode:
+        return used_first.compile_device(unit, host.symbols, self._used_before, self._background)
 
     def _can_be_watched(self, hosts: Sequence[HostCode]) -> bool:
         return usage.can_be_watched(self._context.recipe, (code.object for code in hosts))
 
     def _watch(self) -> link.Watch | None:
-        """Only a build in parts could leave any kernel out."""
-        in_parts = self._is_partial or any(len(one.code.modules) > 1 for one in self._devices.values())
-        if not in_parts or not self._can_be_watched(self._hosts):
+        """Only a build in parts could leave any kernel out. Once there is a list of used ones, any build adds to it."""
+        in_parts = any(len(one.code.modules) > 1 for one in self._devices.values())
+        if not (in_parts or self._used_before) or not self._can_be_watched(self._hosts):
             return None
         kernels = [
             link.WatchedKernel(symbol.mangled, self._tables[at], row, symbol in device.left_out)

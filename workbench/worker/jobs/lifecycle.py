@@ -227,9 +227,9 @@ class _Job:
     def _watch_compilers(self, device: torch.device, stack: ExitStack) -> Candidate:
         self._candidate = candidate = Candidate(self._request, self._space, device, self._send)
         candidate.builder.on_library = self._witness.see
-        if device.type == "cuda" and not self._builds_all:
-            candidate.builder.purpose = left_out.purpose_of(self._request)
         stack.enter_context(candidate.installed())
+        if device.type == "cuda" and (purpose := left_out.purpose_of(self._request)):
+            stack.enter_context(left_out.allowed(candidate.builder, purpose, self._builds_all, self._send))
         return candidate
 
     def _act(self, device: torch.device, stack: ExitStack) -> Result:
@@ -265,9 +265,7 @@ class _Job:
                 return with_unrun_profile(result, candidate) if request.kind.under_profiler else result
 
     def _settled(self, result: Result, candidate: Candidate) -> Result:
-        if not (purpose := left_out.purpose_of(self._request)):
-            return result
-        if left_out.stands(self._noting_reduction(result), candidate.builder, purpose, self._relay):
+        if left_out.stands(result, candidate.builder, self._send):
             return result
         self.needs_all_built = True
         return Result("not_checked", "The kernels that did not run have to be built first.")
@@ -370,7 +368,8 @@ class _Job:
         findings: tuple[Finding, ...] = (*result.findings, *candidate.findings)
         result = replace(result, findings=findings, loaded=candidate.loaded)
         if self._request.kind.reports_allclose:
-            result = replace(result, allclose_passed=self._allclose_passed)
+            is_premature = self._allclose_passed and candidate.builder.is_partial  # the rest may not compile
+            result = replace(result, allclose_passed=None if is_premature else self._allclose_passed)
         for language in candidate.languages:
             result = language.report(result)
         return result
