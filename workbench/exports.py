@@ -101,7 +101,8 @@ def _sections(result: Result) -> list[str]:
     outputs = result.check.outputs if result.check else ()
     trials = result.check.trials if result.check else ()
     rows = [(w.name, w.constants, w.status, w.median_ms, w.speedup, w.summary) for w in result.workloads]
-    means, where = (", as geometric means", f" at {result.workload}") if len(rows) > 1 else ("", "")
+    means = ", as geometric means" if result.has_mean_times else ""
+    where = f" at {result.workload}" if len(rows) > 1 else ""
     return [
         _table("Workloads", ("Workload", "Values", "Status", "Median ms", "Speed-up over eager", ""), rows),
         *(

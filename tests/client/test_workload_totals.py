@@ -11,6 +11,7 @@ from workbench import exports, sampling
 from workbench.batch.jobs import Job, Judgement, Settings
 from workbench.batch.rows import row_of
 from workbench.cli import display
+from workbench.client import workload_totals
 from workbench.client.workload_runs import run_workloads
 from workbench.core.published import FormatVerdict
 from workbench.core.request import Request, Source
@@ -106,6 +107,17 @@ def test_every_front_end_shows_the_rows_as_text(tmp_path, capsys):
     assert "<b>[red] N=2 ok 4.00 ms 8.00× geometric mean 2.00 ms 4.00×" in " ".join(capsys.readouterr().out.split())
     row = row_of(Job("one", REQUEST.candidate), Settings(), Judgement(result))
     assert row.speedup == pytest.approx(4) and [each.speedup for each in row.workloads] == [2, 8]
+
+
+@pytest.mark.parametrize("both_are_timed", [False, True])
+def test_the_times_of_a_single_workload_are_nowhere_called_a_mean(both_are_timed, tmp_path, capsys):
+    rows = WorkloadRow("a"), WorkloadRow("b", timed=both_are_timed)
+    result = workload_totals.total("bench", list(map(workload_totals.filled, rows, PASSES)))
+    history = History(tmp_path / "history.db")
+    display.print_result(result, REQUEST)
+    page = exports.to_html(history.run(history.add(REQUEST, result)))
+    texts = capsys.readouterr().out, page, replies.reply(result, REQUEST)[0]
+    assert ["geometric mean" in text.lower() for text in texts] == [both_are_timed] * 3
 
 
 def test_an_agent_gets_a_short_reply_that_keeps_the_failures():

@@ -27,7 +27,7 @@ def describe(result: Result, texts: Mapping[str, str], raw_counters: bool = Fals
         for counter in result.counters.counters:
             table.add_row(counter.name, counter.value, counter.unit)
         yield table
-    mean = "geometric mean " if sum(row.timed for row in result.workloads) > 1 else ""
+    mean = "geometric mean " if result.has_mean_times else ""
     yield from (_timings(f"{mean}{title}".strip(), timings) for title, timings in result.timing_groups)
     if result.roofline and result.timings and not result.timelines:  # a profile's summary gives the floor
         yield Text(f"{result.roofline.sentence(result.timings[0].median_ms)}.")

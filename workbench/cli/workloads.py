@@ -19,7 +19,7 @@ def table(result: Result) -> Table:
     for row, verdict in zip(result.workloads, verdicts, strict=True):
         figures = _figures(row.timings, baselines)
         rows.add_row(Text(row.name), Text(row.constants), _status(row), *[_verdict(verdict)] * len(judges), *figures)
-    if result.timings and sum(row.timed for row in result.workloads) > 1:
+    if result.has_mean_times:
         rows.add_row("geometric mean", "", "", *[""] * len(judges), *_figures(result.timings, baselines), style="bold")
     return rows
 

@@ -273,6 +273,11 @@ class Result(Record):
         return JOB_KINDS[self.action]
 
     @property
+    def has_mean_times(self) -> bool:
+        """Whether `timings` are geometric means. A published problem may time only one of its workloads."""
+        return bool(self.timings) and sum(row.timed for row in self.workloads) > 1
+
+    @property
     def timing_groups(self) -> list[tuple[str, tuple[Timing, ...]]]:
         """Each set of times that compare with each other, under its title. That of a lone forward pass is empty."""
         groups = [("", self.timings)]

@@ -187,7 +187,7 @@ def _details(result: Result) -> Iterator[str]:
     for name, listed in (("cases", result.shapes), ("variants", result.variants)):
         if len(listed) > MAX_ITEMS:
             yield f"… and {len(listed) - MAX_ITEMS} more {name}."
-    if result.timings and len(result.workloads) > 1:
+    if result.has_mean_times:
         yield "Geometric means over the workloads:"
     for title, timings in result.timing_groups:
         yield from (f"{title}, {_timing(timing)}" if title else _timing(timing) for timing in timings)
