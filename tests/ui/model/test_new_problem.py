@@ -86,6 +86,8 @@ def test_a_new_candidate_answers_any_kind_of_reference(code, entry, expected):
         ("def softmax(x): return k[1](x)\ndef triton_rms_norm(x): return k[1](x)", "triton_rms_norm"),
         ("class RMSNorm:\n  def forward(ctx, x): ...\ndef my_rms_norm(x): return RMSNorm.apply(x)", "my_rms_norm"),
         ("def plot(x): ...\ndef fused(x): return k[1](x)", "fused"),
+        ("def fused(x): return k[1](x)\ndef benchmark_rms_norm(x): return fused(x)", "fused"),
+        ("def fused(x): return k[1](x)\ndef rms_norm_flops(n): return 3 * n", "fused"),
         ("def plot(x): ...", None),
     ],
 )

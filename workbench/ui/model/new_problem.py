@@ -50,6 +50,7 @@ _GUESSES: tuple[tuple[str, Kind, str], ...] = (
     (r"dtype", "value", "DTYPE"),
 )
 _REFERENCE_WORDS = {"ref", "reference", "torch", "pytorch", "naive", "eager", "native", "baseline"}
+_HARNESS_WORDS = {"test", "check", "verify", "bench", "benchmark", "profile", "plot", "main"}
 _BY_ANNOTATION = {"int": "2", "float": "0.5", "bool": "True", "str": '""'}
 _SHAPE_NODES = (ast.Name, ast.Constant, ast.BinOp, ast.Add, ast.Sub, ast.Mult, ast.FloorDiv, ast.Load)
 _WRITTEN_NAMES = {"DTYPE", "MODEL_DTYPE", "WORKLOADS", *functions.INPUT_MAKERS}
@@ -117,15 +118,16 @@ def _used_part(node: ast.stmt, used: set[str]) -> str | None:
 
 
 def likely_candidate(text: str, reference: Function, others: Sequence[Function]) -> Function | None:
-    """What the user has probably come to check: a function that is named after the reference, or launches a kernel."""
+    """What the user has probably come to check: a function that launches a kernel, or is named after the reference."""
     subject = _subject(reference.name)
 
     def signs(function: Function) -> tuple[bool, bool]:
-        return bool(subject) and subject in _subject(function.name), functions.launches_kernel(text, function.name)
+        return functions.launches_kernel(text, function.name), bool(subject) and subject in _subject(function.name)
 
     # What the reference itself calls is no candidate.
     used = {function.name for function in functions.functions_in(excerpt(text, reference.name))}
-    likely = [each for each in others if each.name not in used and any(signs(each))]
+    operations = [each for each in others if _HARNESS_WORDS.isdisjoint(each.name.lower().split("_"))]
+    likely = [each for each in operations if each.name not in used and any(signs(each))]
     return max(likely, key=lambda each: (*signs(each), not each.is_helper), default=None)
 
 
