@@ -335,3 +335,8 @@ def test_a_candidate_gets_the_gpu_memory_that_was_kept(judge, lasting_worker):
     assert (result.status, result.reduced, result.check.truth) == ("ok", {}, "float64")
     assert "checked_in_slices" not in {finding.code for finding in result.findings}
     assert judge(**LARGE, seed=2).check.reused_trials == 0
+
+
+def test_a_checksum_is_of_the_values_of_a_tensor_that_is_only_marked_as_negated():
+    values = torch.randn(8, dtype=torch.cfloat)
+    assert checksum(values.conj().imag) == checksum(-values.imag) != checksum(values.imag)

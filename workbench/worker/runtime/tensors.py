@@ -86,7 +86,8 @@ def bits(tensor: torch.Tensor) -> torch.Tensor:
     """The same memory as integers, which compare equal even where they hold a NaN."""
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor.resolve_conj())
-    return tensor.view({1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.element_size()])
+    integers = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.element_size()]
+    return tensor.resolve_neg().view(integers)  # the imaginary part of a conjugate is only marked as negated
 
 
 def identical(first: torch.Tensor, second: torch.Tensor) -> bool:
