@@ -265,7 +265,7 @@ def test_a_reduction_names_the_candidate_if_it_is_the_one_that_does_not_fit(judg
     assert result.size == "reduced" and "The candidate ran out of memory" in result.summary
 
 
-@pytest.mark.parametrize("special", ["y[5:7] = 0", "y[17] += x[3]", "y[[8, 9]] = y[[9, 8]]"])
+@pytest.mark.parametrize("special", ["y[5:7] = 0", "y[17] += x[3]", "y[[8, 9]] = y[[9, 8]]", "y[5] = y[5].flip(0)"])
 def test_a_reference_that_singles_out_rows_by_their_number_is_not_sliced(judge, special):
     result = judge(short_of_memory(f"y = x * 2\nif len(x) == 24:\n    {special}\nreturn y"), "x * 2")
     assert result.status == "incorrect" and "checked_in_slices" not in codes(result), result.summary

@@ -30,18 +30,23 @@ def rows_ignore_their_place(reference: Reference, sliced_inputs: Collection[str]
 
 
 def _row_sums(reference: Reference, inputs: list[Any], moved_by: int) -> list[tuple[torch.Tensor, float]]:
-    """For each output, the sum of each row and that of its magnitudes, and the epsilon of its type."""
+    """For each output, three sums of each row, and the epsilon of its type.
+
+    They are of its values, of their magnitudes, and of the values weighted by their place, which shows their order.
+    """
     reference.reset()
     outputs = with_inputs(flatten(reference.forward(False).run(inputs)), inputs, reference.updated_inputs)
     found = []
     for values in comparable_tensors(outputs).values():
-        sums = values.new_zeros((2, min(len(values), _MOST_SUMS)), dtype=torch.float64)
+        sums = values.new_zeros((3, min(len(values), _MOST_SUMS)), dtype=torch.float64)
         for box in pieces(values):
             places = torch.arange(box[0].start, box[0].stop, device=values.device)
             places.add_(moved_by).remainder_(len(values)).remainder_(_MOST_SUMS)
             rows = values[box].to(torch.float64, copy=True).nan_to_num_(0, 0, 0).reshape(len(places), -1)
             sums[0].index_add_(0, places, rows.sum(1))
-            sums[1].index_add_(0, places, rows.abs_().sum(1))
+            sums[1].index_add_(0, places, torch.linalg.vector_norm(rows, 1, dim=1))
+            rows *= torch.linspace(-1, 1, rows.shape[1], dtype=rows.dtype, device=rows.device)
+            sums[2].index_add_(0, places, rows.sum(1))
         found.append((sums, torch.finfo(values.dtype).eps if values.is_floating_point() else 0.0))
     return found
 
