@@ -300,8 +300,9 @@ class Trial:
                 return
 
     def _invalid_bools(self, outputs: Outputs) -> list[str]:
+        """Unless the reference's output has such bytes too."""
         own = self.bounds.own_outputs
-        return [name for name, values in outputs.items() if _has_other_bytes(values) > _has_other_bytes(own[name])]
+        return [name for name, each in outputs.items() if _has_other_bytes(each) and not _has_other_bytes(own[name])]
 
     def _also_meets(self, outputs: Outputs, precision: Precision) -> bool:
         """No verdict hangs on another precision than the chosen one, so it is never worth a smaller size."""
