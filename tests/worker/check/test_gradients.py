@@ -147,6 +147,37 @@ def test_overwriting_an_output_is_a_warning_and_overwriting_a_loss_fails(train, 
     assert (result.status, codes(result)) == (status, {"output_overwritten"})
 
 
+def test_an_output_that_the_backward_frees_is_not_read_again(train):
+    backward = "dx = g * x; x.untyped_storage().resize_(0); return dx"
+    result = train("x.exp()", "Op.apply(x)", prelude=function("ctx.save_for_backward(y := x.exp()) or y", backward))
+    assert (result.status, codes(result)) == ("ok", {"output_overwritten"}), result.summary
+
+
+@pytest.mark.parametrize(
+    ("reference", "candidate"),
+    [
+        ("x.sgn() + y", None),  # zeros that have no memory
+        ("x + y", "Op.apply(x, y)"),  # the upstream gradient itself, twice
+        ("x.sin() * y", "checkpoint(lambda x, y: x.sin() * y, x, y, use_reentrant=True)"),
+    ],
+)
+def test_a_right_gradient_need_not_be_a_new_tensor(train, reference, candidate):
+    prelude = "from torch.utils.checkpoint import checkpoint\n" + function("x + y", "return g, g", "x, y")
+    inputs = "torch.randn(B, L), torch.randn(B, L)"
+    result = train(reference, candidate, prelude=prelude, arguments="x, y", inputs=inputs)
+    assert (result.status, codes(result)) == ("ok", set()), result.summary
+
+
+def test_a_wrong_gradient_in_a_reused_buffer_is_shown_as_its_own_trial_left_it(train):
+    """Only the trial with large inputs fails, and narrowly, so later ones ask whether a looser precision would do."""
+    backward = "return dx.copy_(g * 2).mul_(1.0001 if x.abs().max() > 10 else 1)[:]"
+    result = train(
+        "x * 2", "Op.apply(x)", prelude="dx = torch.zeros(16, 32)\n" + function("x * 2", backward), precision="fp32"
+    )
+    assert result.status == "incorrect" and result.check.trials[-1].passed, result.summary
+    assert 0 < result.check.outputs[1].max_error < 0.01
+
+
 def test_an_output_in_scratch_space_may_be_overwritten(train):
     prelude = function("ctx.mark_dirty(x) or x.exp_()", "return x.data.mul_(g)")
     result = train("x.exp()", "Op.apply(x)", prelude=prelude, constants="B, L = 16, 32\nSCRATCH_INPUTS = ['x']")

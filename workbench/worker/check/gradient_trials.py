@@ -152,11 +152,6 @@ class GradientTrials:
 
     def explain(self, result: TrialResult) -> None:
         """Name the trial, and add the causes of its wrong gradients that are not arithmetic."""
-        # A later run may put its gradients in the same buffers, and the heatmap is of these.
-        for at, each in enumerate(result.comparisons):
-            if is_gradient(each.name):
-                copy = self._model.copied({each.name: each.candidate})[each.name]
-                result.comparisons[at] = replace(each, candidate=copy, known_over_bound=each.over_bound)
         only_scalars = all(each.shape in ((), (1,)) for each in result.tensors if each.name in self._outputs)
         is_one = self._number == _AWKWARD_UPSTREAM and only_scalars
         if self._number == _AWKWARD_UPSTREAM:
@@ -178,6 +173,11 @@ class GradientTrials:
     def _read_later(self, result: TrialResult) -> None:
         """The trials read each value as soon as it is returned. A training loop reads it later."""
         assert self._model.differentiated
+        # These steps may put their gradients in the same buffers, and the heatmap is of the trial's.
+        for at, each in enumerate(result.comparisons):
+            if is_gradient(each.name):
+                copy = self._model.copied({each.name: each.candidate})[each.name]
+                result.comparisons[at] = replace(each, candidate=copy, known_over_bound=each.over_bound)
         other, draw = self._second_instance(), partial(input_sets.draw, self._reference.problem, self._reference.device)
         with self._model.forward.conditions():
             overwritten = find_overwritten(self._model.differentiated, other, draw)
@@ -237,7 +237,7 @@ def _of_overwritten(overwritten: Overwritten) -> Iterator[Finding]:
         harm = "That is safe only if the module is called once in a step."
         yield reused(gradients, "the module's next call", harm, "warning")
     for name, shape in overwritten.outputs.items():
-        message = f"The candidate's backward overwrites its {name}, which the caller still holds."
+        message = f"The candidate's backward overwrites or frees its {name}, which the caller still holds."
         if shape.numel() == 1:
             yield Finding("output_overwritten", f"{message} A loss is read after `backward()`.", "error")
         else:

@@ -32,10 +32,17 @@ class _Watched:
             for name, each in _dense(tensors).items()
             if not any(each.data_ptr() in addresses for addresses in spared)
         }
+        self._stored_bytes = {name: each.untyped_storage().nbytes() for name, each in self.tensors.items()}
         self._checksums = {name: checksum_of_all(each) for name, each in self.tensors.items()}
 
     def changed(self) -> list[str]:
-        return [name for name, each in self.tensors.items() if checksum_of_all(each) != self._checksums[name]]
+        """A model may free a tensor's memory with `resize_(0)`. Reading it then would crash."""
+        return [
+            name
+            for name, each in self.tensors.items()
+            if each.untyped_storage().nbytes() < self._stored_bytes[name]
+            or checksum_of_all(each) != self._checksums[name]
+        ]
 
 
 def find_overwritten(model: Differentiated, other: Differentiated, draw: Callable[[int], list[Any]]) -> Overwritten:

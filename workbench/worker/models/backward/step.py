@@ -167,7 +167,7 @@ class Step:
     def held_gradients(self) -> dict[str, torch.Tensor]:
         """Each `grad` that is not None, as it is. Parameters that the model has joined share one."""
         holders = {name: place.holder for name, place in self._places().items() if place.holder.is_leaf}
-        return {name: holder.grad for name, holder in holders.items() if holder.grad is not None}
+        return {name: _in_memory(holder.grad) for name, holder in holders.items() if holder.grad is not None}
 
     def judges(self, leaf: torch.Tensor) -> bool:
         return any(place.holder is leaf for place in self._places().values())
@@ -195,6 +195,13 @@ class Step:
                 for name, value in holder.items():
                     if isinstance(value, torch.Tensor) and value.grad_fn is not None:
                         yield holder, name, value
+
+
+def _in_memory(gradient: torch.Tensor) -> torch.Tensor:
+    """autograd has a kind of zeros without any memory, which is the gradient of `sgn`, for one."""
+    if gradient._is_zerotensor():
+        return torch.zeros(gradient.shape, dtype=gradient.dtype, device=gradient.device)
+    return gradient
 
 
 def _upstream(plan: GradientPlan, name: str, output: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
