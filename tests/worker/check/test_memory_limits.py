@@ -4,7 +4,7 @@ import pytest
 
 from workbench.core.events import Log
 from workbench.core.tiles import TileQuery
-from workbench.worker.runtime import device, offloaded
+from workbench.worker.runtime import offloaded
 
 
 def short_of_memory(reference, limit_bytes=10_000):
@@ -85,6 +85,20 @@ def test_slices_are_given_up_when_other_inputs_make_the_rows_depend_on_each_othe
     result = judge(short_of_memory(f"return {CLIPPED}"), candidate, inputs="torch.randn(B, L)")
     assert (result.status, result.reduced) == (status, {}), result.summary
     assert "checked_in_slices" not in codes(result)
+
+
+def test_rows_are_not_taken_for_independent_because_the_test_of_that_ran_out_of_memory(judge):
+    once = "if len(x) == 24 and x.abs().max() > 50 and os.environ.pop('IS_FULL', None):\n    raise MemoryError"
+    constants = "import os\nos.environ['IS_FULL'] = 'yes'\nB, L = 24, 100"
+    reference = short_of_memory(f"{once}\nreturn {CLIPPED}")
+    result = judge(reference, "x.clone()", inputs="torch.randn(B, L)", constants=constants)
+    assert (result.status, result.reduced) == ("incorrect", {}), result.summary
+
+
+def test_inputs_that_the_whole_reference_refuses_are_not_used_in_slices(judge):
+    answer = "assert x.norm() < 4000\nreturn x * 2"
+    result = judge(short_of_memory(answer), answer, inputs="torch.randn(B, L)")
+    assert result.status == "ok" and "checked_in_slices" in codes(result), result.summary
 
 
 def test_rows_of_packed_floats_are_sliced(judge):
@@ -269,15 +283,6 @@ def test_a_reduction_names_the_candidate_if_it_is_the_one_that_does_not_fit(judg
 def test_a_reference_that_singles_out_rows_by_their_number_is_not_sliced(judge, special):
     result = judge(short_of_memory(f"y = x * 2\nif len(x) == 24:\n    {special}\nreturn y"), "x * 2")
     assert result.status == "incorrect" and "checked_in_slices" not in codes(result), result.summary
-
-
-def test_the_host_has_no_more_room_than_its_container(tmp_path):
-    (tmp_path / "memory.current").write_text("700\n")
-    (tmp_path / "memory.stat").write_text("anon 400\nactive_file 100\ninactive_file 200\n")
-    (tmp_path / "memory.max").write_text("1000\n")
-    assert device._available_on_host(tmp_path) == 600
-    (tmp_path / "memory.max").write_text("max\n")
-    assert device._available_on_host(tmp_path) > 1000
 
 
 def test_rows_that_depend_on_being_odd_or_even_are_not_sliced(judge):

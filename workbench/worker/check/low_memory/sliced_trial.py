@@ -11,7 +11,7 @@ from workbench.core.result import Finding
 from workbench.worker.check.candidate_model import CandidateModel
 from workbench.worker.check.comparison import Bound, Comparison, Truth
 from workbench.worker.check.low_memory.joined import JoinedComparison
-from workbench.worker.check.low_memory.slicing import Slicing, rows_depend_on_others
+from workbench.worker.check.low_memory.slicing import Slicing, rows_agree_with_whole
 from workbench.worker.check.memory import Poison, poisoned
 from workbench.worker.check.trial import NONDETERMINISTIC, PRECISIONS, Marks, Trial, TrialResult
 from workbench.worker.models import inputs as input_sets
@@ -19,7 +19,7 @@ from workbench.worker.models.inputs import PLAIN, Distribution
 from workbench.worker.models.outputs import Outputs, form_mismatch, only_tensors
 from workbench.worker.models.reference import Reference
 from workbench.worker.runtime import device as devices
-from workbench.worker.runtime.faults import is_out_of_memory
+from workbench.worker.runtime.faults import ReferenceFailed, is_out_of_memory
 from workbench.worker.runtime.tensors import checksum, sample, tensors_in
 
 # A slice's truth, its cheaper runs and their temporaries, in sizes of its inputs and outputs. A first guess only.
@@ -72,8 +72,7 @@ class SlicedTrial:
             if not input_sets.within(self._inputs, self._reference.problem.input_range()):
                 raise _Unfair
             self._inputs = []  # the probe needs their room
-            if rows_depend_on_others(self._reference, self._slicing, self._seed, self._settings, distribution):
-                raise RowsDepend
+            self._require_independent_rows()
             self._draw()
         self._inputs = self._reference.held("inputs", self._inputs)
         trial = self._trial_of(slice(0, 2))
@@ -84,6 +83,18 @@ class SlicedTrial:
             name: tensor.new_empty(()).expand(self._slicing.count, *tensor.shape[1:])
             for name, tensor in only_tensors(trial.bounds.own_outputs).items()
         }
+
+    def _require_independent_rows(self) -> None:
+        """Other inputs may bring out what the problem's own did not, such as a clip to the norm of all rows."""
+        try:
+            if not rows_agree_with_whole(
+                self._reference, self._slicing, self._seed, self._settings, self._distribution
+            ):
+                raise RowsDepend
+        except ReferenceFailed:
+            if devices.lasting_error():
+                raise
+            raise _Unfair from None
 
     def _judge(self, model: CandidateModel, tightest: Precision, first: bool, poison: bool, show: bool) -> TrialResult:
         result, fingerprint = self._judge_one_run(model, "first" if poison else None, tightest, first, show)

@@ -1,6 +1,5 @@
 """Finds out whether a problem can be worked out a few rows at a time, each slice without the others."""
 
-import gc
 import itertools
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -56,7 +55,7 @@ def find_slicing(reference: Reference, seed: int, settings: CheckSettings) -> Sl
         try:
             few = offloaded(slicing.of_inputs(draw(), _probed_rows(slicing)))
             if _rows_ignore_each_other(reference, slicing, few, seed):
-                agrees = _rows_agree_with_whole(reference, slicing, seed, settings)
+                agrees = rows_agree_with_whole(reference, slicing, seed, settings)
                 return slicing if agrees and rows_ignore_their_place(reference, slicing.inputs, seed) else None
         except ReferenceFailed:
             if devices.lasting_error():
@@ -67,28 +66,12 @@ def find_slicing(reference: Reference, seed: int, settings: CheckSettings) -> Sl
     return None
 
 
-def rows_depend_on_others(
-    reference: Reference, slicing: Slicing, seed: int, settings: CheckSettings, distribution: Distribution
-) -> bool:
-    """Whether other inputs bring out what the problem's own did not, such as a clip to the norm of all rows."""
-    try:
-        return not _rows_agree_with_whole(reference, slicing, seed, settings, distribution)
-    except ReferenceFailed:
-        if devices.lasting_error():
-            raise
-    except Exception as error:
-        if not is_out_of_memory(error):
-            raise
-    gc.collect()  # the error's traceback held the probe's tensors
-    return False
-
-
 def _probed_rows(slicing: Slicing) -> list[int]:
     """Out of order, so that a row's place among the few is not its place in the whole, even as odd or even."""
     return [1, 0, slicing.count - 1, slicing.count // 2]
 
 
-def _rows_agree_with_whole(
+def rows_agree_with_whole(
     reference: Reference, slicing: Slicing, seed: int, settings: CheckSettings, distribution: Distribution = PLAIN
 ) -> bool:
     """Whether a few rows of the reference's run at full size pass as the answer for those rows alone."""
