@@ -23,6 +23,19 @@ def test_a_version_is_not_read_from_a_path(tmp_path, monkeypatch):
     assert inspected()["cuda-gdb"].detail == f"13.0 at {tool}"
 
 
+@pytest.mark.parametrize(("name", "state"), [("ncu", "optional"), ("ninja", "missing")])
+def test_a_tool_that_is_there_but_does_not_start_is_not_well(tmp_path, monkeypatch, name, state):
+    """A toolkit's ncu is a script, which stays when Nsight Compute itself is left out."""
+    tool = tmp_path / name
+    tool.write_text("#!/bin/sh\necho its folder is not under cuda-12.8 >&2\nexit 1\n")
+    tool.chmod(0o755)
+    find_tool = toolchain.find_tool
+    monkeypatch.setattr(toolchain, "find_tool", lambda name: tool if name == tool.name else find_tool(name))
+    component = inspected()[name]
+    assert component.state == state and component.remedy
+    assert component.detail.startswith(f"{tool} does not start: its folder is not under cuda-12.8")
+
+
 def test_a_missing_compiler_comes_with_a_remedy(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     components = inspected()

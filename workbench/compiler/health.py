@@ -64,6 +64,9 @@ def _version(tool: Path) -> str:
         done = subprocess.run([tool, "--version"], capture_output=True, text=True, errors="replace", timeout=20)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise ToolMissing(f"{tool} does not start: {error}") from error
+    if done.returncode:
+        printed = (done.stderr.strip() or done.stdout.strip() or f"exit code {done.returncode}").splitlines()[0]
+        raise ToolMissing(f"{tool} does not start: {printed}")
     words = " ".join(word for word in done.stdout.split() if "/" not in word)  # a path may have another's version
     found = re.search(r"\d+\.\d+\.\d+", words) or re.search(r"\d+\.\d+", words)
     return f"{found[0]} at {tool}" if found else str(tool)
@@ -77,10 +80,13 @@ def _required(name: str, describe: Callable[[], str], remedy: str) -> Component:
 
 
 def _optional(name: str) -> Component:
+    state = "not found"
     if tool := toolchain.find_tool(name):
-        with contextlib.suppress(ToolMissing):
+        try:
             return Component(name, "ok", _version(tool))
-    return Component(name, "optional", f"not found; it {_OPTIONAL_TOOLS[name][0]}", remedy_for(name))
+        except ToolMissing as error:
+            state = str(error).rstrip(".")
+    return Component(name, "optional", f"{state}; it {_OPTIONAL_TOOLS[name][0]}", remedy_for(name))
 
 
 def _clangd() -> Component:
