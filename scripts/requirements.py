@@ -19,6 +19,7 @@ TOOLKIT = "cuda-toolkit"
 SANITIZER = "nvidia-cuda-sanitizer-api"
 # The default builds of torch are for CUDA 12.8 and for sm_70 and later up to 2.10; then for CUDA 13 and sm_75.
 TORCH_FOR_CUDA = {12: ">=2.8,<2.11", 13: ">=2.11"}
+OLDEST_TORCH = (2, 8)
 OLDEST_DRIVER = {12: 525, 13: 580}
 QT_GLIBC = {"x86_64": (2, 34), "aarch64": (2, 39)}
 _OWN_TORCH = (
@@ -67,11 +68,14 @@ def cuda_for(driver: Driver | None, machine: str) -> int:
 
 
 def installed_cuda() -> tuple[int, int] | None:
-    """The version of CUDA that the installed torch is for: (0, 0) if it has no CUDA, and None without a torch."""
+    """The version of CUDA that the installed torch is for: (0, 0) if it has no CUDA, and None if no torch can stay."""
     spec = importlib.util.find_spec("torch")
     if spec is None or spec.origin is None:
         return None
     text = Path(spec.origin).with_name("version.py").read_text()
+    own = re.search(r"^__version__\b.*= *['\"](\d+)\.(\d+)", text, re.MULTILINE)
+    if own and (int(own[1]), int(own[2])) < OLDEST_TORCH:
+        return None
     found = re.search(r"^cuda\b.*= *['\"](\d+)\.(\d+)", text, re.MULTILINE)
     return (int(found[1]), int(found[2])) if found else (0, 0)
 

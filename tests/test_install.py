@@ -55,7 +55,7 @@ def test_the_headless_wheel_is_the_same_package_without_qt(tmp_path):
     assert [line for line in headless_metadata if re.search("(?i)pyside|pyqt", line) and "extra" not in line] == []
 
 
-def requirements_for(tmp_path, driver, *arguments, torch_cuda=None):
+def requirements_for(tmp_path, driver, *arguments, torch_cuda=None, torch_version="2.9.1"):
     """What set-up would install, with this answer from nvidia-smi. -S hides the torch that is installed here."""
     if driver:
         (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\nprintf '{driver}\\n'\n")
@@ -63,7 +63,9 @@ def requirements_for(tmp_path, driver, *arguments, torch_cuda=None):
     if torch_cuda:
         (tmp_path / "torch").mkdir()
         (tmp_path / "torch" / "__init__.py").touch()
-        (tmp_path / "torch" / "version.py").write_text(f"cuda: Optional[str] = '{torch_cuda}'\n")
+        (tmp_path / "torch" / "version.py").write_text(
+            f"__version__ = '{torch_version}'\ncuda: Optional[str] = '{torch_cuda}'\n"
+        )
     command = [sys.executable, "-S", CHECKOUT / "scripts" / "requirements.py", *arguments]
     environment = os.environ | {"PATH": str(tmp_path), "PYTHONPATH": str(tmp_path)}
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
@@ -93,6 +95,12 @@ def test_set_up_downloads_nothing_that_cannot_run(tmp_path, driver, says):
 
 def test_the_users_own_torch_stays_whatever_the_card(tmp_path):
     assert requirements_for(tmp_path, "570.86.15, 6.1", torch_cuda="12.6")[0] == "torch>=2.8"
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the default builds of torch differ by processor")
+def test_a_torch_that_is_too_old_to_stay_gives_way_to_one_that_the_driver_runs(tmp_path):
+    listed = requirements_for(tmp_path, "550.54.14, 8.9", torch_cuda="12.4", torch_version="2.6.0+cu124")
+    assert listed[0] == "torch>=2.8,<2.11"
 
 
 def test_the_users_own_torch_gets_the_nvcc_of_its_very_cuda(tmp_path):
