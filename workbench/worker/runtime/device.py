@@ -9,7 +9,7 @@ import re
 import resource
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
@@ -20,7 +20,7 @@ import torch
 from workbench.core.request import Request
 from workbench.core.result import Suggestion
 from workbench.source import constants
-from workbench.worker.runtime import gpus
+from workbench.worker.runtime import gpus, host_memory
 from workbench.worker.runtime.faults import Fault, LaunchError
 
 Stream = Literal["constructor arguments", "weights", "inputs", "forward"]
@@ -95,7 +95,7 @@ def memory_limit(device: torch.device) -> Iterator[None]:
     """Linux grants any allocation and kills a process later. With a limit it refuses, which can be reported."""
     before = resource.getrlimit(resource.RLIMIT_DATA)
     if device.type == "cpu" and before[0] == resource.RLIM_INFINITY:
-        limit = psutil.Process().memory_info().data + int(MEMORY_SHARE * _available_on_host())
+        limit = psutil.Process().memory_info().data + int(MEMORY_SHARE * host_memory.available_bytes())
         resource.setrlimit(resource.RLIMIT_DATA, (limit, before[1]))
     try:
         yield
@@ -106,24 +106,13 @@ def memory_limit(device: torch.device) -> Iterator[None]:
 def free_bytes(device: torch.device) -> int:
     """What this process could still allocate, its allocator's unused blocks included."""
     if device.type != "cuda":
-        available, limit = _available_on_host(), resource.getrlimit(resource.RLIMIT_DATA)[0]
+        available, limit = host_memory.available_bytes(), resource.getrlimit(resource.RLIMIT_DATA)[0]
         if limit == resource.RLIM_INFINITY:
             return available
         return min(available, limit - int(psutil.Process().memory_info().data))
     free, total = torch.cuda.mem_get_info(device)
     allowed = int(total * torch.cuda.get_per_process_memory_fraction(device))
     return min(free + torch.cuda.memory_reserved(device), allowed) - torch.cuda.memory_allocated(device)
-
-
-def _available_on_host(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """A container is ended at its own limit, however much the machine has free."""
-    available = int(psutil.virtual_memory().available)
-    with suppress(OSError, ValueError):  # there is no such group, or its limit is "max"
-        limit, used = (int((cgroup / name).read_text()) for name in ("memory.max", "memory.current"))
-        counts = dict(line.split() for line in (cgroup / "memory.stat").read_text().splitlines())
-        file_cache = int(counts["active_file"]) + int(counts["inactive_file"])
-        return min(available, limit - used + file_cache)
-    return available
 
 
 def release_cache(device: torch.device) -> None:
