@@ -1,8 +1,14 @@
 """Cards and drivers that this machine does not have, told by the numbers that they report."""
 
+from pathlib import Path
+from types import SimpleNamespace
+
 import pytest
 import torch
 
+from workbench.core.environment import Component
+from workbench.core.request import Request, Source
+from workbench.engine import Engine
 from workbench.worker.jobs import environment
 from workbench.worker.runtime import device, gpus
 
@@ -34,6 +40,49 @@ def test_a_driver_too_old_for_torch_is_not_mistaken_for_having_no_gpu(monkeypatc
     missing = {each.name: each for each in environment.inspect_environment().components if each.state == "missing"}
     assert list(missing) == ["GPU", "Driver"]
     assert "'torch>=2.8,<2.11'" in missing["Driver"].remedy
+
+
+def test_doctor_names_a_card_that_torch_cannot_use_and_the_torch_that_can(monkeypatch):
+    card = SimpleNamespace(name="Tesla V100", major=7, minor=0, total_memory=16 << 30)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: card)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: (7, 0))
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: CUDA_13)
+    monkeypatch.setattr(environment.health, "components", lambda archs: ())
+    gpu = environment.inspect_environment().components[0]
+    assert (gpu.name, gpu.state) == ("GPU", "missing") and "'torch>=2.8,<2.11'" in gpu.remedy
+
+
+@pytest.mark.parametrize(("folder", "state"), [("/venv/nvidia/cu13/compute-sanitizer", "optional"), ("/bin", "ok")])
+def test_the_sanitizers_wheel_does_not_serve_a_driver_for_cuda_12(monkeypatch, folder, state):
+    monkeypatch.setattr(gpus, "driver", lambda: ("550.54", 12))
+    monkeypatch.setattr(environment.toolchain, "find_tool", lambda name: Path(folder, name))
+    monkeypatch.setattr(environment.health, "components", lambda archs: (Component("compute-sanitizer", "ok", ""),))
+    assert environment.inspect_environment().components[-1].state == state
+
+
+@pytest.mark.parametrize(("is_wsl", "shares"), [(True, [0.75]), (False, [])])
+def test_under_wsl_torch_is_held_to_the_gpus_free_memory(monkeypatch, is_wsl, shares):
+    given = []
+    monkeypatch.setattr(gpus, "is_wsl", lambda: is_wsl)
+    monkeypatch.setattr(device, "why_unserved", lambda index: None)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda index: None)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda index: (5 << 30, 8 << 30))
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda index: 1 << 30)
+    monkeypatch.setattr(torch.cuda, "set_per_process_memory_fraction", lambda share, index: given.append(share))
+    device.choose(Request("check", Source("new.py", ""), device="cuda:0"))
+    assert given == shares
+
+
+@pytest.mark.slow
+def test_a_containers_order_to_use_tf32_does_not_reach_a_job():
+    names = ["TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "NVIDIA_TF32_OVERRIDE"]
+    text = f"import os\nraise ValueError(sorted(os.environ.keys() & {[*names, 'ANOTHER']}))"
+    with Engine(variables=dict.fromkeys([*names, "ANOTHER"], "1")) as engine:
+        assert "['ANOTHER']" in engine.run(Request("compile", Source("new.py", text), device="cpu")).summary
 
 
 def test_a_geforce_at_its_power_cap_is_not_throttled():

@@ -96,7 +96,7 @@ def _within_driver(tool: Component) -> Component:
     if tool.name != "compute-sanitizer" or tool.state != "ok":
         return tool
     driver, program = nvml.driver(), toolchain.find_tool(tool.name)
-    if driver and driver[1] < 13 and program and program.parents[2].name == "nvidia":
+    if driver and driver[1] < 13 and program and program.match("nvidia/*/*/compute-sanitizer"):
         detail = f"{tool.detail} is for CUDA 13, and the driver runs CUDA {driver[1]}"
         return Component(tool.name, "optional", detail, health.remedy_for(tool.name))
     return tool
