@@ -311,3 +311,11 @@ def test_a_mask_must_store_true_as_one(judge, true, status):
     result = judge("x > 0.5", f"((x > 0.5).to(torch.uint8) * {true}).view(torch.bool)")
     assert result.status == status, result.summary
     assert any(finding.code == "invalid_bool" for finding in result.findings) == (true != 1)
+
+
+@pytest.mark.parametrize(("true", "status"), [(1, "ok"), (4, "incorrect")])
+def test_a_random_mask_must_store_true_as_one_too(judge, true, status):
+    mask = "(torch.rand_like(x) > 0.5)"
+    result = judge(mask, f"({mask}.to(torch.uint8) * {true}).view(torch.bool)", random="statistical")
+    assert result.status == status, result.summary
+    assert any(finding.code == "invalid_bool" for finding in result.findings) == (true != 1)

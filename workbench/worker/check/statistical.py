@@ -50,6 +50,7 @@ def judge(trial: Trial, candidate_model: CandidateModel, first: bool) -> TrialRe
         return result
     if first:
         result.allclose = trial.allclose(outputs)
+    result.findings += trial.invalid_bools(outputs)
     inputs, seed = trial.bounds.inputs, trial.seed
 
     def reference(run: int) -> Outputs:

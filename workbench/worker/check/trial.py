@@ -200,6 +200,12 @@ class Trial:
             for box in pieces(own)
         )
 
+    def invalid_bools(self, outputs: Outputs) -> list[Finding]:
+        """Unless the reference's output has such bytes too."""
+        own = self.bounds.own_outputs
+        invalid = [name for name, each in outputs.items() if _has_other_bytes(each) and not _has_other_bytes(own[name])]
+        return list(map(_invalid_bool, invalid))
+
     def _run_again(self, candidate_model: CandidateModel) -> tuple[Outputs, list[Finding]]:
         outputs, findings = candidate_model.run(self.bounds.inputs, self.seed, poison=None)
         return self.reference.held("candidate's outputs", outputs), findings
@@ -285,7 +291,7 @@ class Trial:
 
     def _compare(self, result: TrialResult, outputs: Outputs, unwritten: Marks, tightest: Precision) -> None:
         self._excuse_overflow(outputs)
-        result.findings += [_invalid_bool(name) for name in self._invalid_bools(outputs) if name not in unwritten]
+        result.findings += self.invalid_bools({name: each for name, each in outputs.items() if name not in unwritten})
         result.comparisons = self._comparisons(outputs, unwritten, self.precision)
         self.near_ties |= any(each.truth is not self.bounds.truths[each.name] for each in result.comparisons)
         result.meets = None
@@ -298,11 +304,6 @@ class Trial:
             if all(each.passed for each in result.comparisons) if is_chosen else self._also_meets(outputs, precision):
                 result.meets = precision
                 return
-
-    def _invalid_bools(self, outputs: Outputs) -> list[str]:
-        """Unless the reference's output has such bytes too."""
-        own = self.bounds.own_outputs
-        return [name for name, each in outputs.items() if _has_other_bytes(each) and not _has_other_bytes(own[name])]
 
     def _also_meets(self, outputs: Outputs, precision: Precision) -> bool:
         """No verdict hangs on another precision than the chosen one, so it is never worth a smaller size."""
