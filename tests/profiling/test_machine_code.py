@@ -1,10 +1,12 @@
 """What is found without counters, in SASS that nvcc made of the planted kernels."""
 
+import re
+
 import pytest
 
 from tests.profiling import planted
 from workbench.core.performance import AssemblyLine, Listing, Span
-from workbench.core.request import Request
+from workbench.core.request import Request, Source
 from workbench.parsers.trace import Multiprocessor
 from workbench.profiling import kernel_code, launches, occupancy, report
 
@@ -69,8 +71,46 @@ def test_float64_is_an_accident_from_an_integer_and_into_a_half_too(source, firs
     assert of_sass(source, f"{first} R2, R0", "DMUL R2, R2, R4", f"{last} R0, R2") == ["float64"]
 
 
+SINES = """
+__global__ void array(const float* x, float* y, int n) {
+  float v[64];
+  for (int i = 0; i < n; ++i) v[i] = sinf(x[i * n + threadIdx.x]);
+  for (int i = 0; i < n; ++i) y[i * n + threadIdx.x] = cosf(v[n - 1 - i]);
+}
+__global__ void array_of_doubles(const double* x, double* y, int n) {
+  double v[64];
+  for (int i = 0; i < n; ++i) v[i] = sin(x[i * n + threadIdx.x]);
+  for (int i = 0; i < n; ++i) y[i * n + threadIdx.x] = cos(v[n - 1 - i]);
+}
+__global__ void one_double(double* y) {
+  y[threadIdx.x] = sin(y[threadIdx.x]);
+}
+__global__ void unrolled(float* y) {
+  float s, c;
+  for (int i = 0; i < 4; ++i) sincosf(y[threadIdx.x + i * 64], &s, &c), y[threadIdx.x + i * 64] = s * tanf(c);
+}
+"""
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_90"])
+def test_an_array_is_told_from_the_stack_of_the_sines_on_its_lines(engine, arch):
+    call = f'load_inline("sines", "", """{SINES}""", no_implicit_headers=True, is_python_module=False)'
+    source = Source("k.py", f"from torch.utils.cpp_extension import load_inline; {call}\nclass ModelNew: pass\n")
+    result = engine.run(Request("assembly", source, device="cpu", arch=arch))
+    noted = {}
+    for listing in (each for each in result.listings if each.language == "sass"):
+        code = kernel_code.KernelCode(listing, kernel_code.instructions_of(listing), {"k.py": source.text})
+        costs = report.from_machine_code(code, None).lines
+        noted[listing.kernel] = {cost.line: re.sub(r"\d+ |s\b", "", cost.note) for cost in costs}
+    store, load = "local memory: store", "local memory: load"
+    arrays = {"array": {4: store, 5: load}, "array_of_doubles": {9: store, 10: load}}
+    assert noted == arrays | {"one_double": {}, "unrolled": {}}
+
+
 def test_the_stack_of_a_sine_is_no_array():
     assert (of_sass("y = sinf(x);", "STL [R1], R2"), of_sass("a[i] = x;", "STL [R1], R2")) == ([], ["local_array"])
+    assert of_sass("y = sinf(x);", "@!P0 BRA 0x40", "STL [R0], R2", "I2F.F64.S64 R2, R2") == []
+    assert of_sass('printf("%f", x);', "STL [R0], R2") == []
     assert of_sass("y = tl.sin(x * 2.0)", "I2F.F64.S64 R2, R2", "F2F.F32.F64 R0, R2") == []
 
 

@@ -82,7 +82,7 @@ def parse_sass(text: str, locate: Locate) -> list[Listing]:
                 origin = next(filter(None, (locate(file, int(number)) for file, number in chain)), None)
                 chain = []
             lines.append(AssemblyLine(f"{instruction[1]}  {instruction[2]}", *(origin or ())))
-        elif re.fullmatch(r"\.L_\w+:", line.strip()):
+        elif re.fullmatch(r"(\.L_|\$)[\w$]+:", line.strip()):
             lines.append(AssemblyLine(line.strip()))
     return [Listing(short_name(name), "sass", _arch(text), tuple(lines)) for name, lines in kernels.items()]
 

@@ -1,5 +1,6 @@
 """One kernel's instructions, each with its line of the user's and, where they were read, its counters."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -40,6 +41,16 @@ class KernelCode:
     @cached_property
     def _lines(self) -> dict[str, list[str]]:
         return {name: text.split("\n") for name, text in self.texts.items()}
+
+    @cached_property
+    def labels(self) -> dict[str, int]:
+        """The row of each, in order. A subroutine's begins with `$`."""
+        return {line.text[:-1]: row for row, line in enumerate(self.listing.lines) if line.text.endswith(":")}
+
+    def target_of(self, branch: Instruction) -> int | None:
+        """The row that a direct branch goes to. None for any other instruction, and in a listing without labels."""
+        label = re.search(r"\.L_\w+", branch.opcode.operands) if branch.opcode.base == "BRA" else None
+        return self.labels.get(label[0]) if label else None
 
     def of_kind(self, *kinds: str) -> list[Instruction]:
         return [each for each in self.instructions if each.opcode.kind in kinds]

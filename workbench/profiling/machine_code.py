@@ -6,14 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 from workbench.core.profile import Bottleneck
 from workbench.parsers.trace import WARP
+from workbench.profiling import library_stack
 from workbench.profiling.kernel_code import Instruction, KernelCode, Place, Suspect, at, by_line, worst_line
 from workbench.profiling.occupancy import MORE_BLOCKS, Launch
 
 ASSUMED_ITERATIONS = 8  # of a loop, to rank what is in one above what is not
 LOW_OCCUPANCY = 0.25
 
-# These calls bring local memory along, on paths that are seldom taken or that the user asked for.
-_CALL_WITH_A_STACK = re.compile(r"\b(sin|cos|tan|sincos|printf|assert|device_print|device_assert)f?\s*\(")
 _DOUBLE_LITERAL = re.compile(
     r"(?<![\w.])(?:(?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+)(?![\w.])|\bM_[A-Z\d_]+\b"
 )
@@ -40,12 +39,10 @@ def suspects(code: KernelCode, launch: Launch | None) -> Iterator[Suspect]:
 
 
 def _loop_weight(code: KernelCode) -> Weight:
-    labels = {line.text[:-1]: row for row, line in enumerate(code.listing.lines) if line.text.endswith(":")}
     loops: dict[int, int] = {}  # the last row of each, by its first
     for branch in code.of_kind("branches"):
-        target = re.search(r"\.L_\w+", branch.opcode.operands)
-        if target and branch.opcode.base == "BRA" and labels.get(target[0], branch.row) < branch.row:
-            loops[labels[target[0]]] = branch.row
+        if (target := code.target_of(branch)) is not None and target < branch.row:
+            loops[target] = branch.row
     return lambda each: ASSUMED_ITERATIONS ** min(sum(first <= each.row <= last for first, last in loops.items()), 3)
 
 
@@ -68,8 +65,7 @@ def low_occupancy(code: KernelCode, launch: Launch) -> Bottleneck:
 def local_memory(code: KernelCode, weight: Weight) -> Suspect | None:
     accesses = [each for each in code.of_kind("local memory") if weight(each)]
     if not code.spill_bytes:
-        lines = {place for place in by_line(accesses) if not _CALL_WITH_A_STACK.search(code.source_line(place))}
-        accesses = [each for each in accesses if each.place in lines]
+        accesses = library_stack.of_arrays(code, accesses)
     if not accesses:
         return None
     if code.spill_bytes:
@@ -112,7 +108,7 @@ def accidental_float64(code: KernelCode, weight: Weight) -> Suspect | None:
         narrows = any(re.match(r"F2F\.B?F(16|32)\.F64", each.opcode.name) for each in some)
         literal = _DOUBLE_LITERAL.search(text)
         from_integer = any(each.opcode.name.startswith("I2F.F64") for each in some)
-        from_integer &= not _CALL_WITH_A_STACK.search(text)  # the slow path of a sine does that too
+        from_integer &= not library_stack.TRIGONOMETRY.search(text)  # the slow path of a sine does that too
         suspicious = (literal or narrows) if widens else (from_integer and literal and narrows)
         if place and suspicious and not _means_double(text, code.texts.get(place[0], "")):
             instructions += some
