@@ -1,8 +1,10 @@
 """Cards and drivers that this machine does not have, told by the numbers that they report."""
 
+import contextlib
 from pathlib import Path
 from types import SimpleNamespace
 
+import pynvml
 import pytest
 import torch
 
@@ -42,16 +44,45 @@ def test_a_driver_too_old_for_torch_is_not_mistaken_for_having_no_gpu(monkeypatc
     assert "'torch>=2.8,<2.11'" in missing["Driver"].remedy
 
 
-def test_doctor_names_a_card_that_torch_cannot_use_and_the_torch_that_can(monkeypatch):
-    card = SimpleNamespace(name="Tesla V100", major=7, minor=0, total_memory=16 << 30)
+def pretend_card(monkeypatch, major, mode=pynvml.NVML_COMPUTEMODE_DEFAULT):
+    card = SimpleNamespace(name="Card", major=major, minor=0, total_memory=16 << 30, uuid="1")
+    monkeypatch.setattr(gpus, "driver", lambda: None)
+    monkeypatch.setattr(gpus, "_nvml", contextlib.nullcontext)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByUUID", {"GPU-1": card}.get)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeMode", lambda handle: handle and mode)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: card)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: (7, 0))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: (major, 0))
     monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: CUDA_13)
     monkeypatch.setattr(environment.health, "components", lambda archs: ())
+
+
+def test_doctor_names_a_card_that_torch_cannot_use_and_the_torch_that_can(monkeypatch):
+    pretend_card(monkeypatch, 7)
     gpu = environment.inspect_environment().components[0]
     assert (gpu.name, gpu.state) == ("GPU", "missing") and "'torch>=2.8,<2.11'" in gpu.remedy
+
+
+@pytest.mark.parametrize(
+    ("mode", "states"),
+    [
+        (pynvml.NVML_COMPUTEMODE_DEFAULT, {"GPU": "ok"}),
+        (pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS, {"GPU": "ok", "Shared GPU": "optional"}),
+        (pynvml.NVML_COMPUTEMODE_PROHIBITED, {"GPU": "missing"}),
+    ],
+)
+def test_doctor_says_what_a_compute_mode_forbids(monkeypatch, mode, states):
+    pretend_card(monkeypatch, 9, mode)
+    components = environment.inspect_environment().components
+    assert {each.name: each.state for each in components if "GPU" in each.name} == states
+
+
+def test_a_spare_leaves_alone_a_gpu_that_serves_one_process(monkeypatch):
+    pretend_card(monkeypatch, 9, pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS)
+    taken = []
+    monkeypatch.setattr(torch.cuda, "set_device", taken.append)
+    assert list(device.warm_up("cuda:0")) and not taken
 
 
 @pytest.mark.parametrize(("folder", "state"), [("/venv/nvidia/cu13/compute-sanitizer", "optional"), ("/bin", "ok")])

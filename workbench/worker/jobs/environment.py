@@ -13,6 +13,8 @@ OLDEST_TORCH = (2, 8)
 # The default builds of torch 2.8 to 2.10 are for CUDA 12.8 and for sm_70 and later. Those of 2.11 on are for CUDA 13.
 _TORCH_FOR_CUDA_12 = "torch>=2.8,<2.11"
 _OLDER_THAN_VOLTA = "Install a CUDA 12.6 build of torch, 2.14 at the newest, from PyTorch's own index."
+_ONE_PROCESS = "serves one process at a time, and Sanitize, Profile's counters and the debugger need a second"
+_SHARE_GPU = "As root, run: nvidia-smi --compute-mode=DEFAULT"
 
 
 def inspect_environment() -> Environment:
@@ -62,8 +64,12 @@ def _gpus(gpus: tuple[Gpu, ...]) -> list[Component]:
         detail = f"{gpu.device}: {gpu.name}, {gpu.arch}, {gpu.memory_bytes / 2**30:.0f} GiB"
         if reason := devices.why_unserved(index):
             found.append(Component("GPU", "missing", f"{detail}; {reason}", _torch_for(gpu.arch)))
+        elif (mode := devices.compute_mode(index)) == "prohibited":
+            found.append(Component("GPU", "missing", f"{detail}; its compute mode lets no program use it", _SHARE_GPU))
         else:
             found.append(Component("GPU", "ok", detail))
+            if mode == "exclusive":
+                found.append(Component("Shared GPU", "optional", f"{gpu.device} {_ONE_PROCESS}", _SHARE_GPU))
     if not found and (reason := devices.why_no_gpu()):
         remedy = "Mend torch or the driver as shown below. If both are in order, restart the machine."
         return [Component("GPU", "missing", f"this machine has one, but {reason}", remedy)]

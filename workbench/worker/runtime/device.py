@@ -76,6 +76,10 @@ def why_unserved(index: int) -> str | None:
     return "it is sm_{}{}, and this torch has code for {}".format(*capability, binaries)
 
 
+def compute_mode(index: int) -> gpus.ComputeMode:
+    return gpus.compute_mode(str(torch.cuda.get_device_properties(index).uuid))
+
+
 def has_code_for(capability: tuple[int, int], built_for: list[str]) -> bool:
     """Machine code runs on later GPUs of its own major version, and PTX on all later ones."""
     for kind, major, minor in re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(built_for)):
@@ -182,9 +186,10 @@ def lasting_error() -> int:
 
 def warm_up(name: str) -> Iterator[None]:
     """Pay for the context and the libraries before the first job does. Each yield is a chance to stop."""
-    device = CPU
-    if name != "cpu" and torch.cuda.is_available():
-        device = torch.device("cuda", int(name.partition(":")[2] or 0))
+    device, index = CPU, int(name.partition(":")[2] or 0)
+    # Where only one process may use the GPU, a spare that did would lock out the worker.
+    if name != "cpu" and torch.cuda.is_available() and compute_mode(index) == "default":
+        device = torch.device("cuda", index)
         torch.cuda.set_device(device)  # or else a query would make a context on the first GPU too
     for dtype in (torch.float32, torch.float64):
         image = torch.rand(2, 8, 8, 8, device=device, dtype=dtype)

@@ -5,12 +5,14 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, Literal
 
 import psutil
 import pynvml
 
 from workbench.core.result import Finding
+
+ComputeMode = Literal["default", "exclusive", "prohibited"]
 
 _POWER_CAP = 0x04
 _THROTTLES = {_POWER_CAP | 0x80: "its power limit", 0x20 | 0x40: "heat", 0x08: "a hardware slowdown"}
@@ -54,6 +56,15 @@ def arch_of(device: str) -> str | None:
         handle = pynvml.nvmlDeviceGetHandleByIndex(int(index) if index.isdigit() else 0)
         return "sm_{}{}".format(*pynvml.nvmlDeviceGetCudaComputeCapability(handle))
     return None
+
+
+def compute_mode(uuid: str) -> ComputeMode:
+    """How many processes may use this GPU at once: any number, one, or none. Clusters often allow only one."""
+    with suppress(pynvml.NVMLError), _nvml():
+        mode = pynvml.nvmlDeviceGetComputeMode(pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}"))
+        if mode != pynvml.NVML_COMPUTEMODE_DEFAULT:
+            return "prohibited" if mode == pynvml.NVML_COMPUTEMODE_PROHIBITED else "exclusive"
+    return "default"
 
 
 def disturbances(uuid: str) -> list[Finding]:
