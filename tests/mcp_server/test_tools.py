@@ -332,3 +332,36 @@ def test_without_a_gpu_an_agent_still_learns_what_the_machine_code_shows(agent):
     text, data, _ = agent.call("show_assembly", kernel_code=code, line=line)
     assert data["assembly"]["mixes"][0]["mix"]["float64"] == 3 * 64 and "DFMA" in text
     assert len(data["assembly"]["code"]) == 60 and "skip=60" in text and "listings" not in data
+
+
+WITH_A_HEADER = '''import os, torch
+from torch.utils.cpp_extension import load_inline
+CUDA = """#include "k.cuh"
+__global__ void scale(float* y) { *y = tenth(*y); }
+"""
+BARE = {"no_implicit_headers": True, "is_python_module": False}
+load_inline("with_a_header", "", CUDA, extra_include_paths=[os.path.dirname(__file__)], **BARE)
+ROWS = 1  # tune: 2
+class ModelNew(torch.nn.Module):
+    pass
+'''
+HEADER = {"k.cuh": "\n\n\n__device__ float tenth(float x) { return x * 0.1; }\n"}
+
+
+def test_a_line_of_a_header_is_not_taken_for_that_line_of_the_code(agent):
+    text, data, _ = agent.call("profile_kernel", kernel_code=WITH_A_HEADER, files=HEADER)
+    assert "1. k.cuh:4: Accidental float64." in text and "\nk.cuh:4: __device__ float tenth" in text
+    assert (data["profile"]["file"], data["profile"]["lines"][0]["file"]) == ("kernel_code", "k.cuh")
+
+    text, _, _ = agent.call("show_assembly", kernel_code=WITH_A_HEADER, files=HEADER)
+    assert re.search(r"\nk\.cuh:4  \w+  DMUL", text) and "NOP" not in text
+    text, _, _ = agent.call("show_assembly", kernel_code=WITH_A_HEADER, files=HEADER, line=4)
+    assert "STG" in text and "DMUL" not in text
+
+
+def test_a_call_that_finds_nothing_says_what_there_is_and_says_it_once(agent):
+    call = partial(agent.call, kernel_code=WITH_A_HEADER, files=HEADER)
+    assert "no kernel named absent. Choose from scale." in call("profile_kernel", kernel="absent")[0]
+    assert re.search(r"It has only \d+ rows", call("show_assembly", skip=500)[0])
+    text, data, _ = call("tune_kernel")
+    assert (text.count("needs an NVIDIA GPU"), len(data["variants"])) == (1, 2)

@@ -3,17 +3,18 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
-from workbench.core.explanation import Explanation
-from workbench.core.profile import KernelProfile
+from workbench.core.explanation import Origin, Writer
+from workbench.core.performance import Autotuning
+from workbench.core.profile import Bottleneck, KernelProfile, LineCost
 from workbench.core.report import CheckReport, OutputReport
 from workbench.core.request import Request
-from workbench.core.result import Diagnostic, Result, ShapeCase, Timing
+from workbench.core.result import Diagnostic, KernelResources, Result, ShapeCase, Timing
 from workbench.core.sent import all_sources
 from workbench.mcp_server import assembly_reply, workloads_reply
 from workbench.mcp_server.assembly_reply import Excerpt
@@ -28,13 +29,15 @@ MAX_CHARACTERS = 1000
 EXCERPT_WIDTH = 160
 LOG_LINES = 15
 
+Placed = TypeVar("Placed", Autotuning, Bottleneck, KernelProfile, KernelResources, LineCost, Origin, Writer)
+
 _ALWAYS = ("status", "summary", "diagnostics", "findings", "builds", "timings")
 # Bulk, and what only a window or a command line can act on.
 _LEFT_OUT = (
     *("samples_ms", "histogram", "timelines", "tensors", "listings", "listing", "counters"),
     *("token", "source_hash", "mistake", "suggestions", "workloads", "overrides", "layout"),
 )
-_LINE_KEYS = ("line", "share", "own_share", "note")
+_LINE_KEYS = ("file", "line", "share", "own_share", "note")
 _SEVERITIES = ("error", "warning", "note")
 # The stack that Python prints as it dies is already a diagnostic, and would push out the cause, which comes before it.
 _DYING_STACK = re.compile(r'  File ".*", line \d+ in |Fatal Python error|.*most recent call first|Extension modules: ')
@@ -52,13 +55,10 @@ def reply(
     placed = [_placed(item, request) for item in ranked[:MAX_ITEMS]]
     summary = result.summary.replace(request.candidate.name, CODE) if request else result.summary
     check = result.check and _worst_first(result.check)
-    helpers = {file.name for file in result.sent}
-    kernels = tuple(kernel if kernel.file in helpers else replace(kernel, file=CODE) for kernel in result.kernels)
     diagnostics = tuple(item for item, _ in placed)
-    shown = replace(result, summary=summary, diagnostics=diagnostics, kernels=kernels, check=check)
-    shown = replace(shown, autotuning=tuple(replace(tuning, file=CODE) for tuning in result.autotuning))
-    shown = replace(shown, explanation=result.explanation and _in_code(result.explanation))
-    shown = replace(shown, profile=result.profile and _profile_in_code(result.profile), shapes=_failures_first(result))
+    shown = replace(result, summary=summary, diagnostics=diagnostics, check=check, shapes=_failures_first(result))
+    other_files = {file.name for file in result.sent}
+    shown = _in_callers_files(shown, other_files)
     omitted, printed = len(ranked) - len(placed), _end_of_log(result, log)
 
     data = {key: value for key, value in plain(shown).items() if key in _ALWAYS or value not in (None, "", [])}
@@ -79,9 +79,10 @@ def reply(
         lines += [f"{each['kernel']}: {each['ms']:.4g} ms in {each['count']} of the launches" for each in launches]
     if shown.profile:
         data["profile"]["lines"] = [{key: cost[key] for key in _LINE_KEYS} for cost in data["profile"]["lines"]]
-        lines += profile_text.lines(shown.profile, {CODE: request.candidate.text if request else ""})
+        texts = {file.name: file.text for file in all_sources(request)} if request else {}
+        lines += profile_text.lines(shown.profile, texts | {CODE: request.candidate.text if request else ""})
     if result.listings:
-        described, data["assembly"] = assembly_reply.describe(result.listings, excerpt or Excerpt())
+        described, data["assembly"] = assembly_reply.describe(result.listings, excerpt or Excerpt(), other_files)
         lines += described
     lines += ["The log ends with:", *(f"    {line}" for line in printed.split("\n"))] if printed else []
     lines += _footer(result)
@@ -131,18 +132,22 @@ def _diagnostic(item: Diagnostic, line: str) -> Iterator[str]:
         yield f"    hint: {item.hint}"
 
 
-def _in_code(explanation: Explanation) -> Explanation:
-    """With the caller's name for the candidate, which is the only file that can write an element here."""
-    if (origin := explanation.origin) is None:
-        return explanation
-    writers = tuple(replace(writer, file=writer.file and CODE) for writer in origin.writers)
-    return replace(explanation, origin=replace(origin, file=origin.file and CODE, writers=writers))
+def _in_callers_files(result: Result, others: Collection[str]) -> Result:
+    """With the caller's name for the candidate, and only a profile's hottest lines. The `others` keep their names."""
 
+    def renamed(item: Placed) -> Placed:
+        return replace(item, file=CODE) if item.file and item.file not in others else item
 
-def _profile_in_code(profile: KernelProfile) -> KernelProfile:
-    bottlenecks = tuple(replace(found, file=found.file and CODE) for found in profile.bottlenecks)
-    lines = tuple(replace(cost, file=CODE) for cost in profile.lines[: profile_text.HOTTEST_LINES])
-    return replace(profile, file=profile.file and CODE, bottlenecks=bottlenecks, lines=lines)
+    def all_renamed(items: Sequence[Placed]) -> tuple[Placed, ...]:
+        return tuple(map(renamed, items))
+
+    if (explanation := result.explanation) and (origin := explanation.origin):
+        explanation = replace(explanation, origin=replace(renamed(origin), writers=all_renamed(origin.writers)))
+    if profile := result.profile:
+        lines = all_renamed(profile.lines[: profile_text.HOTTEST_LINES])
+        profile = replace(renamed(profile), bottlenecks=all_renamed(profile.bottlenecks), lines=lines)
+    kernels, autotuning = all_renamed(result.kernels), all_renamed(result.autotuning)
+    return replace(result, kernels=kernels, autotuning=autotuning, explanation=explanation, profile=profile)
 
 
 def _costliest_launches(result: Result) -> list[dict[str, Any]]:
@@ -181,10 +186,14 @@ def _details(result: Result) -> Iterator[str]:
     if result.explanation:
         yield from result.explanation.sentences
     yield from (f"{case.label}: {case.outcome}. {case.detail}" for case in result.shapes[:MAX_ITEMS])
-    for variant in result.variants[:MAX_ITEMS]:
+    # Variants that all ended for one cause, such as a missing GPU, would only repeat the summary.
+    variants = (
+        () if all(not one.timing and one.summary in result.summary for one in result.variants) else result.variants
+    )
+    for variant in variants[:MAX_ITEMS]:
         outcome = f"{variant.timing.median_ms:.4g} ms" if variant.timing else _clipped(variant.summary, EXCERPT_WIDTH)
         yield f"{tunables.label(variant.values)}{' (as sent)' * variant.is_current}: {outcome}"
-    for name, listed in (("cases", result.shapes), ("variants", result.variants)):
+    for name, listed in (("cases", result.shapes), ("variants", variants)):
         if len(listed) > MAX_ITEMS:
             yield f"… and {len(listed) - MAX_ITEMS} more {name}."
     if result.has_mean_times:

@@ -1,6 +1,7 @@
 """Looks into one kernel of a profiled candidate: with its counters where they can be read, else its machine code."""
 
 import functools
+from collections.abc import Iterable
 
 import torch
 from msgspec.structs import replace
@@ -20,6 +21,7 @@ from workbench.worker.runtime.faults import Fault
 from workbench.worker.timing import timeline
 from workbench.worker.timing.stopwatch import exclusive
 
+_MOST_NAMED = 8
 _NEEDS_GPU = (
     "Each line's share of the time needs a run on an NVIDIA GPU, here or on a remote host, with Nsight Compute."
 )
@@ -36,7 +38,8 @@ def with_kernel_profile(result: Result, problem: Problem, candidate: Candidate, 
         return with_unrun_profile(result, candidate, "Without a timeline, no launch can be chosen for the counters.")
     if (chosen := launches.choose(spans, wanted)) is None:
         named = f" named {wanted}" if wanted else ""
-        return _with(result, counters.unavailable(f"The candidate launched no kernel{named}."))
+        known = _naming(each.name for each in spans if each.grid)
+        return _with(result, counters.unavailable(f"The candidate launched no kernel{named}.{known}"))
     span = chosen.span
     on_event(Interim(result))
     on_event(Stage(f"Reading the counters of {identifier(span.name)}"))
@@ -64,10 +67,16 @@ def with_unrun_profile(result: Result, candidate: Candidate, why: str = _NEEDS_G
     built, wanted = BuiltKernels(candidate), candidate.request.counters_for
     profiles = [built.unrun(each) for each in built.listings if not wanted or launches.is_named(each.kernel, wanted)]
     if not profiles:
-        missing = [counters.unavailable(f"The candidate builds no kernel named {wanted}.")] if wanted else []
+        known = _naming(each.kernel for each in built.listings)
+        missing = [counters.unavailable(f"The candidate builds no kernel named {wanted}.{known}")] if wanted else []
         return _with(result, *missing, *built.findings)
     profile = max(profiles, key=lambda each: (len(each.bottlenecks), len(each.listing.lines) if each.listing else 0))
     return _with(replace(result, profile=profile), counters.unavailable(why))
+
+
+def _naming(kernels: Iterable[str]) -> str:
+    names = list(dict.fromkeys(map(identifier, kernels)))
+    return f" Choose from {', '.join(names[:_MOST_NAMED])}{', …' if len(names) > _MOST_NAMED else '.'}" if names else ""
 
 
 def _with(result: Result, *findings: Finding) -> Result:
