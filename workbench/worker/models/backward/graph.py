@@ -38,7 +38,9 @@ def own_backward(function: type[torch.autograd.Function]) -> Callable[..., Any] 
 
 def _registered(backward: Any) -> Any:
     """torch.library wraps the function that was registered, once more for an operator that takes lists."""
-    enclosed = inspect.getclosurevars(backward).nonlocals
+    # inspect.getclosurevars would disassemble it, and every check asks this of dozens of torch's own operators.
+    cells = zip(backward.__code__.co_freevars, backward.__closure__ or (), strict=True)
+    enclosed = {name: cell.cell_contents for name, cell in cells}
     if "orig_backward" in enclosed:
         return _registered(enclosed["orig_backward"])
     return getattr(enclosed.get("info"), "_backward_fn", None)
