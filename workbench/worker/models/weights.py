@@ -1,13 +1,13 @@
 """Giving the candidate the reference's weights, whatever it calls them."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 import torch
 from torch import nn
 
-from workbench.worker.runtime.tensors import cloned, comparable, copy_into, identical, is_fp8
+from workbench.worker.runtime.tensors import are_identical, cloned, comparable, copy_into, identical, is_fp8
 
 PERTURBATION = 0.5
 _STATISTICS = ("running_mean", "running_var")
@@ -138,8 +138,8 @@ class State:
         self.changed |= {name for name, module, key, value in self._plain if getattr(module, key, value) is not value}
         self.changed |= {
             slot.name
-            for slot, tensor, values in self._saved
-            if slot.tensor is not tensor or not identical(tensor, values)
+            for (slot, tensor, _), is_same in zip(self._saved, self._have_their_values(), strict=True)
+            if slot.tensor is not tensor or not is_same
         }
 
     def restore(self, plain_names: set[str]) -> None:
@@ -147,8 +147,11 @@ class State:
         for name, module, attribute, value in self._plain:
             if name in plain_names:
                 setattr(module, attribute, value)
-        for slot, tensor, values in self._saved:
+        for (slot, tensor, values), is_same in zip(self._saved, self._have_their_values(), strict=True):
             if slot.tensor is not tensor:
                 setattr(slot.module, slot.attribute, tensor)
-            if not identical(tensor, values):
+            if not is_same:
                 copy_into(tensor.detach(), values)
+
+    def _have_their_values(self) -> Iterator[bool]:
+        return are_identical([(tensor, values) for _, tensor, values in self._saved])

@@ -17,6 +17,8 @@ _GOLDEN_SHARE = (math.sqrt(5) - 1) / 2
 CHUNK_ELEMENTS = {"cuda": 1 << 25, "cpu": 1 << 20}
 _BATCH_TENSORS, _BATCH_ELEMENTS = 64, 1 << 20
 _CHECKSUM_WORDS = 1 << 23
+_SMALL_ELEMENTS = 1 << 12
+_PLAIN_DTYPES = {torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.int64, torch.int32}
 # Odd, and with no pattern in their bits. Products wrap around.
 _PLACE_FACTOR, _MIXING_FACTOR = 0x2545F4914F6CDD1D, 0x5851F42D4C957F2D
 
@@ -99,6 +101,28 @@ def identical(first: torch.Tensor, second: torch.Tensor) -> bool:
     if ours.numel() <= CHUNK_ELEMENTS["cuda"]:
         return torch.equal(ours, theirs)
     return all(torch.equal(ours[box], theirs[box]) for box in pieces(ours))  # each call makes a mask of its size
+
+
+def are_identical(pairs: Sequence[tuple[torch.Tensor, torch.Tensor]]) -> Iterator[bool]:
+    """`identical` for each pair. Every answer waits for the GPU, so small tensors are first compared together."""
+    batches: dict[tuple[torch.device, torch.dtype], list[int]] = {}
+    for at, (first, second) in enumerate(pairs):
+        is_alike = (first.shape, first.dtype, first.device) == (second.shape, second.dtype, second.device)
+        if is_alike and _is_small_and_plain(first) and _is_small_and_plain(second):
+            batches.setdefault((first.device, first.dtype), []).append(at)
+    known: dict[int, bool] = {}
+    for (device, _), places in batches.items():
+        firsts, seconds = (bits(torch.cat([pairs[at][side].ravel() for at in places]).detach()) for side in (0, 1))
+        ends = torch.tensor(list(itertools.accumulate(pairs[at][0].numel() for at in places)), device=device)
+        misses = [0, *(firsts != seconds).cumsum(0)[ends - 1].tolist()]
+        known |= {at: before == after for at, (before, after) in zip(places, itertools.pairwise(misses), strict=True)}
+    for at, pair in enumerate(pairs):
+        yield known[at] if at in known else identical(*pair)
+
+
+def _is_small_and_plain(tensor: torch.Tensor) -> bool:
+    is_plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided and tensor.dtype in _PLAIN_DTYPES
+    return is_plain and tensor.is_contiguous() and 0 < tensor.numel() <= _SMALL_ELEMENTS
 
 
 def checksum(tensor: torch.Tensor) -> int:
