@@ -120,11 +120,31 @@ def _like(ours: Slot, theirs: Slot) -> torch.Tensor:
     return ours.tensor.detach().reshape(theirs.tensor.shape).to(theirs.tensor)
 
 
+@dataclass(frozen=True, eq=False)
+class _Saved:
+    slot: Slot
+    tensor: torch.Tensor
+    memory: torch.Tensor  # a view, which stays behind when the tensor is resized or its `data` is assigned
+    values: torch.Tensor
+
+    def has_moved(self) -> bool:
+        is_plain = type(self.tensor) in (torch.Tensor, nn.Parameter) and self.tensor.layout == torch.strided
+        return is_plain and _place(self.tensor) != _place(self.memory)
+
+
+def _place(tensor: torch.Tensor) -> Hashable:
+    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+
+
 class State:
     """What a forward pass may change, such as BatchNorm's statistics, kept so that every run starts alike."""
 
     def __init__(self, model: nn.Module, places: Iterable[Slot]) -> None:
-        self._saved = [(slot, slot.tensor, cloned(slot.tensor)) for slot in places if slot.kind != "parameter"]
+        self._saved = [
+            _Saved(slot, slot.tensor, slot.tensor.detach(), cloned(slot.tensor))
+            for slot in places
+            if slot.kind != "parameter"
+        ]
         # A step counter, or a hidden state that starts as None.
         self._plain = [
             (f"{prefix}.{attribute}".lstrip("."), module, attribute, value)
@@ -137,21 +157,28 @@ class State:
     def note_changes(self) -> None:
         self.changed |= {name for name, module, key, value in self._plain if getattr(module, key, value) is not value}
         self.changed |= {
-            slot.name
-            for (slot, tensor, _), is_same in zip(self._saved, self._have_their_values(), strict=True)
-            if slot.tensor is not tensor or not is_same
+            saved.slot.name
+            for saved, is_same in zip(self._saved, self._have_their_values(), strict=True)
+            if saved.slot.tensor is not saved.tensor or not is_same or saved.has_moved()
         }
 
-    def restore(self, plain_names: set[str]) -> None:
-        """Puts back every tensor, and of the other attributes those that are named."""
+    def restore(self, names: set[str]) -> None:
+        """Puts back every tensor's values, and of the other attributes those that are named.
+
+        A named tensor also gets its own memory back. Another keeps the type and layout that a candidate packed it in.
+        """
         for name, module, attribute, value in self._plain:
-            if name in plain_names:
+            if name in names:
                 setattr(module, attribute, value)
-        for (slot, tensor, values), is_same in zip(self._saved, self._have_their_values(), strict=True):
-            if slot.tensor is not tensor:
-                setattr(slot.module, slot.attribute, tensor)
+        for saved in self._saved:
+            if saved.slot.tensor is not saved.tensor:
+                setattr(saved.slot.module, saved.slot.attribute, saved.tensor)
+            # Before any copy, which would land in whatever the tensor has come to share memory with.
+            if (saved.slot.name in names or saved.tensor.shape != saved.values.shape) and saved.has_moved():
+                saved.tensor.data = saved.memory
+        for saved, is_same in zip(self._saved, self._have_their_values(), strict=True):
             if not is_same:
-                copy_into(tensor.detach(), values)
+                copy_into(saved.tensor.detach(), saved.values)
 
     def _have_their_values(self) -> Iterator[bool]:
-        return are_identical([(tensor, values) for _, tensor, values in self._saved])
+        return are_identical([(saved.tensor, saved.values) for saved in self._saved])

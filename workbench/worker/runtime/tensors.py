@@ -112,7 +112,8 @@ def are_identical(pairs: Sequence[tuple[torch.Tensor, torch.Tensor]]) -> Iterato
             batches.setdefault((first.device, first.dtype), []).append(at)
     known: dict[int, bool] = {}
     for (device, _), places in batches.items():
-        firsts, seconds = (bits(torch.cat([pairs[at][side].ravel() for at in places]).detach()) for side in (0, 1))
+        # They are joined as integers, which neither autograd nor autocast has a say in.
+        firsts, seconds = (torch.cat([bits(pairs[at][side]).ravel() for at in places]) for side in (0, 1))
         ends = torch.tensor(list(itertools.accumulate(pairs[at][0].numel() for at in places)), device=device)
         misses = [0, *(firsts != seconds).cumsum(0)[ends - 1].tolist()]
         known |= {at: before == after for at, (before, after) in zip(places, itertools.pairwise(misses), strict=True)}
