@@ -157,6 +157,17 @@ def test_profile_lists_both_timelines_and_draws_the_roofline(live):
     assert panel.roofline.isVisible() and {"measured ceiling", "candidate", "eager"} <= set(panel.roofline.series)
 
 
+def test_a_page_that_cannot_be_opened_looks_so(live):
+    live.open_relu()
+    live.run("profile", "ok")
+    button = live.window.panels.profile.switches.button(ROOFLINE)
+    enabled = button.grab().toImage()
+
+    button.setEnabled(False)
+
+    assert button.grab().toImage() != enabled
+
+
 def test_a_sweep_draws_the_chosen_sizes_and_marks_the_one_that_fails(live):
     live.open_relu("if x.shape[1] == 3: y = y + 1")
     panel = live.window.panels.sweep
