@@ -6,7 +6,7 @@ from rich.text import Text
 from workbench.cli.performance import plain_table
 from workbench.core.durations import duration
 from workbench.core.published import FormatVerdict
-from workbench.core.result import Result, Timing, WorkloadRow
+from workbench.core.result import Result, Timing, WorkloadRow, fallbacks
 
 
 def table(result: Result) -> Table:
@@ -16,9 +16,11 @@ def table(result: Result) -> Table:
     judges = list({verdict.format for verdict in verdicts if verdict})
     rows = plain_table("workload", "constants", "status", *judges, *headers)
     rows.columns[0].overflow = rows.columns[1].overflow = "fold"
+    bypassed = {row.name for row in fallbacks(result.workloads)}
     for row, verdict in zip(result.workloads, verdicts, strict=True):
+        status = Text("ok, fallback", "yellow") if row.name in bypassed else _status(row)
         figures = _figures(row.timings, baselines)
-        rows.add_row(Text(row.name), Text(row.constants), _status(row), *[_verdict(verdict)] * len(judges), *figures)
+        rows.add_row(Text(row.name), Text(row.constants), status, *[_verdict(verdict)] * len(judges), *figures)
     if result.has_mean_times:
         rows.add_row("geometric mean", "", "", *[""] * len(judges), *_figures(result.timings, baselines), style="bold")
     return rows

@@ -9,7 +9,7 @@ from workbench import sampling
 from workbench.core.actions import JOB_KINDS, Action
 from workbench.core.durations import duration
 from workbench.core.published import FormatVerdict
-from workbench.core.result import FAILURES, Finding, PassTimings, Result, Status, Timing, WorkloadRow
+from workbench.core.result import FAILURES, Finding, PassTimings, Result, Status, Timing, WorkloadRow, fallbacks
 
 NAMES_SHOWN = 4
 
@@ -140,6 +140,8 @@ def _summary(
         sentences.append(f"Run with {', '.join(changed)}.")
     if smaller := [row for row in passed if row.reduced]:
         sentences.append(f"{len(smaller)} passed only at a reduced size ({_names(smaller)}).")
+    if bypassed := fallbacks(rows):
+        sentences.append(f"No kernel of the candidate's own ran at {_names(bypassed)}.")
     if timings:
         sentences.append(_mean_sentence(rows, timings))
     if JOB_KINDS[action].workloads == "first failing" and first.status == "ok" and finished:

@@ -1,5 +1,6 @@
 """What a job found. `Result` is the object that `--json` prints."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec.structs import replace
@@ -221,6 +222,13 @@ class WorkloadRow(Record):
         """Its values as it ran: "ROWS=32 (from 8192), DTYPE=torch.bfloat16"."""
         origins = {name: f" (from {text})" for name, text in self.values.items() if text != self.values_run[name]}
         return ", ".join(f"{name}={text}{origins.get(name, '')}" for name, text in self.values_run.items())
+
+
+def fallbacks(rows: Sequence[WorkloadRow]) -> list[WorkloadRow]:
+    """Those that passed without a kernel of the candidate's own, although another ran one: they tested PyTorch."""
+    judged = [(row, row.result) for row in rows if row.result and row.result.check]
+    without = [row for row, result in judged if any(each.code == "no_custom_kernel" for each in result.findings)]
+    return [row for row in without if row.status == "ok"] if len(without) < len(judged) else []
 
 
 class Result(Record):

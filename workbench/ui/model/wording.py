@@ -11,7 +11,7 @@ from workbench.core.durations import duration as duration
 from workbench.core.durations import ratio as ratio
 from workbench.core.report import CheckReport, Element, OutputReport, differentiated_tensor, is_gradient, listed
 from workbench.core.request import Request
-from workbench.core.result import Build, KernelResources, Result, Timing
+from workbench.core.result import Build, KernelResources, Result, Timing, fallbacks
 from workbench.source import published_text
 from workbench.ui.model.theme import Tone
 
@@ -54,6 +54,8 @@ def headline(result: Result) -> Headline:
             text += ", forward only"
         if any(row.reduced for row in result.workloads) and result.kind.reports_allclose:
             return Headline(f"{text}, reduced", "passed", "warn")
+        if fallbacks(result.workloads):
+            return Headline(f"{text}, with fallbacks", "passed", "warn")
         return Headline(text, "passed", "good")
     if result.status == "cancelled":
         return Headline("Cancelled", "cancel", "muted")

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from workbench.core.published import FormatVerdict
 from workbench.core.request import DEFAULT_WORKLOAD, InputLayout, Request, Workload, WorkloadChoice
-from workbench.core.result import Result, ShapeCase, Timing, WorkloadRow
+from workbench.core.result import Result, ShapeCase, Timing, WorkloadRow, fallbacks
 from workbench.source import workload_text
 from workbench.ui.model import wording
 from workbench.ui.model.state import RowKey, RunResult, State
@@ -16,6 +16,7 @@ from workbench.ui.model.workload_results import same_files
 
 NOT_RUN = Headline("Not run", "", "muted")
 RUNNING = Headline("Running", "busy", "accent")
+FALLBACK = Headline("Passed by fallback", "passed", "warn")
 MEAN: RowKey = ("mean", "")
 _CASES = {
     "incorrect": Headline("Incorrect", "error", "bad"),
@@ -124,6 +125,9 @@ def _workload_row(state: State, listing: WorkloadRow) -> Row:
     outcome, detail = wording.headline(run.result), ran.summary
     if ran.reduced:
         detail = f"Reduced to {workload_text.as_line(ran.reduced)} for this device. {detail}"
+    beside = [each.result.workloads[0] for each in results.rows.values() if same_files(each.request, run.request)]
+    if any(each.name == name for each in fallbacks(beside)):
+        outcome, detail = FALLBACK, f"No kernel of the candidate's own ran here. {detail}"
     timed = results.timed_rows.get(name)
     if timed and not (ran.status == "ok" and _same_conditions(timed, run)):
         timed = None

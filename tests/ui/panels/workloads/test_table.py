@@ -6,7 +6,9 @@ from PySide6.QtCore import QPoint, Qt
 from PySide6.QtTest import QTest
 
 from tests.ui.conftest import RELU_PROBLEM
+from workbench.cli import display
 from workbench.core.request import WorkloadChoice
+from workbench.ui.model.skeleton import skeleton
 from workbench.ui.panels.workloads.table import EDIT, NAME, REMOVE, SPEEDUP, VERDICT
 
 PROBLEM = RELU_PROBLEM.replace("ROWS, COLUMNS)]", "ROWS, COLUMNS, dtype=DTYPE)]") + (
@@ -92,6 +94,20 @@ def test_a_click_maps_that_row_and_explain_follows_it_while_the_verdict_stands(l
     live.run("explain")
     assert live.state.results.check.result.status == "ok" and live.window.banner.headline.text() == "Incorrect"
     assert len(live.window.engine.history.entries()) == runs + 2
+
+
+def test_a_row_that_falls_back_to_pytorch_does_not_look_like_one_that_ran_the_kernel(live, capsys):
+    panel = open_workloads(live)
+    live.editor.set_text(skeleton("shaped", PROBLEM, "cpp"))  # its kernel takes only float32
+
+    live.run("check", "ok")
+
+    assert column(panel, VERDICT) == ["Passed", "Passed", "Passed by fallback"]
+    assert live.window.banner.headline.text() == "Passed, with fallbacks"
+    run = live.state.results.latest
+    assert "No kernel of the candidate's own ran at bf16." in run.result.summary
+    display.print_result(run.result, run.request)
+    assert capsys.readouterr().out.count("ok, fallback") == 1
 
 
 def test_a_row_whose_outputs_are_gone_is_checked_again_unstored(live):
