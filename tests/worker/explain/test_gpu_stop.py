@@ -26,7 +26,7 @@ def notes_for(folder, *flags):
         pytest.skip("another nvcc makes other instructions than the recorded ones")
     source = Path(shutil.copy(DUMPS / "kernels.cu", folder))
     recipe = read_call("load", ("kernels", [source]), {"extra_cuda_cflags": list(flags)}, folder)
-    library = Library(source, 0, recipe, "9.0", recipe.transcript(None, "", False))
+    library = Library(source, source, 0, recipe, "9.0", recipe.transcript(None, "", False))
     return JobNotes(Source("new.py", ""), (Source("kernels.cu", source.read_text()),), (library,))
 
 

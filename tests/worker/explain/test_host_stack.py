@@ -37,3 +37,10 @@ def test_a_crash_lands_on_its_cpp_line_with_its_callers(engine, flags, at, marke
     ]
     assert result.summary.startswith(f"The C++ function put crashed at line {lines[0]}. The process died of")
     assert not [event for event in events if isinstance(event, Log) and "post-mortem" in event.text]
+
+
+def test_a_crash_gets_its_line_although_the_cache_has_lost_the_loaded_library(engine):
+    """Any other process's build sweeps it away as soon as the worker has died."""
+    candidate = Source("new.py", CRASHES.format(flags=[], at=-1) + "import os\nos.remove(extension.__file__)\n")
+    result = engine.run(request("check", candidate, device="cpu"))
+    assert result.summary.startswith(f"The C++ function put crashed at line {line_of(candidate, '// aborts')}.")

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -29,6 +30,7 @@ class Evidence:
         # The driver fills in the process's id, so a child that inherits the setting gets a pipe of its own.
         self._dump_trigger = scratch / "gpu.%p.pipe"
         self._notes = scratch / "job.notes"
+        self._libraries = scratch / "job.libraries"
 
     def enable_gpu_dumps(self) -> None:
         """Let a dump be asked for. Call it before CUDA starts."""
@@ -53,6 +55,14 @@ class Evidence:
     def write_notes(self, notes: "JobNotes") -> None:
         self._notes.write_bytes(pickle.dumps(notes))
 
+    def keep_library(self, loaded: Path) -> Path:
+        """A copy. The loaded file is in the build cache, from where any process removes it once the worker has died."""
+        copy = self._libraries / loaded.name
+        with suppress(OSError):  # a full disk costs only a crash's line
+            self._libraries.mkdir(exist_ok=True)
+            shutil.copyfile(loaded, copy)
+        return copy
+
     def read_notes(self) -> "JobNotes":
         notes: JobNotes = pickle.loads(self._notes.read_bytes())
         return notes
@@ -62,6 +72,7 @@ class Evidence:
         if not self.gpu_dump.exists():
             self._notes.unlink(missing_ok=True)
             self.host_stack.unlink(missing_ok=True)
+            shutil.rmtree(self._libraries, ignore_errors=True)
 
 
 def dump_variables(dump: Path) -> dict[str, str]:

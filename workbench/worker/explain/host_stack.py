@@ -46,7 +46,7 @@ class _LibraryLines:
         self._library = library
         self._lines = notes.lines(library)
         try:
-            self._functions = list(Elf(library.path.read_bytes()).functions())
+            self._functions = list(Elf(library.copy.read_bytes()).functions())
         except (OSError, NotElf):
             self._functions = []
 

@@ -13,7 +13,8 @@ from workbench.worker.explain.source_lines import SourceLines
 class Library:
     """An extension that the job has loaded."""
 
-    path: Path
+    path: Path  # from which it was loaded
+    copy: Path  # which outlasts the worker
     address: int
     recipe: Recipe
     architectures: str

@@ -21,7 +21,7 @@ from workbench.worker.runtime.faults import Fault
 
 
 class Witness:
-    """For one job. A job that passes pays for one small file, and another write of it for each extension."""
+    """For one job. A job that passes pays for one small file, and for each extension another write of it and a copy."""
 
     def __init__(self, request: Request, scratch: Path) -> None:
         self.evidence = Evidence(scratch)
@@ -46,7 +46,8 @@ class Witness:
         self._hooks = hooks.loaded()
         address = self._hooks.hook(loaded.path) if self._hooks else 0
         recipe = replace(loaded.recipe, arguments={})  # they may be any objects, and only a stock build reads them
-        library = Library(loaded.path, address, recipe, loaded.architectures, loaded.transcript)
+        copy = self.evidence.keep_library(loaded.path)
+        library = Library(loaded.path, copy, address, recipe, loaded.architectures, loaded.transcript)
         self.notes = JobNotes(self.notes.candidate, self.notes.local_files, (*self.notes.libraries, library))
         self.evidence.write_notes(self.notes)
         if self._hooks and self._stack_file is None:
