@@ -88,7 +88,7 @@ def row_of(job: Job, settings: Settings, judgement: Judgement) -> Row:
         compiled=judgement.compiled,
         correct=correct,
         kernelbench_correct=bool(result.allclose_passed),
-        kernel_ran=all(finding.code != "no_custom_kernel" for finding in result.findings) if result.check else None,
+        kernel_ran=result.kernel_ran,
         candidate_ms=own.median_ms if own else None,
         eager_ms=eager.median_ms if eager else None,
         speedup=eager.speedup.ratio if eager and eager.speedup else None,

@@ -18,7 +18,7 @@ def table(result: Result) -> Table:
     rows.columns[0].overflow = rows.columns[1].overflow = "fold"
     bypassed = {row.name for row in fallbacks(result.workloads)}
     for row, verdict in zip(result.workloads, verdicts, strict=True):
-        status = Text("ok, fallback", "yellow") if row.name in bypassed else _status(row)
+        status = _status(row, row.name in bypassed)
         figures = _figures(row.timings, baselines)
         rows.add_row(Text(row.name), Text(row.constants), status, *[_verdict(verdict)] * len(judges), *figures)
     if result.has_mean_times:
@@ -26,9 +26,10 @@ def table(result: Result) -> Table:
     return rows
 
 
-def _status(row: WorkloadRow) -> Text:
+def _status(row: WorkloadRow, is_fallback: bool) -> Text:
     if row.status == "ok":
-        return Text("ok, reduced", "yellow") if row.reduced else Text("ok", "green")
+        caveats = ", reduced" * bool(row.reduced) + ", fallback" * is_fallback
+        return Text(f"ok{caveats}", "yellow" if caveats else "green")
     if row.status in ("not_checked", "cancelled"):
         return Text(row.status if row.result else "not run", "yellow")
     return Text(row.status, "bold red")

@@ -226,9 +226,9 @@ class WorkloadRow(Record):
 
 def fallbacks(rows: Sequence[WorkloadRow]) -> list[WorkloadRow]:
     """Those that passed without a kernel of the candidate's own, although another ran one: they tested PyTorch."""
-    judged = [(row, row.result) for row in rows if row.result and row.result.check]
-    without = [row for row, result in judged if any(each.code == "no_custom_kernel" for each in result.findings)]
-    return [row for row in without if row.status == "ok"] if len(without) < len(judged) else []
+    if not any(row.result and row.result.kernel_ran for row in rows):
+        return []
+    return [row for row in rows if row.status == "ok" and row.result and row.result.kernel_ran is False]
 
 
 class Result(Record):
@@ -279,6 +279,11 @@ class Result(Record):
     @property
     def kind(self) -> JobKind:
         return JOB_KINDS[self.action]
+
+    @property
+    def kernel_ran(self) -> bool | None:
+        """Whether the check ran a kernel of the candidate's own. None without a check."""
+        return all(finding.code != "no_custom_kernel" for finding in self.findings) if self.check else None
 
     @property
     def has_mean_times(self) -> bool:

@@ -46,17 +46,17 @@ def leaves_backward_unchecked(result: Result) -> bool:
     return any(finding.code == "backward_not_checked" for finding in result.findings)
 
 
-def headline(result: Result) -> Headline:
+def headline(result: Result, is_fallback: bool = False) -> Headline:
+    """`is_fallback` is for the result of one workload, which only the others show to be one."""
     if result.status == "ok":
         statistical = result.check is not None and result.check.random == "statistical"
         text = result.kind.success_title or ("Passed statistically" if statistical else "Passed")
+        text += " by fallback" * is_fallback
         if leaves_backward_unchecked(result) and not result.kind.success_title:
             text += ", forward only"
-        if any(row.reduced for row in result.workloads) and result.kind.reports_allclose:
-            return Headline(f"{text}, reduced", "passed", "warn")
-        if fallbacks(result.workloads):
-            return Headline(f"{text}, with fallbacks", "passed", "warn")
-        return Headline(text, "passed", "good")
+        is_reduced = any(row.reduced for row in result.workloads) and result.kind.reports_allclose
+        caveats = ", reduced" * is_reduced + ", with fallbacks" * bool(fallbacks(result.workloads))
+        return Headline(text + caveats, "passed", "warn" if caveats or is_fallback else "good")
     if result.status == "cancelled":
         return Headline("Cancelled", "cancel", "muted")
     if result.status == "not_checked":

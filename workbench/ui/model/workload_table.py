@@ -16,7 +16,6 @@ from workbench.ui.model.workload_results import same_files
 
 NOT_RUN = Headline("Not run", "", "muted")
 RUNNING = Headline("Running", "busy", "accent")
-FALLBACK = Headline("Passed by fallback", "passed", "warn")
 MEAN: RowKey = ("mean", "")
 _CASES = {
     "incorrect": Headline("Incorrect", "error", "bad"),
@@ -70,7 +69,8 @@ def listed(state: State) -> list[WorkloadRow]:
 
 
 def workload_rows(state: State) -> list[Row]:
-    rows, busy = [_workload_row(state, each) for each in listed(state)], running(state)
+    bypassed = {row.name for row in fallbacks([run.result.workloads[0] for run in state.results.rows.values()])}
+    rows, busy = [_workload_row(state, each, each.name in bypassed) for each in listed(state)], running(state)
     rows = [replace(row, outcome=RUNNING) if row.name == busy else row for row in rows]
     return rows + _mean(state, rows)
 
@@ -114,7 +114,7 @@ def find(state: State, key: RowKey | None) -> Row | None:
     return next((row for row in rows if row.key == key), None)
 
 
-def _workload_row(state: State, listing: WorkloadRow) -> Row:
+def _workload_row(state: State, listing: WorkloadRow, is_fallback: bool) -> Row:
     name, results = listing.name, state.results
     values = listing.constants or "as in the problem"
     row = Row(("workload", name), name, values, workload=Workload(name, listing.values), is_added=listing.added)
@@ -122,12 +122,11 @@ def _workload_row(state: State, listing: WorkloadRow) -> Row:
     if run is None or not _is_of(run, listing, state) or run.result.workloads[0].result is None:
         return row
     ran = run.result.workloads[0]
-    outcome, detail = wording.headline(run.result), ran.summary
+    outcome, detail = wording.headline(run.result, is_fallback), ran.summary
     if ran.reduced:
         detail = f"Reduced to {workload_text.as_line(ran.reduced)} for this device. {detail}"
-    beside = [each.result.workloads[0] for each in results.rows.values() if same_files(each.request, run.request)]
-    if any(each.name == name for each in fallbacks(beside)):
-        outcome, detail = FALLBACK, f"No kernel of the candidate's own ran here. {detail}"
+    if is_fallback:
+        detail = f"No kernel of the candidate's own ran here. {detail}"
     timed = results.timed_rows.get(name)
     if timed and not (ran.status == "ok" and _same_conditions(timed, run)):
         timed = None

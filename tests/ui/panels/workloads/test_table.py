@@ -110,6 +110,19 @@ def test_a_row_that_falls_back_to_pytorch_does_not_look_like_one_that_ran_the_ke
     assert capsys.readouterr().out.count("ok, fallback") == 1
 
 
+def test_a_fallback_at_a_reduced_size_is_marked_as_both(live, capsys):
+    problem = PROBLEM.replace('"bf16": {', '"bf16": {"ROWS": 65536, "COLUMNS": 8195, ')
+    panel = open_workloads(live, problem=problem)
+    live.editor.set_text(skeleton("shaped", problem, "cpp"))
+
+    live.run("check", "ok")
+
+    assert column(panel, VERDICT) == ["Passed", "Passed", "Passed by fallback, reduced"]
+    assert live.window.banner.headline.text() == "Passed, reduced, with fallbacks"
+    display.print_result(live.state.results.latest.result, live.state.results.latest.request)
+    assert "ok, reduced, fallback" in capsys.readouterr().out
+
+
 def test_a_row_whose_outputs_are_gone_is_checked_again_unstored(live):
     panel = open_workloads(live, "if not x.is_contiguous(): y = y + 1")
     live.run("check", "ok")
