@@ -77,7 +77,7 @@ def why_unserved(index: int) -> str | None:
 
 
 def compute_mode(index: int) -> gpus.ComputeMode:
-    return gpus.compute_mode(str(torch.cuda.get_device_properties(index).uuid))
+    return gpus.compute_mode(uuid_of(torch.device("cuda", index)))
 
 
 def has_code_for(capability: tuple[int, int], built_for: list[str]) -> bool:
@@ -130,6 +130,11 @@ def name_of(device: torch.device) -> str:
         return torch.cuda.get_device_name(device)
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return model[1] if model else "CPU"
+
+
+def uuid_of(gpu: torch.device) -> str:
+    """Names it for the driver and for other processes, which may number the GPUs differently."""
+    return str(torch.cuda.get_device_properties(gpu).uuid)
 
 
 def arch_of(device: torch.device) -> str | None:

@@ -223,7 +223,7 @@ class Bench:
                 have_intervals = all(len(timed.samples_ms) >= sampling.LEAST_SLOW_SAMPLES for timed in models)
                 if done or (have_intervals and time.monotonic() - shown_at > REPORT_EVERY_S):
                     if self._device.type == "cuda":
-                        self._warn(*gpus.disturbances(str(torch.cuda.get_device_properties(self._device).uuid)))
+                        self._warn(*gpus.disturbances(devices.uuid_of(self._device)))
                     timings = [sampling.summarize(e.name, e.samples_ms, e.peak_memory_bytes) for e in models]
                     show(result := sampling.with_speedups(*timings))
                     shown_at = time.monotonic()

@@ -11,6 +11,7 @@ import torch
 from workbench.core.events import OnEvent, Stage
 from workbench.core.result import Finding
 from workbench.paths import cache_dir
+from workbench.worker.runtime import device as devices
 from workbench.worker.runtime import persisting_l2
 
 # Whatever it takes to produce the next call happens outside its time.
@@ -72,7 +73,7 @@ class _GpuStopwatch:
 @contextmanager
 def exclusive(device: torch.device, on_event: OnEvent, warn: Callable[[Finding], None]) -> Iterator[None]:
     """Our processes never time on one device at once. The lock ends with the process that holds it."""
-    name = str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else "cpu"
+    name = devices.uuid_of(device) if device.type == "cuda" else "cpu"
     lock = filelock.FileLock(cache_dir() / "devices" / f"{name}.lock")
     try:
         lock.acquire(blocking=False)
